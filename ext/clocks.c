@@ -1,0 +1,99 @@
+#define _GNU_SOURCE
+#include "clocks.h"
+
+#include <math.h>
+#include <sys/timex.h>
+#include <time.h>
+
+#define BRACKET_TRIES 4
+/* A straight line between two brackets may miss the system clock by about this much. */
+#define STEADY_NS 100.0
+/* A rate taken from a short interval is noisy over a long one; forgive that only so far. */
+#define MOST_STRETCH 4.0
+
+static int64_t read_ns(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+int64_t clock_raw_ns(void)
+{
+    return read_ns(CLOCK_MONOTONIC_RAW);
+}
+
+struct bracket clock_bracket(void)
+{
+    struct bracket best = {.width_ns = INT64_MAX};
+    int64_t before = clock_raw_ns();
+
+    for (int i = 0; i < BRACKET_TRIES; i++) {
+        int64_t system = read_ns(CLOCK_REALTIME), after = clock_raw_ns();
+
+        if (after - before < best.width_ns)
+            best = (struct bracket){before + (after - before) / 2, system, after - before};
+        before = after;
+    }
+    return best;
+}
+
+int64_t clock_kernel_error_ns(void)
+{
+    struct timex status = {.modes = 0}; /* no mode bits: this only reads */
+    int state = adjtimex(&status);
+
+    if (state < 0 || state == TIME_ERROR || (status.status & STA_UNSYNC))
+        return -1;
+    return (int64_t)status.maxerror * 1000;
+}
+
+static const struct bracket *nth(const struct trail *trail, uint64_t index)
+{
+    return &trail->brackets[index % TRAIL_LENGTH];
+}
+
+void trail_add(struct trail *trail, struct bracket bracket)
+{
+    bool steady = false;
+
+    if (trail->count && bracket.raw_ns > nth(trail, trail->count - 1)->raw_ns) {
+        const struct bracket *last = nth(trail, trail->count - 1);
+        double span = (double)(bracket.raw_ns - last->raw_ns);
+        double rate = ((double)(bracket.system_ns - last->system_ns) - span) / span;
+
+        if (trail->count > 1) {
+            double span_before = (double)(last->raw_ns - nth(trail, trail->count - 2)->raw_ns);
+            double stretch = fmin(fmax(span / fmax(span_before, 1), 1), MOST_STRETCH);
+            double slack = (STEADY_NS + fmin((double)bracket.width_ns, (double)last->width_ns)) * stretch;
+
+            /* After a step the old rate resumes; after a slew begins, the new one repeats. */
+            steady = fmin(fabs(rate - trail->last_rate), fabs(rate - trail->steady_rate)) * span <= slack;
+        }
+        trail->last_rate = rate;
+        if (steady)
+            trail->steady_rate = rate;
+    }
+    trail->brackets[trail->count % TRAIL_LENGTH] = bracket;
+    trail->steady[trail->count % TRAIL_LENGTH] = steady;
+    trail->count++;
+}
+
+int64_t trail_to_raw(const struct trail *trail, int64_t system_ns)
+{
+    for (uint64_t back = 1; back < trail->count && back < TRAIL_LENGTH; back++) {
+        uint64_t index = trail->count - back;
+        const struct bracket *start = nth(trail, index - 1), *end = nth(trail, index);
+
+        /* Beyond a step the same reading may stand for two instants, so stop looking. */
+        if (!trail->steady[index % TRAIL_LENGTH] || system_ns > end->system_ns)
+            return 0;
+        if (system_ns > start->system_ns) {
+            double share = (double)(system_ns - start->system_ns) / (double)(end->system_ns - start->system_ns);
+
+            return start->raw_ns + llround(share * (double)(end->raw_ns - start->raw_ns));
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,38 @@
+/* Reads the two clocks, and turns system-clock stamps into oscillator time. */
+#ifndef HUYGENS_CLOCKS_H
+#define HUYGENS_CLOCKS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define NS_PER_S INT64_C(1000000000)
+
+/* One instant on CLOCK_MONOTONIC_RAW and CLOCK_REALTIME. */
+struct bracket {
+    int64_t raw_ns, system_ns;
+    int64_t width_ns; /* between the raw readings on either side of the system reading */
+};
+
+/* At one bracket a probe round, this covers stamps that are over two seconds late. */
+#define TRAIL_LENGTH 128
+
+/* The latest brackets. Zero-initialise it. */
+struct trail {
+    struct bracket brackets[TRAIL_LENGTH];
+    bool steady[TRAIL_LENGTH]; /* the system clock kept its rate since the bracket before */
+    uint64_t count;
+    double last_rate, steady_rate;
+};
+
+int64_t clock_raw_ns(void);
+struct bracket clock_bracket(void);
+
+/* The kernel's own limit on its distance from UTC; -1 if it is unsynchronised or will not say. */
+int64_t clock_kernel_error_ns(void);
+
+void trail_add(struct trail *trail, struct bracket bracket);
+
+/* The oscillator's reading at a system-clock stamp; 0 if a step or a change of rate hides it. */
+int64_t trail_to_raw(const struct trail *trail, int64_t system_ns);
+
+#endif

@@ -1,0 +1,453 @@
+/* huygens.linux._native: the Python face of the probe thread, the clocks and the shared page. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "clocks.h"
+#include "mapping.h"
+#include "page.h"
+#include "prober.h"
+
+/* time_ns() hides a step back up to this size, which a daemon frozen as it publishes can leave. */
+#define CLAMP_NS 1000000
+
+static const char *const TIME_FIELDS[] = {"ns",        "error_ns",     "bound_ns", "earliest_ns",
+                                          "latest_ns", "utc_bound_ns", "state",    "timescale"};
+#define TIME_FIELD_COUNT (sizeof TIME_FIELDS / sizeof *TIME_FIELDS)
+
+static PyObject *time_type, *time_slots[TIME_FIELD_COUNT], *states[3];
+
+static int copy_boot_id(char *target, const char *boot_id, Py_ssize_t size)
+{
+    if (size != BOOT_ID_SIZE) {
+        PyErr_SetString(PyExc_ValueError, "a boot id has 36 characters");
+        return -1;
+    }
+    memcpy(target, boot_id, BOOT_ID_SIZE);
+    return 0;
+}
+
+/* Reader. Its methods keep the GIL, which makes them safe across threads and fork. */
+
+typedef struct {
+    PyObject_HEAD
+    struct mapping mapping;
+    uint64_t timescale;
+    PyObject *timescale_name;
+    int64_t latest_ns;
+} Reader;
+
+static int reader_init(Reader *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
+{
+    const char *path, *boot_id;
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(arguments, "ys#", &path, &boot_id, &size) ||
+        copy_boot_id(self->mapping.boot_id, boot_id, size))
+        return -1;
+    mapping_release(&self->mapping);
+    free(self->mapping.path);
+    if (!(self->mapping.path = strdup(path))) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    return 0;
+}
+
+static void reader_dealloc(Reader *self)
+{
+    mapping_release(&self->mapping);
+    free(self->mapping.path);
+    Py_XDECREF(self->timescale_name);
+    Py_TYPE(self)->tp_free(self);
+}
+
+/* The subclass words the error. */
+static PyObject *refuse(Reader *self, enum outcome outcome)
+{
+    PyObject *error = PyObject_CallMethod((PyObject *)self, "_error", "ii", outcome, self->mapping.error);
+
+    if (error) {
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_DECREF(error);
+    }
+    return NULL;
+}
+
+static enum outcome find(Reader *self, int64_t *raw_ns, struct piece *piece)
+{
+    return self->mapping.path ? mapping_find(&self->mapping, raw_ns, piece) : OUTCOME_NOT_RUNNING;
+}
+
+static int64_t never_back(Reader *self, int64_t ns)
+{
+    if (ns >= self->latest_ns || self->latest_ns - ns > CLAMP_NS)
+        self->latest_ns = ns;
+    return self->latest_ns;
+}
+
+static PyObject *timescale_name(Reader *self, uint64_t timescale)
+{
+    if (!self->timescale_name || timescale != self->timescale) {
+        char name[17];
+
+        snprintf(name, sizeof name, "%016llx", (unsigned long long)timescale);
+        Py_XSETREF(self->timescale_name, PyUnicode_FromString(name));
+        self->timescale = timescale;
+    }
+    return Py_XNewRef(self->timescale_name);
+}
+
+/* Fills the frozen dataclass through its slots: its __init__ would cost several times the reading. */
+static PyObject *make_time(Reader *self, const struct reading *reading)
+{
+    if (!time_type)
+        return PyErr_Format(PyExc_RuntimeError, "register_types() has not been called");
+    PyObject *values[TIME_FIELD_COUNT] = {
+        PyLong_FromLongLong(reading->ns),
+        PyLong_FromLongLong(reading->error_ns),
+        PyLong_FromLongLong(reading->bound_ns),
+        PyLong_FromLongLong(reading->ns - reading->bound_ns),
+        PyLong_FromLongLong(reading->ns + reading->bound_ns),
+        reading->utc_bound_ns < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(reading->utc_bound_ns),
+        Py_NewRef(states[reading->state]),
+        timescale_name(self, reading->timescale),
+    };
+    PyObject *time = ((PyTypeObject *)time_type)->tp_alloc((PyTypeObject *)time_type, 0);
+
+    for (size_t i = 0; i < TIME_FIELD_COUNT; i++) {
+        if (time && (!values[i] || Py_TYPE(time_slots[i])->tp_descr_set(time_slots[i], time, values[i])))
+            Py_CLEAR(time);
+        Py_XDECREF(values[i]);
+    }
+    return time;
+}
+
+static PyObject *reader_time_ns(Reader *self, PyObject *Py_UNUSED(ignored))
+{
+    int64_t raw_ns;
+    struct piece piece;
+    enum outcome outcome = find(self, &raw_ns, &piece);
+
+    if (outcome == OUTCOME_OK && piece_state(&piece, raw_ns) == STATE_UNSYNCED)
+        outcome = OUTCOME_NOT_SYNCED;
+    if (outcome != OUTCOME_OK)
+        return refuse(self, outcome);
+    return PyLong_FromLongLong(never_back(self, piece_ns(&piece, raw_ns)));
+}
+
+static PyObject *reader_now(Reader *self, PyObject *Py_UNUSED(ignored))
+{
+    int64_t raw_ns;
+    struct piece piece;
+    enum outcome outcome = find(self, &raw_ns, &piece);
+
+    if (outcome != OUTCOME_OK)
+        return refuse(self, outcome);
+    struct reading reading = piece_read(&piece, raw_ns);
+
+    reading.ns = never_back(self, reading.ns);
+    return make_time(self, &reading);
+}
+
+static PyObject *reader_convert(Reader *self, PyObject *argument)
+{
+    int overflow;
+    int64_t raw_ns, system_ns = PyLong_AsLongLongAndOverflow(argument, &overflow); /* -1 on overflow */
+    struct piece piece;
+    struct reading reading;
+
+    if (system_ns == -1 && PyErr_Occurred())
+        return NULL;
+    enum outcome outcome = find(self, &raw_ns, &piece);
+
+    if (outcome == OUTCOME_OK)
+        outcome = page_convert(self->mapping.page, system_ns, clock_bracket(), &reading);
+    return outcome == OUTCOME_OK ? make_time(self, &reading) : refuse(self, outcome);
+}
+
+static PyObject *reader_release(Reader *self, PyObject *Py_UNUSED(ignored))
+{
+    mapping_release(&self->mapping);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef reader_methods[] = {
+    {"time_ns", (PyCFunction)reader_time_ns, METH_NOARGS,
+     "time_ns($self, /)\n--\n\nMesh time in nanoseconds. Raises NotSynced unless it is synced or in holdover."},
+    {"now", (PyCFunction)reader_now, METH_NOARGS,
+     "now($self, /)\n--\n\nMesh time with its error, bound and state."},
+    {"convert", (PyCFunction)reader_convert, METH_O,
+     "convert($self, system_ns, /)\n--\n\nMesh time at a reading of this host's system clock, up to an hour old."},
+    {"_release", (PyCFunction)reader_release, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyTypeObject ReaderType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "huygens.linux._native.Reader",
+    .tp_basicsize = sizeof(Reader),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_init = (initproc)reader_init,
+    .tp_dealloc = (destructor)reader_dealloc,
+    .tp_methods = reader_methods,
+};
+
+/* Prober. */
+
+typedef struct {
+    PyObject_HEAD
+    struct prober *prober;
+} Prober;
+
+static PyObject *prober_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
+{
+    int fd;
+    long long round_ns;
+    unsigned long long seed;
+
+    if (!PyArg_ParseTuple(arguments, "iLK", &fd, &round_ns, &seed))
+        return NULL;
+    Prober *self = (Prober *)type->tp_alloc(type, 0);
+
+    if (self && !(self->prober = prober_start(fd, round_ns, seed))) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
+static PyObject *prober_close(Prober *self, PyObject *Py_UNUSED(ignored))
+{
+    if (self->prober)
+        prober_stop(self->prober);
+    self->prober = NULL;
+    Py_RETURN_NONE;
+}
+
+static void prober_dealloc(Prober *self)
+{
+    Py_DECREF(prober_close(self, NULL));
+    Py_TYPE(self)->tp_free(self);
+}
+
+static bool is_open(Prober *self)
+{
+    if (!self->prober)
+        PyErr_SetString(PyExc_ValueError, "the prober is closed");
+    return self->prober;
+}
+
+static PyObject *prober_feed_method(Prober *self, PyObject *arguments)
+{
+    unsigned long long stream, first;
+    unsigned stride;
+    const char *name, *control, *trains;
+    Py_ssize_t name_size, control_size, size;
+    struct destination to = {0};
+
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#IKy#", &stream, &name, &name_size, &control,
+                                            &control_size, &stride, &first, &trains, &size))
+        return NULL;
+    if ((size_t)name_size > sizeof to.name || (size_t)control_size > sizeof to.control || size % TRAIN_SIZE)
+        return PyErr_Format(PyExc_ValueError, "the address is too long, or the trains are not whole");
+    memcpy(to.name, name, to.name_size = (size_t)name_size);
+    memcpy(to.control, control, to.control_size = (size_t)control_size);
+    if (prober_feed(self->prober, stream, &to, stride, first, (const uint8_t *)trains, (size_t)size / TRAIN_SIZE))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Py_RETURN_NONE;
+}
+
+static PyObject *prober_end_method(Prober *self, PyObject *arguments)
+{
+    unsigned long long stream;
+
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "K", &stream))
+        return NULL;
+    prober_end_stream(self->prober, stream);
+    Py_RETURN_NONE;
+}
+
+static PyObject *prober_drain_method(Prober *self, PyObject *Py_UNUSED(ignored))
+{
+    const struct record *records;
+    struct prober_counts counts;
+
+    if (!is_open(self))
+        return NULL;
+    size_t count = prober_drain(self->prober, &records, &counts);
+
+    return Py_BuildValue("y#KKK", records, (Py_ssize_t)(count * sizeof *records), (unsigned long long)counts.rounds,
+                         (unsigned long long)counts.send_errors, (unsigned long long)counts.dropped);
+}
+
+static PyMethodDef prober_methods[] = {
+    {"feed", (PyCFunction)prober_feed_method, METH_VARARGS, NULL},
+    {"end", (PyCFunction)prober_end_method, METH_VARARGS, NULL},
+    {"drain", (PyCFunction)prober_drain_method, METH_NOARGS, NULL},
+    {"close", (PyCFunction)prober_close, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyTypeObject ProberType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "huygens.linux._native.Prober",
+    .tp_basicsize = sizeof(Prober),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = prober_new,
+    .tp_dealloc = (destructor)prober_dealloc,
+    .tp_methods = prober_methods,
+};
+
+/* The page's writer. The caller keeps the buffer mapped. */
+
+static int as_page(PyObject *object, void *page)
+{
+    Py_buffer view;
+
+    if (PyObject_GetBuffer(object, &view, PyBUF_WRITABLE))
+        return 0;
+    bool fits = (size_t)view.len >= sizeof(struct page) && (uintptr_t)view.buf % _Alignof(struct page) == 0;
+
+    *(struct page **)page = view.buf;
+    PyBuffer_Release(&view);
+    if (!fits)
+        PyErr_SetString(PyExc_ValueError, "that buffer cannot hold a page");
+    return fits;
+}
+
+static PyObject *format_page(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct page *page;
+    const char *text;
+    char boot_id[BOOT_ID_SIZE];
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(arguments, "O&s#", as_page, &page, &text, &size) || copy_boot_id(boot_id, text, size))
+        return NULL;
+    page_format(page, boot_id);
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_usable_page(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct page *page;
+    const char *text;
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(arguments, "O&s#", as_page, &page, &text, &size))
+        return NULL;
+    return PyBool_FromLong(size == BOOT_ID_SIZE && page_is_usable(page, text));
+}
+
+static PyObject *last_piece(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    struct page *page;
+    struct piece piece;
+
+    if (!as_page(argument, &page))
+        return NULL;
+    if (page_find(page, INT64_MAX, &piece) != OUTCOME_OK)
+        Py_RETURN_NONE;
+    return PyBytes_FromStringAndSize((const char *)&piece, sizeof piece);
+}
+
+static PyObject *add_piece(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct page *page;
+    struct piece piece;
+    const char *bytes;
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(arguments, "O&y#", as_page, &page, &bytes, &size))
+        return NULL;
+    if (size != sizeof piece)
+        return PyErr_Format(PyExc_ValueError, "a piece has %zu bytes", sizeof piece);
+    memcpy(&piece, bytes, sizeof piece);
+    return PyBool_FromLong(page_add_piece(page, &piece, clock_raw_ns()));
+}
+
+static PyObject *add_knot(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct page *page;
+    long long raw_ns, system_ns, doubt_ns;
+    double rate;
+
+    if (!PyArg_ParseTuple(arguments, "O&LLLd", as_page, &page, &raw_ns, &system_ns, &doubt_ns, &rate))
+        return NULL;
+    page_add_knot(page, (struct knot){.raw_ns = raw_ns, .system_ns = system_ns, .doubt_ns = doubt_ns, .rate = rate});
+    Py_RETURN_NONE;
+}
+
+/* The module. */
+
+static PyObject *register_types(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *type, *given[3];
+
+    if (!PyArg_ParseTuple(arguments, "O!OOO", &PyType_Type, &type, &given[STATE_SYNCED], &given[STATE_HOLDOVER],
+                          &given[STATE_UNSYNCED]))
+        return NULL;
+    Py_CLEAR(time_type);
+    for (size_t i = 0; i < TIME_FIELD_COUNT; i++) {
+        Py_XSETREF(time_slots[i], PyObject_GetAttrString(type, TIME_FIELDS[i]));
+        if (!time_slots[i] || !Py_TYPE(time_slots[i])->tp_descr_set)
+            return PyErr_Format(PyExc_TypeError, "Time needs a slot named %s", TIME_FIELDS[i]);
+    }
+    for (size_t i = 0; i < 3; i++)
+        Py_XSETREF(states[i], Py_NewRef(given[i]));
+    time_type = Py_NewRef(type);
+    Py_RETURN_NONE;
+}
+
+static PyObject *raw_ns(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return PyLong_FromLongLong(clock_raw_ns());
+}
+
+static PyObject *kernel_error_ns(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    int64_t error_ns = clock_kernel_error_ns();
+
+    return error_ns < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(error_ns);
+}
+
+static PyObject *split_port(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int fd;
+    unsigned header;
+
+    if (!PyArg_ParseTuple(arguments, "iI", &fd, &header))
+        return NULL;
+    return prober_split_port(fd, header) ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {
+    {"register_types", register_types, METH_VARARGS, NULL},
+    {"raw_ns", raw_ns, METH_NOARGS, NULL},
+    {"kernel_error_ns", kernel_error_ns, METH_NOARGS, NULL},
+    {"split_port", split_port, METH_VARARGS, NULL},
+    {"format_page", format_page, METH_VARARGS, NULL},
+    {"is_usable_page", is_usable_page, METH_VARARGS, NULL},
+    {"last_piece", last_piece, METH_O, NULL},
+    {"add_piece", add_piece, METH_VARARGS, NULL},
+    {"add_knot", add_knot, METH_VARARGS, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "huygens.linux._native", .m_size = -1, .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+
+    if (module && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &ProberType) ||
+                   PyModule_AddIntConstant(module, "PAGE_SIZE", sizeof(struct page)) ||
+                   PyModule_AddIntMacro(module, OUTCOME_NOT_RUNNING) ||
+                   PyModule_AddIntMacro(module, OUTCOME_NOT_SYNCED) ||
+                   PyModule_AddIntMacro(module, OUTCOME_AMBIGUOUS)))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,382 @@
+#define _GNU_SOURCE
+#include "prober.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <linux/filter.h>
+#include <linux/net_tstamp.h>
+#include <linux/sock_diag.h>
+
+#include "clocks.h"
+
+#define READ_BATCH 32
+#define FRAME_SIZE 320 /* a looped-back probe, with every header that tunnels put before it */
+#define CONTROL_SIZE 192
+/* A flood must not keep the thread from sending: each round reads only so much. */
+#define ROUND_RECORDS 8192
+/* Transmit stamps count against the receive buffer, so collect them during a long round. */
+#define TRAINS_PER_COLLECTION 16
+#define STOP_TIMEOUT_S 2
+
+struct stream {
+    uint64_t id, next, end;
+    unsigned stride;
+    struct destination destination;
+    uint8_t trains[QUEUE_TRAINS][TRAIN_SIZE];
+};
+
+struct departure {
+    struct destination destination;
+    uint8_t train[TRAIN_SIZE];
+};
+
+struct prober {
+    int fd;
+    int64_t round_ns;
+    pthread_t thread;
+    atomic_bool stopping;
+
+    /* Shared, under `lock`, which is never held across a system call. */
+    pthread_mutex_t lock;
+    struct stream *streams[MAX_STREAMS];
+    size_t stream_count, record_count;
+    struct record *filling, *handed;
+    struct prober_counts counts;
+
+    /* The thread's own. */
+    uint64_t random, send_errors;
+    uint32_t socket_drops;
+    struct trail trail;
+    struct departure due[MAX_STREAMS];
+    struct record round[ROUND_RECORDS];
+    size_t round_count;
+};
+
+int prober_split_port(int fd, uint32_t probe_header)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PROBE_SIZE, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, probe_header, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    struct sock_fprog program = {sizeof steps / sizeof *steps, steps};
+
+    return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program);
+}
+
+/* Marsaglia's xorshift: this only spreads send times, and guards no secret. */
+static uint64_t random_below(struct prober *prober, uint64_t limit)
+{
+    prober->random ^= prober->random << 13;
+    prober->random ^= prober->random >> 7;
+    prober->random ^= prober->random << 17;
+    return prober->random % limit;
+}
+
+static void note(struct prober *prober, enum record_kind kind, int64_t time_ns, const void *data, size_t size)
+{
+    struct record *record = &prober->round[prober->round_count++];
+
+    *record = (struct record){.time_ns = time_ns, .kind = kind};
+    memcpy(record->data, data, size);
+}
+
+static int64_t kernel_stamp_ns(struct msghdr *message)
+{
+    for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
+        struct timespec stamp;
+
+        if (c->cmsg_level != SOL_SOCKET || c->cmsg_type != SO_TIMESTAMPING || c->cmsg_len < CMSG_LEN(sizeof stamp))
+            continue;
+        memcpy(&stamp, CMSG_DATA(c), sizeof stamp);
+        return stamp.tv_sec * NS_PER_S + stamp.tv_nsec;
+    }
+    return 0;
+}
+
+/* Reads arrivals, or transmit stamps. The kernel loops each sent frame back with its stamp, and the
+ * probe at its tail says which one it was: no counter can slip when a send fails or a stamp is late. */
+static void collect(struct prober *prober, enum record_kind kind)
+{
+    const size_t kept_for_sends = MAX_STREAMS * TRAIN_LENGTH + 1;
+    int flags = MSG_DONTWAIT | (kind == RECORD_STAMPED ? MSG_ERRQUEUE : 0), count = READ_BATCH;
+
+    while (count == READ_BATCH && prober->round_count + READ_BATCH + kept_for_sends <= ROUND_RECORDS) {
+        uint8_t frames[READ_BATCH][FRAME_SIZE];
+        _Alignas(struct cmsghdr) uint8_t controls[READ_BATCH][CONTROL_SIZE];
+        struct iovec parts[READ_BATCH];
+        struct mmsghdr messages[READ_BATCH];
+
+        for (int i = 0; i < READ_BATCH; i++) {
+            parts[i] = (struct iovec){frames[i], FRAME_SIZE};
+            messages[i].msg_hdr = (struct msghdr){
+                .msg_iov = &parts[i], .msg_iovlen = 1, .msg_control = controls[i], .msg_controllen = CONTROL_SIZE};
+        }
+        count = recvmmsg(prober->fd, messages, READ_BATCH, flags, NULL);
+        for (int i = 0; i < count; i++) {
+            struct msghdr *message = &messages[i].msg_hdr;
+            size_t size = messages[i].msg_len;
+
+            if (size >= PROBE_SIZE && !(message->msg_flags & MSG_TRUNC))
+                note(prober, kind, kernel_stamp_ns(message), frames[i] + size - PROBE_SIZE, PROBE_SIZE);
+        }
+    }
+}
+
+/* Takes each stream's next train, shuffled so that no peer always gets the cold caches. */
+static size_t take_due(struct prober *prober)
+{
+    size_t count = 0;
+
+    pthread_mutex_lock(&prober->lock);
+    for (size_t i = 0; i < prober->stream_count; i++) {
+        struct stream *stream = prober->streams[i];
+
+        if (stream->next >= stream->end || prober->counts.rounds % stream->stride)
+            continue;
+        size_t place = random_below(prober, count + 1);
+
+        if (place != count)
+            prober->due[count] = prober->due[place];
+        count++;
+        prober->due[place].destination = stream->destination;
+        memcpy(prober->due[place].train, stream->trains[stream->next++ % QUEUE_TRAINS], TRAIN_SIZE);
+    }
+    pthread_mutex_unlock(&prober->lock);
+    return count;
+}
+
+static void send_train(struct prober *prober, struct departure *departure)
+{
+    struct destination *to = &departure->destination;
+
+    for (int i = 0; i < TRAIN_LENGTH; i++) {
+        struct iovec part = {departure->train + i * PROBE_SIZE, PROBE_SIZE};
+        struct msghdr message = {.msg_name = to->name, .msg_namelen = (socklen_t)to->name_size,
+                                 .msg_iov = &part, .msg_iovlen = 1,
+                                 .msg_control = to->control, .msg_controllen = to->control_size};
+        int64_t before_ns = clock_raw_ns();
+        bool failed = sendmsg(prober->fd, &message, MSG_DONTWAIT) < 0;
+
+        prober->send_errors += failed;
+        note(prober, RECORD_SENT, failed ? 0 : before_ns, part.iov_base, PROBE_SIZE);
+    }
+}
+
+static uint32_t new_socket_drops(struct prober *prober)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = {0}, before = prober->socket_drops;
+    socklen_t size = sizeof memory;
+
+    if (getsockopt(prober->fd, SOL_SOCKET, SO_MEMINFO, memory, &size) == 0)
+        prober->socket_drops = memory[SK_MEMINFO_DROPS];
+    return prober->socket_drops - before;
+}
+
+static void finish_round(struct prober *prober)
+{
+    /* Every stamp has been read by now, so this bracket is newer than all of them. */
+    struct bracket bracket = clock_bracket();
+    uint32_t drops = new_socket_drops(prober);
+
+    trail_add(&prober->trail, bracket);
+    for (size_t i = 0; i < prober->round_count; i++)
+        if (prober->round[i].kind != RECORD_SENT)
+            prober->round[i].time_ns = trail_to_raw(&prober->trail, prober->round[i].time_ns);
+    note(prober, RECORD_CLOCKS, bracket.raw_ns, &bracket.system_ns, sizeof bracket.system_ns);
+
+    pthread_mutex_lock(&prober->lock);
+    size_t room = MAX_RECORDS - prober->record_count;
+    size_t kept = prober->round_count < room ? prober->round_count : room;
+
+    memcpy(prober->filling + prober->record_count, prober->round, kept * sizeof(struct record));
+    prober->record_count += kept;
+    prober->counts.rounds++;
+    prober->counts.send_errors = prober->send_errors;
+    prober->counts.dropped += drops + (prober->round_count - kept);
+    pthread_mutex_unlock(&prober->lock);
+    prober->round_count = 0;
+}
+
+static void *run(void *argument)
+{
+    struct prober *prober = argument;
+
+    while (!atomic_load(&prober->stopping)) {
+        size_t count = take_due(prober);
+
+        for (size_t i = 0; i < count; i++) {
+            send_train(prober, &prober->due[i]);
+            if ((i + 1) % TRAINS_PER_COLLECTION == 0 && i + 1 < count)
+                collect(prober, RECORD_STAMPED);
+        }
+        collect(prober, RECORD_STAMPED);
+        collect(prober, RECORD_ARRIVED);
+        finish_round(prober);
+
+        /* Jitter keeps hosts from falling in step with each other or with periodic traffic. */
+        int64_t pause_ns = prober->round_ns * 3 / 4 + (int64_t)random_below(prober, (uint64_t)prober->round_ns / 2);
+        nanosleep(&(struct timespec){pause_ns / NS_PER_S, pause_ns % NS_PER_S}, NULL);
+    }
+    return NULL;
+}
+
+static void release(struct prober *prober)
+{
+    if (prober->fd >= 0)
+        close(prober->fd);
+    for (size_t i = 0; i < prober->stream_count; i++)
+        free(prober->streams[i]);
+    pthread_mutex_destroy(&prober->lock);
+    free(prober->filling);
+    free(prober->handed);
+    free(prober);
+}
+
+static int start_thread(struct prober *prober)
+{
+    sigset_t all, before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&prober->thread, NULL, run, prober);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error)
+        pthread_setname_np(prober->thread, "huygens-probe");
+    return error;
+}
+
+struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
+{
+    int stamping = SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_TX_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE;
+    int error;
+
+    if (round_ns < 2) {
+        errno = EINVAL;
+        return NULL;
+    }
+    struct prober *prober = calloc(1, sizeof *prober);
+
+    if (!prober)
+        return NULL;
+    pthread_mutex_init(&prober->lock, NULL);
+    prober->round_ns = round_ns;
+    prober->random = seed | 1;
+    prober->filling = calloc(MAX_RECORDS, sizeof(struct record));
+    prober->handed = calloc(MAX_RECORDS, sizeof(struct record));
+    prober->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (!prober->filling || !prober->handed)
+        error = ENOMEM;
+    else if (prober->fd < 0 || setsockopt(prober->fd, SOL_SOCKET, SO_TIMESTAMPING, &stamping, sizeof stamping))
+        error = errno;
+    else
+        error = start_thread(prober);
+    if (!error)
+        return prober;
+    release(prober);
+    errno = error;
+    return NULL;
+}
+
+void prober_stop(struct prober *prober)
+{
+    struct timespec deadline;
+
+    atomic_store(&prober->stopping, true);
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += STOP_TIMEOUT_S;
+    /* A thread stuck in the kernel keeps its memory, rather than keep the daemon from exiting. */
+    if (pthread_clockjoin_np(prober->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0)
+        release(prober);
+}
+
+static size_t find_stream(const struct prober *prober, uint64_t id)
+{
+    size_t index = 0;
+
+    while (index < prober->stream_count && prober->streams[index]->id != id)
+        index++;
+    return index;
+}
+
+static int feed_locked(struct prober *prober, uint64_t id, const struct destination *destination,
+                       unsigned stride, uint64_t first, const uint8_t *trains, size_t count)
+{
+    size_t index = find_stream(prober, id);
+
+    if (index == MAX_STREAMS)
+        return ENOSPC;
+    if (index == prober->stream_count) {
+        if (!(prober->streams[index] = calloc(1, sizeof(struct stream))))
+            return ENOMEM;
+        prober->streams[index]->id = id;
+        prober->streams[index]->next = prober->streams[index]->end = first;
+        prober->stream_count++;
+    }
+    struct stream *stream = prober->streams[index];
+
+    if (first > stream->end || first + count > stream->next + QUEUE_TRAINS)
+        return EINVAL;
+    for (size_t i = 0; i < count; i++)
+        if (first + i >= stream->next)
+            memcpy(stream->trains[(first + i) % QUEUE_TRAINS], trains + i * TRAIN_SIZE, TRAIN_SIZE);
+    stream->end = first + count;
+    stream->stride = stride;
+    stream->destination = *destination;
+    return 0;
+}
+
+int prober_feed(struct prober *prober, uint64_t stream, const struct destination *destination,
+                unsigned stride, uint64_t first, const uint8_t *trains, size_t count)
+{
+    int error = EINVAL;
+
+    if (stride && count <= QUEUE_TRAINS) {
+        pthread_mutex_lock(&prober->lock);
+        error = feed_locked(prober, stream, destination, stride, first, trains, count);
+        pthread_mutex_unlock(&prober->lock);
+    }
+    errno = error;
+    return error ? -1 : 0;
+}
+
+void prober_end_stream(struct prober *prober, uint64_t stream)
+{
+    pthread_mutex_lock(&prober->lock);
+    size_t index = find_stream(prober, stream);
+
+    if (index < prober->stream_count) {
+        free(prober->streams[index]);
+        prober->streams[index] = prober->streams[--prober->stream_count];
+    }
+    pthread_mutex_unlock(&prober->lock);
+}
+
+size_t prober_drain(struct prober *prober, const struct record **records, struct prober_counts *counts)
+{
+    pthread_mutex_lock(&prober->lock);
+    struct record *full = prober->filling;
+    size_t count = prober->record_count;
+
+    prober->filling = prober->handed;
+    prober->handed = full;
+    prober->record_count = 0;
+    *counts = prober->counts;
+    pthread_mutex_unlock(&prober->lock);
+    *records = full;
+    return count;
+}

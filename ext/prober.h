@@ -1,0 +1,59 @@
+/* The probe thread: sends ready-made trains, and records when probes leave and arrive. */
+#ifndef HUYGENS_PROBER_H
+#define HUYGENS_PROBER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define PROBE_SIZE 32
+#define TRAIN_LENGTH 3
+#define TRAIN_SIZE (PROBE_SIZE * TRAIN_LENGTH)
+#define QUEUE_TRAINS 256
+#define MAX_STREAMS 256
+#define MAX_RECORDS 65536
+
+enum record_kind {
+    RECORD_SENT,    /* time_ns was read just before the send */
+    RECORD_STAMPED, /* time_ns is the kernel's transmit stamp */
+    RECORD_ARRIVED, /* time_ns is the kernel's receive stamp */
+    RECORD_CLOCKS,  /* data starts with the system clock's reading at time_ns */
+};
+
+struct record {
+    int64_t time_ns; /* CLOCK_MONOTONIC_RAW; 0 if unknown */
+    int64_t kind;
+    uint8_t data[PROBE_SIZE];
+};
+
+/* The name and ancillary data of sendmsg(2). */
+struct destination {
+    _Alignas(8) uint8_t name[32];
+    _Alignas(8) uint8_t control[48];
+    size_t name_size, control_size;
+};
+
+struct prober_counts {
+    uint64_t rounds;
+    uint64_t send_errors;
+    uint64_t dropped; /* by this host: a full socket or a full batch */
+};
+
+struct prober;
+
+/* Makes a SO_REUSEPORT pair deliver probes to the socket bound second, and all else to the first. */
+int prober_split_port(int fd, uint32_t probe_header);
+
+/* Starts the thread on its own duplicate of fd. Returns NULL and sets errno on failure. */
+struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed);
+void prober_stop(struct prober *prober);
+
+/* Queues trains numbered from `first`, in place of any queued with those numbers or later ones.
+ * One leaves every `stride` rounds. Returns 0, or -1 and sets errno. */
+int prober_feed(struct prober *prober, uint64_t stream, const struct destination *destination,
+                unsigned stride, uint64_t first, const uint8_t *trains, size_t count);
+void prober_end_stream(struct prober *prober, uint64_t stream);
+
+/* Hands over the records so far. They stay valid until the next call. */
+size_t prober_drain(struct prober *prober, const struct record **records, struct prober_counts *counts);
+
+#endif

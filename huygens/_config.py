@@ -1,0 +1,259 @@
+"""The daemon's configuration file, checked key by key."""
+
+import difflib
+import ipaddress
+import itertools
+import re
+import socket
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from huygens._errors import ConfigError
+from huygens._files import read_text
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN
+from huygens._units import DAY, HOUR, MS, SECOND, US, format_duration, parse_duration_ns
+
+DEFAULT_PATH = Path("/etc/huygens/huygens.toml")
+DEFAULT_PORT = 4890
+MAX_NETWORKS = 16
+
+Subnet = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Config:
+    coordinators: tuple[Endpoint, ...]
+    key_file: Path
+    name: str
+    references: tuple[str, ...] | None = None
+    listen: Endpoint = Endpoint("::", DEFAULT_PORT)  # noqa: RUF009 (a tuple)
+    run_dir: Path = Path("/run/huygens")
+    state_dir: Path = Path("/var/lib/huygens")
+    forget_after_ns: int = 24 * HOUR
+    networks: dict[str, Subnet] = field(default_factory=dict)
+    mode: str = "observe"
+    max_drift_ppm: float = 15
+    max_bound_ns: int = MS
+    reference_error_ns: int | None = None
+    metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
+
+
+class _Wrong(Exception):
+    """What is wrong with a value; the caller adds the file, the key and an example."""
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise _Wrong(f"{value!r} must be text in quotes")
+    return value
+
+
+def _name(value: object) -> str:
+    if not re.search(NAME_PATTERN, _text(value)):
+        raise _Wrong(f"{value!r} is not a host name: use up to 253 letters, digits and . _ -")
+    return _text(value)
+
+
+def _path(value: object) -> Path:
+    if not _text(value) or "\0" in _text(value):
+        raise _Wrong("is not a path")
+    return Path(_text(value))
+
+
+def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
+def _endpoint(value: object, default_port: int = DEFAULT_PORT) -> Endpoint:
+    text = _text(value).strip()
+    if _address(text):
+        return Endpoint(text, default_port)
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::([0-9]{1,9}))?", text)
+    host = (match[1] or match[2]) if match else ""
+    is_name = re.search(NAME_PATTERN, host) and not re.fullmatch(r"[0-9.]+", host)
+    if not match or not (_address(host) or is_name):
+        raise _Wrong(f"{text!r} is not a host name or an address, with an optional :port")
+    port = int(match[3] or default_port)
+    if not 0 < port < 65536:
+        raise _Wrong(f"port {port} is not from 1 to 65535")
+    return Endpoint(host, port)
+
+
+def _listen(value: object, default_port: int = DEFAULT_PORT) -> Endpoint:
+    text = _text(value)
+    host, port = _endpoint(f"[::]{text}" if re.fullmatch(":[0-9]+", text) else text, default_port)
+    if not _address(host := "127.0.0.1" if host == "localhost" else host):
+        raise _Wrong(f"{host!r} must be one of this host's addresses, not a name")
+    return Endpoint(host, port)
+
+
+def _metrics_listen(value: object) -> Endpoint | None:
+    return None if value == "" else _listen(value, 9890)
+
+
+def _list_of(item: Callable[[object], object], most: int) -> Callable[[object], object]:
+    def parse(value: object) -> tuple[object, ...]:
+        if not isinstance(value, list):
+            raise _Wrong("must be a list in square brackets")
+        if not 1 <= len(value) <= most:
+            raise _Wrong(f"has {len(value)} entries, but takes 1 to {most}")
+        items = tuple(map(item, value))
+        if repeated := [entry for entry in items if items.count(entry) > 1]:
+            raise _Wrong(f"lists {repeated[0]} twice")
+        return items
+
+    return parse
+
+
+def _duration(least_ns: int, most_ns: int) -> Callable[[object], object]:
+    def parse(value: object) -> int:
+        ns = parse_duration_ns(value) if isinstance(value, str) else None
+        if ns is None:
+            raise _Wrong(f"{value!r} must be a number with a unit (ns, us, ms, s, m, h or d), in quotes")
+        if not least_ns <= ns <= most_ns:
+            raise _Wrong(f"{value!r} is not from {format_duration(least_ns)} to {format_duration(most_ns)}")
+        return ns
+
+    return parse
+
+
+def _drift(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0.1 <= value <= 1000:
+        raise _Wrong(f"{value!r} must be a number from 0.1 to 1000, without quotes")
+    return value
+
+
+def _mode(value: object) -> str:
+    if value in ("chrony", "steer"):
+        raise _Wrong(f'"{value}" is not available in this version, which never touches the system clock')
+    if value != "observe":
+        raise _Wrong(f"{value!r} is not a mode")
+    return "observe"
+
+
+def _networks(value: object) -> dict[str, Subnet]:
+    if not isinstance(value, dict) or len(value) > MAX_NETWORKS:
+        raise _Wrong(f"must be a [networks] table of up to {MAX_NETWORKS} names")
+    networks = {}
+    for name, subnet in value.items():
+        if name in _KEYS:
+            raise _Wrong(f"holds `{name}`, which belongs above the first [table]")
+        if not re.search(NETWORK_PATTERN, name):
+            raise _Wrong(f"{name!r} is not a network name: use up to 32 letters, digits and . _ -")
+        try:
+            networks[name] = ipaddress.ip_network(_text(subnet), strict=False)
+        except ValueError:
+            raise _Wrong(f"{name} = {subnet!r} is not a subnet") from None
+    for (one, first), (other, second) in itertools.combinations(networks.items(), 2):
+        if first.overlaps(second) and scope_of(first) == scope_of(second):
+            raise _Wrong(f"{one} and {other} overlap, so an address could belong to either")
+    return networks
+
+
+def scope_of(subnet: Subnet) -> str | None:
+    """The interface that a link-local subnet names after its %."""
+    return getattr(subnet.network_address, "scope_id", None)
+
+
+class _Key(NamedTuple):
+    attribute: str
+    parse: Callable[[object], object]
+    example: str
+
+
+_KEYS = {
+    "coordinators": _Key("coordinators", _list_of(_endpoint, 3), '["gpu-001", "10.1.0.2:4890"]'),
+    "key_file": _Key("key_file", _path, '"/etc/huygens/key"'),
+    "name": _Key("name", _name, '"gpu-017"'),
+    "references": _Key("references", _list_of(_name, 16), '["gpu-001"]'),
+    "listen": _Key("listen", _listen, '"[::]:4890"'),
+    "run_dir": _Key("run_dir", _path, '"/run/huygens"'),
+    "state_dir": _Key("state_dir", _path, '"/var/lib/huygens"'),
+    "forget_after": _Key("forget_after_ns", _duration(SECOND, 3650 * DAY), '"24h"'),
+    "networks": _Key("networks", _networks, '{ rail0 = "10.8.0.0/16" }'),
+    "clock.mode": _Key("mode", _mode, '"observe"'),
+    "clock.max_drift_ppm": _Key("max_drift_ppm", _drift, "15"),
+    "clock.max_bound": _Key("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
+    "clock.reference_error": _Key("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
+    "metrics.listen": _Key("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
+}
+_TABLES = ("clock", "metrics")
+
+
+def _spelling(key: str) -> str:
+    table, _, leaf = key.rpartition(".")
+    return f"`{leaf} = {_KEYS[key].example}`" + (f" under [{table}]" if table else "")
+
+
+def _flatten(document: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in document.items():
+        if key in _TABLES and isinstance(value, dict):
+            yield from ((f"{key}.{inner}", item) for inner, item in value.items())
+        else:
+            yield key, value
+
+
+def _unknown(key: str, value: object) -> str:
+    if key in _TABLES:
+        return f"`{key}` must be a table. Write [{key}] on a line of its own, with its keys below."
+    if isinstance(value, dict):
+        table = difflib.get_close_matches(key.lower(), [*_TABLES, "networks"], n=1, cutoff=0)[0]
+        return f"unknown table {key!r}. Did you mean [{table}]?"
+
+    def likeness(known: str) -> tuple[float, float]:
+        typed = key.lower()
+        leaves = difflib.SequenceMatcher(None, typed.rpartition(".")[2][:80], known.rpartition(".")[2])
+        return leaves.ratio(), difflib.SequenceMatcher(None, typed[:80], known).ratio()
+
+    nearest = max(_KEYS, key=likeness)
+    place = " above the first [table]" if "." in key and "." not in nearest else ""
+    return f"unknown key {key!r}. Did you mean {_spelling(nearest)}{place}?"
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = "Text values need straight double quotes, and each key appears once."
+        line = re.search(r"at line (\d+)", str(error))
+        shown = f"\n    {text.split(chr(10))[int(line[1]) - 1][:200]!r}" if line else ""
+        raise ConfigError(f"{path}: not valid TOML: {error}. {hint}{shown}") from None
+
+
+def load_config(path: Path) -> Config:
+    """Reads and checks a file. One ConfigError lists every mistake in it."""
+    mend = f"Create it with two lines: {_spelling('coordinators')} and {_spelling('key_file')}."
+    given = dict(_flatten(_parse_toml(read_text(path, mend), path)))
+    given.setdefault("name", socket.gethostname())
+    values: dict[str, Any] = {}
+    mistakes = []
+    for key, value in given.items():
+        if key not in _KEYS:
+            mistakes.append(_unknown(key, value))
+            continue
+        try:
+            parsed = _KEYS[key].parse(value)
+        except _Wrong as wrong:
+            mistakes.append(f"`{key}`: {wrong}. For example: {_spelling(key)}.")
+        else:
+            values[_KEYS[key].attribute] = path.absolute().parent / parsed if isinstance(parsed, Path) else parsed
+    for key in ("coordinators", "key_file"):
+        if key not in given and not any(_spelling(key) in mistake for mistake in mistakes):
+            mistakes.append(f"`{key}` is missing. Add {_spelling(key)} at the top.")
+    if mistakes:
+        raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes[:20]))
+    return Config(**values)

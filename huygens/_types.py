@@ -1,0 +1,96 @@
+"""The values that the client returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+# Names reach terminals, labels and logs, so the configuration and the wire both hold them to these.
+NAME_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._-]{0,252}\Z"
+NETWORK_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._-]{0,31}\Z"
+
+
+class State(StrEnum):
+    """How far a host's mesh time can be trusted."""
+
+    STARTING = "starting"
+    SYNCED = "synced"
+    HOLDOVER = "holdover"
+    UNSYNCED = "unsynced"
+
+
+@dataclass(frozen=True, slots=True)
+class Time:
+    """An instant in mesh time, in nanoseconds since the Unix epoch."""
+
+    ns: int
+    error_ns: int
+    bound_ns: int
+    earliest_ns: int
+    latest_ns: int
+    utc_bound_ns: int | None
+    state: State
+    timescale: str
+
+
+@dataclass(frozen=True, slots=True)
+class Elapsed:
+    """The time from a stamp to now. It is not clamped: clock error can make it negative."""
+
+    ns: int
+    error_ns: int
+    bound_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Delay:
+    """One direction of one path over a recent window."""
+
+    src: str
+    dst: str
+    network: str
+    min_ns: int | None = None
+    p50_ns: int | None = None
+    p99_ns: int | None = None
+    max_ns: int | None = None
+    error_ns: int | None = None
+    bound_ns: int | None = None
+    loss: float = 0.0
+    sent: int = 0
+    samples: int = 0
+    window_ns: int = 0
+    age_ns: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """What one host's daemon knows of itself and of the mesh."""
+
+    name: str
+    state: State
+    timescale: str | None
+    offset_ns: int | None
+    frequency_ppm: float | None
+    error_ns: int | None
+    bound_ns: int | None
+    coordinator: str | None
+    hosts: list[str]
+    peers: list[str]
+    timestamping: str
+    mode: str
+    utc_bound_ns: int | None
+    clock_steps: int
+    rejected: dict[str, int]
+    problems: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    """A neighbour on one network, as this host sees it. Private to the command line and the JSON API."""
+
+    name: str
+    network: str
+    address: str
+    state: str
+    residual_ns: int | None
+    floor_ns: int | None
+    purity: float | None
+    inbound: Delay | None

@@ -1,0 +1,1 @@
+"""Sockets, clocks and the shared page: the only importer of the C extension."""

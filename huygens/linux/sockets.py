@@ -1,0 +1,138 @@
+"""The daemon's one UDP port: a socket for messages, and the probe thread's socket beside it."""
+
+import contextlib
+import errno
+import functools
+import secrets
+import socket
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from huygens._config import Endpoint
+from huygens.core import wire
+from huygens.core.address import Route, is_link_local
+from huygens.linux import _native
+
+_IP_PKTINFO = 8
+_MAPPED = "::ffff:"
+_BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
+
+
+class ProbeCounts(NamedTuple):
+    rounds: int = 0
+    send_errors: int = 0
+    dropped: int = 0
+
+
+def bound_socket(endpoint: Endpoint, kind: socket.SocketKind, *, shared: bool = False) -> socket.socket:
+    """A non-blocking socket. `[::]` takes IPv4 too, and only that where IPv6 is switched off."""
+    family, _, _, _, address = socket.getaddrinfo(*endpoint, type=kind, flags=socket.AI_NUMERICHOST)[0]
+    try:
+        sock = socket.socket(family, kind)
+    except OSError as error:
+        if error.errno == errno.EAFNOSUPPORT and endpoint.host == "::":
+            return bound_socket(Endpoint("0.0.0.0", endpoint.port), kind, shared=shared)
+        raise
+    try:
+        if family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        if kind == socket.SOCK_STREAM:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
+        sock.setblocking(False)
+        sock.bind(address)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+class Port:
+    """Probes have a socket of their own, so none wakes anybody and other traffic cannot crowd them out."""
+
+    def __init__(self, listen: Endpoint) -> None:
+        # Sharing the port would also share it with a second daemon, so first see that it is free.
+        bound_socket(listen, socket.SOCK_DGRAM).close()
+        with contextlib.ExitStack() as undo:
+            self._socket = undo.enter_context(bound_socket(listen, socket.SOCK_DGRAM, shared=True))
+            self._six = self._socket.family == socket.AF_INET6
+            with bound_socket(listen, socket.SOCK_DGRAM, shared=True) as probes:
+                for sock in (self._socket, probes):
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+                _native.split_port(probes.fileno(), int.from_bytes(wire.header(wire.Kind.PROBE)))
+                self._prober = _native.Prober(probes.fileno(), wire.ROUND_NS, secrets.randbits(64))
+            undo.callback(self._prober.close)
+            if self._six:
+                self._socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+            else:
+                self._socket.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+            undo.pop_all()
+        self.counts = ProbeCounts()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._prober.close()
+        self._socket.close()
+
+    def send(self, route: Route, datagram: bytes) -> None:
+        """A datagram that the kernel will not take is lost like any other: the protocol repeats itself."""
+        with contextlib.suppress(OSError):
+            address, source = _addressing(route, self._six)
+            self._socket.sendmsg([datagram], [source], 0, address)
+
+    def receive(self) -> tuple[Route, bytes] | None:
+        try:
+            datagram, ancillary, _, address = self._socket.recvmsg(wire.MAX_DATAGRAM + 1, 64)
+        except OSError:
+            return None
+        if not ancillary:  # it came before the socket was set up
+            return None
+        return _route(ancillary[0][2], address[0], address[1]), datagram
+
+    def feed(self, stream: int, route: Route, stride: int, first_train: int, trains: bytes) -> None:
+        (ip, port, *rest), (level, kind, data) = _addressing(route, self._six)
+        family = self._socket.family
+        name = struct.pack("=H", family) + struct.pack("!H", port)
+        if self._six:
+            name += bytes(4) + socket.inet_pton(family, ip) + struct.pack("=I", rest[1])
+        else:
+            name += socket.inet_pton(family, ip) + bytes(8)
+        control = struct.pack("@Nii", socket.CMSG_LEN(len(data)), level, kind) + data
+        control = control.ljust(socket.CMSG_SPACE(len(data)), b"\0")
+        self._prober.feed(stream, name, control, stride, first_train, trains)
+
+    def end(self, stream: int) -> None:
+        self._prober.end(stream)
+
+    def drain(self) -> wire.Records:
+        data, *counts = self._prober.drain()
+        self.counts = ProbeCounts(*counts)
+        return np.frombuffer(data, wire.RECORD)
+
+
+_Address = tuple[str, int] | tuple[str, int, int, int]
+
+
+@functools.lru_cache(maxsize=16384)
+def _addressing(route: Route, six: bool) -> tuple[_Address, tuple[int, int, bytes]]:
+    """sendmsg's address, and the ancillary item that pins the source."""
+    if not six:
+        source = struct.pack("=I4s4x", 0, socket.inet_pton(socket.AF_INET, route.local))
+        return (route.remote, route.port), (socket.IPPROTO_IP, _IP_PKTINFO, source)
+    local, remote = (ip if ":" in ip else _MAPPED + ip for ip in (route.local, route.remote))
+    source = socket.inet_pton(socket.AF_INET6, local) + struct.pack("=I", route.interface)
+    return (remote, route.port, 0, route.interface), (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, source)
+
+
+def _route(packet_info: bytes, remote: str, port: int) -> Route:
+    if len(packet_info) == 12:
+        return Route(socket.inet_ntop(socket.AF_INET, packet_info[4:8]), remote, port)
+    local = socket.inet_ntop(socket.AF_INET6, packet_info[:16]).removeprefix(_MAPPED)
+    remote = remote.partition("%")[0].removeprefix(_MAPPED)
+    scoped = is_link_local(local) or is_link_local(remote)
+    return Route(local, remote, port, struct.unpack_from("=I", packet_info, 16)[0] if scoped else 0)
