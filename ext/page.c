@@ -30,6 +30,14 @@ bool page_is_usable(const struct page *page, const char *boot_id)
            memcmp(page->boot_id, boot_id, BOOT_ID_SIZE) == 0;
 }
 
+/* Rounds down, and stays defined whatever a damaged page holds. */
+static int64_t whole_ns(double ns)
+{
+    if (!(fabs(ns) < LARGEST_NS))
+        return (int64_t)LARGEST_NS;
+    return (int64_t)ns - (ns < (double)(int64_t)ns);
+}
+
 static uint64_t count_of(const _Atomic uint64_t *count)
 {
     return atomic_load_explicit((_Atomic uint64_t *)count, memory_order_acquire);
@@ -63,11 +71,19 @@ bool page_add_piece(struct page *page, const struct piece *piece, int64_t raw_ns
     return true;
 }
 
+/* How far the system clock is from the course that it had at a knot. */
+static int64_t surprise_ns(const struct knot *knot, int64_t raw_ns, int64_t system_ns)
+{
+    return whole_ns(fabs((double)(system_ns - knot->system_ns) - (double)(raw_ns - knot->raw_ns) * (1 + knot->rate)));
+}
+
 void page_add_knot(struct page *page, struct knot knot)
 {
     uint64_t count = count_of(&page->knot_count);
     const struct knot *last = knot_at(page, count - 1);
 
+    if (knot.doubt_ns < 0)
+        knot.doubt_ns = count ? surprise_ns(last, knot.raw_ns, knot.system_ns) : 0;
     knot.run_start = count && knot.system_ns > last->system_ns ? last->run_start : count;
     page->knots[count % PAGE_KNOTS] = knot;
     atomic_store_explicit(&page->knot_count, count + 1, memory_order_release);
@@ -115,14 +131,6 @@ static double bound_ns(const struct piece *piece, int64_t age_ns)
     return (double)piece->bound_ns + piece->drift * (double)age_ns + fabs(lag_ns(piece, age_ns));
 }
 
-/* Rounds down, and stays defined whatever a damaged page holds. */
-static int64_t whole_ns(double ns)
-{
-    if (!(fabs(ns) < LARGEST_NS))
-        return (int64_t)LARGEST_NS;
-    return (int64_t)ns - (ns < (double)(int64_t)ns);
-}
-
 int64_t piece_ns(const struct piece *piece, int64_t raw_ns)
 {
     int64_t age_ns = raw_ns - piece->start_ns;
@@ -141,11 +149,12 @@ struct reading piece_read(const struct piece *piece, int64_t raw_ns)
 {
     int64_t age_ns = raw_ns - piece->start_ns, bound = whole_ns(bound_ns(piece, age_ns)) + 1;
     double lag = lag_ns(piece, age_ns), error = piece->error_ns + piece->error_rate * (double)age_ns;
+    double age_s = (double)age_ns / NS_PER_S;
     int64_t coasted_ns = whole_ns(piece->drift * (double)age_ns); /* the references drift away too */
 
     return (struct reading){
         .ns = piece_ns(piece, raw_ns),
-        .error_ns = whole_ns(sqrt(error * error + lag * lag)) + 1,
+        .error_ns = whole_ns(sqrt(error * error + lag * lag + piece->wander * age_s * age_s * age_s / 3)) + 1,
         .bound_ns = bound,
         .utc_bound_ns = piece->utc_margin_ns < 0 ? -1 : bound + piece->utc_margin_ns + coasted_ns,
         .timescale = piece->timescale,
@@ -206,10 +215,9 @@ static struct matches find_matches(const struct page *page, uint64_t count, int6
     const struct knot *tip = knot_at(page, last);
 
     if (now.raw_ns > tip->raw_ns) {
-        double expected = (double)(now.raw_ns - tip->raw_ns) * (1 + tip->rate);
-        int64_t surprise_ns = whole_ns(fabs((double)(now.system_ns - tip->system_ns) - expected));
+        int64_t doubt_ns = surprise_ns(tip, now.raw_ns, now.system_ns);
         struct knot fresh = {.raw_ns = now.raw_ns, .system_ns = now.system_ns,
-                             .doubt_ns = surprise_ns > NOISE_NS + now.width_ns ? surprise_ns : 0};
+                             .doubt_ns = doubt_ns > NOISE_NS + now.width_ns ? doubt_ns : 0};
 
         match_between(tip, &fresh, system_ns, &matches);
     }

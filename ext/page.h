@@ -26,11 +26,11 @@ struct piece {
     int64_t lag_ns, slew_ns;
     int64_t bound_ns;
     double drift;
-    double error_ns, error_rate;
+    double error_ns, error_rate, wander; /* wander is in ns^2 per s^3 */
     int64_t synced_until_ns, max_bound_ns;
     int64_t utc_margin_ns; /* negative if unknown */
     uint64_t timescale;
-    int64_t daemon_private[3];
+    int64_t daemon_private[2];
 };
 
 /* A point on the system clock's course. It runs straight from the knot before, to within doubt_ns. */
@@ -71,6 +71,7 @@ bool page_is_usable(const struct page *page, const char *boot_id);
 
 /* Refuses a piece that is not still in the future: readers may have used the old one past its start. */
 bool page_add_piece(struct page *page, const struct piece *piece, int64_t raw_ns);
+/* A negative doubt says that nobody watched the clock since the knot before. */
 void page_add_knot(struct page *page, struct knot knot);
 
 /* Finds the piece in force at raw_ns. */

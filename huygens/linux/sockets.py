@@ -6,24 +6,18 @@ import functools
 import secrets
 import socket
 import struct
-from typing import NamedTuple
 
 import numpy as np
 
 from huygens._config import Endpoint
 from huygens.core import wire
 from huygens.core.address import Route, is_link_local
+from huygens.core.probe_feed import Batch
 from huygens.linux import _native
 
 _IP_PKTINFO = 8
 _MAPPED = "::ffff:"
 _BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
-
-
-class ProbeCounts(NamedTuple):
-    rounds: int = 0
-    send_errors: int = 0
-    dropped: int = 0
 
 
 def bound_socket(endpoint: Endpoint, kind: socket.SocketKind, *, shared: bool = False) -> socket.socket:
@@ -70,7 +64,6 @@ class Port:
             else:
                 self._socket.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
             undo.pop_all()
-        self.counts = ProbeCounts()
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -109,10 +102,9 @@ class Port:
     def end(self, stream: int) -> None:
         self._prober.end(stream)
 
-    def drain(self) -> wire.Records:
-        data, *counts = self._prober.drain()
-        self.counts = ProbeCounts(*counts)
-        return np.frombuffer(data, wire.RECORD)
+    def drain(self) -> Batch:
+        data, rounds, send_errors, dropped = self._prober.drain()
+        return Batch(np.frombuffer(data, wire.RECORD), rounds, send_errors, dropped)
 
 
 _Address = tuple[str, int] | tuple[str, int, int, int]

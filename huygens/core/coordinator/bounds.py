@@ -1,0 +1,32 @@
+"""The guaranteed bound: no packet arrives before it leaves.
+
+If a probe from i to j shows a delay d in mesh time, j's clock is at most d ahead of i's. Chaining such
+limits outward from one host, the anchor, and inward to it, fences every clock on both sides.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+
+from huygens.core.wire import Floats, Ints
+
+_STAMP_SLACK_NS = 250.0  # what converting two stamps to oscillator time can be wrong by
+
+
+def fence_ns(size: int, anchor: int, senders: Ints, receivers: Ints, delays_ns: Floats, drifts_ns: Floats) -> Floats:
+    """How far each clock can be from the anchor's.
+
+    `drifts_ns` is how far one clock can move between each probe and the instant that the result is for.
+    """
+    if size == 1:
+        return np.zeros(1)
+    moving_ends = (senders != anchor).astype(np.float64) + (receivers != anchor)
+    limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + _STAMP_SLACK_NS
+    # A sparse matrix would add up parallel edges, so keep only the tightest of each.
+    order = np.lexsort((limits, receivers, senders))
+    pairs = senders[order] * size + receivers[order]
+    best = order[np.concatenate(([True], pairs[1:] != pairs[:-1]))]
+    ends = senders[best].astype(np.int32), receivers[best].astype(np.int32)
+    outward = csr_array((limits[best], ends), shape=(size, size))
+    fence: Floats = np.maximum(dijkstra(outward, indices=anchor), dijkstra(outward.T, indices=anchor))
+    return fence

@@ -1,0 +1,135 @@
+"""Takes reports, decides each second whether to lead, and answers every reporter."""
+
+from huygens._units import MINUTE, MS, SECOND
+from huygens.core.address import Route
+from huygens.core.coordinator.leader import Leader, Outcome
+from huygens.core.coordinator.quorum import Electorate, electorates, is_majority
+from huygens.core.coordinator.roster import MAX_HOSTS, Entry, Roster
+from huygens.core.messages import Member, Reply, Report, Target, text
+from huygens.core.settings import Settings
+from huygens.core.switchboard import Entropy, Switchboard
+
+_LISTEN_NS = 2500 * MS  # before leading: every running host reports within this of our start
+_DEFER_NS = 2 * SECOND  # more for each coordinator listed earlier, before founding a timescale
+_SETTLE_NS = 3 * SECOND  # for hosts to take up a new timescale
+_IN_FLIGHT_NS = 200 * MS
+_STRANDED_NS = 10 * MINUTE  # without a quorum, before giving up the old timescale
+_CLASH_SHOWN_NS = 5 * SECOND
+
+
+class Coordinator:
+    def __init__(
+        self,
+        now_ns: int,
+        settings: Settings,
+        instance: int,
+        remembered: list[tuple[Member, int]],
+        switchboard: Switchboard,
+        entropy: Entropy,
+    ) -> None:
+        self.roster = Roster(now_ns, remembered)
+        self._settings, self._instance, self._switchboard, self._entropy = settings, instance, switchboard, entropy
+        self._leader = Leader(instance, settings.max_drift, settings.max_bound_ns)
+        self._started_ns = self._quorate_ns = now_ns
+        self._founded_ns = now_ns - _SETTLE_NS
+        self._rank = 0
+        self._able = False
+        self._clash: tuple[int, str] | None = None
+
+    def receive(self, now_ns: int, route: Route, report: Report) -> None:
+        name = report.member.name
+        if holder := self.roster.holder(now_ns, report):
+            words = f"two hosts are named {name}: {holder.route} is in the mesh and {route} is kept out. Set `name`"
+            self._clash = now_ns, words
+            self._answer(now_ns, route, report, None, None, [words], can_relay=False)
+            return
+        known = (old := self.roster.entries.get(name)) and old.report and old.report.instance == report.instance
+        entry = self.roster.admit(now_ns, route, report)
+        if not entry:
+            full = f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`, or start another mesh"
+            self._answer(now_ns, route, report, None, None, [full], can_relay=False)
+        elif not known:
+            self._answer(now_ns, route, report, entry, None, [], can_relay=False)
+        if not report.relayed:
+            self._rank = report.rank
+
+    def step(self, now_ns: int, *, can_relay: bool) -> None:
+        self.roster.refresh(now_ns, self._settings.forget_after_ns)
+        heard = [entry for entry in self.roster.entries.values() if entry.is_fresh(now_ns)]
+        outcome = self._decide(now_ns, [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS])
+        if self._clash and now_ns - self._clash[0] < _CLASH_SHOWN_NS:
+            outcome.problems.append(self._clash[1])
+        for entry in heard:
+            target, problems = outcome.targets.get(entry.member.name), outcome.problems
+            if outcome.targets and not target:
+                problems = [*problems, "no probes connect this host to the mesh yet: see `huygens peers`"]
+            if entry.report and (route := entry.relay or entry.route):
+                self._answer(now_ns, route, entry.report, entry, target, problems, can_relay=can_relay)
+
+    def _decide(self, now_ns: int, heard: list[Entry]) -> Outcome:
+        if now_ns - self._started_ns < _LISTEN_NS:
+            return Outcome()
+        departed = [entry for entry in self.roster.entries.values() if entry.departed]
+        known = electorates(heard, departed, wins_ties=self._rank == 0)
+        voters = [entry for entry in heard if entry.report and entry.report.vote]
+        electorate = next((each for each in known if each.is_quorum(heard)), None)
+        if not electorate:
+            self._leader.rest()
+            return self._consider_founding(now_ns, heard, voters, known)
+        self._able, self._quorate_ns = True, now_ns
+        # Of two timescales that meet, the weaker is not solved even if its hosts vote for us.
+        if not electorate.is_quorum(voters):
+            self._leader.rest()
+            return Outcome()
+        outcome = self._leader.continue_(now_ns, heard, electorate)
+        return self._found(now_ns, heard) if outcome.restart else outcome
+
+    def _consider_founding(
+        self, now_ns: int, heard: list[Entry], voters: list[Entry], known: list[Electorate]
+    ) -> Outcome:
+        if now_ns - self._founded_ns < _SETTLE_NS:
+            return Outcome()
+        self._able = False
+        keepers = sum(1 for entry in heard if entry.report and entry.report.line)
+        if known and 2 * keepers >= len(heard) and now_ns - self._quorate_ns < _STRANDED_NS:
+            present = sum(map(known[0].includes, heard))
+            return Outcome(problems=[f"only {present} of {known[0].size} running hosts can be reached: no majority"])
+        if not any(entry.report and entry.report.reference for entry in heard):
+            return Outcome(problems=["no reference host is running yet: start one of those in `references`"])
+        self._able = now_ns - self._started_ns >= _LISTEN_NS + self._rank * _DEFER_NS
+        if self._able and is_majority(len(voters), len(heard), wins_ties=self._rank == 0):
+            return self._found(now_ns, heard)
+        return Outcome()
+
+    def _found(self, now_ns: int, heard: list[Entry]) -> Outcome:
+        self._founded_ns = self._quorate_ns = now_ns
+        return self._leader.found(heard, int.from_bytes(self._entropy(8)) >> 2)
+
+    def _answer(
+        self,
+        now_ns: int,
+        route: Route,
+        report: Report,
+        entry: Entry | None,
+        target: Target | None,
+        problems: list[str],
+        *,
+        can_relay: bool,
+    ) -> None:
+        neighbours, digest = (entry.neighbours, entry.neighbours_digest) if entry else ((), 0)
+        news = digest != report.neighbours_digest and (report.vote or target is not None)
+        reply = Reply(
+            to=report.member.name,
+            coordinator=self._settings.name,
+            instance=self._instance,
+            able=self._able,
+            can_relay=can_relay and not target,
+            hosts=len(self.roster.entries),
+            roster_digest=self.roster.digest,
+            problems=tuple(map(text, problems[:8])),
+            target=target,
+            neighbours=neighbours if news else None,
+            neighbours_digest=digest,
+            relayed=report.relayed,
+        )
+        self._switchboard.send(now_ns, route, reply)

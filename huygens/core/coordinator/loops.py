@@ -1,0 +1,75 @@
+"""Loop correction: the corrections to the hosts that best close every edge's gap, bad edges aside."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import cg
+
+from huygens.core.wire import Floats, Ints
+
+_OUTLIER_SIGMAS = 4.0
+_MOST_ROUNDS = 12
+_LEAST_TRUST = 1e-8
+_MOST_CONFIDENCE = 4.0  # no edge may claim to be more than this much better than the median
+_SIGMA_PER_MEDIAN = 1.48
+
+
+class Fit(NamedTuple):
+    corrections: Floats  # that of host 0 is zero
+    residuals: Floats
+    weights: Floats
+
+
+def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -> Floats:
+    """Conjugate gradients on the weighted Laplacian, scaled to a unit diagonal and grounded at one host."""
+    degree = np.bincount(a, weights, size) + np.bincount(b, weights, size)
+    pull = np.bincount(a, weights * gaps, size) - np.bincount(b, weights * gaps, size)
+    scale = degree**-0.5
+    scale[degree.argmax()] = 0
+    coupling, hosts = -weights * scale[a] * scale[b], np.arange(size)
+    entries = np.concatenate((coupling, coupling, np.ones(size)))
+    laplacian = csr_array((entries, (np.concatenate((a, b, hosts)), np.concatenate((b, a, hosts)))))
+    corrections: Floats = cg(laplacian, pull * scale, rtol=1e-11, maxiter=1000)[0] * scale
+    return corrections - corrections[0]
+
+
+def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> Fit:
+    """Minimises the weighted squares of gap + correction[b] - correction[a] over a connected graph.
+
+    An edge that disagrees with the loops around it loses its weight. The threshold starts wide and
+    narrows, so that the worst edge goes first and does not take its neighbours with it.
+    """
+    if not len(gaps):
+        return Fit(np.zeros(size), gaps, sigmas)
+    sigmas = np.maximum(sigmas, max(float(np.median(sigmas)) / _MOST_CONFIDENCE, 1e-3))
+    weights, threshold = sigmas**-2, np.inf
+    for _ in range(_MOST_ROUNDS):
+        corrections = _least_squares(size, a, b, gaps, weights)
+        residuals = gaps + corrections[b] - corrections[a]
+        misses = np.abs(residuals) / sigmas
+        usual = _OUTLIER_SIGMAS * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses)))
+        if threshold <= 1.5 * usual <= 3 * _OUTLIER_SIGMAS or misses.max() <= _OUTLIER_SIGMAS:
+            break
+        threshold = max(usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2))
+        weights = sigmas**-2 * np.maximum((1 + (misses / threshold) ** 2) ** -2, _LEAST_TRUST)
+    return Fit(corrections, residuals, weights)
+
+
+def host_sigmas(size: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:
+    """Each host's standard error.
+
+    Loops reveal, and average away, the noise that differs from edge to edge. The rest of what an edge
+    claims belongs to its two hosts (their oscillators and their send paths), and stays.
+    """
+    if not len(sigmas):
+        return np.zeros(size)
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(a, values, size) + np.bincount(b, values, size)
+
+    weight = total(fit.weights)
+    claimed, seen = total(fit.weights * sigmas**2) / weight, total(fit.weights * fit.residuals**2) / weight
+    neighbours = np.maximum(weight**2 / total(fit.weights**2) / 2, 1.0)  # both ends report an edge
+    result: Floats = np.sqrt(np.maximum(claimed - seen, 0) / 2 + seen / neighbours)
+    return result

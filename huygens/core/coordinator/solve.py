@@ -1,0 +1,78 @@
+"""One solution for a connected set of hosts: their new lines, errors and bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from huygens._units import SECOND
+from huygens.core.coordinator.bounds import fence_ns
+from huygens.core.coordinator.graph import Graph, Lines
+from huygens.core.coordinator.loops import correct_loops, host_sigmas
+from huygens.core.messages import Line
+from huygens.core.wire import Flags, Floats, Ints
+
+_AHEAD_S = 0.6  # the middle of the second in which a solution is in use
+_RATE_SIGMAS = 4
+
+
+@dataclass
+class Solution:
+    """Arrays with a row a host. Instants are the host's report unless named otherwise."""
+
+    solved_ns: int
+    lines: Lines
+    moved_ns: Floats
+    error_ns: Floats
+    error_rate: Floats
+    fence_ns: Floats
+    evidence_ns: Ints  # where the fence holds, on the host's oscillator
+    drift: Floats
+
+
+def _middle(values: Ints) -> int:
+    return int(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, max_drift: float) -> Solution:
+    """The edges leave one offset and one rate free. The `steady` hosts' median correction is made zero."""
+    size, a, b = graph.size, graph.a, graph.b
+    lines = Lines.spread(graph, kept)
+    solved_ns = _middle(lines.ns[steady])
+    # Reports are at most seconds old: a line that says otherwise is about to be corrected.
+    age_s = np.clip((solved_ns - lines.ns) / SECOND, -5, 5)
+    gaps_ns, gap_rates = lines.gaps_ns(graph).astype(np.float64), lines.gap_rates_ppb(graph)
+
+    ahead_s = age_s + _AHEAD_S
+    sigmas, rate_sigmas = np.abs(graph.column("sigma_ns")), np.abs(graph.column("slope_sigma_ppb"))
+    sigmas = sigmas + rate_sigmas * np.maximum(age_s[a], 0)
+    phases = correct_loops(size, a, b, gaps_ns + gap_rates * ahead_s[a], sigmas)
+    rates = correct_loops(size, a, b, gap_rates, rate_sigmas)
+    rate_ppb = rates.corrections - np.median(rates.corrections[steady])
+    moved_ns = phases.corrections - rate_ppb * ahead_s
+    moved_ns -= np.median((moved_ns + rate_ppb * age_s)[steady])
+    lines.ns += np.rint(np.clip(moved_ns, -1e18, 1e18)).astype(np.int64)
+    lines.rate += rate_ppb / SECOND * (1 + lines.rate)
+
+    rate_error = host_sigmas(size, a, b, rates, rate_sigmas) / SECOND
+    drift = max_drift + _RATE_SIGMAS * (rate_error + rate_error[anchor])
+    fence, evidence_ns = _fence(graph, lines, solved_ns, anchor, drift)
+    error_ns = host_sigmas(size, a, b, phases, sigmas)
+    return Solution(solved_ns, lines, moved_ns, error_ns, rate_error, fence, evidence_ns, drift)
+
+
+def _fence(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift: Floats) -> tuple[Floats, Ints]:
+    """Reads each edge's two witnesses against the corrected lines, and refers them all to one instant."""
+    a, b = graph.a, graph.b
+    reported_s = (lines.ns - solved_ns) / SECOND
+    gaps_ns, gap_rates = lines.gaps_ns(graph), lines.gap_rates_ppb(graph)
+    out_age_s, in_age_s = graph.column("out_age_s"), graph.column("in_age_s")
+    outward_ns = graph.column("out_ns") + gaps_ns - gap_rates * out_age_s
+    inward_ns = graph.column("in_ns") - gaps_ns + gap_rates * in_age_s
+    delays_ns = np.concatenate((outward_ns, inward_ns))
+    # Delays were measured on oscillators, which may run a little slower than mesh time.
+    delays_ns += np.abs(delays_ns) * 2 * np.abs(lines.rate).max()
+    when_s = np.concatenate((reported_s[a] - out_age_s, reported_s[a] - in_age_s))
+    common_s = float(np.median(when_s)) if len(when_s) else 0.0
+    drifts_ns = np.abs(when_s - common_s) * SECOND * np.tile(np.maximum(drift[a], drift[b]), 2)
+    fence = fence_ns(graph.size, anchor, np.concatenate((a, b)), np.concatenate((b, a)), delays_ns, drifts_ns)
+    return fence, graph.raw_ns + (np.clip(common_s - reported_s, -1e6, 1e6) * SECOND).astype(np.int64)

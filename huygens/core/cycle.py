@@ -1,0 +1,45 @@
+"""The one-second cycle. Hosts keep it in mesh time, so each step finds the last one's results fresh."""
+
+from enum import Enum, auto
+
+from huygens._units import MS, SECOND, US
+
+_SPREAD_PER_HOST_NS = 70 * US  # reports of a large mesh are staggered, so that no socket overflows
+_MOST_SPREAD_NS = 700 * MS
+
+
+class Step(Enum):
+    EXCHANGE = auto()
+    DIGEST = auto()
+    REPORT = auto()
+    SOLVE = auto()
+
+
+class Cycle:
+    def __init__(self, now_ns: int, host_id: int) -> None:
+        self._place = host_id % 1024 / 1024
+        self._due_ns = dict.fromkeys((Step.EXCHANGE, Step.DIGEST, Step.REPORT), now_ns)
+
+    def add(self, now_ns: int, step: Step) -> None:
+        self._due_ns[step] = now_ns + 100 * MS
+
+    @property
+    def next_ns(self) -> int:
+        return min(self._due_ns.values())
+
+    def take_due(self, now_ns: int, mesh_ns: int, hosts: int) -> list[Step]:
+        """The steps to run now, in order. Each is then booked for its next place in the cycle."""
+        spread_ns = min(hosts * _SPREAD_PER_HOST_NS, _MOST_SPREAD_NS)
+        plan = {
+            Step.EXCHANGE: (SECOND // 2, 0),
+            Step.DIGEST: (SECOND // 2, 100 * MS),
+            Step.REPORT: (SECOND, 100 * MS + round(spread_ns * self._place)),
+            Step.SOLVE: (SECOND, 200 * MS + spread_ns),
+        }
+        # The second test catches an oscillator that jumped back.
+        due = [step for step, due_ns in self._due_ns.items() if not 2 * MS < due_ns - now_ns < 2 * SECOND]
+        for step in due:
+            period_ns, phase_ns = plan[step]
+            wait_ns = (phase_ns - mesh_ns) % period_ns
+            self._due_ns[step] = now_ns + (wait_ns if wait_ns > period_ns // 10 else wait_ns + period_ns)
+        return due

@@ -1,0 +1,139 @@
+"""Answers other hosts' questions about paths and members, and passes on those that it cannot."""
+
+import zlib
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from huygens._units import MS, SECOND
+from huygens.core.address import Route
+from huygens.core.link import Link, Self
+from huygens.core.links import MAX_ON_DEMAND, Links
+from huygens.core.messages import Answer, PathQuestion, Query, encode, text
+from huygens.core.switchboard import Switchboard
+
+if TYPE_CHECKING:
+    from huygens.core.coordinator.roster import Roster
+
+PAGE_BYTES = 8192
+_FIRST_SAMPLES_NS = 2500 * MS  # a new link that has shown nothing by now is reported as it is
+_EDITION_NS = 500 * MS
+_MOST_EDITIONS = 8
+_MOST_PASSED_ON = 4096
+
+
+def _refusal(query: Query, outcome: str, reason: str) -> Answer:
+    return Answer(query.id, "unknown" if outcome == "unknown" else "unavailable", reason=text(reason))
+
+
+class Desk:
+    def __init__(self, links: Links, switchboard: Switchboard) -> None:
+        self._links, self._switchboard = links, switchboard
+        self._editions: dict[int, tuple[str, bytes]] = {}  # by the instant each was made
+        self._passed_on: dict[int, Route] = {}
+
+    def ask_locally(self, now_ns: int, own: Self, query: Query) -> Answer | None:
+        """The answer, if this host receives the path and already probes it."""
+        question = query.question
+        if isinstance(question, PathQuestion) and question.dst == own.name and self.link_to(question.src, question):
+            return self._about_path(now_ns, own, query, question)
+        return None
+
+    def link_to(self, name: str, question: PathQuestion) -> Link | None:
+        networks = [question.network] if question.network else [each.network for each in self._links.addresses]
+        return next(filter(None, (self._links.all.get((name, network)) for network in networks)), None)
+
+    def receive(self, now_ns: int, own: Self, route: Route, query: Query, roster: "Roster | None") -> None:
+        question = query.question
+        answer: Answer | None
+        if isinstance(question, PathQuestion) and (question.other or not roster):
+            answer = self._about_path(now_ns, own, query, question)
+        elif not roster:
+            answer = _refusal(query, "unavailable", f"{own.name} does not coordinate")
+        elif isinstance(question, PathQuestion):
+            answer = self._pass_on(now_ns, route, query, question, roster)
+        else:
+            answer = self._page(now_ns, query, question, roster)
+        if answer:
+            self._switchboard.send(now_ns, route, answer)
+
+    def pass_back(self, now_ns: int, answer: Answer) -> bool:
+        """Whether the answer was somebody else's."""
+        route = self._passed_on.pop(answer.id, None)
+        if route:
+            self._switchboard.send(now_ns, route, answer)
+        return route is not None
+
+    def _pass_on(
+        self, now_ns: int, route: Route, query: Query, question: PathQuestion, roster: "Roster"
+    ) -> Answer | None:
+        """To the receiver, who knows the path; to the sender if the receiver has gone silent."""
+        src, dst = roster.entries.get(question.src), roster.entries.get(question.dst)
+        if not src or not dst:
+            return _refusal(query, "unknown", f"the mesh has no host named {question.dst if src else question.src}")
+        if src.departed or dst.departed:
+            return _refusal(query, "unavailable", f"huygensd is stopped on {(src if src.departed else dst).member.name}")
+        asked = [(end, other) for end, other in ((dst, src), (src, dst)) if end.route and end.is_fresh(now_ns)]
+        if not asked:
+            return _refusal(query, "unavailable", f"neither {question.src} nor {question.dst} is reporting")
+        end, other = asked[0]
+        assert end.route
+        self._passed_on[query.id] = route
+        if len(self._passed_on) > _MOST_PASSED_ON:
+            del self._passed_on[next(iter(self._passed_on))]
+        self._switchboard.send(now_ns, end.route, replace(query, question=replace(question, other=other.member)))
+        return None
+
+    def _about_path(self, now_ns: int, own: Self, query: Query, question: PathQuestion) -> Answer:
+        receiving = question.dst == own.name
+        name = question.src if receiving else question.dst
+        link = self.link_to(name, question)
+        routes = {link.network: link.route} if link else self._links.routes_to(question.other) if question.other else {}
+        network = question.network or next(iter(routes), None)
+        if network is None or network not in routes:
+            if not question.other:
+                return _refusal(query, "unavailable", f"no coordinator can be reached to find {name}")
+            shared = f"; they share {', '.join(routes)}" if routes else ""
+            which = f" named {network}" if network else ""
+            return _refusal(query, "unknown", f"{question.src} and {question.dst} share no network{which}{shared}")
+        link = self._links.demand(now_ns, own, name, network, routes[network])
+        if not link:
+            return _refusal(query, "unavailable", f"{own.name} already probes {MAX_ON_DEMAND} hosts on demand")
+        if link.departed:
+            return _refusal(query, "unavailable", f"huygensd is stopped on {name}")
+        if receiving:
+            path = link.inbound_path(now_ns, own, question.window_ns)
+            if path.min_ns is not None or now_ns - link.created_ns > _FIRST_SAMPLES_NS:
+                return Answer(query.id, "ok", encode(path))
+        elif link.is_silent(now_ns):
+            return Answer(query.id, "ok", encode(link.unanswered_path(now_ns, own, question.window_ns)))
+        return Answer(query.id, "pending")
+
+    def _page(self, now_ns: int, query: Query, subject: str, roster: "Roster") -> Answer:
+        """A large answer is frozen as an edition, which the asker fetches a page at a time."""
+        edition = query.edition or max(
+            (made_ns for made_ns, (about, _) in self._editions.items() if about == subject), default=0
+        )
+        if not query.edition and (edition not in self._editions or abs(now_ns - edition) > _EDITION_NS):
+            edition = now_ns
+            self._editions[edition] = subject, zlib.compress(_compile(now_ns, subject, roster), 1)
+            for made_ns in sorted(self._editions):
+                if len(self._editions) > _MOST_EDITIONS or now_ns - made_ns > 30 * SECOND:
+                    del self._editions[made_ns]
+        if edition not in self._editions:
+            return _refusal(query, "unavailable", "the coordinator's table changed while it was being read")
+        data = self._editions[edition][1]
+        page = data[query.page * PAGE_BYTES : (query.page + 1) * PAGE_BYTES]
+        return Answer(query.id, "ok", page, edition=edition, page=query.page, pages=-(-len(data) // PAGE_BYTES))
+
+
+def _compile(now_ns: int, subject: str, roster: "Roster") -> bytes:
+    if subject == "hosts":
+        return encode((roster.digest, sorted(roster.entries)))
+    return encode(
+        [
+            (name, max(now_ns - entry.seen_ns, 0), entry.report.paths)
+            for name, entry in roster.entries.items()
+            if entry.report and entry.is_fresh(now_ns)
+        ]
+    )

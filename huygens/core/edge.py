@@ -1,0 +1,79 @@
+"""Turns a link's coded pairs into the edge that is reported: an estimate, and the evidence for the bound."""
+
+import math
+from typing import NamedTuple
+
+from huygens._units import SECOND
+from huygens.core.tracker import Offset, Pairs, Tracker
+
+_OLDEST_EVIDENCE_NS = 3 * SECOND
+_KEPT_EVIDENCE_NS = 2 * SECOND
+
+
+class Edge(NamedTuple):
+    """The measured fields of messages.EDGE."""
+
+    offset_ns: int
+    slope_ppb: float
+    sigma_ns: float
+    slope_sigma_ppb: float
+    out_ns: float
+    out_age_s: float
+    in_ns: float
+    in_age_s: float
+
+
+class _Witness(NamedTuple):
+    """One probe, which cannot have arrived before it left."""
+
+    local_ns: int
+    transit_ns: int  # arrival less departure, each on its own oscillator
+
+    def delay_ns(self, now_ns: int, offset: Offset, side: int) -> float:
+        return self.transit_ns - side * offset.ns + side * offset.slope_ppb * (now_ns - self.local_ns) / SECOND
+
+
+class EdgeEstimator:
+    def __init__(self, max_drift: float) -> None:
+        self.tracker = Tracker()
+        self._max_drift = max_drift
+        self._witnesses: dict[int, _Witness] = {}
+
+    def restart(self) -> None:
+        self.tracker.restart()
+        self._witnesses.clear()
+
+    def update(self, now_ns: int, outbound: Pairs, inbound: Pairs, *, user_stamps: bool) -> Edge | None:
+        self.tracker.update(outbound, inbound)
+        offset = self.tracker.at(now_ns)
+        if not offset:
+            return None
+        out, back = self._witness(now_ns, offset, outbound, 1), self._witness(now_ns, offset, inbound, -1)
+        if not out or not back:
+            return None
+        # A stamp taken before the system call adds its length to one direction only.
+        lopsided_ns = (self.tracker.floor_ns or 0.0) / 2 if user_stamps else 0.0
+        return Edge(
+            offset.ns,
+            offset.slope_ppb,
+            math.sqrt(offset.variance_ns2 + lopsided_ns**2),
+            math.sqrt(offset.slope_variance_ppb2),
+            out.delay_ns(now_ns, offset, 1),
+            (now_ns - out.local_ns) / SECOND,
+            back.delay_ns(now_ns, offset, -1),
+            (now_ns - back.local_ns) / SECOND,
+        )
+
+    def _witness(self, now_ns: int, offset: Offset, pairs: Pairs, side: int) -> _Witness | None:
+        """The probe that gives the tightest bound now: quick, but also recent."""
+        best = self._witnesses.get(side)
+        if len(pairs.sent_ns):
+            local_ns = (pairs.sent_ns if side > 0 else pairs.arrived_ns)[:, 1]
+            transit_ns = pairs.arrived_ns[:, 1] - pairs.sent_ns[:, 1]
+            growth = self._max_drift + side * offset.slope_ppb / SECOND
+            index = (transit_ns - transit_ns[0] + growth * (now_ns - local_ns)).argmin()
+            new = _Witness(int(local_ns[index]), int(transit_ns[index]))
+            stale = not best or now_ns - best.local_ns > _KEPT_EVIDENCE_NS
+            if not best or stale or new.transit_ns - best.transit_ns < growth * (new.local_ns - best.local_ns):
+                best = self._witnesses[side] = new
+        return best if best and abs(now_ns - best.local_ns) <= _OLDEST_EVIDENCE_NS else None

@@ -1,0 +1,146 @@
+"""One neighbour on one network: the probes in both directions and what they show."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from huygens._units import SECOND
+from huygens.core.address import Route
+from huygens.core.edge import Edge, EdgeEstimator
+from huygens.core.inbound import Inbound
+from huygens.core.ledger import pack_column, unpack_column
+from huygens.core.messages import Line, MeshClock, Path, Stamps, host_id
+from huygens.core.outbound import Outbound
+from huygens.core.path_stats import SILENT_NS, Delays, presumed_sent
+from huygens.core.wire import Ints
+
+_STAMP_AGE_NS = 2 * SECOND  # clocks are compared at probes up to about this old
+
+
+class Self(NamedTuple):
+    """This host, as its neighbours see it."""
+
+    name: str
+    instance: int
+    epoch: int
+    clock: MeshClock | None
+    can_relay: bool
+
+
+def _delays_ns(sent_ns: Ints, sender: Line, arrived_ns: Ints, receiver: Line) -> Ints:
+    since_sent, since_arrived = sent_ns - sender.raw_ns, arrived_ns - receiver.raw_ns
+    gained = np.rint(since_arrived * receiver.rate - since_sent * sender.rate).astype(np.int64)
+    return since_arrived - since_sent + gained + (receiver.ns - sender.ns)
+
+
+class Link:
+    def __init__(self, now_ns: int, name: str, network: str, route: Route, stream: int, max_drift: float) -> None:
+        self.name, self.network, self.route, self.peer_id = name, network, route, host_id(name)
+        self.outbound, self.inbound = Outbound(stream), Inbound(now_ns)
+        self.created_ns = self.heard_ns = now_ns
+        self.wanted_until_ns = self.peer_wants_until_ns = now_ns
+        self.peer: Stamps | None = None  # its latest word
+        self.departed = False
+        self.edge: Edge | None = None
+        self.estimator = EdgeEstimator(max_drift)
+        self._max_drift = max_drift
+        self._miss_ns = self._accused_epoch = 0
+        self._checked_ns: int | None = None
+
+    def is_silent(self, now_ns: int) -> bool:
+        return now_ns - self.heard_ns >= SILENT_NS
+
+    def is_live(self, now_ns: int) -> bool:
+        return self.peer is not None and not self.departed and not self.is_silent(now_ns)
+
+    def stamps(self, now_ns: int, own: Self) -> Stamps:
+        sent, self.outbound.untold = pack_column(self.outbound.untold), []
+        arrived, self.inbound.untold = pack_column(self.inbound.untold), []
+        return Stamps(
+            name=own.name,
+            network=self.network,
+            instance=own.instance,
+            epoch=own.epoch,
+            wanted_ns=max(self.wanted_until_ns - now_ns, 0),
+            next_sequence=self.outbound.ledger.next,
+            sent=sent,
+            arrived=arrived,
+            user_stamps=self.outbound.user_stamps,
+            clock=own.clock,
+            contradicts=self._accused_epoch if self.contradiction_ns(now_ns) else 0,
+            can_relay=own.can_relay,
+        )
+
+    def receive(self, now_ns: int, stamps: Stamps, own_epoch: int) -> None:
+        before, self.peer = self.peer, stamps
+        self.heard_ns, self.departed = now_ns, False
+        self.peer_wants_until_ns = now_ns + stamps.wanted_ns
+        if before and before.instance != stamps.instance:
+            self.inbound.ledger = None
+        self.inbound.announce(now_ns, stamps.next_sequence)
+        if self.inbound.ledger:
+            self.inbound.ledger.note_sent(*unpack_column(stamps.sent))
+        self.outbound.acknowledge(*unpack_column(stamps.arrived))
+        if before and before.epoch != stamps.epoch:
+            self.restart()
+        if stamps.contradicts == own_epoch:
+            self._miss_ns, self._checked_ns = max(self._miss_ns, 1), now_ns
+
+    def restart(self) -> None:
+        """One of the two oscillators may have jumped."""
+        self.estimator.restart()
+        self.outbound.ledger.discard()
+        if self.inbound.ledger:
+            self.inbound.ledger.discard()
+        self.edge = None
+
+    def _comparable(self, own: MeshClock | None) -> MeshClock | None:
+        theirs = self.peer.clock if self.peer else None
+        return theirs if own and theirs and own.timescale == theirs.timescale else None
+
+    def digest(self, now_ns: int, own: MeshClock | None, *, blind: bool) -> None:
+        """Turns the newly completed probes into one-way delays, and holds them against the bounds."""
+        sent_ns, echoed_ns = self.outbound.ledger.take_probes()
+        delays = None
+        if self.inbound.ledger:
+            left_ns, arrived_ns = self.inbound.ledger.take_probes()
+            if own and self.peer and (theirs := self._comparable(own)) and len(sent_ns) + len(left_ns):
+                inward = _delays_ns(left_ns, theirs.line, arrived_ns, own.line)
+                outward = _delays_ns(sent_ns, own.line, echoed_ns, theirs.line)
+                bound_ns = own.bound_ns + theirs.bound_ns
+                least_ns = min(int(each.min()) for each in (inward, outward) if len(each))
+                self._miss_ns = -least_ns if -least_ns > bound_ns + self._max_drift * _STAMP_AGE_NS else 0
+                self._checked_ns, self._accused_epoch = now_ns, self.peer.epoch
+                if len(inward) and not self._miss_ns:
+                    delays = Delays(inward, round(math.hypot(own.error_ns, theirs.error_ns)), bound_ns)
+        self.inbound.tally(now_ns, delays, excused=blind or self.departed)
+
+    def contradiction_ns(self, now_ns: int) -> int | None:
+        """By how much a probe lately arrived before it left: 0 if none did, None if none could tell."""
+        if self._checked_ns is None or now_ns - self._checked_ns > SILENT_NS:
+            return None
+        return self._miss_ns
+
+    def fit(self, now_ns: int) -> None:
+        if self.inbound.ledger and self.peer:
+            pairs = self.outbound.ledger.take_pairs(), self.inbound.ledger.take_pairs()
+            user_stamps = self.outbound.user_stamps or self.peer.user_stamps
+            self.edge = self.estimator.update(now_ns, *pairs, user_stamps=user_stamps)
+
+    def residual_ns(self, now_ns: int, own: MeshClock | None) -> int | None:
+        """The peer's mesh time less ours, going by this link alone."""
+        offset, theirs = self.estimator.tracker.at(now_ns), self._comparable(own)
+        if not (own and theirs and offset and self.edge):
+            return None
+        return theirs.line.at(now_ns + offset.ns) - own.line.at(now_ns)
+
+    def inbound_path(self, now_ns: int, own: Self, window_ns: int) -> Path:
+        names = self.name, own.name, self.network
+        return self.inbound.stats.summary(now_ns, window_ns, names, comparable=bool(self._comparable(own.clock)))
+
+    def unanswered_path(self, now_ns: int, own: Self, window_ns: int) -> Path:
+        """The outbound path of a silent link, for when its receiver cannot be asked."""
+        span_ns = min(now_ns - self.heard_ns, window_ns)
+        unknown = None, None, None, None, None, None
+        return Path(own.name, self.name, self.network, *unknown, 1.0, presumed_sent(span_ns), 0, span_ns, 0)

@@ -1,0 +1,194 @@
+"""The set of a host's links: which exist, and which records and messages belong to which."""
+
+import ipaddress
+from collections.abc import Iterator
+
+import numpy as np
+
+from huygens._units import MINUTE, SECOND
+from huygens.core.actions import Action, EndStream
+from huygens.core.address import LocalAddress, Route, is_link_local, is_loopback
+from huygens.core.link import Link, Self
+from huygens.core.messages import EDGE, Goodbye, Member, Stamps, encode
+from huygens.core.switchboard import Switchboard
+from huygens.core.wire import STREAM_SPAN, Ints, Records, Reject
+
+MAX_LINKS = 256  # the probe thread's limit
+MAX_ON_DEMAND = 32
+ON_DEMAND_NS = MINUTE
+_LINGER_NS = 5 * SECOND  # a coordinator that has just started may not know every neighbour yet
+_SLOW_AFTER_NS = 2 * SECOND
+_MOST_PATH_BYTES = 48_000  # what is left of a message once every edge is in it
+
+
+def _is_address(ip: str) -> bool:
+    try:
+        return str(ipaddress.ip_address(ip)) == ip
+    except ValueError:
+        return False
+
+
+def _groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, with the rows that have it, in their order."""
+    order = keys.argsort(kind="stable")
+    ordered = keys[order]
+    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()] if len(keys) else []
+    for start, end in zip(starts, [*starts[1:], len(keys)], strict=False):
+        yield int(ordered[start]), order[start:end]
+
+
+class Links:
+    def __init__(self, switchboard: Switchboard, max_drift: float, out: list[Action]) -> None:
+        self.addresses: tuple[LocalAddress, ...] = ()
+        self.all: dict[tuple[str, str], Link] = {}
+        self._switchboard, self._max_drift, self._out = switchboard, max_drift, out
+        self._neighbours: tuple[Member, ...] = ()
+        self._assigned: dict[tuple[str, str], Route] = {}
+        self._streams = 0
+
+    def routes_to(self, member: Member) -> dict[str, Route]:
+        """One route for each network that we share. Both ends choose alike: IPv4 first, loopback last."""
+        routes: dict[str, Route] = {}
+        for ours in self.addresses:
+            if ours.network in routes:
+                continue
+            choices = [
+                Route(local.ip, ip, member.port, local.interface)
+                for local in self.addresses
+                for network, ip in member.addresses
+                if local.network == network == ours.network
+                and (":" in ip, is_link_local(ip), is_loopback(ip))
+                == (":" in local.ip, is_link_local(local.ip), is_loopback(local.ip))
+                and _is_address(ip)
+            ]
+            if choices:
+                routes[ours.network] = min(choices, key=lambda to: (is_loopback(to.remote), ":" in to.remote))
+        return routes
+
+    def assign(self, neighbours: tuple[Member, ...] | None = None) -> None:
+        """Takes new neighbours, or finds the same ones from new addresses of ours."""
+        if neighbours is not None:
+            self._neighbours = neighbours
+        self._assigned = {
+            (member.name, network): route
+            for member in self._neighbours
+            for network, route in self.routes_to(member).items()
+        }
+
+    def unreachable(self) -> list[str]:
+        reached = {name for name, _ in self._assigned}
+        return [member.name for member in self._neighbours if member.name not in reached]
+
+    def demand(self, now_ns: int, own: Self, name: str, network: str, route: Route) -> Link | None:
+        """Probes a host for a minute more. None if too many are probed on demand already."""
+        link = self.all.get((name, network))
+        if not link and len(self.all.keys() - self._assigned.keys()) < MAX_ON_DEMAND:
+            link = self._create(now_ns, name, network, route)
+            if link:
+                link.wanted_until_ns = now_ns + ON_DEMAND_NS
+                self._exchange(now_ns, own, link)
+        elif link and (name, network) not in self._assigned:
+            link.wanted_until_ns = now_ns + ON_DEMAND_NS
+        return link
+
+    def _create(self, now_ns: int, name: str, network: str, route: Route) -> Link | None:
+        if len(self.all) >= MAX_LINKS:
+            return None
+        self._streams += 1
+        link = self.all[name, network] = Link(now_ns, name, network, route, self._streams, self._max_drift)
+        return link
+
+    def exchange(self, now_ns: int, own: Self) -> None:
+        """Brings the set up to date, and sends every peer its stamps."""
+        for key, route in self._assigned.items():
+            if link := self.all.get(key) or self._create(now_ns, *key, route):
+                link.wanted_until_ns = max(link.wanted_until_ns, now_ns + _LINGER_NS)
+                if link.is_silent(now_ns):
+                    link.route = route
+        for key, link in list(self.all.items()):
+            if now_ns > max(link.wanted_until_ns, link.peer_wants_until_ns):
+                self._out.append(EndStream(self.all.pop(key).outbound.ledger.stream))
+            else:
+                self._exchange(now_ns, own, link)
+
+    def _exchange(self, now_ns: int, own: Self, link: Link) -> None:
+        self._switchboard.send(now_ns, link.route, link.stamps(now_ns, own))
+        self._feed(now_ns, link)
+
+    def _feed(self, now_ns: int, link: Link) -> None:
+        if link.peer and not link.departed and (session := self._switchboard.session_to(link.route)):
+            self._out.append(link.outbound.feed(session, silent=now_ns - link.heard_ns > _SLOW_AFTER_NS))
+
+    def receive(self, now_ns: int, own: Self, route: Route, stamps: Stamps) -> None:
+        link = self.all.get((stamps.name, stamps.network))
+        if not link and stamps.wanted_ns > SECOND and stamps.name != own.name:
+            link = self._create(now_ns, stamps.name, stamps.network, route)
+        if not link or (route != link.route and link.is_live(now_ns)):
+            return
+        introduce = not link.peer or link.peer.instance != stamps.instance
+        resumed = not link.is_live(now_ns)
+        link.route = route
+        link.receive(now_ns, stamps, own.epoch)
+        session = self._switchboard.session_to(route)
+        if introduce:
+            self._exchange(now_ns, own, link)
+        elif resumed or (session and not link.outbound.is_fed_by(session)):
+            self._feed(now_ns, link)
+
+    def see_off(self, goodbye: Goodbye) -> None:
+        for link in self.all.values():
+            if link.name == goodbye.name and link.peer and link.peer.instance == goodbye.instance:
+                link.departed, link.edge = True, None
+                link.outbound.restart()
+                self._out.append(EndStream(link.outbound.ledger.stream))
+
+    def take_departures(self, records: Records) -> None:
+        by_stream = {link.outbound.ledger.stream: link for link in self.all.values()}
+        events, sequences, times_ns = records["event"], records["sequence"].astype(np.int64), records["time_ns"]
+        for stream, rows in _groups(sequences // STREAM_SPAN):
+            if link := by_stream.get(stream):
+                link.outbound.note(events[rows], sequences[rows], times_ns[rows])
+
+    def take_arrivals(self, records: Records) -> None:
+        by_route = {link.route: link for link in self.all.values()}
+        rejections = self._switchboard.rejections
+        for number, rows in _groups(records["session"].astype(np.int64)):
+            session = self._switchboard.session_numbered(number)
+            if not session:
+                rejections.add(Reject.UNKNOWN_SESSION, len(rows))
+                continue
+            arrivals = records[rows]
+            genuine = session.check_probes(arrivals)
+            sequences, times_ns = arrivals["sequence"][genuine].astype(np.int64), arrivals["time_ns"][genuine]
+            rejections.add(Reject.BAD_TAG, len(rows) - len(sequences))
+            if len(sequences) and (link := by_route.get(session.route)):
+                rejections.add(Reject.REPLAY, link.inbound.arrive(sequences, times_ns))
+
+    def contradiction_ns(self, now_ns: int) -> int:
+        """How far this host's clock is off, if most of the links that can tell say that it is."""
+        verdicts = [link.contradiction_ns(now_ns) for link in self.all.values()]
+        misses = [miss_ns for miss_ns in verdicts if miss_ns]
+        return max(misses) if len(misses) > verdicts.count(0) else 0
+
+    def fit(self, now_ns: int) -> bytes:
+        """Closes a window on every link, and returns the edges to report."""
+        edges = []
+        for link in self.all.values():
+            if not link.departed:
+                link.fit(now_ns)
+            if link.edge and link.peer and abs(link.edge.offset_ns) < 1 << 63:
+                edges.append((link.peer_id, link.peer.epoch, *link.edge))
+        return np.array(edges, EDGE).tobytes()
+
+    def paths(self, now_ns: int, own: Self, window_ns: int) -> bytes:
+        """The inbound paths; and the outbound ones of silent links, whose receivers may be unable to report."""
+        links = [link for link in self.all.values() if not link.departed]
+        paths = [link.inbound_path(now_ns, own, window_ns) for link in links]
+        paths += [link.unanswered_path(now_ns, own, window_ns) for link in links if link.is_silent(now_ns)]
+        paths = [path for path in paths if path.sent]
+        while len(data := encode(paths)) > _MOST_PATH_BYTES:
+            del paths[len(paths) * 3 // 4 :]
+        return data
+
+    def relays(self, now_ns: int) -> list[Route]:
+        return [link.route for link in self.all.values() if link.is_live(now_ns) and link.peer and link.peer.can_relay]

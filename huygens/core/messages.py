@@ -1,0 +1,253 @@
+"""The messages that travel inside sessions, as MessagePack arrays. See docs/protocol.md.
+
+Adjacent releases interoperate because a field is only ever added last, with a default, and because a
+decoder skips trailing fields that it does not know.
+"""
+
+import hashlib
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN
+from huygens.core.wire import Reject, Rejected
+
+LARGEST = 1 << 62
+MOST_RATE = 0.1
+
+Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
+Network = Annotated[str, Meta(pattern=NETWORK_PATTERN)]
+Ip = Annotated[str, Meta(pattern=r"\A[0-9a-f:.]{2,45}\Z")]
+Text = Annotated[str, Meta(pattern=r"\A[ -~]{0,1024}\Z")]
+Whole = Annotated[int, Meta(ge=0, le=LARGEST)]
+Signed = Annotated[int, Meta(ge=-LARGEST, le=LARGEST)]
+Span = Annotated[int, Meta(ge=0, le=LARGEST >> 4)]
+Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
+Rate = Annotated[float, Meta(ge=-MOST_RATE, le=MOST_RATE)]
+Growth = Annotated[float, Meta(ge=0, le=MOST_RATE)]
+
+
+class _Struct(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Member(_Struct, frozen=True):
+    name: Name
+    boot_id: Text
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    addresses: Annotated[tuple[tuple[Network, Ip], ...], Meta(max_length=32)]
+
+
+class Line(_Struct, frozen=True):
+    """Another clock against a host's oscillator: it shows `ns` at `raw_ns`, and gains `rate`."""
+
+    raw_ns: Whole
+    ns: Whole
+    rate: Rate
+
+    def at(self, raw_ns: int) -> int:
+        elapsed_ns = raw_ns - self.raw_ns
+        return self.ns + elapsed_ns + round(self.rate * elapsed_ns)
+
+
+class MeshClock(_Struct, frozen=True):
+    """A host's mesh time, while it is synced or in holdover."""
+
+    timescale: Whole
+    line: Line
+    error_ns: Span
+    bound_ns: Span
+
+
+STAMP = np.dtype([("sequence", "<u2"), ("time_ns", "<u4")])
+
+
+class Column(_Struct, frozen=True):
+    """Probes' timestamps, as STAMP rows that count from these two."""
+
+    sequence: Whole = 0
+    time_ns: Whole = 0
+    rows: bytes = b""
+
+
+class Stamps(_Struct, frozen=True, tag=1):
+    """Twice a second between neighbours."""
+
+    name: Name
+    network: Network
+    instance: Whole  # drawn when the daemon starts
+    epoch: Whole  # drawn again whenever its oscillator may have jumped
+    wanted_ns: Span  # how long the sender will need this link
+    next_sequence: Whole
+    sent: Column
+    arrived: Column
+    user_stamps: bool
+    clock: MeshClock | None
+    contradicts: Whole  # the receiver's epoch, if probes contradict the two hosts' bounds; else 0
+    can_relay: bool
+
+
+class Standing(_Struct, frozen=True):
+    """The last solution that a host followed."""
+
+    timescale: Whole
+    solved_ns: Whole
+    electorate: Count
+
+
+class Reference(_Struct, frozen=True):
+    rank: Count
+    system: Line
+    error_ns: Span | None  # from UTC; None if unsynchronised
+
+
+# One measured edge, at the instant of its report. Delays are the least ones, given that offset.
+EDGE = np.dtype(
+    [
+        ("peer", "<u8"),
+        ("epoch", "<i8"),
+        ("offset_ns", "<i8"),
+        ("slope_ppb", "<f8"),
+        ("sigma_ns", "<f4"),
+        ("slope_sigma_ppb", "<f4"),
+        ("out_ns", "<f4"),
+        ("out_age_s", "<f4"),
+        ("in_ns", "<f4"),
+        ("in_age_s", "<f4"),
+    ]
+)
+
+
+class Path(_Struct, frozen=True):
+    """The fields of a Delay."""
+
+    src: Name
+    dst: Name
+    network: Network
+    min_ns: Signed | None
+    p50_ns: Signed | None
+    p99_ns: Signed | None
+    max_ns: Signed | None
+    error_ns: Whole | None
+    bound_ns: Whole | None
+    loss: Annotated[float, Meta(ge=0, le=1)]
+    sent: Whole
+    samples: Whole
+    window_ns: Whole
+    age_ns: Whole
+
+
+class Report(_Struct, frozen=True, tag=2):
+    """Once a second from every host to every coordinator."""
+
+    member: Member
+    instance: Whole
+    epoch: Whole
+    raw_ns: Whole
+    standing: Standing | None
+    line: Line | None  # mesh time at raw_ns, if the host has any worth keeping
+    synced: bool
+    bound_ns: Span
+    reference: Reference | None
+    edges: bytes
+    paths: bytes  # a list of Path, which a coordinator passes on unread
+    neighbours_digest: Whole
+    rank: Count = 0  # the receiver's place in the sender's list
+    vote: bool = False
+    relayed: bool = False
+
+
+class Target(_Struct, frozen=True):
+    """The line that one host's mesh time should follow."""
+
+    standing: Standing
+    line: Line
+    bound_ns: Span  # at evidence_ns on the host's oscillator; it grows by `drift` from there
+    evidence_ns: Signed
+    drift: Growth
+    error_ns: Span
+    error_rate: Growth
+    utc_margin_ns: Span | None
+
+
+class Reply(_Struct, frozen=True, tag=3):
+    """A coordinator's answer to a report."""
+
+    to: Name
+    coordinator: Name
+    instance: Whole
+    able: bool  # it hears enough hosts to lead
+    can_relay: bool
+    hosts: Count
+    roster_digest: Whole
+    problems: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()
+    target: Target | None = None
+    neighbours: Annotated[tuple[Member, ...], Meta(max_length=32)] | None = None
+    neighbours_digest: Whole = 0
+    relayed: bool = False
+
+
+class Forward(_Struct, frozen=True, tag=4):
+    """Asks the receiver to pass a report to its leader, whom the sender cannot reach."""
+
+    report: Report
+
+
+class Goodbye(_Struct, frozen=True, tag=5):
+    name: Name
+    instance: Whole
+    standing: Standing | None
+
+
+class PathQuestion(_Struct, frozen=True):
+    src: Name
+    dst: Name
+    network: Network | None
+    window_ns: Span
+    other: Member | None = None  # the far end, added by the coordinator that passes the question on
+
+
+class Query(_Struct, frozen=True, tag=6):
+    id: Whole
+    question: PathQuestion | Literal["hosts", "paths"]
+    edition: Whole = 0  # 0 asks for the newest
+    page: Count = 0
+
+
+class Answer(_Struct, frozen=True, tag=7):
+    id: Whole
+    outcome: Literal["ok", "pending", "unknown", "unavailable"]
+    data: bytes = b""
+    reason: Text = ""
+    edition: Whole = 0
+    page: Count = 0
+    pages: Count = 1
+
+
+Message = Stamps | Report | Reply | Forward | Goodbye | Query | Answer
+
+encode = msgspec.msgpack.Encoder().encode
+_decoder = msgspec.msgpack.Decoder(Message)
+
+
+def decode(data: bytes) -> Message:
+    try:
+        message: Message = _decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise Rejected(Reject.MALFORMED) from None
+    return message
+
+
+def digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest()) >> 2
+
+
+def host_id(name: str) -> int:
+    return digest(name.encode())
+
+
+def text(words: str) -> str:
+    """Makes any words fit a Text field."""
+    return "".join(letter if " " <= letter <= "~" else "?" for letter in words[:1024])

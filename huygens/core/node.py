@@ -1,0 +1,222 @@
+"""One host's whole protocol: datagrams, probe records and the time go in, and actions come out.
+
+Every `now_ns` is a reading of the host's raw oscillator.
+"""
+
+from typing import TYPE_CHECKING
+
+from huygens._keys import Key
+from huygens._types import State
+from huygens._units import SECOND
+from huygens.core import messages
+from huygens.core.actions import Action
+from huygens.core.address import LocalAddress, Route, is_loopback
+from huygens.core.cycle import Cycle, Step
+from huygens.core.desk import Desk
+from huygens.core.link import Self
+from huygens.core.links import Links
+from huygens.core.messages import (
+    Answer,
+    Forward,
+    Goodbye,
+    Member,
+    PathQuestion,
+    Query,
+    Reference,
+    Reply,
+    Report,
+    Stamps,
+)
+from huygens.core.piece import Piece
+from huygens.core.probe_feed import Batch, ProbeFeed
+from huygens.core.settings import Settings
+from huygens.core.switchboard import Entropy, Switchboard
+from huygens.core.system_clock import SystemClock
+from huygens.core.timekeeper import Timekeeper
+from huygens.core.uplink import Uplink
+
+if TYPE_CHECKING:
+    from huygens.core.coordinator.coordinator import Coordinator
+
+DEFAULT_NETWORK = "default"
+REPORTED_WINDOW_NS = 10 * SECOND
+
+
+class Node:
+    def __init__(
+        self,
+        now_ns: int,
+        settings: Settings,
+        keys: tuple[Key, ...],
+        entropy: Entropy,
+        restored: Piece | None = None,
+        remembered: list[tuple[Member, int]] | None = None,
+    ) -> None:
+        self.settings, self._entropy, self.remembered = settings, entropy, remembered or []
+        self._out: list[Action] = []
+        self._instance, self._epoch = self._draw(), self._draw()
+        self.switchboard = Switchboard(keys, entropy, self._out)
+        self.links = Links(self.switchboard, settings.max_drift, self._out)
+        self.uplink = Uplink(now_ns, settings.coordinators, self.switchboard)
+        self.timekeeper = Timekeeper(settings.max_drift, settings.max_bound_ns, restored, self._out)
+        self.system_clock, self.feed = SystemClock(), ProbeFeed(now_ns)
+        self.coordinator: Coordinator | None = None
+        self.reference_error_ns: int | None = None  # the driver keeps this current
+        self._desk = Desk(self.links, self.switchboard)
+        self._cycle = Cycle(now_ns, messages.host_id(settings.name))
+        self._neighbours_digest = 0
+        self._found_addresses: tuple[LocalAddress, ...] = ()
+        self._outer_address: tuple[LocalAddress, ...] = ()
+
+    @property
+    def next_tick_ns(self) -> int:
+        return self._cycle.next_ns
+
+    def take_actions(self) -> list[Action]:
+        actions = self._out.copy()
+        self._out.clear()
+        return actions
+
+    def set_addresses(self, addresses: tuple[LocalAddress, ...]) -> None:
+        self._found_addresses = addresses
+        addresses += tuple(each for each in self._outer_address if each not in addresses)
+        if addresses != self.links.addresses:
+            self.links.addresses = addresses
+            self.links.assign()
+
+    def own(self, now_ns: int) -> Self:
+        clock = self.timekeeper.clock(now_ns)
+        return Self(self.settings.name, self._instance, self._epoch, clock, self.uplink.can_relay(now_ns))
+
+    def tick(self, now_ns: int, batch: Batch) -> None:
+        self.feed.add(now_ns, batch)
+        piece, reply = self.timekeeper.piece, self.uplink.latest(now_ns)
+        mesh_ns = piece.line.at(now_ns) if piece else now_ns
+        for step in self._cycle.take_due(now_ns, mesh_ns, reply.hosts if reply else 0):
+            if step == Step.EXCHANGE:
+                self._exchange(now_ns)
+            elif step == Step.DIGEST:
+                self._digest(now_ns)
+            elif step == Step.REPORT:
+                self._report(now_ns)
+            elif self.coordinator:
+                self.coordinator.step(now_ns, can_relay=self.uplink.can_relay(now_ns))
+
+    def receive(self, now_ns: int, source: Route, datagram: bytes) -> None:
+        route, message = self.switchboard.receive(now_ns, source, datagram) or (source, None)
+        match message:
+            case Stamps():
+                self.links.receive(now_ns, self.own(now_ns), route, message)
+            case Report():
+                self._coordinate(now_ns, route, message)
+            case Reply() if message.to == self.settings.name:
+                self._take_reply(now_ns, route, message)
+            case Reply():
+                self.uplink.pass_back(now_ns, message)
+            case Forward():
+                self.uplink.forward(now_ns, route, message.report)
+            case Goodbye():
+                self.links.see_off(message)
+                if self.coordinator:
+                    self.coordinator.roster.see_off(message)
+            case Query():
+                roster = self.coordinator.roster if self.coordinator else None
+                self._desk.receive(now_ns, self.own(now_ns), route, message, roster)
+            case Answer() if not self._desk.pass_back(now_ns, message):
+                self._out.append(message)
+
+    def ask(self, now_ns: int, query: Query) -> bool:
+        """Sends a question once; an Answer action may follow. False if there is nobody to ask."""
+        if answer := self._desk.ask_locally(now_ns, self.own(now_ns), query):
+            self._out.append(answer)
+            return True
+        route, question = self.uplink.voted_route(now_ns), query.question
+        if not route and isinstance(question, PathQuestion) and (link := self._desk.link_to(question.dst, question)):
+            route = link.route
+        if route:
+            self.switchboard.send(now_ns, route, query)
+        return route is not None
+
+    def stop(self, now_ns: int) -> None:
+        """Says goodbye, so that this host's silence is not taken for loss or for a split."""
+        goodbye = Goodbye(self.settings.name, self._instance, self.timekeeper.standing)
+        self.uplink.broadcast(now_ns, goodbye)
+        for link in self.links.all.values():
+            self.switchboard.send(now_ns, link.route, goodbye)
+        self.timekeeper.coast(now_ns)
+
+    def _draw(self) -> int:
+        return int.from_bytes(self._entropy(8)) >> 2 | 1
+
+    def _exchange(self, now_ns: int) -> None:
+        records = self.feed.take()
+        self._out += self.system_clock.observe(records.clocks["time_ns"], records.clocks["system_ns"])
+        self.links.take_departures(records.departures)
+        self.links.take_arrivals(records.arrivals)
+        self.links.exchange(now_ns, self.own(now_ns))
+
+    def _digest(self, now_ns: int) -> None:
+        clock, blind = self.timekeeper.clock(now_ns), self.feed.is_blind(now_ns)
+        for link in self.links.all.values():
+            link.digest(now_ns, clock, blind=blind)
+        if clock and (miss_ns := self.links.contradiction_ns(now_ns)):
+            self.timekeeper.void(now_ns, miss_ns)
+            self._epoch = self._draw()
+            for link in self.links.all.values():
+                link.restart()
+
+    def _reference(self) -> Reference | None:
+        names, rank = self.settings.references, self.uplink.own_rank
+        if names is not None:
+            rank = names.index(self.settings.name) if self.settings.name in names else None
+        system = self.system_clock.line()
+        if rank is None or not system or not self.system_clock.settled:
+            return None
+        return Reference(rank, system, self.reference_error_ns)
+
+    def _report(self, now_ns: int) -> None:
+        self.switchboard.sweep(now_ns)
+        if not self.feed.is_turning:
+            self.timekeeper.coast(now_ns)
+            return
+        own, settings = self.own(now_ns), self.settings
+        addresses = tuple((each.network, each.ip) for each in self.links.addresses)
+        report = Report(
+            member=Member(settings.name, settings.boot_id, settings.port, addresses),
+            instance=self._instance,
+            epoch=self._epoch,
+            raw_ns=now_ns,
+            standing=self.timekeeper.standing,
+            line=self.timekeeper.line(now_ns),
+            synced=self.timekeeper.state(now_ns) == State.SYNCED,
+            bound_ns=self.timekeeper.bound_ns(now_ns),
+            reference=self._reference(),
+            edges=self.links.fit(now_ns),
+            paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS),
+            neighbours_digest=self._neighbours_digest,
+        )
+        self.uplink.report(now_ns, report, self.links.relays(now_ns))
+
+    def _take_reply(self, now_ns: int, route: Route, reply: Reply) -> None:
+        self.uplink.receive(now_ns, route, reply, self._instance)
+        if reply.neighbours is not None:
+            self._neighbours_digest = reply.neighbours_digest
+            self.links.assign(reply.neighbours)
+        if reply.target and self.timekeeper.follow(now_ns, reply.target):
+            self.uplink.followed(now_ns, route, reply)
+
+    def _coordinate(self, now_ns: int, route: Route, report: Report) -> None:
+        if not self.coordinator:
+            from huygens.core.coordinator.coordinator import Coordinator  # brings in scipy
+
+            self.coordinator = Coordinator(
+                now_ns, self.settings, self._instance, self.remembered, self.switchboard, self._entropy
+            )
+            self._cycle.add(now_ns, Step.SOLVE)
+        found = self._found_addresses
+        hidden = found and all(each.network == DEFAULT_NETWORK and is_loopback(each.ip) for each in found)
+        if hidden and not self._outer_address and not is_loopback(route.local):
+            # Debian resolves a host's own name to loopback, but a report shows where others find us.
+            self._outer_address = (LocalAddress(DEFAULT_NETWORK, route.local, route.interface),)
+            self.set_addresses(found)
+        self.coordinator.receive(now_ns, route, report)

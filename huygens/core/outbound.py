@@ -1,0 +1,56 @@
+"""The probes that we send one peer: keeps the probe thread supplied, and collects their send times."""
+
+import numpy as np
+
+from huygens.core.actions import Feed
+from huygens.core.ledger import Ledger
+from huygens.core.session import Session
+from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Event, Ints
+
+_TRAINS_AHEAD = 125  # two and a half seconds, for which probing outlasts a busy or frozen interpreter
+# Packets for a dead address wait for ARP at the expense of the socket that all peers share.
+_SILENT_STRIDE = 16
+_EVIDENCE = 200  # arrivals at the peer, before deciding whether the kernel stamps what we send
+
+
+class Outbound:
+    def __init__(self, stream: int) -> None:
+        self.ledger = Ledger(stream * STREAM_SPAN)
+        self.untold: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
+        self.user_stamps = False
+        self._session: Session | None = None
+        self._fed = self.ledger.next // TRAIN_LENGTH
+        self._stamped = self._acknowledged = 0
+
+    def feed(self, session: Session, *, silent: bool) -> Feed:
+        unsent = self.ledger.next // TRAIN_LENGTH
+        first = self._fed if session is self._session else unsent
+        self._session, self._fed = session, max(first, unsent + _TRAINS_AHEAD)
+        trains = session.make_trains(first, self._fed - first)
+        return Feed(self.ledger.stream, session.route, _SILENT_STRIDE if silent else 1, first, trains)
+
+    def is_fed_by(self, session: Session) -> bool:
+        return session is self._session
+
+    def restart(self) -> None:
+        """The probe thread's queue has been dropped."""
+        self._session = None
+
+    def note(self, events: Ints, sequences: Ints, times_ns: Ints) -> None:
+        self.ledger.reach(int(sequences.max()) + 1)
+        stamped = events == Event.STAMPED
+        self._stamped += int(np.count_nonzero(stamped))
+        chosen = ~stamped if self.user_stamps else stamped
+        sequences, times_ns = sequences[chosen], times_ns[chosen]
+        self.ledger.note_sent(sequences, times_ns)
+        self.untold.append((sequences, times_ns))
+
+    def acknowledge(self, sequences: Ints, times_ns: Ints) -> None:
+        """Probes that arrive without ever being stamped mean that the driver or the kernel will not do it.
+
+        The clock reading taken before the send then stands in. It is early, so bounds stay true.
+        """
+        self._acknowledged += len(self.ledger.note_arrived(sequences, times_ns)[0])
+        if self._acknowledged >= _EVIDENCE:
+            self.user_stamps = self._stamped < self._acknowledged * (0.4 if self.user_stamps else 0.2)
+            self._stamped = self._acknowledged = 0

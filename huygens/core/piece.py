@@ -1,0 +1,68 @@
+"""One piece of the map from a host's oscillator to mesh time. ext/page.c reads the same formulas."""
+
+import math
+from dataclasses import dataclass
+
+from huygens._types import State
+from huygens._units import SECOND
+from huygens.core.messages import Line, Standing
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """From `start_ns` on, mesh time is a straight line plus a lag that is gone after `slew_ns`."""
+
+    start_ns: int
+    mesh_ns: int
+    rate: float
+    lag_ns: int
+    slew_ns: int
+    bound_ns: int
+    drift: float
+    error_ns: float
+    error_rate: float
+    wander: float  # ns squared per second cubed
+    synced_until_ns: int
+    max_bound_ns: int
+    utc_margin_ns: int  # negative if unknown
+    timescale: int
+    solved_ns: int
+    electorate: int
+    void: bool  # probes contradicted it
+
+    @property
+    def line(self) -> Line:
+        return Line(self.start_ns, self.mesh_ns, self.rate)
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.timescale, self.solved_ns, self.electorate)
+
+    def _age_ns(self, raw_ns: int) -> int:
+        return max(raw_ns - self.start_ns, 0)
+
+    def _lag_at(self, raw_ns: int) -> float:
+        age_ns = self._age_ns(raw_ns)
+        return self.lag_ns * (1 - age_ns / self.slew_ns) if age_ns < self.slew_ns else 0.0
+
+    def ns_at(self, raw_ns: int) -> int:
+        elapsed_ns = raw_ns - self.start_ns
+        return self.mesh_ns + elapsed_ns + math.floor(self.rate * elapsed_ns + self._lag_at(raw_ns))
+
+    def bound_at(self, raw_ns: int) -> int:
+        return math.floor(self.bound_ns + self.drift * self._age_ns(raw_ns) + abs(self._lag_at(raw_ns))) + 1
+
+    def error_at(self, raw_ns: int) -> int:
+        age_ns = self._age_ns(raw_ns)
+        wandered = math.sqrt(self.wander * (age_ns / SECOND) ** 3 / 3)
+        return math.floor(math.hypot(self.error_ns + self.error_rate * age_ns, self._lag_at(raw_ns), wandered)) + 1
+
+    def utc_bound_at(self, raw_ns: int) -> int | None:
+        if self.utc_margin_ns < 0:
+            return None
+        return self.bound_at(raw_ns) + self.utc_margin_ns + math.floor(self.drift * self._age_ns(raw_ns))
+
+    def state_at(self, raw_ns: int) -> State:
+        if self.bound_at(raw_ns) > self.max_bound_ns:
+            return State.UNSYNCED
+        return State.SYNCED if raw_ns < self.synced_until_ns else State.HOLDOVER

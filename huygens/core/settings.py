@@ -1,0 +1,17 @@
+"""The part of a host's configuration that the core acts on."""
+
+from dataclasses import dataclass
+
+from huygens._units import DAY, MS
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    boot_id: str
+    port: int
+    coordinators: tuple[str, ...]  # as the operator wrote them; the driver supplies their addresses
+    references: tuple[str, ...] | None = None  # None: the coordinators
+    max_drift: float = 15e-6
+    max_bound_ns: int = MS
+    forget_after_ns: int = DAY

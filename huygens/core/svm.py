@@ -1,0 +1,119 @@
+"""The soft-margin SVM: the widest corridor between forward and reverse probes.
+
+A forward probe shows offset + delay, so it lies above the offset; a reverse probe lies below. With
+slope f and walls a and b the problem is
+
+    maximise    a - b - sum(over) / k_above - sum(under) / k_below - stiffness * f**2 / 2
+    subject to  above - f t >= a - over,   below - f t <= b + under,   over >= 0,   under >= 0
+
+a nu-SVM whose margin is measured along the offset axis. For a given slope each side's best value is the
+mean of its k innermost points. That leaves a concave function of the slope alone, which a few cutting
+planes maximise exactly.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from huygens.core.wire import Floats
+
+SUPPORT_SHARE = 0.08  # nu: the share of each side's points that may lie inside the corridor
+_TOLERANCE_NS = 1e-3
+_MOST_STEPS = 60
+_NOISE_POINTS = 3  # beyond the support, to see how densely points crowd the wall
+
+
+class Points(NamedTuple):
+    time_s: Floats
+    offset_ns: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Corridor:
+    """The centre line passes `offset_ns` at `time_s`, where an error in the slope does not move it."""
+
+    time_s: float
+    offset_ns: float
+    slope_ppb: float
+    floor_ns: float  # half the width: the least one-way delay, if the path is symmetric
+    variance_ns2: float  # of the offset, and equally of the floor
+    slope_variance_ppb2: float
+
+
+class _Wall(NamedTuple):
+    level_ns: float  # at the support's mean time
+    time_s: float
+    spread_ns: float
+
+
+class _Cut(NamedTuple):
+    """The margin at one slope, and its tangent there."""
+
+    slope_ppb: float
+    margin_ns: float
+    gradient_s: float
+    above: _Wall
+    below: _Wall
+
+
+def support_size(count: int) -> float:
+    return max(1.0, SUPPORT_SHARE * count)
+
+
+def _wall(points: Points, slope_ppb: float, side: int) -> _Wall:
+    support = support_size(len(points.time_s))
+    inward = side * (points.offset_ns - slope_ppb * points.time_s)
+    nearest = inward.argsort()[: int(support) + _NOISE_POINTS]
+    levels, times = inward[nearest].tolist(), points.time_s[nearest].tolist()
+    level = time = 0.0
+    for rank in range(len(levels)):
+        weight = min(1.0, max(0.0, support - rank)) / support
+        level += weight * levels[rank]
+        time += weight * times[rank]
+    return _Wall(side * level + slope_ppb * time, time, levels[-1] - levels[0])
+
+
+def _cut(above: Points, below: Points, slope_ppb: float) -> _Cut:
+    top, bottom = _wall(above, slope_ppb, 1), _wall(below, slope_ppb, -1)
+    gradient = bottom.time_s - top.time_s
+    return _Cut(slope_ppb, top.level_ns - bottom.level_ns + slope_ppb * gradient, gradient, top, bottom)
+
+
+def _best_slope(left: _Cut, right: _Cut, stiffness: float) -> float:
+    """Maximises the lower of two tangents less the penalty."""
+    bend = left.gradient_s - right.gradient_s
+    if bend <= 0:
+        return left.gradient_s / stiffness
+    rise = right.margin_ns - left.margin_ns - right.gradient_s * (right.slope_ppb - left.slope_ppb)
+    return min(max(left.slope_ppb + rise / bend, right.gradient_s / stiffness), left.gradient_s / stiffness)
+
+
+def _solve(above: Points, below: Points, stiffness: float) -> _Cut:
+    left = right = cut = _cut(above, below, 0.0)
+    for _ in range(_MOST_STEPS):
+        slope = _best_slope(left, right, stiffness)
+        promised = min(end.margin_ns + end.gradient_s * (slope - end.slope_ppb) for end in (left, right))
+        cut = _cut(above, below, slope)
+        if promised - cut.margin_ns <= _TOLERANCE_NS:
+            break
+        if cut.gradient_s > stiffness * slope:
+            left = cut
+        else:
+            right = cut
+    return cut
+
+
+def fit_corridor(above: Points, below: Points, stiffness: float) -> Corridor:
+    """`stiffness` (ns per ppb squared, positive) holds the slope toward zero: subtract a known one first."""
+    cut = _solve(above, below, stiffness)
+    top, bottom = cut.above, cut.below
+    variance = (top.spread_ns**2 + bottom.spread_ns**2) / 48
+    # Only the span that both sides cover says anything about the slope.
+    span_s = min(above.time_s[-1], below.time_s[-1]) - max(above.time_s[0], below.time_s[0])
+    return Corridor(
+        time_s=(top.time_s + bottom.time_s) / 2,
+        offset_ns=(top.level_ns + bottom.level_ns) / 2,
+        slope_ppb=cut.slope_ppb,
+        floor_ns=cut.margin_ns / 2,
+        variance_ns2=variance,
+        slope_variance_ppb2=48 * variance / max(float(span_s), 1e-3) ** 2,
+    )

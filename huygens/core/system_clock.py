@@ -1,0 +1,107 @@
+"""Follows the system clock against the oscillator, while other programs slew and step it."""
+
+import itertools
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from huygens._units import US
+from huygens.core.messages import LARGEST, MOST_RATE, Line
+from huygens.core.wire import Ints
+
+_STRAIGHT_NS = 60  # readings this near to a straight line add no knot
+_NOISE_NS = 200
+_LEAST_STEP_NS = 10 * US
+_RATE_BATCHES = 16
+_UNWATCHED = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Knot:
+    """The system clock ran straight from the knot before to this one, to within `doubt_ns`."""
+
+    raw_ns: int
+    system_ns: int
+    doubt_ns: int  # negative: nobody watched it
+    rate: float
+
+
+def _corners(raw_ns: Ints, offset_ns: Ints) -> list[int]:
+    """The fewest readings that describe the rest (Douglas and Peucker's method)."""
+    corners, spans = {0, len(raw_ns) - 1}, [(0, len(raw_ns) - 1)]
+    while spans:
+        first, last = spans.pop()
+        elapsed, gained = raw_ns[first : last + 1] - raw_ns[first], offset_ns[first : last + 1] - offset_ns[first]
+        miss = np.abs(gained - elapsed * (gained[-1] / elapsed[-1]))
+        worst = first + int(miss.argmax())
+        if first < worst < last and miss[worst - first] > _STRAIGHT_NS:
+            corners.add(worst)
+            spans += [(first, worst), (worst, last)]
+    return sorted(corners)
+
+
+def _plausible(rate: float) -> float:
+    return min(max(rate, -MOST_RATE), MOST_RATE)
+
+
+class SystemClock:
+    def __init__(self) -> None:
+        self.steps = 0
+        self._last: Knot | None = None
+        self._batch_rates: deque[float] = deque(maxlen=_RATE_BATCHES)
+        self._lurch: tuple[int, float] | None = None  # the span and rate of an interval that may hold a step
+
+    @property
+    def settled(self) -> bool:
+        """Whether one step can no longer spoil the rate."""
+        return len(self._batch_rates) >= 3
+
+    def line(self) -> Line | None:
+        """The latest reading and the usual rate, which leaves out steps and short slews."""
+        if not self._last:
+            return None
+        system_ns = min(max(self._last.system_ns, 0), LARGEST)
+        return Line(self._last.raw_ns, system_ns, _plausible(median(self._batch_rates)))
+
+    def observe(self, raw_ns: Ints, system_ns: Ints) -> list[Knot]:
+        """Takes paired readings of the two clocks, about fifty a second."""
+        if self._last:
+            raw_ns = np.concatenate(([self._last.raw_ns], raw_ns))
+            system_ns = np.concatenate(([self._last.system_ns], system_ns))
+        if len(raw_ns) < 2:
+            return []
+        later = np.concatenate(([True], raw_ns[1:] > np.maximum.accumulate(raw_ns)[:-1]))
+        raw_ns, offset_ns = raw_ns[later], (system_ns - raw_ns)[later]
+        if len(raw_ns) < 2:
+            return []
+        raws, offsets = raw_ns.tolist(), offset_ns.tolist()
+        self._batch_rates.append((offsets[-1] - offsets[0]) / (raws[-1] - raws[0]))
+        knots = []
+        if not self._last:
+            self._last = Knot(raws[0], raws[0] + offsets[0], _UNWATCHED, _plausible(self._batch_rates[0]))
+            knots.append(self._last)
+        rate = self._last.rate
+        for first, last in itertools.pairwise(_corners(raw_ns, offset_ns)):
+            span_ns = raws[last] - raws[first]
+            doubt_ns, rate = self._segment(span_ns, (offsets[last] - offsets[first]) / span_ns, rate, last - first)
+            knots.append(Knot(raws[last], raws[last] + offsets[last], doubt_ns, rate))
+        self._last = knots[-1]
+        return knots
+
+    def _segment(self, span_ns: int, rate: float, before: float, intervals: int) -> tuple[int, float]:
+        """A segment's doubt and the rate after it. Only one between adjacent readings can hide a step."""
+        if self._lurch:
+            lurch_ns, lurch = self._lurch
+            # A slew that began there leaves a rate between the old one and the new; a step, one outside.
+            outside = max(lurch - max(before, rate), min(before, rate) - lurch)
+            self.steps += outside * lurch_ns > _LEAST_STEP_NS
+            self._lurch = None
+        surprise_ns = round(abs(rate - before) * span_ns)
+        if intervals > 1:
+            return 0, _plausible(rate)
+        if surprise_ns <= _NOISE_NS:
+            return 0, before
+        self._lurch = span_ns, rate
+        return surprise_ns, before

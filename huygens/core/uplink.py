@@ -1,0 +1,123 @@
+"""A host's dealings with the coordinators: whom it votes for, and how its reports get there."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from huygens._units import MS, SECOND
+from huygens.core.address import Route
+from huygens.core.messages import Forward, Message, Reply, Report
+from huygens.core.switchboard import Switchboard
+
+FRESH_NS = 2500 * MS  # two replies in a row have been missed
+_DIRECT_NS = 1500 * MS
+_PATIENCE_NS = 3 * SECOND
+_MOST_RELAYED = 64
+
+
+@dataclass
+class _Coordinator:
+    label: str
+    routes: tuple[Route, ...] = ()
+    trouble: str = "has not been resolved yet"
+    route: Route | None = None  # the one that answered last
+    reply: Reply | None = None
+    heard_ns: int = 0
+
+    def fresh_reply(self, now_ns: int) -> Reply | None:
+        return self.reply if abs(now_ns - self.heard_ns) < FRESH_NS else None
+
+
+class Uplink:
+    def __init__(self, now_ns: int, labels: tuple[str, ...], switchboard: Switchboard) -> None:
+        self.own_rank: int | None = None  # if this host is one of the coordinators
+        self._coordinators = [_Coordinator(label) for label in labels]
+        self._switchboard, self._started_ns = switchboard, now_ns
+        self._led: tuple[int, Reply, Route] | None = None  # the last target followed
+        self._led_directly_ns: int | None = None
+        self._relayed_for: dict[str, Route] = {}
+
+    def locate(self, rank: int, routes: tuple[Route, ...], trouble: str) -> None:
+        """Takes a coordinator's addresses. `trouble` says why, if there are none."""
+        self._coordinators[rank].routes, self._coordinators[rank].trouble = routes, trouble
+
+    def vote(self, now_ns: int) -> int:
+        """The earliest-listed coordinator that is able to lead; failing that, that answers at all."""
+        replies = [coordinator.fresh_reply(now_ns) for coordinator in self._coordinators]
+        return min(range(len(replies)), key=lambda rank: (2 if not (reply := replies[rank]) else not reply.able))
+
+    def voted_route(self, now_ns: int) -> Route | None:
+        coordinator = self._coordinators[self.vote(now_ns)]
+        return coordinator.route if coordinator.fresh_reply(now_ns) else None
+
+    def latest(self, now_ns: int) -> Reply | None:
+        """The leader's last word, or else that of the coordinator voted for."""
+        if self._led and now_ns - self._led[0] < FRESH_NS:
+            return self._led[1]
+        return self._coordinators[self.vote(now_ns)].fresh_reply(now_ns)
+
+    def can_relay(self, now_ns: int) -> bool:
+        return self._led_directly_ns is not None and now_ns - self._led_directly_ns < _DIRECT_NS
+
+    def _routes(self, now_ns: int, coordinator: _Coordinator) -> tuple[Route, ...]:
+        if coordinator.route and coordinator.fresh_reply(now_ns):
+            return (coordinator.route,)
+        return coordinator.routes
+
+    def broadcast(self, now_ns: int, message: Message) -> None:
+        for coordinator in self._coordinators:
+            for route in self._routes(now_ns, coordinator):
+                self._switchboard.send(now_ns, route, message)
+
+    def report(self, now_ns: int, report: Report, neighbours_that_relay: list[Route]) -> None:
+        vote = self.vote(now_ns)
+        relays = []
+        for rank, coordinator in enumerate(self._coordinators):
+            for route in self._routes(now_ns, coordinator):
+                self._switchboard.send(now_ns, route, replace(report, rank=rank, vote=rank == vote))
+            if coordinator.route and (reply := coordinator.fresh_reply(now_ns)) and reply.can_relay:
+                relays.append(coordinator.route)
+        relays += neighbours_that_relay
+        last_ns = self._started_ns if self._led_directly_ns is None else self._led_directly_ns
+        if relays and now_ns - last_ns > _DIRECT_NS:
+            # Others still follow a leader that we cannot hear. Following another would mix two solutions.
+            self._switchboard.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
+
+    def forward(self, now_ns: int, route: Route, report: Report) -> None:
+        if self._led and not self._led[1].relayed and self.can_relay(now_ns):
+            self._relayed_for.pop(report.member.name, None)
+            self._relayed_for[report.member.name] = route
+            if len(self._relayed_for) > _MOST_RELAYED:
+                del self._relayed_for[next(iter(self._relayed_for))]
+            self._switchboard.send(now_ns, self._led[2], replace(report, vote=True, relayed=True))
+
+    def pass_back(self, now_ns: int, reply: Reply) -> None:
+        if route := self._relayed_for.pop(reply.to, None):
+            self._switchboard.send(now_ns, route, reply)
+
+    def receive(self, now_ns: int, route: Route, reply: Reply, own_instance: int) -> None:
+        for rank, coordinator in enumerate(self._coordinators):
+            if not reply.relayed and (route in coordinator.routes or route == coordinator.route):
+                coordinator.route, coordinator.reply, coordinator.heard_ns = route, reply, now_ns
+                if reply.instance == own_instance and (self.own_rank is None or rank < self.own_rank):
+                    self.own_rank = rank
+
+    def followed(self, now_ns: int, route: Route, reply: Reply) -> None:
+        self._led = now_ns, reply, route
+        if not reply.relayed:
+            self._led_directly_ns = now_ns
+
+    def problems(self, now_ns: int) -> list[str]:
+        reply = self.latest(now_ns)
+        problems = list(reply.problems) if reply else []
+        for each in self._coordinators:
+            if now_ns - self._started_ns < _PATIENCE_NS or each.fresh_reply(now_ns):
+                continue
+            if each.routes:
+                problems.append(
+                    f"coordinator {each.label} does not answer: check that huygensd runs there with the same "
+                    f"key, and that UDP port {each.routes[0].port} is open both ways"
+                )
+            else:
+                problems.append(f"coordinator {each.label} {each.trouble}")
+        return problems

@@ -1,0 +1,87 @@
+"""What a node shows its operator."""
+
+from huygens._types import Peer, State, Status
+from huygens._units import SECOND, format_duration
+from huygens.core.answers import as_delay
+from huygens.core.link import Link
+from huygens.core.node import REPORTED_WINDOW_NS, Node
+
+_PATIENCE_NS = 3 * SECOND
+
+
+def _some(names: list[str]) -> str:
+    unique = sorted(set(names))
+    return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if len(unique) > 4 else "")
+
+
+def problems(node: Node, now_ns: int) -> list[str]:
+    """Everything that is wrong just now, each with what to do about it."""
+    found = node.switchboard.rejections.problems(now_ns) + node.uplink.problems(now_ns)
+    links, piece = node.links.all.values(), node.timekeeper.piece
+    if not node.feed.is_turning:
+        found.append("the probe thread has stopped: restart huygensd")
+    if piece and piece.void:
+        found.append("probes contradicted this host's clock, as after a jump or a pause: it is measured again")
+    elif piece and piece.state_at(now_ns) == State.UNSYNCED and now_ns < piece.synced_until_ns:
+        found.append(
+            f"the bound is wider than `max_bound`, {format_duration(piece.max_bound_ns)}: "
+            "if hosts are far apart, raise it"
+        )
+    if silent := [each.name for each in links if not each.departed and now_ns - each.heard_ns > _PATIENCE_NS]:
+        found.append(f"nothing is heard from {_some(silent)}: see `huygens peers`")
+    if apart := node.links.unreachable():
+        found.append(f"no network is shared with {_some(apart)}: check [networks] and the hosts' addresses")
+    if unstamped := [each.name for each in links if each.outbound.user_stamps]:
+        found.append(
+            f"the kernel gives no transmit timestamps toward {_some(unstamped)}, so less precise ones are "
+            "used: check `ethtool -T` and that net.core.tstamp_allow_data is 1"
+        )
+    return found
+
+
+def status(node: Node, now_ns: int, hosts: list[str], mode: str, more_problems: list[str]) -> Status:
+    piece, system, reply = node.timekeeper.piece, node.system_clock.line(), node.uplink.latest(now_ns)
+    peers = sorted({link.name for link in node.links.all.values()})
+    return Status(
+        name=node.settings.name,
+        state=node.timekeeper.state(now_ns),
+        timescale=f"{piece.timescale:016x}" if piece else None,
+        offset_ns=piece.line.at(system.raw_ns) - system.ns if piece and system else None,
+        frequency_ppm=round(((1 + piece.rate) / (1 + system.rate) - 1) * 1e6, 4) if piece and system else None,
+        error_ns=piece.error_at(now_ns) if piece else None,
+        bound_ns=piece.bound_at(now_ns) if piece else None,
+        coordinator=reply.coordinator if reply else None,
+        hosts=sorted({node.settings.name, *hosts}),
+        peers=peers,
+        timestamping="user" if any(link.outbound.user_stamps for link in node.links.all.values()) else "software",
+        mode=mode,
+        utc_bound_ns=piece.utc_bound_at(now_ns) if piece else None,
+        clock_steps=node.system_clock.steps,
+        rejected={reason.value: count for reason, count in node.switchboard.rejections.counts.items()},
+        problems=more_problems + problems(node, now_ns),
+    )
+
+
+def _link_state(link: Link, now_ns: int) -> str:
+    if link.departed:
+        return "stopped"
+    if link.is_silent(now_ns):
+        return "silent"
+    return "tracking" if link.edge else "measuring"
+
+
+def peers(node: Node, now_ns: int) -> list[Peer]:
+    own = node.own(now_ns)
+    return [
+        Peer(
+            name=link.name,
+            network=link.network,
+            address=str(link.route),
+            state=_link_state(link, now_ns),
+            residual_ns=link.residual_ns(now_ns, own.clock),
+            floor_ns=None if (floor_ns := link.estimator.tracker.floor_ns) is None else round(floor_ns),
+            purity=link.estimator.tracker.purity if link.edge else None,
+            inbound=None if link.departed else as_delay(link.inbound_path(now_ns, own, REPORTED_WINDOW_NS)),
+        )
+        for _, link in sorted(node.links.all.items())
+    ]

@@ -1,0 +1,1 @@
+"""A seeded world of oscillators and queues that drives the real core, faster than real time."""

@@ -1,0 +1,210 @@
+"""Runs simulated hosts against true time. The nodes see only their own clocks and their packets."""
+
+import dataclasses
+import functools
+import heapq
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from huygens._keys import KEY_BYTES, Key
+from huygens._units import MS, SECOND
+from huygens.core.actions import EndStream, Feed, Publish, Send
+from huygens.core.address import LocalAddress, Route
+from huygens.core.messages import Answer, Query
+from huygens.core.node import DEFAULT_NETWORK, Node
+from huygens.core.settings import Settings
+from huygens.core.wire import PROBE, Ints
+from huygens.sim.clocks import HostClocks
+from huygens.sim.host import Daemon, Host
+from huygens.sim.network import Network, PathFault
+from huygens.sim.prober import SimulatedProber, StampNoise
+from huygens.sim.record import Reading, Record
+
+PORT = 4890
+_SAMPLE_NS = 250 * MS
+_PROBE_STEP_NS = 20 * MS
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Hosts are named h1, h2 and so on. The first ones coordinate."""
+
+    seed: int = 1
+    hosts: int = 5
+    coordinators: int = 2
+    references: tuple[str, ...] | None = ("h1",)
+    networks: tuple[str, ...] = (DEFAULT_NETWORK,)
+    date_ns: int = 1_800_000_000 * SECOND
+    offset_ns: int = 20 * MS  # system clocks start within this of true time
+    frequency_ppm: float = 20.0  # and oscillators within this
+    wander_ppb: float = 2.0  # per root second
+    wire_ns: int = 2000
+    bits_per_s: float = 1e9
+    noise: StampNoise = field(default_factory=StampNoise)
+
+
+class World:
+    def __init__(self, scenario: Scenario, *, start: bool = True) -> None:
+        self.scenario, self.now_ns, self.record = scenario, 0, Record()
+        self._rng = np.random.default_rng(scenario.seed)
+        self.network = Network(self._rng.spawn(1)[0], scenario.wire_ns, scenario.bits_per_s)
+        self._keys = (Key(self._rng.bytes(KEY_BYTES)),)
+        self.hosts = {f"h{number}": self._make_host(number) for number in range(1, scenario.hosts + 1)}
+        self._by_ip = {address.ip: host for host in self.hosts.values() for address in host.addresses}
+        self._events: list[tuple[int, int, Callable[[], None]]] = []
+        self._order, self._probed_ns = itertools.count(1), 0
+        self._answers: dict[int, Answer] = {}
+        self._at(_SAMPLE_NS, self._sample)
+        for name in self.hosts if start else ():
+            self._at(int(self._rng.integers(300 * MS)), functools.partial(self.start, name))
+
+    def _make_host(self, number: int) -> Host:
+        scenario, (rng,) = self.scenario, self._rng.spawn(1)
+        offset_ns = int(rng.uniform(-1, 1) * scenario.offset_ns)
+        frequency_ppm = rng.uniform(-1, 1) * scenario.frequency_ppm
+        coordinators = tuple(f"h{rank + 1}" for rank in range(min(scenario.coordinators, scenario.hosts)))
+        return Host(
+            Settings(f"h{number}", f"boot-{number}", PORT, coordinators, scenario.references),
+            tuple(
+                LocalAddress(network, f"10.{index}.{number >> 8}.{number & 255}")
+                for index, network in enumerate(scenario.networks)
+            ),
+            HostClocks(rng, scenario.date_ns, offset_ns, frequency_ppm, scenario.wander_ppb),
+            dataclasses.replace(scenario.noise),
+            self._keys,
+        )
+
+    @property
+    def now_s(self) -> float:
+        return self.now_ns / SECOND
+
+    def raw_ns(self, name: str) -> int:
+        return self.hosts[name].clocks.raw_at(self.now_ns)
+
+    def run(self, seconds: float) -> Record:
+        """Returns what the clocks showed meanwhile."""
+        end_ns, first = self.now_ns + round(seconds * SECOND), len(self.record.rows)
+        while self._events[0][0] <= end_ns:
+            self.now_ns, _, event = heapq.heappop(self._events)
+            event()
+        self.now_ns = end_ns
+        self._probe(0)
+        return Record(self.record.rows[first:])
+
+    def start(self, name: str) -> None:
+        host, (rng,) = self.hosts[name], self._rng.spawn(1)
+        node = Node(self.raw_ns(name), host.settings, host.keys, rng.bytes, host.page[-1] if host.page else None)
+        node.set_addresses(host.addresses)
+        for rank, coordinator in enumerate(host.settings.coordinators):
+            node.uplink.locate(rank, (Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT),), "")
+        host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
+        self._act(host)
+
+    def stop(self, name: str) -> None:
+        self.hosts[name].node.stop(self.raw_ns(name))
+        self._act(self.hosts[name])
+        self.kill(name)
+
+    def kill(self, name: str, *, reboot: bool = False) -> None:
+        self.hosts[name].daemon = None
+        if reboot:
+            self.hosts[name].page.clear()
+
+    def freeze(self, name: str, seconds: float) -> None:
+        if daemon := self.hosts[name].daemon:
+            daemon.frozen_until_ns = self.now_ns + round(seconds * SECOND)
+
+    def path(self, src: str, dst: str, network: int = 0) -> PathFault:
+        return self.network.faults[self.hosts[src].addresses[network].ip, self.hosts[dst].addresses[network].ip]
+
+    def split(self, side: Iterable[str], loss: float = 1.0) -> None:
+        """Cuts these hosts off from the rest, both ways and on every network. A loss of 0 heals that."""
+        inside = set(side)
+        for one, other in itertools.permutations(self.hosts, 2):
+            for network in range(len(self.scenario.networks)) if (one in inside) != (other in inside) else ():
+                self.path(one, other, network).loss = loss
+
+    def congest(self, name: str, load: float) -> None:
+        self.network.queues[self.hosts[name].addresses[0].ip].load = load
+
+    def ask(self, name: str, query: Query, seconds: float = 3) -> Answer | None:
+        """Repeats a question until it is answered, as the daemon does."""
+        for _ in range(round(seconds * 10)):
+            self.hosts[name].node.ask(self.raw_ns(name), query)
+            self._act(self.hosts[name])
+            self.run(0.1)
+            if (answer := self._answers.pop(query.id, None)) and answer.outcome != "pending":
+                return answer
+        return None
+
+    def _at(self, true_ns: int, event: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (true_ns, next(self._order), event))
+
+    def _sample(self) -> None:
+        readings: dict[str, Reading | None] = {}
+        for name, host in self.hosts.items():
+            raw_ns = self.raw_ns(name)
+            piece = host.piece_at(raw_ns)
+            readings[name] = piece and Reading(
+                piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns), piece.state_at(raw_ns), piece.timescale
+            )
+        self.record.rows.append((self.now_s, readings))
+        self._at(self.now_ns + _SAMPLE_NS, self._sample)
+
+    def _probe(self, step_ns: int) -> None:
+        if self.now_ns - self._probed_ns >= step_ns:
+            self._probed_ns = self.now_ns
+            for daemon in filter(None, (host.daemon for host in self.hosts.values())):
+                daemon.prober.skip_to(daemon.frozen_until_ns)
+                if daemon.thread_alive:
+                    daemon.prober.run(self.now_ns, self._carry_probes)
+
+    def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints) -> None:
+        daemon = self._by_ip[route.remote].daemon
+        if daemon and daemon.thread_alive:
+            arrive_ns = self.network.carry(route.local, route.remote, sent_ns, PROBE.itemsize, probes=True)
+            arrived = arrive_ns > daemon.frozen_until_ns
+            daemon.prober.arrive(arrive_ns[arrived], probes[arrived])
+
+    def _tick(self, host: Host, daemon: Daemon) -> None:
+        if host.daemon is not daemon or daemon.tick_ns != self.now_ns:
+            return
+        if self.now_ns >= daemon.frozen_until_ns:
+            self._probe(_PROBE_STEP_NS)
+            daemon.node.reference_error_ns = host.reference_error_ns
+            daemon.node.tick(self.raw_ns(host.name), daemon.prober.drain(self.now_ns))
+        self._act(host)
+
+    def _deliver(self, route: Route, datagram: bytes) -> None:
+        host = self._by_ip[route.remote]
+        if host.daemon and self.now_ns < host.daemon.frozen_until_ns:
+            self._at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
+        elif host.daemon:
+            host.node.receive(self.raw_ns(host.name), Route(route.remote, route.local, PORT), datagram)
+            self._act(host)
+
+    def _act(self, host: Host) -> None:
+        daemon = host.daemon
+        assert daemon
+        for action in daemon.node.take_actions():
+            match action:
+                case Send(route, datagram):
+                    sent_ns = np.array([[self.now_ns]])
+                    arrive_ns = self.network.carry(route.local, route.remote, sent_ns, len(datagram), probes=False).item()
+                    if arrive_ns >= 0:
+                        self._at(arrive_ns, functools.partial(self._deliver, route, datagram))
+                case Feed():
+                    daemon.prober.feed(action)
+                case EndStream(stream):
+                    daemon.prober.end(stream)
+                case Publish(piece):
+                    host.page = [*host.page[-7:], piece]
+                case Answer():
+                    self._answers[action.id] = action
+        if daemon.tick_ns <= self.now_ns:
+            wait_ns = min(max(daemon.node.next_tick_ns - self.raw_ns(host.name), 1), SECOND // 2)
+            daemon.tick_ns = max(self.now_ns + wait_ns, daemon.frozen_until_ns)
+            self._at(daemon.tick_ns, functools.partial(self._tick, host, daemon))
