@@ -11,7 +11,15 @@ setup(
             sources=sorted(glob("ext/*.c")),
             depends=sorted(glob("ext/*.h")),
             libraries=["m"],
-            extra_compile_args=["-std=c11", "-O2", "-Wall", "-Wextra", "-fwrapv", "-fvisibility=hidden", "-pthread"],
+            extra_compile_args=[
+                "-std=c11",
+                "-O2",
+                "-Wall",
+                "-Wextra",
+                "-fwrapv",
+                "-fvisibility=hidden",
+                "-pthread",
+            ],
             extra_link_args=["-pthread"],
         )
     ]

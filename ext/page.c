@@ -27,7 +27,7 @@ void page_format(struct page *page, const char *boot_id)
 bool page_is_usable(const struct page *page, const char *boot_id)
 {
     return memcmp(page->magic, PAGE_MAGIC, sizeof page->magic) == 0 && page->version == PAGE_VERSION &&
-           memcmp(page->boot_id, boot_id, BOOT_ID_SIZE) == 0;
+           (!boot_id[0] || memcmp(page->boot_id, boot_id, BOOT_ID_SIZE) == 0);
 }
 
 /* Rounds down, and stays defined whatever a damaged page holds. */

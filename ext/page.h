@@ -67,6 +67,7 @@ struct reading {
 };
 
 void page_format(struct page *page, const char *boot_id);
+/* A reader without /proc passes an empty boot id, and has to trust the page. */
 bool page_is_usable(const struct page *page, const char *boot_id);
 
 /* Refuses a piece that is not still in the future: readers may have used the old one past its start. */

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from huygens._errors import ConfigError
 from huygens._files import read_text
+from huygens._keys import Key, read_keys
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN
 from huygens._units import DAY, HOUR, MS, SECOND, US, format_duration, parse_duration_ns
 
@@ -33,6 +34,7 @@ class Endpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Config:
+    path: Path
     coordinators: tuple[Endpoint, ...]
     key_file: Path
     name: str
@@ -47,6 +49,12 @@ class Config:
     max_bound_ns: int = MS
     reference_error_ns: int | None = None
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
+
+    def read_keys(self) -> tuple[Key, ...]:
+        try:
+            return read_keys(self.key_file)
+        except ConfigError as error:
+            raise ConfigError(f"{self.path}: `key_file`: {error}") from None
 
 
 class _Wrong(Exception):
@@ -169,27 +177,27 @@ def scope_of(subnet: Subnet) -> str | None:
     return getattr(subnet.network_address, "scope_id", None)
 
 
-class _Key(NamedTuple):
+class _Setting(NamedTuple):
     attribute: str
     parse: Callable[[object], object]
     example: str
 
 
 _KEYS = {
-    "coordinators": _Key("coordinators", _list_of(_endpoint, 3), '["gpu-001", "10.1.0.2:4890"]'),
-    "key_file": _Key("key_file", _path, '"/etc/huygens/key"'),
-    "name": _Key("name", _name, '"gpu-017"'),
-    "references": _Key("references", _list_of(_name, 16), '["gpu-001"]'),
-    "listen": _Key("listen", _listen, '"[::]:4890"'),
-    "run_dir": _Key("run_dir", _path, '"/run/huygens"'),
-    "state_dir": _Key("state_dir", _path, '"/var/lib/huygens"'),
-    "forget_after": _Key("forget_after_ns", _duration(SECOND, 3650 * DAY), '"24h"'),
-    "networks": _Key("networks", _networks, '{ rail0 = "10.8.0.0/16" }'),
-    "clock.mode": _Key("mode", _mode, '"observe"'),
-    "clock.max_drift_ppm": _Key("max_drift_ppm", _drift, "15"),
-    "clock.max_bound": _Key("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
-    "clock.reference_error": _Key("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
-    "metrics.listen": _Key("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
+    "coordinators": _Setting("coordinators", _list_of(_endpoint, 3), '["gpu-001", "10.1.0.2:4890"]'),
+    "key_file": _Setting("key_file", _path, '"/etc/huygens/key"'),
+    "name": _Setting("name", _name, '"gpu-017"'),
+    "references": _Setting("references", _list_of(_name, 16), '["gpu-001"]'),
+    "listen": _Setting("listen", _listen, '"[::]:4890"'),
+    "run_dir": _Setting("run_dir", _path, '"/run/huygens"'),
+    "state_dir": _Setting("state_dir", _path, '"/var/lib/huygens"'),
+    "forget_after": _Setting("forget_after_ns", _duration(SECOND, 3650 * DAY), '"24h"'),
+    "networks": _Setting("networks", _networks, '{ rail0 = "10.8.0.0/16" }'),
+    "clock.mode": _Setting("mode", _mode, '"observe"'),
+    "clock.max_drift_ppm": _Setting("max_drift_ppm", _drift, "15"),
+    "clock.max_bound": _Setting("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
+    "clock.reference_error": _Setting("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
+    "metrics.listen": _Setting("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
 }
 _TABLES = ("clock", "metrics")
 
@@ -250,10 +258,12 @@ def load_config(path: Path) -> Config:
         except _Wrong as wrong:
             mistakes.append(f"`{key}`: {wrong}. For example: {_spelling(key)}.")
         else:
-            values[_KEYS[key].attribute] = path.absolute().parent / parsed if isinstance(parsed, Path) else parsed
+            values[_KEYS[key].attribute] = (
+                path.absolute().parent / parsed if isinstance(parsed, Path) else parsed
+            )
     for key in ("coordinators", "key_file"):
         if key not in given and not any(_spelling(key) in mistake for mistake in mistakes):
             mistakes.append(f"`{key}` is missing. Add {_spelling(key)} at the top.")
     if mistakes:
         raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes[:20]))
-    return Config(**values)
+    return Config(path, **values)

@@ -94,3 +94,12 @@ class Peer:
     floor_ns: int | None
     purity: float | None
     inbound: Delay | None
+
+
+def check_delay_arguments(src: str, dst: str, window: float, timeout: float) -> None:
+    if src == dst:
+        raise ValueError(f"a path joins two different hosts, but both are {src!r}")
+    if not 1 <= window <= 60:
+        raise ValueError(f"window must be from 1 to 60 seconds, not {window}")
+    if not 0 < timeout <= 600:
+        raise ValueError(f"timeout must be above 0 and at most 600 seconds, not {timeout}")

@@ -1,0 +1,1 @@
+"""The Huygens daemon. Nothing in this package is a public Python interface."""

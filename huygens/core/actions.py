@@ -16,7 +16,7 @@ class Send:
 
 @dataclass(slots=True)
 class Feed:
-    """Queues trains of probes, replacing queued ones from `first_train` on. One leaves every `stride` rounds."""
+    """Queues trains in place of any from `first_train` on. One leaves every `stride` rounds."""
 
     stream: int
     route: Route

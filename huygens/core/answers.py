@@ -16,7 +16,9 @@ _T = TypeVar("_T")
 
 def _decode(data: bytes, kind: type[_T], *, compressed: bool = False) -> _T:
     try:
-        return msgspec.msgpack.decode(zlib.decompressobj().decompress(data, MAX_BYTES) if compressed else data, type=kind)
+        return msgspec.msgpack.decode(
+            zlib.decompressobj().decompress(data, MAX_BYTES) if compressed else data, type=kind
+        )
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, zlib.error):
         raise Unavailable("another host sent an answer that cannot be read") from None
 

@@ -35,12 +35,18 @@ class Desk:
     def ask_locally(self, now_ns: int, own: Self, query: Query) -> Answer | None:
         """The answer, if this host receives the path and already probes it."""
         question = query.question
-        if isinstance(question, PathQuestion) and question.dst == own.name and self.link_to(question.src, question):
+        if (
+            isinstance(question, PathQuestion)
+            and question.dst == own.name
+            and self.link_to(question.src, question)
+        ):
             return self._about_path(now_ns, own, query, question)
         return None
 
     def link_to(self, name: str, question: PathQuestion) -> Link | None:
-        networks = [question.network] if question.network else [each.network for each in self._links.addresses]
+        networks = (
+            [question.network] if question.network else [each.network for each in self._links.addresses]
+        )
         return next(filter(None, (self._links.all.get((name, network)) for network in networks)), None)
 
     def receive(self, now_ns: int, own: Self, route: Route, query: Query, roster: "Roster | None") -> None:
@@ -70,10 +76,16 @@ class Desk:
         """To the receiver, who knows the path; to the sender if the receiver has gone silent."""
         src, dst = roster.entries.get(question.src), roster.entries.get(question.dst)
         if not src or not dst:
-            return _refusal(query, "unknown", f"the mesh has no host named {question.dst if src else question.src}")
+            return _refusal(
+                query, "unknown", f"the mesh has no host named {question.dst if src else question.src}"
+            )
         if src.departed or dst.departed:
-            return _refusal(query, "unavailable", f"huygensd is stopped on {(src if src.departed else dst).member.name}")
-        asked = [(end, other) for end, other in ((dst, src), (src, dst)) if end.route and end.is_fresh(now_ns)]
+            return _refusal(
+                query, "unavailable", f"huygensd is stopped on {(src if src.departed else dst).member.name}"
+            )
+        asked = [
+            (end, other) for end, other in ((dst, src), (src, dst)) if end.route and end.is_fresh(now_ns)
+        ]
         if not asked:
             return _refusal(query, "unavailable", f"neither {question.src} nor {question.dst} is reporting")
         end, other = asked[0]
@@ -81,24 +93,36 @@ class Desk:
         self._passed_on[query.id] = route
         if len(self._passed_on) > _MOST_PASSED_ON:
             del self._passed_on[next(iter(self._passed_on))]
-        self._switchboard.send(now_ns, end.route, replace(query, question=replace(question, other=other.member)))
+        self._switchboard.send(
+            now_ns, end.route, replace(query, question=replace(question, other=other.member))
+        )
         return None
 
     def _about_path(self, now_ns: int, own: Self, query: Query, question: PathQuestion) -> Answer:
         receiving = question.dst == own.name
         name = question.src if receiving else question.dst
         link = self.link_to(name, question)
-        routes = {link.network: link.route} if link else self._links.routes_to(question.other) if question.other else {}
+        routes = (
+            {link.network: link.route}
+            if link
+            else self._links.routes_to(question.other)
+            if question.other
+            else {}
+        )
         network = question.network or next(iter(routes), None)
         if network is None or network not in routes:
             if not question.other:
                 return _refusal(query, "unavailable", f"no coordinator can be reached to find {name}")
             shared = f"; they share {', '.join(routes)}" if routes else ""
             which = f" named {network}" if network else ""
-            return _refusal(query, "unknown", f"{question.src} and {question.dst} share no network{which}{shared}")
+            return _refusal(
+                query, "unknown", f"{question.src} and {question.dst} share no network{which}{shared}"
+            )
         link = self._links.demand(now_ns, own, name, network, routes[network])
         if not link:
-            return _refusal(query, "unavailable", f"{own.name} already probes {MAX_ON_DEMAND} hosts on demand")
+            return _refusal(
+                query, "unavailable", f"{own.name} already probes {MAX_ON_DEMAND} hosts on demand"
+            )
         if link.departed:
             return _refusal(query, "unavailable", f"huygensd is stopped on {name}")
         if receiving:
@@ -124,7 +148,9 @@ class Desk:
             return _refusal(query, "unavailable", "the coordinator's table changed while it was being read")
         data = self._editions[edition][1]
         page = data[query.page * PAGE_BYTES : (query.page + 1) * PAGE_BYTES]
-        return Answer(query.id, "ok", page, edition=edition, page=query.page, pages=-(-len(data) // PAGE_BYTES))
+        return Answer(
+            query.id, "ok", page, edition=edition, page=query.page, pages=-(-len(data) // PAGE_BYTES)
+        )
 
 
 def _compile(now_ns: int, subject: str, roster: "Roster") -> bytes:

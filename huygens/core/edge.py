@@ -30,7 +30,9 @@ class _Witness(NamedTuple):
     transit_ns: int  # arrival less departure, each on its own oscillator
 
     def delay_ns(self, now_ns: int, offset: Offset, side: int) -> float:
-        return self.transit_ns - side * offset.ns + side * offset.slope_ppb * (now_ns - self.local_ns) / SECOND
+        return (
+            self.transit_ns - side * offset.ns + side * offset.slope_ppb * (now_ns - self.local_ns) / SECOND
+        )
 
 
 class EdgeEstimator:
@@ -74,6 +76,10 @@ class EdgeEstimator:
             index = (transit_ns - transit_ns[0] + growth * (now_ns - local_ns)).argmin()
             new = _Witness(int(local_ns[index]), int(transit_ns[index]))
             stale = not best or now_ns - best.local_ns > _KEPT_EVIDENCE_NS
-            if not best or stale or new.transit_ns - best.transit_ns < growth * (new.local_ns - best.local_ns):
+            if (
+                not best
+                or stale
+                or new.transit_ns - best.transit_ns < growth * (new.local_ns - best.local_ns)
+            ):
                 best = self._witnesses[side] = new
         return best if best and abs(now_ns - best.local_ns) <= _OLDEST_EVIDENCE_NS else None

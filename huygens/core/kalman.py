@@ -64,7 +64,10 @@ class FilterBank:
 
     def _predictions(self, time_s: float) -> list[Estimate]:
         seconds = time_s - self._time_s
-        return [each.after(seconds, wander) for each, wander in zip(self._filters, _WANDER_PPB2_PER_S, strict=True)]
+        return [
+            each.after(seconds, wander)
+            for each, wander in zip(self._filters, _WANDER_PPB2_PER_S, strict=True)
+        ]
 
     def at(self, time_s: float) -> Estimate:
         return _blend(self._predictions(time_s), self._beliefs)

@@ -80,9 +80,13 @@ class Ledger:
 
     def take_pairs(self) -> Pairs:
         """The coded pairs among the probes taken since the last call."""
-        second = np.flatnonzero(self._timed[1::TRAIN_LENGTH] & self._timed[2::TRAIN_LENGTH] & ~self._paired[::TRAIN_LENGTH])
+        second = np.flatnonzero(
+            self._timed[1::TRAIN_LENGTH] & self._timed[2::TRAIN_LENGTH] & ~self._paired[::TRAIN_LENGTH]
+        )
         self._paired[second * TRAIN_LENGTH] = True
-        sent_ns, arrived_ns = (each.reshape(-1, TRAIN_LENGTH)[second, 1:] for each in (self._sent_ns, self._arrived_ns))
+        sent_ns, arrived_ns = (
+            each.reshape(-1, TRAIN_LENGTH)[second, 1:] for each in (self._sent_ns, self._arrived_ns)
+        )
         return Pairs(sent_ns, arrived_ns)
 
     def discard(self) -> None:

@@ -35,7 +35,9 @@ def _delays_ns(sent_ns: Ints, sender: Line, arrived_ns: Ints, receiver: Line) ->
 
 
 class Link:
-    def __init__(self, now_ns: int, name: str, network: str, route: Route, stream: int, max_drift: float) -> None:
+    def __init__(
+        self, now_ns: int, name: str, network: str, route: Route, stream: int, max_drift: float
+    ) -> None:
         self.name, self.network, self.route, self.peer_id = name, network, route, host_id(name)
         self.outbound, self.inbound = Outbound(stream), Inbound(now_ns)
         self.created_ns = self.heard_ns = now_ns
@@ -137,7 +139,9 @@ class Link:
 
     def inbound_path(self, now_ns: int, own: Self, window_ns: int) -> Path:
         names = self.name, own.name, self.network
-        return self.inbound.stats.summary(now_ns, window_ns, names, comparable=bool(self._comparable(own.clock)))
+        return self.inbound.stats.summary(
+            now_ns, window_ns, names, comparable=bool(self._comparable(own.clock))
+        )
 
     def unanswered_path(self, now_ns: int, own: Self, window_ns: int) -> Path:
         """The outbound path of a silent link, for when its receiver cannot be asked."""

@@ -144,7 +144,11 @@ class Links:
 
     def take_departures(self, records: Records) -> None:
         by_stream = {link.outbound.ledger.stream: link for link in self.all.values()}
-        events, sequences, times_ns = records["event"], records["sequence"].astype(np.int64), records["time_ns"]
+        events, sequences, times_ns = (
+            records["event"],
+            records["sequence"].astype(np.int64),
+            records["time_ns"],
+        )
         for stream, rows in _groups(sequences // STREAM_SPAN):
             if link := by_stream.get(stream):
                 link.outbound.note(events[rows], sequences[rows], times_ns[rows])
@@ -181,7 +185,7 @@ class Links:
         return np.array(edges, EDGE).tobytes()
 
     def paths(self, now_ns: int, own: Self, window_ns: int) -> bytes:
-        """The inbound paths; and the outbound ones of silent links, whose receivers may be unable to report."""
+        """The inbound paths; and those toward silent peers, which may be unable to report them."""
         links = [link for link in self.all.values() if not link.departed]
         paths = [link.inbound_path(now_ns, own, window_ns) for link in links]
         paths += [link.unanswered_path(now_ns, own, window_ns) for link in links if link.is_silent(now_ns)]
@@ -191,4 +195,8 @@ class Links:
         return data
 
     def relays(self, now_ns: int) -> list[Route]:
-        return [link.route for link in self.all.values() if link.is_live(now_ns) and link.peer and link.peer.can_relay]
+        return [
+            link.route
+            for link in self.all.values()
+            if link.is_live(now_ns) and link.peer and link.peer.can_relay
+        ]

@@ -131,7 +131,11 @@ class Node:
             self._out.append(answer)
             return True
         route, question = self.uplink.voted_route(now_ns), query.question
-        if not route and isinstance(question, PathQuestion) and (link := self._desk.link_to(question.dst, question)):
+        if (
+            not route
+            and isinstance(question, PathQuestion)
+            and (link := self._desk.link_to(question.dst, question))
+        ):
             route = link.route
         if route:
             self.switchboard.send(now_ns, route, query)

@@ -80,7 +80,11 @@ class PathStats:
             covered_ns += inside_ns
             arrivals += each.arrivals
             # After an outage one slice spans it all, and only its recent part belongs to the window.
-            lost += each.lost if each.start_ns > start_ns - SECOND else each.lost * inside_ns // (each.end_ns - each.start_ns)
+            lost += (
+                each.lost
+                if each.start_ns > start_ns - SECOND
+                else each.lost * inside_ns // (each.end_ns - each.start_ns)
+            )
             if each.delays:
                 timed.append(each.delays)
         figures: list[int | None] = [None] * 6

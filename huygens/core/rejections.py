@@ -6,7 +6,7 @@ from huygens.core.wire import VERSION, Reject
 _RECENT_NS = 10 * SECOND
 _MOST_SOURCES = 4
 _EXPLANATIONS = {
-    Reject.UNKNOWN_KEY: "{source} uses key {detail}, which this host lacks: give both hosts the same key file",
+    Reject.UNKNOWN_KEY: "{source} uses key {detail}, which this host lacks: give both the same key file",
     Reject.UNKNOWN_VERSION: f"{{source}} speaks protocol version {{detail}} and this host version {VERSION}: "
     "upgrade the older one",
 }

@@ -100,7 +100,9 @@ class Switchboard:
     def sweep(self, now_ns: int) -> None:
         """Call once a second."""
         self._notices_left = _NOTICES_PER_SWEEP
-        for route in [route for route, contact in self._contacts.items() if now_ns - contact.used_ns > _IDLE_NS]:
+        for route in [
+            route for route, contact in self._contacts.items() if now_ns - contact.used_ns > _IDLE_NS
+        ]:
             contact = self._contacts.pop(route)
             for session in contact.sessions:
                 self._sessions.pop(session.number, None)
@@ -157,7 +159,9 @@ class Switchboard:
         if attempt is None:
             raise Rejected(Reject.REPLAY)
         if kind == Kind.WELCOME and attempt.key == key and attempt.number not in self._sessions:
-            session = Session(key, attempt.route, attempt.number, peer_number, answered + nonce, initiator=True)
+            session = Session(
+                key, attempt.route, attempt.number, peer_number, answered + nonce, initiator=True
+            )
             self._sessions[session.number] = session
             self._establish(now_ns, session)
 

@@ -33,7 +33,10 @@ def _corners(raw_ns: Ints, offset_ns: Ints) -> list[int]:
     corners, spans = {0, len(raw_ns) - 1}, [(0, len(raw_ns) - 1)]
     while spans:
         first, last = spans.pop()
-        elapsed, gained = raw_ns[first : last + 1] - raw_ns[first], offset_ns[first : last + 1] - offset_ns[first]
+        elapsed, gained = (
+            raw_ns[first : last + 1] - raw_ns[first],
+            offset_ns[first : last + 1] - offset_ns[first],
+        )
         miss = np.abs(gained - elapsed * (gained[-1] / elapsed[-1]))
         worst = first + int(miss.argmax())
         if first < worst < last and miss[worst - first] > _STRAIGHT_NS:
@@ -85,7 +88,9 @@ class SystemClock:
         rate = self._last.rate
         for first, last in itertools.pairwise(_corners(raw_ns, offset_ns)):
             span_ns = raws[last] - raws[first]
-            doubt_ns, rate = self._segment(span_ns, (offsets[last] - offsets[first]) / span_ns, rate, last - first)
+            doubt_ns, rate = self._segment(
+                span_ns, (offsets[last] - offsets[first]) / span_ns, rate, last - first
+            )
             knots.append(Knot(raws[last], raws[last] + offsets[last], doubt_ns, rate))
         self._last = knots[-1]
         return knots

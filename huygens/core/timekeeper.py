@@ -19,7 +19,9 @@ _WIDEST_NS = LARGEST >> 4
 
 
 class Timekeeper:
-    def __init__(self, max_drift: float, max_bound_ns: int, restored: Piece | None, out: list[Action]) -> None:
+    def __init__(
+        self, max_drift: float, max_bound_ns: int, restored: Piece | None, out: list[Action]
+    ) -> None:
         self.piece = restored
         self._before = restored
         self._max_drift, self._max_bound_ns, self._out = max_drift, max_bound_ns, out
@@ -47,7 +49,9 @@ class Timekeeper:
         piece = self.piece
         if not piece or self.state(now_ns) == State.UNSYNCED:
             return None
-        return MeshClock(piece.timescale, piece.line, min(piece.error_at(now_ns), _WIDEST_NS), piece.bound_at(now_ns))
+        return MeshClock(
+            piece.timescale, piece.line, min(piece.error_at(now_ns), _WIDEST_NS), piece.bound_at(now_ns)
+        )
 
     def follow(self, now_ns: int, target: Target) -> bool:
         """Returns False for a target that answers a report too old to trust."""
@@ -64,7 +68,8 @@ class Timekeeper:
                 rate=target.line.rate,
                 lag_ns=0,
                 slew_ns=0,
-                bound_ns=target.bound_ns + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns)),
+                bound_ns=target.bound_ns
+                + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns)),
                 drift=drift,
                 error_ns=target.error_ns,
                 error_rate=target.error_rate,

@@ -132,7 +132,9 @@ class Tracker:
             self._filters.update(fit.time_s, offset_ns, variance)
         else:
             # One window says little about its own quality, so start humbly.
-            first = Estimate(offset_ns, slope_ppb, 9 * variance, 0.0, 9 * fit.slope_variance_ppb2 + 100 * variance)
+            first = Estimate(
+                offset_ns, slope_ppb, 9 * variance, 0.0, 9 * fit.slope_variance_ppb2 + 100 * variance
+            )
             self._filters = FilterBank(fit.time_s, first)
 
     def _blame_path(self, fit: Corridor, prior: Estimate, detour_ns: float) -> None:

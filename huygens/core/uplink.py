@@ -41,10 +41,15 @@ class Uplink:
         """Takes a coordinator's addresses. `trouble` says why, if there are none."""
         self._coordinators[rank].routes, self._coordinators[rank].trouble = routes, trouble
 
+    def answers(self, now_ns: int, rank: int) -> bool:
+        return self._coordinators[rank].fresh_reply(now_ns) is not None
+
     def vote(self, now_ns: int) -> int:
         """The earliest-listed coordinator that is able to lead; failing that, that answers at all."""
         replies = [coordinator.fresh_reply(now_ns) for coordinator in self._coordinators]
-        return min(range(len(replies)), key=lambda rank: (2 if not (reply := replies[rank]) else not reply.able))
+        return min(
+            range(len(replies)), key=lambda rank: 2 if not (reply := replies[rank]) else not reply.able
+        )
 
     def voted_route(self, now_ns: int) -> Route | None:
         coordinator = self._coordinators[self.vote(now_ns)]

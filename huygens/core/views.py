@@ -7,6 +7,7 @@ from huygens.core.link import Link
 from huygens.core.node import REPORTED_WINDOW_NS, Node
 
 _PATIENCE_NS = 3 * SECOND
+LINK_STATES = "tracking", "measuring", "silent", "stopped"
 
 
 def _some(names: list[str]) -> str:
@@ -21,7 +22,9 @@ def problems(node: Node, now_ns: int) -> list[str]:
     if not node.feed.is_turning:
         found.append("the probe thread has stopped: restart huygensd")
     if piece and piece.void:
-        found.append("probes contradicted this host's clock, as after a jump or a pause: it is measured again")
+        found.append(
+            "probes contradicted this host's clock, as after a jump or a pause: it is measured again"
+        )
     elif piece and piece.state_at(now_ns) == State.UNSYNCED and now_ns < piece.synced_until_ns:
         found.append(
             f"the bound is wider than `max_bound`, {format_duration(piece.max_bound_ns)}: "
@@ -39,7 +42,7 @@ def problems(node: Node, now_ns: int) -> list[str]:
     return found
 
 
-def status(node: Node, now_ns: int, hosts: list[str], mode: str, more_problems: list[str]) -> Status:
+def status(node: Node, now_ns: int, hosts: list[str], mode: str, troubles: list[str]) -> Status:
     piece, system, reply = node.timekeeper.piece, node.system_clock.line(), node.uplink.latest(now_ns)
     peers = sorted({link.name for link in node.links.all.values()})
     return Status(
@@ -47,22 +50,26 @@ def status(node: Node, now_ns: int, hosts: list[str], mode: str, more_problems: 
         state=node.timekeeper.state(now_ns),
         timescale=f"{piece.timescale:016x}" if piece else None,
         offset_ns=piece.line.at(system.raw_ns) - system.ns if piece and system else None,
-        frequency_ppm=round(((1 + piece.rate) / (1 + system.rate) - 1) * 1e6, 4) if piece and system else None,
+        frequency_ppm=round(((1 + piece.rate) / (1 + system.rate) - 1) * 1e6, 4)
+        if piece and system
+        else None,
         error_ns=piece.error_at(now_ns) if piece else None,
         bound_ns=piece.bound_at(now_ns) if piece else None,
         coordinator=reply.coordinator if reply else None,
         hosts=sorted({node.settings.name, *hosts}),
         peers=peers,
-        timestamping="user" if any(link.outbound.user_stamps for link in node.links.all.values()) else "software",
+        timestamping="user"
+        if any(link.outbound.user_stamps for link in node.links.all.values())
+        else "software",
         mode=mode,
         utc_bound_ns=piece.utc_bound_at(now_ns) if piece else None,
         clock_steps=node.system_clock.steps,
         rejected={reason.value: count for reason, count in node.switchboard.rejections.counts.items()},
-        problems=more_problems + problems(node, now_ns),
+        problems=troubles,
     )
 
 
-def _link_state(link: Link, now_ns: int) -> str:
+def link_state(link: Link, now_ns: int) -> str:
     if link.departed:
         return "stopped"
     if link.is_silent(now_ns):
@@ -77,7 +84,7 @@ def peers(node: Node, now_ns: int) -> list[Peer]:
             name=link.name,
             network=link.network,
             address=str(link.route),
-            state=_link_state(link, now_ns),
+            state=link_state(link, now_ns),
             residual_ns=link.residual_ns(now_ns, own.clock),
             floor_ns=None if (floor_ns := link.estimator.tracker.floor_ns) is None else round(floor_ns),
             purity=link.estimator.tracker.purity if link.edge else None,

@@ -34,7 +34,9 @@ class PortQueue:
     def _extend(self, until_ns: int) -> None:
         start_ns, self._made_ns = max(self._made_ns, until_ns - 2 * SECOND), until_ns + SECOND // 4
         frame_ns = _CROSS_FRAME_BYTES * self.ns_per_byte
-        count = self._rng.poisson(self.load * (self._made_ns - start_ns) / (frame_ns * sum(_BURST_FRAMES) / 2))
+        count = self._rng.poisson(
+            self.load * (self._made_ns - start_ns) / (frame_ns * sum(_BURST_FRAMES) / 2)
+        )
         arrivals = np.sort(self._rng.uniform(start_ns, self._made_ns, count))
         work = self._rng.integers(*_BURST_FRAMES, count, endpoint=True) * frame_ns
         # Lindley's recursion, unrolled.
@@ -50,7 +52,9 @@ class PortQueue:
         if self.load:
             if arrive_ns.max() > self._made_ns:
                 self._extend(int(arrive_ns.max()))
-            leave = np.maximum(leave, self._empty_ns[np.maximum(self._arrivals_ns.searchsorted(leave) - 1, 0)])
+            leave = np.maximum(
+                leave, self._empty_ns[np.maximum(self._arrivals_ns.searchsorted(leave) - 1, 0)]
+            )
         own_ns = (size + _HEADERS_BYTES) * self.ns_per_byte
         places = np.arange(leave.shape[1]) * own_ns
         result: Floats = np.maximum.accumulate(leave - places, axis=1) + places + own_ns
@@ -71,7 +75,9 @@ class Network:
         fault = self.faults[src_ip, dst_ip]
         if fault.probes_only and not probes:
             fault = PathFault()
-        arrive_ns = self.queues[dst_ip].leave_ns(sent_ns + self._wire_ns + fault.extra_ns, size).astype(np.int64)
+        arrive_ns = (
+            self.queues[dst_ip].leave_ns(sent_ns + self._wire_ns + fault.extra_ns, size).astype(np.int64)
+        )
         if loss := 1 - (1 - self.loss) * (1 - fault.loss):
             arrive_ns[self._rng.random(arrive_ns.shape) < loss] = -1
         return arrive_ns

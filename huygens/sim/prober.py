@@ -41,7 +41,9 @@ Carrier = Callable[[Route, Ints, Ints], None]
 
 
 class SimulatedProber:
-    def __init__(self, rng: np.random.Generator, clocks: HostClocks, noise: StampNoise, start_ns: int) -> None:
+    def __init__(
+        self, rng: np.random.Generator, clocks: HostClocks, noise: StampNoise, start_ns: int
+    ) -> None:
         self._rng, self._clocks, self._noise = rng, clocks, noise
         self._streams: dict[int, _Stream] = {}
         self._round_ns, self._rounds = start_ns, 0

@@ -58,7 +58,9 @@ class Record:
 
     @property
     def states(self) -> set[State]:
-        return {each.state if each else State.STARTING for _, readings in self.rows for each in readings.values()}
+        return {
+            each.state if each else State.STARTING for _, readings in self.rows for each in readings.values()
+        }
 
     @property
     def timescales(self) -> set[int]:

@@ -96,10 +96,14 @@ class World:
 
     def start(self, name: str) -> None:
         host, (rng,) = self.hosts[name], self._rng.spawn(1)
-        node = Node(self.raw_ns(name), host.settings, host.keys, rng.bytes, host.page[-1] if host.page else None)
+        node = Node(
+            self.raw_ns(name), host.settings, host.keys, rng.bytes, host.page[-1] if host.page else None
+        )
         node.set_addresses(host.addresses)
         for rank, coordinator in enumerate(host.settings.coordinators):
-            node.uplink.locate(rank, (Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT),), "")
+            node.uplink.locate(
+                rank, (Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT),), ""
+            )
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
         self._act(host)
 
@@ -118,7 +122,9 @@ class World:
             daemon.frozen_until_ns = self.now_ns + round(seconds * SECOND)
 
     def path(self, src: str, dst: str, network: int = 0) -> PathFault:
-        return self.network.faults[self.hosts[src].addresses[network].ip, self.hosts[dst].addresses[network].ip]
+        return self.network.faults[
+            self.hosts[src].addresses[network].ip, self.hosts[dst].addresses[network].ip
+        ]
 
     def split(self, side: Iterable[str], loss: float = 1.0) -> None:
         """Cuts these hosts off from the rest, both ways and on every network. A loss of 0 heals that."""
@@ -149,7 +155,11 @@ class World:
             raw_ns = self.raw_ns(name)
             piece = host.piece_at(raw_ns)
             readings[name] = piece and Reading(
-                piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns), piece.state_at(raw_ns), piece.timescale
+                piece.ns_at(raw_ns),
+                piece.error_at(raw_ns),
+                piece.bound_at(raw_ns),
+                piece.state_at(raw_ns),
+                piece.timescale,
             )
         self.record.rows.append((self.now_s, readings))
         self._at(self.now_ns + _SAMPLE_NS, self._sample)
@@ -193,7 +203,9 @@ class World:
             match action:
                 case Send(route, datagram):
                     sent_ns = np.array([[self.now_ns]])
-                    arrive_ns = self.network.carry(route.local, route.remote, sent_ns, len(datagram), probes=False).item()
+                    arrive_ns = self.network.carry(
+                        route.local, route.remote, sent_ns, len(datagram), probes=False
+                    ).item()
                     if arrive_ns >= 0:
                         self._at(arrive_ns, functools.partial(self._deliver, route, datagram))
                 case Feed():

@@ -13,7 +13,9 @@ from huygens.core.wire import Floats, Ints
 _STAMP_SLACK_NS = 250.0  # what converting two stamps to oscillator time can be wrong by
 
 
-def fence_ns(size: int, anchor: int, senders: Ints, receivers: Ints, delays_ns: Floats, drifts_ns: Floats) -> Floats:
+def fence_ns(
+    size: int, anchor: int, senders: Ints, receivers: Ints, delays_ns: Floats, drifts_ns: Floats
+) -> Floats:
     """How far each clock can be from the anchor's.
 
     `drifts_ns` is how far one clock can move between each probe and the instant that the result is for.

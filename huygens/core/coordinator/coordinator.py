@@ -28,7 +28,12 @@ class Coordinator:
         entropy: Entropy,
     ) -> None:
         self.roster = Roster(now_ns, remembered)
-        self._settings, self._instance, self._switchboard, self._entropy = settings, instance, switchboard, entropy
+        self._settings, self._instance, self._switchboard, self._entropy = (
+            settings,
+            instance,
+            switchboard,
+            entropy,
+        )
         self._leader = Leader(instance, settings.max_drift, settings.max_bound_ns)
         self._started_ns = self._quorate_ns = now_ns
         self._founded_ns = now_ns - _SETTLE_NS
@@ -39,11 +44,13 @@ class Coordinator:
     def receive(self, now_ns: int, route: Route, report: Report) -> None:
         name = report.member.name
         if holder := self.roster.holder(now_ns, report):
-            words = f"two hosts are named {name}: {holder.route} is in the mesh and {route} is kept out. Set `name`"
+            words = f"two hosts are named {name}: {holder.route} is in, and {route} is kept out. Set `name`"
             self._clash = now_ns, words
             self._answer(now_ns, route, report, None, None, [words], can_relay=False)
             return
-        known = (old := self.roster.entries.get(name)) and old.report and old.report.instance == report.instance
+        known = (
+            (old := self.roster.entries.get(name)) and old.report and old.report.instance == report.instance
+        )
         entry = self.roster.admit(now_ns, route, report)
         if not entry:
             full = f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`, or start another mesh"
@@ -56,7 +63,9 @@ class Coordinator:
     def step(self, now_ns: int, *, can_relay: bool) -> None:
         self.roster.refresh(now_ns, self._settings.forget_after_ns)
         heard = [entry for entry in self.roster.entries.values() if entry.is_fresh(now_ns)]
-        outcome = self._decide(now_ns, [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS])
+        outcome = self._decide(
+            now_ns, [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
+        )
         if self._clash and now_ns - self._clash[0] < _CLASH_SHOWN_NS:
             outcome.problems.append(self._clash[1])
         for entry in heard:
@@ -93,7 +102,9 @@ class Coordinator:
         keepers = sum(1 for entry in heard if entry.report and entry.report.line)
         if known and 2 * keepers >= len(heard) and now_ns - self._quorate_ns < _STRANDED_NS:
             present = sum(map(known[0].includes, heard))
-            return Outcome(problems=[f"only {present} of {known[0].size} running hosts can be reached: no majority"])
+            return Outcome(
+                problems=[f"only {present} of {known[0].size} running hosts can be reached: no majority"]
+            )
         if not any(entry.report and entry.report.reference for entry in heard):
             return Outcome(problems=["no reference host is running yet: start one of those in `references`"])
         self._able = now_ns - self._started_ns >= _LISTEN_NS + self._rank * _DEFER_NS

@@ -76,7 +76,11 @@ class Gauge:
 
     def should_restart(self, now_ns: int, mesh_ns: int, sighting: Sighting | None) -> bool:
         """Whether to give up this timescale and found one at the reference."""
-        if not sighting or not self.is_far(mesh_ns, sighting) or not is_plausible(sighting.reference.system.ns):
+        if (
+            not sighting
+            or not self.is_far(mesh_ns, sighting)
+            or not is_plausible(sighting.reference.system.ns)
+        ):
             self._far_since_ns = None
             return False
         if self._far_since_ns is None:

@@ -55,7 +55,9 @@ class Graph:
 
     def restricted(self, hosts: Flags) -> "Graph":
         renumbered, inside = hosts.cumsum() - 1, hosts[self.a] & hosts[self.b]
-        return Graph(self.raw_ns[hosts], renumbered[self.a[inside]], renumbered[self.b[inside]], self.edges[inside])
+        return Graph(
+            self.raw_ns[hosts], renumbered[self.a[inside]], renumbered[self.b[inside]], self.edges[inside]
+        )
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Lines:
 
     @classmethod
     def spread(cls, graph: Graph, kept: list[Line | None]) -> "Lines":
-        """Hosts that keep a line start from it. The rest get a first guess along any edges that reach them."""
+        """Hosts that keep a line start from it. The rest get a first guess along their edges."""
         raws = graph.raw_ns.tolist()
         ns = np.array([line.at(raw_ns) if line else 0 for line, raw_ns in zip(kept, raws, strict=True)])
         lines = cls(ns, np.array([line.rate if line else 0.0 for line in kept]))
@@ -78,7 +80,9 @@ class Lines:
             new, first = np.unique(np.where(forward, graph.b[crossing], graph.a[crossing]), return_index=True)
             forward, edges = forward[first], crossing[first]
             a, b = graph.a[edges], graph.b[edges]
-            rate = np.where(forward, (1 + lines.rate[a]) / (1 + slope[edges]), (1 + lines.rate[b]) * (1 + slope[edges]))
+            rate = np.where(
+                forward, (1 + lines.rate[a]) / (1 + slope[edges]), (1 + lines.rate[b]) * (1 + slope[edges])
+            )
             lines.rate[new] = np.clip(rate - 1, -MOST_RATE, MOST_RATE)
             gap_ns = lines.gaps_ns(graph, edges)
             lines.ns[new] = np.where(forward, -gap_ns, gap_ns)

@@ -36,14 +36,18 @@ class _Hosts:
     def restricted(self, chosen: Flags) -> "_Hosts":
         if chosen.all():
             return self
-        return _Hosts([self.entries[index] for index in np.flatnonzero(chosen)], self.graph.restricted(chosen))
+        return _Hosts(
+            [self.entries[index] for index in np.flatnonzero(chosen)], self.graph.restricted(chosen)
+        )
 
 
 def _sighting(report: Report, line: Line, bound_ns: int) -> Sighting:
     assert report.reference
     system = report.reference.system
     gaining = (1 + system.rate) / (1 + line.rate) - 1
-    return Sighting(report.member.name, report.reference, system.ns - line.at(system.raw_ns), gaining, bound_ns)
+    return Sighting(
+        report.member.name, report.reference, system.ns - line.at(system.raw_ns), gaining, bound_ns
+    )
 
 
 class Leader:
@@ -138,7 +142,9 @@ class Leader:
             if report.reference
         ]
 
-    def _finish(self, hosts: _Hosts, solution: Solution, standing: Standing) -> tuple[Outcome, Sighting | None]:
+    def _finish(
+        self, hosts: _Hosts, solution: Solution, standing: Standing
+    ) -> tuple[Outcome, Sighting | None]:
         sightings = self._sightings(hosts, solution)
         followed, outcome, utc_margin_ns = gauge.choose(sightings), Outcome(), None
         if not followed:
@@ -147,7 +153,9 @@ class Leader:
             outcome.problems += gauge.disagreements(sightings, followed)[:3]
             if self._gauge.is_far(solution.solved_ns, followed):
                 away = format_duration(abs(followed.ahead_ns))
-                outcome.problems.append(f"reference {followed.name} is {away} from mesh time, too far to follow")
+                outcome.problems.append(
+                    f"reference {followed.name} is {away} from mesh time, too far to follow"
+                )
             if followed.reference.error_ns is not None and gauge.is_plausible(followed.reference.system.ns):
                 # The reference's clock is sighted a moment before the solution, and may slew meanwhile.
                 margin_ns = abs(followed.ahead_ns) + followed.bound_ns + abs(followed.gaining) * 2 * SECOND
@@ -167,6 +175,13 @@ class Leader:
             hosts.reports, zip(*(column.tolist() for column in columns), strict=True), strict=True
         ):
             outcome.targets[report.member.name] = Target(
-                standing, Line(report.raw_ns, ns, rate), bound_ns, evidence_ns, drift, error_ns, error_rate, utc_margin_ns
+                standing,
+                Line(report.raw_ns, ns, rate),
+                bound_ns,
+                evidence_ns,
+                drift,
+                error_ns,
+                error_rate,
+                utc_margin_ns,
             )
         return outcome, followed

@@ -51,7 +51,9 @@ def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> 
         usual = _OUTLIER_SIGMAS * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses)))
         if threshold <= 1.5 * usual <= 3 * _OUTLIER_SIGMAS or misses.max() <= _OUTLIER_SIGMAS:
             break
-        threshold = max(usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2))
+        threshold = max(
+            usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2)
+        )
         weights = sigmas**-2 * np.maximum((1 + (misses / threshold) ** 2) ** -2, _LEAST_TRUST)
     return Fit(corrections, residuals, weights)
 

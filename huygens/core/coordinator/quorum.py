@@ -57,7 +57,9 @@ def electorates(heard: list[Entry], departed: list[Entry], *, wins_ties: bool) -
         gone = sum(
             1
             for entry in departed
-            if entry.standing and entry.standing.timescale == timescale and entry.standing.solved_ns >= newest.solved_ns
+            if entry.standing
+            and entry.standing.timescale == timescale
+            and entry.standing.solved_ns >= newest.solved_ns
         )
         found.append(Electorate(newest, newest.electorate - gone, wins_ties))
     return found

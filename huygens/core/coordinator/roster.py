@@ -64,14 +64,21 @@ class Roster:
             self._add(member, now_ns - silent_ns)
 
     def _add(self, member: Member, seen_ns: int) -> Entry:
-        entry = self.entries[member.name] = Entry(member, host_id(member.name), digest(encode(member)), seen_ns)
+        entry = self.entries[member.name] = Entry(
+            member, host_id(member.name), digest(encode(member)), seen_ns
+        )
         self._changed = True
         return entry
 
     def holder(self, now_ns: int, report: Report) -> Entry | None:
         """Another running host with the reporter's name. It keeps the name for as long as it reports."""
         entry, member = self.entries.get(report.member.name), report.member
-        if not entry or not entry.report or entry.report.instance == report.instance or not entry.is_fresh(now_ns):
+        if (
+            not entry
+            or not entry.report
+            or entry.report.instance == report.instance
+            or not entry.is_fresh(now_ns)
+        ):
             return None
         restarted = member.port == entry.member.port and set(member.addresses) & set(entry.member.addresses)
         return None if restarted else entry
@@ -106,7 +113,9 @@ class Roster:
     def refresh(self, now_ns: int, forget_after_ns: int) -> None:
         """Forgets those long silent, and deals out neighbours again if anything has changed."""
         forget_after_ns = max(forget_after_ns, FRESH_NS)
-        for name in [name for name, entry in self.entries.items() if now_ns - entry.seen_ns > forget_after_ns]:
+        for name in [
+            name for name, entry in self.entries.items() if now_ns - entry.seen_ns > forget_after_ns
+        ]:
             del self.entries[name]
             self._changed = True
         live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < _LIVE_NS}

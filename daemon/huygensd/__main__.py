@@ -1,0 +1,5 @@
+"""Lets `python -m huygensd` start the daemon."""
+
+from huygensd.main import main
+
+main()

@@ -1,0 +1,103 @@
+"""Feeds the core from the sockets and the clock, and carries out what it asks for."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from huygens._config import Config
+from huygens._keys import Key
+from huygens._units import SECOND
+from huygens.core import views
+from huygens.core.actions import EndStream, Feed, Publish, Send
+from huygens.core.messages import Answer, Member
+from huygens.core.node import Node
+from huygens.core.settings import Settings
+from huygens.core.system_clock import Knot
+from huygens.linux import clocks
+from huygens.linux.page_writer import PageWriter
+from huygens.linux.run_dir import boot_id
+from huygens.linux.sockets import Port
+from huygensd.rehearsal import Rehearsal
+
+_DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
+_LONGEST_SLEEP_S = 0.5
+
+
+class Driver:
+    def __init__(
+        self,
+        config: Config,
+        keys: tuple[Key, ...],
+        port: Port,
+        page: PageWriter,
+        remembered: list[tuple[Member, int]],
+        rehearsal: Rehearsal,
+    ) -> None:
+        self._config, self._port, self._page, self._rehearsal = config, port, page, rehearsal
+        self.troubles: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
+        self.on_answer: Callable[[Answer], None] = lambda _: None
+        settings = Settings(
+            name=config.name,
+            boot_id=boot_id().strip("\0 "),
+            port=config.listen.port,
+            coordinators=tuple(map(str, config.coordinators)),
+            references=config.references,
+            max_drift=config.max_drift_ppm / 1e6,
+            max_bound_ns=config.max_bound_ns,
+            forget_after_ns=config.forget_after_ns,
+        )
+        restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
+        self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, remembered)
+
+    def now_ns(self) -> int:
+        return self._rehearsal.raw_in(clocks.raw_ns())
+
+    def problems(self) -> list[str]:
+        return [*self.troubles.values(), *views.problems(self.node, self.now_ns())]
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._port, self._read)
+        try:
+            while True:
+                self.node.reference_error_ns = self._config.reference_error_ns
+                if self.node.reference_error_ns is None:
+                    self.node.reference_error_ns = clocks.kernel_error_ns()
+                batch = self._rehearsal.batch_in(self._port.drain())
+                self.node.tick(self.now_ns(), batch)
+                self.act()
+                await asyncio.sleep(min((self.node.next_tick_ns - self.now_ns()) / SECOND, _LONGEST_SLEEP_S))
+        finally:
+            loop.remove_reader(self._port)
+
+    def stop(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._port)
+        self.node.stop(self.now_ns())
+        self.act()
+
+    def _read(self) -> None:
+        for _ in range(_DATAGRAMS_PER_TURN):
+            if not (received := self._port.receive()):
+                return
+            self.node.receive(self.now_ns(), *received)
+            self.act()
+
+    def act(self) -> None:
+        while actions := self.node.take_actions():
+            for action in actions:
+                match action:
+                    case Send():
+                        self._port.send(action.route, action.datagram)
+                    case Feed():
+                        route = self._rehearsal.probe_route(action.route)
+                        self._port.feed(
+                            action.stream, route, action.stride, action.first_train, action.trains
+                        )
+                    case EndStream():
+                        self._port.end(action.stream)
+                    case Publish() if not self._page.add_piece(self._rehearsal.piece_out(action.piece)):
+                        self.node.timekeeper.republish(self.now_ns())
+                    case Knot():
+                        self._page.add_knot(self._rehearsal.knot_out(action))
+                    case Answer():
+                        self.on_answer(action)

@@ -1,0 +1,91 @@
+"""Asks other hosts for what this one does not know, repeating questions until they are answered."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from typing import Literal
+
+from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
+from huygens._types import Delay
+from huygens.core import answers
+from huygens.core.desk import PAGE_BYTES
+from huygens.core.messages import Answer, PathQuestion, Query
+from huygensd.driver import Driver
+
+_REPEAT_S = 0.2
+_POLL_S = 0.1
+_PAGE_TIMEOUT_S = 4.0  # long enough for a standby to be asked instead
+_HOSTS_TIMEOUT_S = 0.5
+_ROSTER_FETCHES_PER_S = 50  # by the whole mesh together, while members keep changing
+_MOST_PAGES = answers.MAX_BYTES // PAGE_BYTES
+
+
+class Inquiries:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._waiting: dict[int, asyncio.Future[Answer]] = {}
+        self._hosts: list[str] = []
+        self._hosts_digest, self._hosts_due = 0, 0.0
+        self._hosts_lock = asyncio.Lock()
+        driver.on_answer = self._take
+
+    async def delay(self, question: PathQuestion, timeout_s: float) -> Delay:
+        return answers.read_path((await self._ask(question, 0, 0, timeout_s)).data)
+
+    async def delays(self) -> list[Delay]:
+        return answers.read_paths(await self._fetch("paths", _PAGE_TIMEOUT_S))
+
+    async def hosts(self) -> list[str]:
+        """The roster's names: current if a coordinator can be reached, else as last known."""
+        async with self._hosts_lock:
+            reply = self._driver.node.uplink.latest(self._driver.now_ns())
+            if reply and reply.roster_digest != self._hosts_digest and time.monotonic() >= self._hosts_due:
+                with contextlib.suppress(HuygensError):
+                    self._hosts_digest, self._hosts = answers.read_hosts(
+                        await self._fetch("hosts", _HOSTS_TIMEOUT_S)
+                    )
+                self._hosts_due = time.monotonic() + reply.hosts / _ROSTER_FETCHES_PER_S
+        return self._hosts
+
+    async def keep_hosts(self) -> None:
+        while True:
+            await asyncio.sleep(2)
+            await self.hosts()
+
+    def _take(self, answer: Answer) -> None:
+        if (waiting := self._waiting.get(answer.id)) and not waiting.done():
+            waiting.set_result(answer)
+
+    async def _fetch(self, subject: Literal["hosts", "paths"], timeout_s: float) -> bytes:
+        first = await self._ask(subject, 0, 0, timeout_s)
+        rest = [
+            await self._ask(subject, first.edition, page, timeout_s)
+            for page in range(1, min(first.pages, _MOST_PAGES))
+        ]
+        return b"".join(answer.data for answer in (first, *rest))
+
+    async def _ask(
+        self, question: PathQuestion | Literal["hosts", "paths"], edition: int, page: int, timeout_s: float
+    ) -> Answer:
+        query, loop = Query(secrets.randbits(62), question, edition, page), asyncio.get_running_loop()
+        deadline, why = loop.time() + timeout_s, "no answer came from the mesh"
+        try:
+            while (left_s := deadline - loop.time()) > 0:
+                self._waiting[query.id] = waiting = loop.create_future()
+                if not self._driver.node.ask(self._driver.now_ns(), query):
+                    raise Unavailable("no coordinator can be reached. `huygens status` says why.")
+                self._driver.act()
+                await asyncio.wait([waiting], timeout=min(_REPEAT_S, left_s))
+                if not waiting.done():
+                    continue
+                answer = waiting.result()
+                if answer.outcome == "ok":
+                    return answer
+                if answer.outcome != "pending":
+                    raise (UnknownHost if answer.outcome == "unknown" else Unavailable)(answer.reason)
+                why = "probing has begun, but no samples came"
+                await asyncio.sleep(min(_POLL_S, left_s))
+        finally:
+            self._waiting.pop(query.id, None)
+        raise Timeout(f"{why} within {timeout_s:g} s")

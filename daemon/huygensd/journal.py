@@ -1,0 +1,61 @@
+"""Logs what changes, and nothing while all is well."""
+
+import asyncio
+import logging
+import re
+import time
+
+from huygens._types import State
+from huygens._units import format_duration
+from huygensd.driver import Driver
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 1.0
+_REPEAT_AFTER_S = 300.0
+_MOST_REMEMBERED = 200  # also the most problems logged in that time, whatever strangers send
+
+
+class Journal:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._shown: tuple[State, int | None, str | None] = State.STARTING, None, None
+        self._steps = 0
+        self._logged: dict[str, float] = {}
+
+    async def run(self) -> None:
+        while True:
+            self._log_state()
+            self._log_problems()
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _log_state(self) -> None:
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        piece, state, reply = node.timekeeper.piece, node.timekeeper.state(now_ns), node.uplink.latest(now_ns)
+        current = (
+            state,
+            piece.timescale if piece else None,
+            reply.coordinator if reply and reply.target else self._shown[2],
+        )
+        if piece and current != self._shown:
+            log.log(
+                logging.INFO if state == State.SYNCED else logging.WARNING,
+                "%s on timescale %016x, bound %s%s",
+                state,
+                piece.timescale,
+                format_duration(piece.bound_at(now_ns)),
+                f", led by {current[2]}" if state == State.SYNCED and current[2] else "",
+            )
+        self._shown = current
+        if node.system_clock.steps != self._steps:
+            self._steps = node.system_clock.steps
+            log.info("another program stepped the system clock; mesh time is not affected")
+
+    def _log_problems(self) -> None:
+        now = time.monotonic()
+        self._logged = {kind: when for kind, when in self._logged.items() if now - when < _REPEAT_AFTER_S}
+        for problem in self._driver.problems():
+            kind = re.sub(r" [0-9.]+ (ns|us|ms|s|min|h)\b", "", problem)
+            if kind not in self._logged and len(self._logged) < _MOST_REMEMBERED:
+                self._logged[kind] = now
+                log.warning(problem)

@@ -1,0 +1,39 @@
+"""Picks up changes to the key file, so that keys rotate without a restart."""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+
+from huygens._errors import ConfigError
+from huygens._keys import Key, exposure_warning, read_keys
+from huygensd.driver import Driver
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 2.0
+
+
+class KeyWatch:
+    def __init__(self, path: Path, keys: tuple[Key, ...], driver: Driver) -> None:
+        self._path, self._keys, self._driver = path, keys, driver
+
+    async def run(self) -> None:
+        with contextlib.suppress(OSError):
+            if warning := exposure_warning(self._path):
+                log.warning(warning)
+        while self._path.is_file() or not self._path.exists():  # a pipe can be read only once
+            await asyncio.sleep(_POLL_S)
+            self.reload()
+
+    def reload(self) -> None:
+        try:
+            keys = read_keys(self._path)
+        except ConfigError as error:
+            self._driver.troubles["keys"] = f"{error} The keys read earlier stay in use"
+            return
+        self._driver.troubles.pop("keys", None)
+        if keys != self._keys:
+            self._keys = keys
+            self._driver.node.switchboard.set_keys(self._driver.now_ns(), keys)
+            log.info("now using keys %s", ", ".join(key.id.hex() for key in keys))

@@ -1,0 +1,78 @@
+"""Keeps the core told of the coordinators' addresses, and of this host's own."""
+
+import asyncio
+import time
+
+from huygens._config import Config, Endpoint
+from huygens.core.address import LocalAddress, Route
+from huygens.core.node import DEFAULT_NETWORK
+from huygens.linux import addresses
+from huygensd.driver import Driver
+from huygensd.threads import aside
+
+_RETRY_S = 2.0
+_REFRESH_S = 30.0
+_HUNG_S = 10.0
+_MOST_HUNG = 8  # look-ups left waiting, each holding a thread
+
+
+class Locator:
+    def __init__(self, config: Config, driver: Driver) -> None:
+        self._config, self._driver = config, driver
+        self._routes: list[tuple[Route, ...]] = [()] * len(config.coordinators)
+        self._on_networks: dict[str, LocalAddress] = {}
+
+    async def run(self) -> None:
+        watches = [self._watch(rank, endpoint) for rank, endpoint in enumerate(self._config.coordinators)]
+        await asyncio.gather(self._watch_networks(), *watches)
+
+    async def _watch(self, rank: int, endpoint: Endpoint) -> None:
+        """What was last known is kept through failures: a name service outage must not stop the mesh."""
+        uplink = self._driver.node.uplink
+        remotes: list[addresses.Remote] = []
+        hung: set[asyncio.Future[list[addresses.Remote]]] = set()
+        trouble, resolved = "", -_REFRESH_S
+        while True:
+            if time.monotonic() - resolved >= _REFRESH_S or not uplink.answers(self._driver.now_ns(), rank):
+                if len(hung) < _MOST_HUNG:
+                    hung.add(aside(lambda: addresses.resolve(endpoint)))
+                done, hung = await asyncio.wait(hung, timeout=_HUNG_S, return_when=asyncio.FIRST_COMPLETED)
+                trouble, resolved = "cannot be resolved: the name service does not answer", time.monotonic()
+                for lookup in done:
+                    try:
+                        remotes = lookup.result()
+                    except OSError as error:
+                        trouble = f"cannot be resolved: {error.strerror}. Check the name, or give an address"
+                routes = []
+                for remote in remotes:
+                    try:
+                        routes.append(addresses.route_to(remote, self._config.listen))
+                    except OSError as error:
+                        trouble = f"cannot be reached: {error.strerror}"
+                self._routes[rank] = tuple(routes) or self._routes[rank]
+                uplink.locate(rank, self._routes[rank], trouble)
+                self._publish()
+            await asyncio.sleep(_RETRY_S)
+
+    async def _watch_networks(self) -> None:
+        networks = self._config.networks
+        while networks:
+            self._on_networks |= await aside(lambda: addresses.addresses_in(networks, self._config.listen))
+            self._driver.troubles.pop("networks", None)
+            if not self._on_networks:
+                self._driver.troubles["networks"] = (
+                    "this host has no address in any of [networks], so it probes nobody"
+                )
+            self._publish()
+            await asyncio.sleep(_RETRY_S * (5 if len(self._on_networks) == len(networks) else 1))
+
+    def _publish(self) -> None:
+        if self._config.networks:
+            found = [self._on_networks[name] for name in self._config.networks if name in self._on_networks]
+        else:
+            found = [
+                LocalAddress(DEFAULT_NETWORK, to.local, to.interface)
+                for routes in self._routes
+                for to in routes
+            ]
+        self._driver.node.set_addresses(tuple(dict.fromkeys(found)))

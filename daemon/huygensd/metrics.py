@@ -1,0 +1,117 @@
+"""The Prometheus metrics, read from the core at each scrape. See docs/metrics.md."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import Collector, CollectorRegistry
+
+from huygens._types import State
+from huygens._units import SECOND
+from huygens.core import views
+from huygens.core.path_stats import HISTOGRAM_EDGES_NS
+from huygensd.driver import Driver
+from huygensd.http import Response, plain
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_REUSE_S = 0.1  # however many scrape at once, the work is done this seldom
+_PATH = "src", "dst", "network"
+_BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
+
+
+class Metrics(Collector):
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._body, self._made = b"", -_REUSE_S
+
+    async def answer(self, target: str) -> Response:
+        if target.partition("?")[0] != "/metrics":
+            return plain(404, "The metrics are at /metrics.")
+        if time.monotonic() - self._made >= _REUSE_S:
+            self._body, self._made = generate_latest(self._registry), time.monotonic()
+        return Response(200, _CONTENT_TYPE, self._body)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._clock()
+        yield from self._paths()
+        yield from self._health()
+
+    def _clock(self) -> Iterator[Metric]:
+        status = views.status(self._driver.node, self._driver.now_ns(), [], "", [])
+        states = GaugeMetricFamily(
+            "huygens_sync_state", "1 for the state that this host is in.", labels=["state"]
+        )
+        for state in State:
+            states.add_metric([state.value], state == status.state)
+        yield states
+        for name, help_text, value, per_unit in (
+            ("offset_seconds", "Mesh time minus the system clock.", status.offset_ns, SECOND),
+            ("frequency_ratio", "The rate at which the offset grows.", status.frequency_ppm, 1e6),
+            (
+                "error_seconds",
+                "One standard deviation of the distance from mesh time.",
+                status.error_ns,
+                SECOND,
+            ),
+            (
+                "bound_seconds",
+                "The guaranteed limit on the distance from mesh time.",
+                status.bound_ns,
+                SECOND,
+            ),
+            ("utc_bound_seconds", "The limit on the distance from UTC.", status.utc_bound_ns, SECOND),
+        ):
+            yield GaugeMetricFamily(
+                f"huygens_clock_{name}", help_text, None if value is None else value / per_unit
+            )
+        yield CounterMetricFamily(
+            "huygens_clock_steps", "Steps of the system clock by others.", status.clock_steps
+        )
+
+    def _paths(self) -> Iterator[Metric]:
+        node = self._driver.node
+        delays = HistogramMetricFamily(
+            "huygens_one_way_delay_seconds", "Probes' one-way delays.", labels=_PATH
+        )
+        received = CounterMetricFamily("huygens_probes_received", "Probes that arrived.", labels=_PATH)
+        lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
+        for link in node.links.all.values():
+            labels, stats = [link.name, node.settings.name, link.network], link.inbound.stats
+            buckets = list(zip(_BUCKETS, stats.histogram.cumsum().tolist(), strict=True))
+            delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
+            received.add_metric(labels, stats.received)
+            lost.add_metric(labels, stats.lost)
+        yield from (delays, received, lost)
+
+    def _health(self) -> Iterator[Metric]:
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        rejected = CounterMetricFamily("huygens_packets_rejected", "Datagrams dropped.", labels=["reason"])
+        for reason, count in node.switchboard.rejections.counts.items():
+            rejected.add_metric([reason.value], count)
+        links = GaugeMetricFamily("huygens_links", "Neighbours, once for each network.", labels=["state"])
+        counts = Counter(views.link_state(link, now_ns) for link in node.links.all.values())
+        for state in views.LINK_STATES:
+            links.add_metric([state], counts[state])
+        yield from (rejected, links)
+        yield GaugeMetricFamily(
+            "huygens_problems", "Lines under `huygens status`.", len(self._driver.problems())
+        )
+        yield GaugeMetricFamily(
+            "huygens_probe_thread_up", "1 while the probe thread turns.", node.feed.is_turning
+        )
+        for name, help_text, count in (
+            ("probe_send_errors", "Probes that the kernel refused to send.", node.feed.last.send_errors),
+            (
+                "probe_records_dropped",
+                "Probes and stamps that this host had no room for.",
+                node.feed.last.dropped,
+            ),
+            ("transmit_stamps_missing", "Probes sent without a kernel timestamp.", node.feed.stamps_missing),
+        ):
+            yield CounterMetricFamily(f"huygens_{name}", help_text, count)

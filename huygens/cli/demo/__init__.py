@@ -1,0 +1,1 @@
+"""`huygens demo`: five real daemons on loopback, scored against the clock that they cannot see."""

@@ -1,0 +1,92 @@
+"""Draws what the demo shows. Everything fits 80 columns and 24 lines."""
+
+import math
+from dataclasses import dataclass
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from huygens import Delay
+from huygens._units import US, format_duration
+from huygens.cli import output
+from huygens.cli.demo.fleet import Glance
+
+Matrix = dict[tuple[str, str], Delay]
+
+_SLOW_NS = 200 * US
+_MARKS_PER_DECADE = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    """The gap between the two clocks furthest apart in each act, and the slowed path's two directions."""
+
+    spread_at_start_ns: int
+    spread_synced_ns: int
+    spread_slowed_ns: int
+    there: Delay
+    back: Delay
+
+
+def _bar(error_ns: int) -> Text:
+    style = "green" if abs(error_ns) < US else "yellow" if abs(error_ns) < 100 * US else "red"
+    return Text("#" * (1 + round(_MARKS_PER_DECADE * math.log10(max(abs(error_ns), 1)))), style)
+
+
+def clocks(glances: list[Glance]) -> RenderableType:
+    rows = [
+        (
+            each.host.name,
+            output.state(each.time.state if each.time else "starting"),
+            f"{each.host.frequency_ppm:+.0f} ppm",
+            format_duration(each.system_offset_ns, signed=True),
+            Text(format_duration(each.true_error_ns, signed=True), "bold"),
+            _bar(each.true_error_ns),
+        )
+        for each in glances
+    ]
+    table = output.table(["HOST", "STATE", "CRYSTAL", "OWN CLOCK", "TRUE ERROR", "(log scale)"], rows, 2)
+    table.columns[1].min_width, table.columns[-1].justify = 8, "left"
+    return table
+
+
+def matrix(names: list[str], delays: Matrix) -> RenderableType:
+    def cell(src: str, dst: str) -> Text:
+        median_ns = delays[src, dst].p50_ns if (src, dst) in delays else None
+        text = "." if src == dst else format_duration(median_ns)
+        return Text(text, "bold red" if median_ns and median_ns > _SLOW_NS else "")
+
+    rows = [[Text(f"from {src}"), *(cell(src, dst) for dst in names)] for src in names]
+    table = output.table(["ONE-WAY DELAY", *(f"to {name}" for name in names)], rows, 1)
+    for column in table.columns[1:]:
+        column.min_width = 8
+    return table
+
+
+def comparison(src: str, dst: str, delays: Matrix) -> RenderableType:
+    there, back = (delays[pair].p50_ns if pair in delays else None for pair in ((src, dst), (dst, src)))
+    half = format_duration(None if there is None or back is None else (there + back) / 2)
+    rows = [
+        (f"{src} -> {dst}", format_duration(there), half),
+        (f"{dst} -> {src}", format_duration(back), half),
+    ]
+    return output.table(["PATH", "ONE-WAY (Huygens)", "RTT/2 (ping)"], rows, 1)
+
+
+def frame(caption: str, *parts: RenderableType) -> RenderableType:
+    spaced = [piece for part in parts for piece in (Text(), part)]
+    return Group(Text(caption, "bold cyan"), *spaced)
+
+
+def verdict(result: Result) -> str:
+    there, back = result.there, result.back
+    assert there.p50_ns is not None
+    assert back.p50_ns is not None
+    return (
+        f"\nThe clocks began {format_duration(result.spread_at_start_ns)} apart. They agreed to "
+        f"{format_duration(result.spread_synced_ns)}, and to {format_duration(result.spread_slowed_ns)} "
+        "with the detour.\n"
+        f"RTT/2 says {format_duration((there.p50_ns + back.p50_ns) / 2)} each way. In truth {there.src} -> "
+        f"{there.dst} takes {format_duration(there.p50_ns)}, the way back {format_duration(back.p50_ns)}.\n"
+        "Measured over loopback, with simulated oscillators."
+    )

@@ -1,0 +1,182 @@
+"""The verbs that show what the daemon knows."""
+
+import sys
+import textwrap
+
+import click
+from rich.text import Text
+
+from huygens import Client, Delay, State, Status
+from huygens._types import Peer
+from huygens._units import format_duration
+from huygens.cli import output
+from huygens.cli.output import json_option
+
+
+def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
+    rows: list[tuple[str, str | Text]] = [("Host", status.name), ("State", output.state(status.state))]
+    if status.timescale:
+        utc = "unknown: no reference says how far it is from UTC"
+        rows += [
+            ("Timescale", status.timescale),
+            (
+                "Offset",
+                f"{format_duration(status.offset_ns, signed=True)}  (mesh time minus the system clock)",
+            ),
+            ("Frequency", "-" if status.frequency_ppm is None else f"{status.frequency_ppm:+.3f} ppm"),
+            ("Error", f"{format_duration(status.error_ns)}  (estimated, one standard deviation)"),
+            ("Bound", f"{format_duration(status.bound_ns)}  (guaranteed)"),
+            ("UTC bound", utc if status.utc_bound_ns is None else format_duration(status.utc_bound_ns)),
+        ]
+    rows += [
+        ("Coordinator", status.coordinator or "none answers"),
+        ("Hosts", f"{len(status.hosts)}: {output.some(status.hosts)}"),
+        ("Peers", f"{len(status.peers)}: {output.some(status.peers)}" if status.peers else "none"),
+        ("Mode", f"{status.mode}, with {status.timestamping} timestamps"),
+    ]
+    if status.clock_steps:
+        rows.append(("Clock steps", f"{status.clock_steps}, by other programs"))
+    if rejected := [
+        f"{count:,} {reason.replace('_', ' ')}" for reason, count in status.rejected.items() if count
+    ]:
+        rows.append(("Rejected", ", ".join(rejected)))
+    return rows
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def status(client: Client, as_json: bool) -> None:
+    """Show whether this host is synced, and if not, why.
+
+    Exits with 0 if it is synced, and 1 if not.
+
+    \b
+    Examples:
+      huygens status
+      huygens status --json | jq .bound_ns
+    """
+    current = client.status()
+    if as_json:
+        output.print_json(current)
+    else:
+        notes = [
+            textwrap.fill(line, 100, initial_indent="  - ", subsequent_indent="    ")
+            for line in current.problems
+        ]
+        output.show(
+            output.fields(_status_rows(current)), *([Text("\nProblems", "bold red"), *notes] if notes else [])
+        )
+    sys.exit(0 if current.state == State.SYNCED else 1)
+
+
+def _peer_row(peer: Peer) -> list[str | Text]:
+    inbound = peer.inbound
+    return [
+        peer.name,
+        peer.network,
+        peer.address,
+        output.state(peer.state),
+        format_duration(peer.residual_ns, signed=True),
+        format_duration(peer.floor_ns),
+        output.percent(peer.purity),
+        format_duration(inbound and inbound.p50_ns),
+        format_duration(inbound and inbound.p99_ns),
+        output.percent(inbound.loss if inbound and inbound.sent else None),
+    ]
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def peers(client: Client, as_json: bool) -> None:
+    """Show the neighbours that this host probes.
+
+    \b
+    RESIDUAL  the peer's mesh time less ours, going by this link alone
+    FLOOR     half of the quickest round trip
+    PURE      probe pairs that met no queue
+    IN        the path from the peer to this host, over the last 10 s
+
+    \b
+    Examples:
+      huygens peers
+      huygens peers --json | jq '.[] | select(.state == "silent") | .name'
+    """
+    found = client._peers()
+    if as_json:
+        output.print_json(found)
+    elif found:
+        headings = [
+            "PEER",
+            "NETWORK",
+            "ADDRESS",
+            "STATE",
+            "RESIDUAL",
+            "FLOOR",
+            "PURE",
+            "IN P50",
+            "IN P99",
+            "IN LOSS",
+        ]
+        output.show(output.table(headings, map(_peer_row, found), 4))
+    else:
+        output.show("No peers: this host is alone, or has not joined. See `huygens status`.")
+
+
+def _delay_row(delay: Delay) -> list[str]:
+    figures = delay.min_ns, delay.p50_ns, delay.p99_ns, delay.max_ns, delay.error_ns, delay.bound_ns
+    ends = delay.src, delay.dst, delay.network
+    return [*ends, *map(format_duration, figures), output.percent(delay.loss), f"{delay.samples:,}"]
+
+
+@click.command()
+@click.argument("hosts", nargs=-1, metavar="[SRC DST]")
+@click.option(
+    "--network", metavar="NAME", help="One of [networks]. Default for a pair: the first that both have."
+)
+@click.option("--window", type=float, metavar="SECONDS", help="For a pair: from 1 to 60. Default: 10.")
+@click.option(
+    "--timeout", type=float, default=3, metavar="SECONDS", help="To wait for a pair's first samples."
+)
+@json_option
+@click.pass_obj
+def delay(
+    client: Client,
+    hosts: tuple[str, ...],
+    network: str | None,
+    window: float | None,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Show one-way delays, for one path or for all.
+
+    Any two hosts can be named, from any host. If they are not neighbours they are probed for a
+    minute. Exits with 1 if the named path has no delay to show.
+
+    \b
+    Examples:
+      huygens delay
+      huygens delay gpu-001 gpu-017 --window 60
+    """
+    if len(hosts) not in (0, 2) or (window is not None and not hosts):
+        raise click.UsageError("name two hosts, SRC and DST, or give no hosts and no --window.")
+    try:
+        found = (
+            [client.delay(*hosts, network, 10 if window is None else window, timeout)]
+            if hosts
+            else client.delays()
+        )
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    found = [each for each in found if network in (None, each.network)]
+    if as_json:
+        output.print_json(found[0] if hosts else found)
+    elif found:
+        headings = ["FROM", "TO", "NETWORK", "MIN", "P50", "P99", "MAX", "ERROR", "BOUND", "LOSS", "SAMPLES"]
+        output.show(output.table(headings, map(_delay_row, found), 3))
+        if any(each.samples and each.p50_ns is None for each in found):
+            output.show("\nWhere probes arrived but no delay is shown, one of the two hosts is not synced.")
+    else:
+        output.show(f"No paths are being probed{f' on {network!r}' if network else ''}.")
+    sys.exit(1 if hosts and found[0].p50_ns is None else 0)

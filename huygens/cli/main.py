@@ -1,0 +1,57 @@
+"""The verbs, and the exit codes: 0 fine, 1 the thing checked is bad, 2 wrong use or could not tell."""
+
+from typing import Any
+
+import click
+
+from huygens import Client, HuygensError
+from huygens.cli import look, set_up
+from huygens.cli.demo.command import demo
+
+
+class _Verbs(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except HuygensError as error:
+            click.echo(f"huygens: {error}", err=True)
+            ctx.exit(2)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "--run-dir", metavar="DIR", help="The daemon's run_dir. Default: $HUYGENS_RUN_DIR, else /run/huygens."
+)
+@click.version_option(package_name="huygens-sync", message="huygens %(version)s")
+@click.pass_context
+def huygens(context: click.Context, run_dir: str | None) -> None:
+    """One timescale for a Linux fleet, and true one-way delays.
+
+    \b
+    Examples:
+      huygens demo                    watch five daemons agree, on this machine
+      huygens status                  is this host synced, and if not, why?
+      huygens delay gpu-001 gpu-017   the one-way delay between any two hosts
+
+    Exit status: 0 fine, 1 the thing checked is bad, 2 wrong use or could not tell.
+    """
+    context.obj = Client(run_dir)
+
+
+for command in (
+    demo,
+    set_up.keygen,
+    set_up.check_config,
+    set_up.wait_sync,
+    look.status,
+    look.peers,
+    look.delay,
+):
+    huygens.add_command(command)
+
+
+def main() -> None:
+    huygens(prog_name="huygens")

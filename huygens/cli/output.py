@@ -1,0 +1,56 @@
+"""Tables for people, and JSON for programs."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Sequence
+
+import click
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
+
+_STYLES = {"synced": "green", "tracking": "green", "holdover": "yellow", "unsynced": "red", "silent": "red"}
+_UNLIMITED_WIDTH = 10_000
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2, default=dataclasses.asdict))
+
+
+def show(*parts: RenderableType) -> None:
+    """Never wraps or cuts a figure to fit, and never reads a name as markup."""
+    console = Console(markup=False, emoji=False, highlight=False, width=_UNLIMITED_WIDTH)
+    with console.capture() as capture:
+        for part in parts:
+            console.print(part)
+    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def state(word: str) -> Text:
+    return Text(word, _STYLES.get(word, ""))
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share * 100:.{2 if 0 < share < 0.001 else 1}f}%"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], words: int) -> Table:
+    """The first `words` columns are text; the rest are figures, and line up on the right."""
+    result = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(headings):
+        result.add_column(Text(heading), justify="left" if index < words else "right", no_wrap=True)
+    for row in rows:
+        result.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    return result
+
+
+def fields(rows: Iterable[tuple[str, str | Text]]) -> Table:
+    result = table(["", ""], ((Text(name, "bold"), value) for name, value in rows), 2)
+    result.show_header = False
+    return result
+
+
+def some(names: Sequence[str], most: int = 9) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

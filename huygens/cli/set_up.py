@@ -1,0 +1,144 @@
+"""The verbs for setting a host up."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from huygens import Client, NotRunning, Timeout
+from huygens._config import DEFAULT_PATH, Config, load_config
+from huygens._errors import ConfigError
+from huygens._files import read_text, replace
+from huygens._json import time_to_json
+from huygens._keys import MAX_KEYS, Key, exposure_warning, read_keys
+from huygens._units import format_duration
+from huygens.cli import output
+from huygens.cli.output import json_option
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+def _create_key_file(path: Path, key: Key) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise ConfigError(f"{path} exists, and is left as it is. To rotate keys, use --add.") from None
+    with os.fdopen(descriptor, "w") as file:
+        file.write(key.line())
+
+
+def _add_key(path: Path, key: Key) -> None:
+    if len(read_keys(path)) >= MAX_KEYS:
+        raise ConfigError(f"{path}: already holds {MAX_KEYS} keys. Delete the retired ones first.")
+    replace(path.resolve(), (read_text(path, "").rstrip("\n") + "\n" + key.line()).encode())
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@click.option("--add", is_flag=True, help="Add a key to an existing file, to begin a rotation.")
+@json_option
+def keygen(file: Path, add: bool, as_json: bool) -> None:
+    """Write a new secret key for a mesh.
+
+    Every host needs a copy of the file. To rotate without downtime, add a key and copy the file to
+    every host; then delete the old line and copy it again. Daemons notice within two seconds.
+
+    \b
+    Examples:
+      huygens keygen /etc/huygens/key
+      huygens keygen --add /etc/huygens/key
+    """
+    key = Key.generate()
+    try:
+        (_add_key if add else _create_key_file)(file, key)
+    except OSError as error:
+        raise ConfigError(f"{file}: cannot be written: {error.strerror}.") from None
+    if as_json:
+        output.print_json({"file": str(file), "id": key.id.hex()})
+    else:
+        then = ", then delete the old key's line" if add else ", and keep it secret"
+        output.show(f"Wrote key {key.id.hex()} to {file}. Copy the file to every host{then}.")
+
+
+def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
+    networks = [f"{name} ({subnet})" for name, subnet in config.networks.items()]
+    return [
+        ("Name", config.name),
+        ("Coordinators", ", ".join(map(str, config.coordinators))),
+        ("References", ", ".join(config.references or ["the coordinators"])),
+        ("Keys", ", ".join(key.id.hex() for key in keys)),
+        ("Listen", str(config.listen)),
+        ("Networks", ", ".join(networks) or "default (the route to the coordinators)"),
+        ("Metrics", f"http://{config.metrics_listen}/metrics" if config.metrics_listen else "off"),
+        (
+            "Clock",
+            f"{config.mode}, up to {config.max_drift_ppm:g} ppm and {format_duration(config.max_bound_ns)}",
+        ),
+    ]
+
+
+@click.command()
+@click.argument("file", type=_FILE, default=DEFAULT_PATH)
+@json_option
+def check_config(file: Path, as_json: bool) -> None:
+    """Check a configuration file and its key file.
+
+    FILE is /etc/huygens/huygens.toml by default. Exits with 1 if huygensd would refuse it.
+
+    \b
+    Examples:
+      huygens check-config
+      huygens check-config new.toml && sudo cp new.toml /etc/huygens/huygens.toml
+    """
+    errors, warnings, rows = [], [], []
+    try:
+        config = load_config(file)
+        rows = _summary(config, config.read_keys())
+        warnings = list(filter(None, [exposure_warning(config.key_file)]))
+    except ConfigError as error:
+        errors = str(error).splitlines()
+    if as_json:
+        output.print_json({"file": str(file), "ok": not errors, "errors": errors, "warnings": warnings})
+    elif errors:
+        click.echo("\n".join(errors), err=True)
+    else:
+        output.show(f"{file} is valid.\n", output.fields(rows), *(f"\nWarning: {line}" for line in warnings))
+    sys.exit(1 if errors else 0)
+
+
+@click.command()
+@click.option(
+    "--timeout", type=click.FloatRange(0), default=60, metavar="SECONDS", help="Default: 60. Or inf."
+)
+@json_option
+@click.pass_obj
+def wait_sync(client: Client, timeout: float, as_json: bool) -> None:
+    """Wait until this host is synced.
+
+    The daemon need not be running yet. Exits with 1 if time runs out, or 2 if no daemon ever started.
+
+    \b
+    Examples:
+      huygens wait-sync && ./start-job
+      huygens wait-sync --timeout 10
+    """
+    try:
+        now = client.wait_sync(timeout)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    except Timeout:
+        try:
+            current = client.status()
+        except NotRunning as error:
+            raise NotRunning(f"not synced after {timeout:g} s: {error}") from None
+        if as_json:
+            output.print_json({"state": current.state, "problems": current.problems})
+        lines = [f"huygens: not synced after {timeout:g} s: the state is {current.state}.", *current.problems]
+        click.echo("\n  - ".join(lines), err=True)
+        sys.exit(1)
+    if as_json:
+        output.print_json(time_to_json(now))
+    else:
+        output.show(f"Synced: error {format_duration(now.error_ns)}, bound {format_duration(now.bound_ns)}.")

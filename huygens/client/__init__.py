@@ -1,0 +1,1 @@
+"""The library that programs use to read mesh time and ask the daemon."""

@@ -1,0 +1,70 @@
+"""Finds this host's addresses, and the routes from them to others."""
+
+import ipaddress
+import socket
+from typing import NamedTuple
+
+import ifaddr
+
+from huygens._config import Endpoint, Subnet, scope_of
+from huygens.core.address import LocalAddress, Route, is_link_local
+
+_MOST_ADDRESSES = 4  # of one name
+
+
+class Remote(NamedTuple):
+    ip: str
+    port: int
+    interface: int
+
+
+def _plain(ip: str) -> str:
+    return ip.partition("%")[0].removeprefix("::ffff:")
+
+
+def resolve(endpoint: Endpoint) -> list[Remote]:
+    """May block for as long as the name service likes. Raises OSError."""
+    try:
+        answers = socket.getaddrinfo(*endpoint, type=socket.SOCK_DGRAM)
+    except UnicodeError:
+        raise OSError(0, "not a valid host name") from None
+    found = [Remote(_plain(str(ip)), int(port), rest[1] if rest else 0) for *_, (ip, port, *rest) in answers]
+    return list(dict.fromkeys(found))[:_MOST_ADDRESSES]
+
+
+def _pinned(listen: Endpoint) -> str | None:
+    """The one address listened on, unless it is all of them."""
+    address = ipaddress.ip_address(_plain(listen.host))
+    return None if address.is_unspecified else str(address)
+
+
+def route_to(remote: Remote, listen: Endpoint) -> Route:
+    """Asks the routing table which address of ours the remote would see. Sends nothing. Raises OSError."""
+    six, pinned = ":" in remote.ip, _pinned(listen)
+    if listen.host != "::" and six != (":" in _plain(listen.host)):
+        raise OSError(0, f"it has an IPv{6 if six else 4} address, but `listen` is {listen}")
+    if is_link_local(remote.ip) and not remote.interface:
+        raise OSError(0, f"a link-local address needs its interface, as in {remote.ip}%eth0")
+    with socket.socket(socket.AF_INET6 if six else socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.connect((remote.ip, remote.port, 0, remote.interface) if six else (remote.ip, remote.port))
+        return Route(pinned or _plain(sock.getsockname()[0]), remote.ip, remote.port, remote.interface)
+
+
+def addresses_in(networks: dict[str, Subnet], listen: Endpoint) -> dict[str, LocalAddress]:
+    """This host's address on each network on which it has one."""
+    if pinned := _pinned(listen):
+        scope = listen.host.partition("%")[2]
+        ours = [(pinned, scope, resolve(listen)[0].interface)]
+    else:
+        ours = [
+            (ip.ip if isinstance(ip.ip, str) else ip.ip[0], adapter.name, adapter.index or 0)
+            for adapter in ifaddr.get_adapters()
+            for ip in adapter.ips
+            if ip.is_IPv4 or listen.host == "::"
+        ]
+    found: dict[str, LocalAddress] = {}
+    for name, subnet in networks.items():
+        for ip, interface, index in ours:
+            if ipaddress.ip_address(ip) in subnet and scope_of(subnet) in (None, interface):
+                found.setdefault(name, LocalAddress(name, ip, index if is_link_local(ip) else 0))
+    return found

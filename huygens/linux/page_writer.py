@@ -1,0 +1,80 @@
+"""The daemon's side of the shared page."""
+
+import dataclasses
+import math
+import mmap
+import os
+import struct
+from pathlib import Path
+
+from huygens.core.messages import LARGEST, MOST_RATE
+from huygens.core.piece import Piece
+from huygens.core.system_clock import Knot
+from huygens.linux import _native
+from huygens.linux.run_dir import PAGE, boot_id
+
+_PIECE = struct.Struct("=qqdqqqddddqqqQqi?3x")  # struct piece of ext/page.h, in Piece's order
+
+
+def _is_sane(piece: Piece) -> bool:
+    counts = piece.start_ns, piece.mesh_ns, piece.slew_ns, piece.bound_ns, piece.solved_ns, piece.electorate
+    rates = abs(piece.rate), piece.drift, piece.error_rate
+    return (
+        all(0 <= value <= LARGEST for value in (*counts, piece.timescale, piece.error_ns, piece.wander))
+        and all(0 <= rate <= MOST_RATE for rate in rates)
+        and math.fabs(piece.lag_ns) <= piece.slew_ns
+        and piece.start_ns <= _native.raw_ns() + 10**9
+    )
+
+
+class PageWriter:
+    """Carries on in the page that an earlier daemon left, so that its readers notice nothing."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self._page = self._reopen(run_dir / PAGE) or self._create(run_dir / PAGE)
+
+    @staticmethod
+    def _last_piece(page: mmap.mmap) -> Piece | None:
+        data = _native.last_piece(page)
+        return Piece(*_PIECE.unpack(data)) if data else None
+
+    @classmethod
+    def _reopen(cls, path: Path) -> mmap.mmap | None:
+        try:
+            with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
+                page = mmap.mmap(file.fileno(), _native.PAGE_SIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        except (OSError, ValueError):
+            return None
+        if _native.is_usable_page(page, boot_id()) and (
+            not (last := cls._last_piece(page)) or _is_sane(last)
+        ):
+            return page
+        page.close()
+        return None
+
+    @staticmethod
+    def _create(path: Path) -> mmap.mmap:
+        """A new file, never a truncated one: a reader's mapping of the old would fault."""
+        draft = path.with_name(f".{path.name}.new")
+        draft.unlink(missing_ok=True)
+        with open(draft, "x+b", buffering=0) as file:
+            os.fchmod(file.fileno(), 0o644)
+            os.posix_fallocate(file.fileno(), 0, _native.PAGE_SIZE)
+            page = mmap.mmap(file.fileno(), _native.PAGE_SIZE)
+        _native.format_page(page, boot_id())
+        draft.replace(path)
+        return page
+
+    def last_piece(self) -> Piece | None:
+        return self._last_piece(self._page)
+
+    def add_piece(self, piece: Piece) -> bool:
+        """False, and nothing is published, if the piece's start is no longer ahead."""
+        values = (getattr(piece, field.name) for field in dataclasses.fields(piece))
+        return _native.add_piece(self._page, _PIECE.pack(*values))
+
+    def add_knot(self, knot: Knot) -> None:
+        _native.add_knot(self._page, knot.raw_ns, knot.system_ns, knot.doubt_ns, knot.rate)
+
+    def close(self) -> None:
+        self._page.close()

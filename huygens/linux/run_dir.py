@@ -1,0 +1,36 @@
+"""What lies in the run directory, and how to reach it."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+
+DEFAULT = "/run/huygens"
+PAGE = "page"
+SOCKET = "api.sock"
+LOCK = "lock"
+_LONGEST_SOCKET_PATH = 107
+
+
+@functools.cache
+def boot_id() -> str:
+    """Oscillator readings mean nothing across a reboot, so the page says which boot it is from."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip().ljust(36)[:36]
+    except OSError:
+        return "\0" * 36
+
+
+@contextlib.contextmanager
+def socket_path(run_dir: str) -> Iterator[str]:
+    """A path to the API socket that fits a socket address, however deep the directory lies."""
+    path = os.path.join(run_dir, SOCKET)
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield path
+        return
+    directory = os.open(run_dir, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{directory}/{SOCKET}"
+    finally:
+        os.close(directory)
