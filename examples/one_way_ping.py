@@ -1,6 +1,6 @@
 """Times your own messages in each direction, with stamp() and since().
 
-    python examples/one_way_ping.py serve            on one host of the mesh
+    python examples/one_way_ping.py serve 0.0.0.0    on one host of the mesh
     python examples/one_way_ping.py ping gpu-001     on another
 
 These delays run from program to program, so they include both hosts' system calls and wake-ups.
@@ -18,9 +18,9 @@ import huygens
 VERDICT = struct.Struct("!?qq")
 
 
-def serve(client: huygens.Client, port: int) -> None:
+def serve(client: huygens.Client, host: str, port: int) -> None:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-        sock.bind(("", port))
+        sock.bind((host, port))
         print(f"listening on UDP port {port}", flush=True)
         while True:
             request, sender = sock.recvfrom(2048)
@@ -59,7 +59,7 @@ def main() -> None:
         with huygens.Client() as client:
             client.wait_sync(timeout=30)
             if options.role == "serve":
-                serve(client, options.port)
+                serve(client, options.host, options.port)
             else:
                 ping(client, options.host, options.port, options.count)
     except (huygens.HuygensError, OSError) as error:

@@ -2,8 +2,11 @@
 #include "clocks.h"
 
 #include <math.h>
+#include <sys/prctl.h>
 #include <sys/timex.h>
 #include <time.h>
+
+#include <linux/capability.h>
 
 #define BRACKET_TRIES 4
 /* A straight line between two brackets may miss the system clock by about this much. */
@@ -47,6 +50,13 @@ int64_t clock_kernel_error_ns(void)
     if (state < 0 || state == TIME_ERROR || (status.status & STA_UNSYNC))
         return -1;
     return (int64_t)status.maxerror * 1000;
+}
+
+void clock_withhold_setting(void)
+{
+    /* The first is refused to an ordinary user, who has no such right to pass on. */
+    prctl(PR_CAPBSET_DROP, CAP_SYS_TIME, 0, 0, 0);
+    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, CAP_SYS_TIME, 0, 0);
 }
 
 static const struct bracket *nth(const struct trail *trail, uint64_t index)

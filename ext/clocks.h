@@ -30,6 +30,9 @@ struct bracket clock_bracket(void);
 /* The kernel's own limit on its distance from UTC; -1 if it is unsynchronised or will not say. */
 int64_t clock_kernel_error_ns(void);
 
+/* Programs started from now on cannot set a clock, even as root. */
+void clock_withhold_setting(void);
+
 void trail_add(struct trail *trail, struct bracket bracket);
 
 /* The oscillator's reading at a system-clock stamp; 0 if a step or a change of rate hides it. */

@@ -412,6 +412,12 @@ static PyObject *kernel_error_ns(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     return error_ns < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(error_ns);
 }
 
+static PyObject *withhold_clock_setting(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    clock_withhold_setting();
+    Py_RETURN_NONE;
+}
+
 static PyObject *split_port(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int fd;
@@ -426,6 +432,7 @@ static PyMethodDef functions[] = {
     {"register_types", register_types, METH_VARARGS, NULL},
     {"raw_ns", raw_ns, METH_NOARGS, NULL},
     {"kernel_error_ns", kernel_error_ns, METH_NOARGS, NULL},
+    {"withhold_clock_setting", withhold_clock_setting, METH_NOARGS, NULL},
     {"split_port", split_port, METH_VARARGS, NULL},
     {"format_page", format_page, METH_VARARGS, NULL},
     {"is_usable_page", is_usable_page, METH_VARARGS, NULL},

@@ -79,7 +79,7 @@ class Inquiries:
                 await asyncio.wait([waiting], timeout=min(_REPEAT_S, left_s))
                 if not waiting.done():
                     continue
-                answer = waiting.result()
+                answer: Answer = waiting.result()
                 if answer.outcome == "ok":
                     return answer
                 if answer.outcome != "pending":

@@ -64,9 +64,9 @@ def status(client: Client, as_json: bool) -> None:
             textwrap.fill(line, 100, initial_indent="  - ", subsequent_indent="    ")
             for line in current.problems
         ]
-        output.show(
-            output.fields(_status_rows(current)), *([Text("\nProblems", "bold red"), *notes] if notes else [])
-        )
+        output.show(output.fields(_status_rows(current)))
+        if notes:
+            output.show(Text("\nProblems", "bold red"), *notes)
     sys.exit(0 if current.state == State.SYNCED else 1)
 
 
@@ -80,8 +80,8 @@ def _peer_row(peer: Peer) -> list[str | Text]:
         format_duration(peer.residual_ns, signed=True),
         format_duration(peer.floor_ns),
         output.percent(peer.purity),
-        format_duration(inbound and inbound.p50_ns),
-        format_duration(inbound and inbound.p99_ns),
+        format_duration(inbound.p50_ns if inbound else None),
+        format_duration(inbound.p99_ns if inbound else None),
         output.percent(inbound.loss if inbound and inbound.sent else None),
     ]
 
@@ -163,7 +163,7 @@ def delay(
         raise click.UsageError("name two hosts, SRC and DST, or give no hosts and no --window.")
     try:
         found = (
-            [client.delay(*hosts, network, 10 if window is None else window, timeout)]
+            [client.delay(hosts[0], hosts[1], network, 10 if window is None else window, timeout)]
             if hosts
             else client.delays()
         )

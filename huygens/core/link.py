@@ -47,7 +47,8 @@ class Link:
         self.edge: Edge | None = None
         self.estimator = EdgeEstimator(max_drift)
         self._max_drift = max_drift
-        self._miss_ns = self._accused_epoch = 0
+        self._miss_ns = 0
+        self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
         self._checked_ns: int | None = None
 
     def is_silent(self, now_ns: int) -> bool:
@@ -70,7 +71,7 @@ class Link:
             arrived=arrived,
             user_stamps=self.outbound.user_stamps,
             clock=own.clock,
-            contradicts=self._accused_epoch if self.contradiction_ns(now_ns) else 0,
+            contradicts=self._accusation[0] if now_ns < self._accusation[1] else 0,
             can_relay=own.can_relay,
         )
 
@@ -95,7 +96,7 @@ class Link:
         self.outbound.ledger.discard()
         if self.inbound.ledger:
             self.inbound.ledger.discard()
-        self.edge = None
+        self.edge = self._checked_ns = None
 
     def _comparable(self, own: MeshClock | None) -> MeshClock | None:
         theirs = self.peer.clock if self.peer else None
@@ -113,8 +114,10 @@ class Link:
                 bound_ns = own.bound_ns + theirs.bound_ns
                 least_ns = min(int(each.min()) for each in (inward, outward) if len(each))
                 self._miss_ns = -least_ns if -least_ns > bound_ns + self._max_drift * _STAMP_AGE_NS else 0
-                self._checked_ns, self._accused_epoch = now_ns, self.peer.epoch
-                if len(inward) and not self._miss_ns:
+                self._checked_ns = now_ns
+                if self._miss_ns:
+                    self._accusation = self.peer.epoch, now_ns + SILENT_NS
+                elif len(inward):
                     delays = Delays(inward, round(math.hypot(own.error_ns, theirs.error_ns)), bound_ns)
         self.inbound.tally(now_ns, delays, excused=blind or self.departed)
 

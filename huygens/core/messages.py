@@ -179,6 +179,7 @@ class Reply(_Struct, frozen=True, tag=3):
     coordinator: Name
     instance: Whole
     able: bool  # it hears enough hosts to lead
+    leading: bool
     can_relay: bool
     hosts: Count
     roster_digest: Whole

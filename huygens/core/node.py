@@ -206,7 +206,7 @@ class Node:
         if reply.neighbours is not None:
             self._neighbours_digest = reply.neighbours_digest
             self.links.assign(reply.neighbours)
-        if reply.target and self.timekeeper.follow(now_ns, reply.target):
+        if reply.target and self.feed.is_turning and self.timekeeper.follow(now_ns, reply.target):
             self.uplink.followed(now_ns, route, reply)
 
     def _coordinate(self, now_ns: int, route: Route, report: Report) -> None:

@@ -34,8 +34,7 @@ class ProbeFeed:
         self.stamps_missing = 0
         self._waiting: list[bytes] = []
         self._turned_ns = self._called_ns = self._blind_until_ns = now_ns
-        self._sent = deque([0], maxlen=_STAMP_PATIENCE + 1)
-        self._stamped = 0
+        self._unstamped = deque([0], maxlen=_STAMP_PATIENCE + 1)
 
     def add(self, now_ns: int, batch: Batch) -> None:
         if batch.rounds != self.last.rounds:
@@ -59,8 +58,7 @@ class ProbeFeed:
         self._waiting = []
         events = words[:, 1]
         sent, stamped = np.bincount(events, minlength=2)[:2].tolist()
-        self._sent.append(self._sent[-1] + sent)
-        self._stamped += stamped
-        self.stamps_missing = max(self.stamps_missing, self._sent[0] - self._stamped - self.last.send_errors)
+        self._unstamped.append(self._unstamped[-1] + sent - stamped)
+        self.stamps_missing = max(self.stamps_missing, min(self._unstamped) - self.last.send_errors)
         kinds = events <= Event.STAMPED, events == Event.ARRIVED, events == Event.CLOCKS
         return Sorted(*(words[kind].view(RECORD).ravel() for kind in kinds))

@@ -74,7 +74,7 @@ class Timekeeper:
                 error_ns=target.error_ns,
                 error_rate=target.error_rate,
                 wander=_WANDER,
-                synced_until_ns=reported_ns + SYNCED_FOR_NS,
+                synced_until_ns=min(reported_ns, target.evidence_ns) + SYNCED_FOR_NS,
                 max_bound_ns=self._max_bound_ns,
                 utc_margin_ns=-1 if target.utc_margin_ns is None else target.utc_margin_ns,
                 timescale=target.standing.timescale,

@@ -35,6 +35,7 @@ class Uplink:
         self._switchboard, self._started_ns = switchboard, now_ns
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
+        self._leader_heard_ns = now_ns
         self._relayed_for: dict[str, Route] = {}
 
     def locate(self, rank: int, routes: tuple[Route, ...], trouble: str) -> None:
@@ -83,8 +84,7 @@ class Uplink:
             if coordinator.route and (reply := coordinator.fresh_reply(now_ns)) and reply.can_relay:
                 relays.append(coordinator.route)
         relays += neighbours_that_relay
-        last_ns = self._started_ns if self._led_directly_ns is None else self._led_directly_ns
-        if relays and now_ns - last_ns > _DIRECT_NS:
+        if relays and now_ns - self._leader_heard_ns > _DIRECT_NS:
             # Others still follow a leader that we cannot hear. Following another would mix two solutions.
             self._switchboard.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
 
@@ -101,6 +101,8 @@ class Uplink:
             self._switchboard.send(now_ns, route, reply)
 
     def receive(self, now_ns: int, route: Route, reply: Reply, own_instance: int) -> None:
+        if reply.leading and not reply.relayed:
+            self._leader_heard_ns = now_ns
         for rank, coordinator in enumerate(self._coordinators):
             if not reply.relayed and (route in coordinator.routes or route == coordinator.route):
                 coordinator.route, coordinator.reply, coordinator.heard_ns = route, reply, now_ns

@@ -9,6 +9,7 @@ from huygens.core.piece import Piece
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks
 from huygens.sim.prober import SimulatedProber, StampNoise
+from huygens.sim.record import Reading
 
 
 @dataclass
@@ -40,5 +41,11 @@ class Host:
         assert self.daemon, f"no daemon runs on {self.name}"
         return self.daemon.node
 
-    def piece_at(self, raw_ns: int) -> Piece | None:
-        return next((piece for piece in reversed(self.page) if piece.start_ns <= raw_ns), None)
+    def read(self, true_ns: int) -> Reading | None:
+        """What a program on this host would get from the page."""
+        raw_ns = self.clocks.raw_at(true_ns)
+        for piece in reversed(self.page):
+            if piece.start_ns <= raw_ns:
+                figures = piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns)
+                return Reading(*figures, piece.state_at(raw_ns), piece.timescale)
+        return None

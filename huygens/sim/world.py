@@ -21,7 +21,7 @@ from huygens.sim.clocks import HostClocks
 from huygens.sim.host import Daemon, Host
 from huygens.sim.network import Network, PathFault
 from huygens.sim.prober import SimulatedProber, StampNoise
-from huygens.sim.record import Reading, Record
+from huygens.sim.record import Record
 
 PORT = 4890
 _SAMPLE_NS = 250 * MS
@@ -150,17 +150,7 @@ class World:
         heapq.heappush(self._events, (true_ns, next(self._order), event))
 
     def _sample(self) -> None:
-        readings: dict[str, Reading | None] = {}
-        for name, host in self.hosts.items():
-            raw_ns = self.raw_ns(name)
-            piece = host.piece_at(raw_ns)
-            readings[name] = piece and Reading(
-                piece.ns_at(raw_ns),
-                piece.error_at(raw_ns),
-                piece.bound_at(raw_ns),
-                piece.state_at(raw_ns),
-                piece.timescale,
-            )
+        readings = {name: host.read(self.now_ns) for name, host in self.hosts.items()}
         self.record.rows.append((self.now_s, readings))
         self._at(self.now_ns + _SAMPLE_NS, self._sample)
 
@@ -185,7 +175,7 @@ class World:
         if self.now_ns >= daemon.frozen_until_ns:
             self._probe(_PROBE_STEP_NS)
             daemon.node.reference_error_ns = host.reference_error_ns
-            daemon.node.tick(self.raw_ns(host.name), daemon.prober.drain(self.now_ns))
+            daemon.node.tick(host.clocks.raw_at(self.now_ns), daemon.prober.drain(self.now_ns))
         self._act(host)
 
     def _deliver(self, route: Route, datagram: bytes) -> None:
@@ -193,7 +183,9 @@ class World:
         if host.daemon and self.now_ns < host.daemon.frozen_until_ns:
             self._at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
         elif host.daemon:
-            host.node.receive(self.raw_ns(host.name), Route(route.remote, route.local, PORT), datagram)
+            host.node.receive(
+                host.clocks.raw_at(self.now_ns), Route(route.remote, route.local, PORT), datagram
+            )
             self._act(host)
 
     def _act(self, host: Host) -> None:
@@ -217,6 +209,6 @@ class World:
                 case Answer():
                     self._answers[action.id] = action
         if daemon.tick_ns <= self.now_ns:
-            wait_ns = min(max(daemon.node.next_tick_ns - self.raw_ns(host.name), 1), SECOND // 2)
+            wait_ns = min(max(daemon.node.next_tick_ns - host.clocks.raw_at(self.now_ns), 1), SECOND // 2)
             daemon.tick_ns = max(self.now_ns + wait_ns, daemon.frozen_until_ns)
             self._at(daemon.tick_ns, functools.partial(self._tick, host, daemon))

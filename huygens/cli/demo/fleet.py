@@ -15,7 +15,7 @@ from pathlib import Path
 from huygens import Client, HuygensError, Time
 from huygens._files import replace
 from huygens._keys import Key
-from huygens.linux.clocks import raw_ns
+from huygens.linux.clocks import raw_ns, withhold_clock_setting
 
 LOOPBACK = "127.0.0.1"
 # Each host's system clock starts this far off, in milliseconds, and gains this many ppm.
@@ -131,6 +131,7 @@ def _stop(hosts: list[Host]) -> None:
 
 @contextlib.contextmanager
 def fleet() -> Iterator[list[Host]]:
+    withhold_clock_setting()
     with tempfile.TemporaryDirectory(prefix="huygens-demo-") as name:
         folder, since_ns = Path(name), raw_ns()
         replace(folder / "key", Key.generate().line().encode())

@@ -1,5 +1,7 @@
 """Takes reports, decides each second whether to lead, and answers every reporter."""
 
+from msgspec.structs import replace
+
 from huygens._units import MINUTE, MS, SECOND
 from huygens.core.address import Route
 from huygens.core.coordinator.leader import Leader, Outcome
@@ -38,27 +40,25 @@ class Coordinator:
         self._started_ns = self._quorate_ns = now_ns
         self._founded_ns = now_ns - _SETTLE_NS
         self._rank = 0
-        self._able = False
+        self._able = self._leading = self._can_relay = False
         self._clash: tuple[int, str] | None = None
 
     def receive(self, now_ns: int, route: Route, report: Report) -> None:
         name = report.member.name
         if holder := self.roster.holder(now_ns, report):
             words = f"two hosts are named {name}: {holder.route} is in, and {route} is kept out. Set `name`"
-            self._clash = now_ns, words
-            self._answer(now_ns, route, report, None, None, [words], can_relay=False)
-            return
-        known = (
-            (old := self.roster.entries.get(name)) and old.report and old.report.instance == report.instance
-        )
-        entry = self.roster.admit(now_ns, route, report)
-        if not entry:
-            full = f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`, or start another mesh"
-            self._answer(now_ns, route, report, None, None, [full], can_relay=False)
-        elif not known:
-            self._answer(now_ns, route, report, entry, None, [], can_relay=False)
-        if not report.relayed:
+            self._clash = now_ns, text(words)
+            self._turn_away(now_ns, route, report, self._clash[1])
+        elif not self.roster.admit(now_ns, route, report):
+            self._turn_away(
+                now_ns, route, report, f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`"
+            )
+        elif not report.relayed:
             self._rank = report.rank
+
+    def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
+        reply = replace(self._reply(report, [why]), neighbours=(), relayed=report.relayed)
+        self._switchboard.send(now_ns, route, reply)
 
     def step(self, now_ns: int, *, can_relay: bool) -> None:
         self.roster.refresh(now_ns, self._settings.forget_after_ns)
@@ -66,14 +66,15 @@ class Coordinator:
         outcome = self._decide(
             now_ns, [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
         )
+        self._leading = bool(outcome.targets)
+        self._can_relay = can_relay and not self._leading
+        problems = list(map(text, outcome.problems))
         if self._clash and now_ns - self._clash[0] < _CLASH_SHOWN_NS:
-            outcome.problems.append(self._clash[1])
+            problems.append(self._clash[1])
+        left_out = [*problems, "no probes connect this host to the mesh yet: see `huygens peers`"]
         for entry in heard:
-            target, problems = outcome.targets.get(entry.member.name), outcome.problems
-            if outcome.targets and not target:
-                problems = [*problems, "no probes connect this host to the mesh yet: see `huygens peers`"]
-            if entry.report and (route := entry.relay or entry.route):
-                self._answer(now_ns, route, entry.report, entry, target, problems, can_relay=can_relay)
+            target = outcome.targets.get(entry.member.name)
+            self._answer(now_ns, entry, target, left_out if self._leading and not target else problems)
 
     def _decide(self, now_ns: int, heard: list[Entry]) -> Outcome:
         if now_ns - self._started_ns < _LISTEN_NS:
@@ -116,31 +117,32 @@ class Coordinator:
         self._founded_ns = self._quorate_ns = now_ns
         return self._leader.found(heard, int.from_bytes(self._entropy(8)) >> 2)
 
-    def _answer(
-        self,
-        now_ns: int,
-        route: Route,
-        report: Report,
-        entry: Entry | None,
-        target: Target | None,
-        problems: list[str],
-        *,
-        can_relay: bool,
-    ) -> None:
-        neighbours, digest = (entry.neighbours, entry.neighbours_digest) if entry else ((), 0)
-        news = digest != report.neighbours_digest and (report.vote or target is not None)
-        reply = Reply(
+    def _reply(self, report: Report, problems: list[str]) -> Reply:
+        return Reply(
             to=report.member.name,
             coordinator=self._settings.name,
             instance=self._instance,
             able=self._able,
-            can_relay=can_relay and not target,
+            leading=self._leading,
+            can_relay=self._can_relay,
             hosts=len(self.roster.entries),
             roster_digest=self.roster.digest,
-            problems=tuple(map(text, problems[:8])),
-            target=target,
-            neighbours=neighbours if news else None,
-            neighbours_digest=digest,
-            relayed=report.relayed,
+            problems=tuple(problems[:8]),
         )
-        self._switchboard.send(now_ns, route, reply)
+
+    def _answer(self, now_ns: int, entry: Entry, target: Target | None, problems: list[str]) -> None:
+        assert entry.report
+        news = entry.neighbours_digest != entry.report.neighbours_digest and (
+            entry.report.vote or self._leading
+        )
+        reply = replace(
+            self._reply(entry.report, problems),
+            target=target,
+            neighbours=entry.neighbours if news else None,
+            neighbours_digest=entry.neighbours_digest,
+        )
+        # A host that is relayed for gets a direct reply too, or it would never learn that it can stop.
+        if entry.route:
+            self._switchboard.send(now_ns, entry.route, reply)
+        if entry.relay:
+            self._switchboard.send(now_ns, entry.relay, replace(reply, relayed=True))

@@ -93,8 +93,9 @@ class Lines:
         """How far each edge finds b's line ahead of a's. Whole numbers, since these may be years."""
         a, b = graph.a[edges], graph.b[edges]
         elapsed_ns = graph.raw_ns[a] + graph.edges["offset_ns"][edges] - graph.raw_ns[b]
-        gained_ns: Ints = np.rint(elapsed_ns * self.rate[b]).astype(np.int64)
-        return self.ns[b] - self.ns[a] + elapsed_ns + gained_ns
+        gained_ns = np.rint(elapsed_ns * self.rate[b]).astype(np.int64)
+        gaps_ns: Ints = self.ns[b] - self.ns[a] + elapsed_ns + gained_ns
+        return gaps_ns
 
     def gap_rates_ppb(self, graph: Graph) -> Floats:
         ahead = (1 + self.rate[graph.b]) * (1 + graph.column("slope_ppb") / SECOND)

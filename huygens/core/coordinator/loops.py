@@ -21,9 +21,13 @@ class Fit(NamedTuple):
     weights: Floats
 
 
+def _at_both_ends(size: int, a: Ints, b: Ints, values: Floats) -> Floats:
+    return np.add(np.bincount(a, values, size), np.bincount(b, values, size), dtype=np.float64)
+
+
 def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -> Floats:
     """Conjugate gradients on the weighted Laplacian, scaled to a unit diagonal and grounded at one host."""
-    degree = np.bincount(a, weights, size) + np.bincount(b, weights, size)
+    degree = _at_both_ends(size, a, b, weights)
     pull = np.bincount(a, weights * gaps, size) - np.bincount(b, weights * gaps, size)
     scale = degree**-0.5
     scale[degree.argmax()] = 0
@@ -31,7 +35,7 @@ def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -
     entries = np.concatenate((coupling, coupling, np.ones(size)))
     laplacian = csr_array((entries, (np.concatenate((a, b, hosts)), np.concatenate((b, a, hosts)))))
     corrections: Floats = cg(laplacian, pull * scale, rtol=1e-11, maxiter=1000)[0] * scale
-    return corrections - corrections[0]
+    return corrections - float(corrections[0])
 
 
 def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> Fit:
@@ -68,7 +72,7 @@ def host_sigmas(size: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats
         return np.zeros(size)
 
     def total(values: Floats) -> Floats:
-        return np.bincount(a, values, size) + np.bincount(b, values, size)
+        return _at_both_ends(size, a, b, values)
 
     weight = total(fit.weights)
     claimed, seen = total(fit.weights * sigmas**2) / weight, total(fit.weights * fit.residuals**2) / weight

@@ -1,0 +1,127 @@
+"""The huygens command, as a person or a script would run it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support.daemons import AGREE_NS, PROGRAMS, cli, eventually
+
+from huygens._keys import read_keys
+from huygens._units import MS, US
+
+VERBS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay"
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_help_has_examples(verb):
+    assert re.search(rf"Examples?:\n +huygens {verb}", cli(verb, "--help").stdout)
+
+
+def test_status(mesh):
+    shown = mesh[2].cli("status")
+    assert shown.returncode == 0
+    assert re.search(r"^State +synced\n", shown.stdout, re.MULTILINE)
+    assert re.search(r"^Offset +[-+][0-9.]+ ms ", shown.stdout, re.MULTILINE)
+    assert json.loads(mesh[2].cli("status", "--json").stdout)["hosts"] == ["h1", "h2", "h3"]
+
+
+@pytest.mark.parametrize(("arguments", "rows"), [(["peers"], 2), (["delay"], 6), (["delay", "h1", "h2"], 1)])
+def test_tables_line_up_and_have_a_json_form(mesh, arguments, rows):
+    lines = mesh[2].cli(*arguments).stdout.splitlines()
+    assert len(lines) == rows + 1
+    assert len(set(map(len, lines))) == 1
+    document = json.loads(mesh[2].cli(*arguments, "--json").stdout)
+    assert document["dst"] == "h2" if rows == 1 else len(document) == rows
+
+
+def test_wait_sync(mesh):
+    assert mesh[0].cli("wait-sync").stdout.startswith("Synced")
+    assert json.loads(mesh[0].cli("wait-sync", "--json").stdout)["rfc3339"].endswith("Z")
+
+
+def test_wait_sync_says_why_it_gave_up(fleet):
+    (daemon,) = fleet.on_loopback(1, references=["elsewhere"])
+    eventually(daemon.start().problems)
+    waited = daemon.cli("wait-sync", "--timeout", "0.1")
+    assert (waited.returncode, "no reference host" in waited.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("arguments", [["h1"], ["h1", "h1"], ["h1", "h9"], ["h1", "h2", "--window", "0"]])
+def test_wrong_use_exits_with_two_and_no_traceback(mesh, arguments):
+    refused = mesh[0].cli("delay", *arguments)
+    assert (refused.returncode, refused.stdout, "Traceback" in refused.stderr) == (2, "", False)
+
+
+@pytest.mark.parametrize("arguments", [["status"], ["peers"], ["delay"], ["wait-sync", "--timeout", "0"]])
+def test_no_daemon(tmp_path, arguments):
+    refused = cli("--run-dir", tmp_path, *arguments)
+    assert (refused.returncode, "no huygensd is running" in refused.stderr) == (2, True)
+
+
+def test_keygen_keeps_the_key_secret_and_never_overwrites(tmp_path):
+    path = tmp_path / "new" / "key"
+    made = cli("keygen", path)
+    (key,) = read_keys(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert key.secret.hex() not in made.stdout
+    assert cli("keygen", path).returncode == 2
+    path.chmod(0o640)
+    assert cli("keygen", "--add", path).returncode == 0
+    assert (read_keys(path)[0], len(read_keys(path)), path.stat().st_mode & 0o777) == (key, 2, 0o640)
+
+
+def test_check_config(tmp_path):
+    path = tmp_path / "huygens.toml"
+    path.write_text('coordinators = ["gpu-001"]\nkey_file = "key"\n')
+    no_key = cli("check-config", path)
+    assert no_key.returncode == 1
+    assert no_key.stderr.startswith(f"{path}: `key_file`: {tmp_path}/key: no such file")
+    cli("keygen", tmp_path / "key")
+    assert "gpu-001:4890" in cli("check-config", path).stdout
+    (tmp_path / "key").chmod(0o644)
+    report = json.loads(cli("check-config", path, "--json").stdout)
+    assert (report["ok"], "chmod" in report["warnings"][0]) == (True, True)
+
+
+def processes_in(folder):
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        try:
+            found += [link] * os.readlink(link).startswith(str(folder))
+        except OSError:
+            continue
+    return found
+
+
+def test_the_demo_shows_agreement_and_a_one_way_delay_and_leaves_nothing(tmp_path):
+    started = time.monotonic()
+    played = cli("demo", "--json", env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert (played.returncode, played.stderr) == (0, "")
+    assert time.monotonic() - started < 60
+    result = json.loads(played.stdout)
+    assert result["spread_at_start_ns"] > 10 * MS
+    assert max(result["spread_synced_ns"], result["spread_slowed_ns"]) < AGREE_NS
+    assert result["there"]["p50_ns"] > 2 * MS
+    assert result["back"]["p50_ns"] < 100 * US
+    assert (list(tmp_path.iterdir()), processes_in(tmp_path)) == ([], [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_demo_takes_its_daemons_along(tmp_path, fleet, number):
+    demo = fleet.spawn(
+        [PROGRAMS / "huygens", "demo"],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    eventually(lambda: len(list(tmp_path.glob("*/*/run/api.sock"))) == 5)
+    demo.send_signal(number)
+    assert b"Traceback" not in demo.communicate(timeout=20)[1]
+    eventually(lambda: not processes_in(tmp_path))
+    assert number == signal.SIGKILL or not list(tmp_path.iterdir())
