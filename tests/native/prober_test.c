@@ -1,0 +1,84 @@
+/* The probe thread sends to itself over loopback while another thread feeds and drains it. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "check.h"
+#include "prober.h"
+
+#define STREAMS 3
+#define TRAINS 300 /* more than a queue holds, so that it wraps */
+#define PROBES (STREAMS * TRAINS * TRAIN_LENGTH)
+
+static int64_t times_ns[RECORD_CLOCKS][PROBES];
+static uint8_t trains[STREAMS * TRAINS][TRAIN_SIZE];
+
+static int drain(struct prober *prober, int *sent)
+{
+    const struct record *records;
+    struct prober_counts counts;
+    size_t count = prober_drain(prober, &records, &counts);
+    int arrived = 0, number;
+
+    CHECK(counts.send_errors == 0 && counts.dropped == 0);
+    for (size_t i = 0; i < count; i++) {
+        if (records[i].kind == RECORD_CLOCKS)
+            continue;
+        memcpy(&number, records[i].data, sizeof number);
+        CHECK(number >= 0 && number < PROBES && !times_ns[records[i].kind][number]);
+        times_ns[records[i].kind][number] = records[i].time_ns;
+        sent[number / TRAIN_LENGTH / TRAINS] += records[i].kind == RECORD_SENT;
+        arrived += records[i].kind == RECORD_ARRIVED;
+    }
+    return arrived;
+}
+
+static void check_limits(struct prober *prober, const struct destination *to)
+{
+    CHECK(prober_feed(prober, 0, to, 1, TRAINS + 1, trains[0], 1) == -1 && errno == EINVAL); /* a gap */
+    CHECK(prober_feed(prober, 0, to, 1, TRAINS, trains[0], QUEUE_TRAINS + 1) == -1 && errno == EINVAL);
+    for (uint64_t stream = STREAMS; stream < MAX_STREAMS; stream++)
+        CHECK(prober_feed(prober, stream, to, 1, 0, trains[0], 0) == 0);
+    CHECK(prober_feed(prober, MAX_STREAMS, to, 1, 0, trains[0], 0) == -1 && errno == ENOSPC);
+    prober_end_stream(prober, 1);
+    CHECK(prober_feed(prober, MAX_STREAMS, to, 1, 0, trains[0], 0) == 0);
+}
+
+int main(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct destination to = {.name_size = sizeof address};
+    socklen_t size = sizeof address;
+    int fd = socket(AF_INET, SOCK_DGRAM, 0), sent[STREAMS] = {0}, arrived = 0, stamped = 0;
+
+    CHECK(bind(fd, &address, size) == 0 && getsockname(fd, &address, &size) == 0);
+    memcpy(to.name, &address, size);
+    for (int number = 0; number < PROBES; number++)
+        memcpy(trains[number / TRAIN_LENGTH] + number % TRAIN_LENGTH * PROBE_SIZE, &number, sizeof number);
+    CHECK(!prober_start(-1, 1000000, 1) && errno == EBADF);
+    struct prober *prober = prober_start(fd, 1000000, 1);
+
+    CHECK(prober && close(fd) == 0);
+    for (int turn = 0; arrived < PROBES; turn++) {
+        CHECK(turn < 10000);
+        for (int stream = 0; stream < STREAMS; stream++) {
+            int first = sent[stream] / TRAIN_LENGTH, count = TRAINS - first < 50 ? TRAINS - first : 50;
+
+            CHECK(prober_feed(prober, stream, &to, 1, first, trains[stream * TRAINS + (count ? first : 0)], count) == 0);
+        }
+        usleep(3000);
+        arrived += drain(prober, sent);
+    }
+    for (int number = 0; number < PROBES; number++) {
+        int64_t left_ns = times_ns[RECORD_STAMPED][number], came_ns = times_ns[RECORD_ARRIVED][number];
+
+        stamped += left_ns && came_ns;
+        CHECK(!left_ns || !came_ns || (times_ns[RECORD_SENT][number] < left_ns + 250 && left_ns < came_ns + 250));
+    }
+    CHECK(stamped > PROBES / 2);
+    check_limits(prober, &to);
+    prober_stop(prober);
+    return 0;
+}

@@ -1,0 +1,107 @@
+"""The configuration and key files, as people write and save them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from huygens._config import Endpoint, load_config
+from huygens._errors import ConfigError
+from huygens._keys import Key, read_keys
+from huygens._units import HOUR, MS, US, format_duration
+
+LEAST = 'coordinators = ["gpu-001"]\nkey_file = "key"\n'
+MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(content):
+        (tmp_path / "huygens.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_config(tmp_path / "huygens.toml")
+
+    return write_and_load
+
+
+def test_two_keys_are_enough(load, tmp_path):
+    config = load(LEAST)
+    assert (config.coordinators, config.key_file) == ((Endpoint("gpu-001", 4890),), tmp_path / "key")
+    assert (str(config.listen), str(config.metrics_listen)) == ("[::]:4890", "127.0.0.1:9890")
+    assert (config.mode, config.max_bound_ns, config.forget_after_ns) == ("observe", MS, 24 * HOUR)
+
+
+def test_the_manuals_example(load):
+    config = load(re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
+    assert (config.name, list(config.networks), config.reference_error_ns) == ("gpu-017", ["rail0"], 2 * US)
+
+
+@pytest.mark.parametrize(
+    ("text", "endpoint"),
+    [
+        ("10.1.0.2:77", ("10.1.0.2", 77)),
+        ("fd00::2", ("fd00::2", 4890)),
+        ("[fe80::1%eth0]:77", ("fe80::1%eth0", 77)),
+        (" time.example.org ", ("time.example.org", 4890)),
+    ],
+)
+def test_coordinators(load, text, endpoint):
+    assert load(LEAST.replace("gpu-001", text)).coordinators == (endpoint,)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (LEAST + 'forget_afer = "1h"', "unknown key 'forget_afer'. Did you mean `forget_after = \"24h\"`"),
+        (LEAST + 'max_bound = "1ms"', 'Did you mean `max_bound = "1ms"` under [clock]'),
+        (LEAST + '[clock]\nname = "a"', "above the first [table]"),
+        (LEAST + '[clok]\nmode = "observe"', "Did you mean [clock]"),
+        (LEAST + "[clock]\nmax_bound = 5", "`clock.max_bound`: 5 must be a number with a unit"),
+        (LEAST + "[clock]\nmax_drift_ppm = nan", "from 0.1 to 1000"),
+        (LEAST + '[networks]\na = "10.0.0.0/8"\nb = "10.1.0.0/16"', "a and b overlap"),
+        (LEAST + 'name = "two words"', "is not a host name"),
+        (LEAST + 'listen = "gpu-001:4890"', "not a name"),
+        (LEAST.replace("gpu-001", "10.1.0.2:99999"), "port 99999"),
+        (LEAST.replace("gpu-001", "10.1.0"), "is not a host name or an address"),
+        (LEAST.replace('"gpu-001"', '"a", "b", "c", "d"'), "takes 1 to 3"),
+        (LEAST.replace('"key"', "\u201ckey\u201d"), "straight double quotes"),
+        ('key_file = "key"', "`coordinators` is missing"),
+        (b"# caf\xe9\n", "line 1 is not UTF-8"),
+        (b"#" * (2 << 20), "larger than 1 MB"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_mistake_names_the_file_the_key_and_the_mend(load, tmp_path, content, words):
+    with pytest.raises(ConfigError) as caught:
+        load(content)
+    assert str(caught.value).startswith(f"{tmp_path}/huygens.toml: ")
+    assert words in str(caught.value)
+
+
+def test_every_mistake_is_listed_at_once(load):
+    with pytest.raises(ConfigError, match=r"`name`.*\n.*'lissen'"):
+        load(LEAST + 'name = 7\nlissen = ":1"')
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_however_an_editor_saved_them(load, tmp_path, encoding, ending):
+    keys = Key.generate(), Key.generate()
+    text = f"# ours\n\n{keys[0].line()}  {keys[1].line()}{keys[0].line()}"
+    (tmp_path / "key").write_bytes(text.replace("\n", ending).encode(encoding))
+    config = load(LEAST.replace("\n", ending).encode(encoding))
+    assert (config, config.read_keys()) == (load(LEAST), keys)
+
+
+def test_a_key_is_never_shown(tmp_path):
+    key = Key.generate()
+    (tmp_path / "key").write_text(key.line()[:60])
+    with pytest.raises(ConfigError, match="line 1 is not a key") as caught:
+        read_keys(tmp_path / "key")
+    assert key.secret.hex()[:8] not in f"{caught.value}{key!r}"
+
+
+@pytest.mark.parametrize(
+    ("ns", "text"), [(0, "0 ns"), (999.6, "1.00 us"), (-12_345, "-12.3 us"), (9.996e8, "1.00 s"), (None, "-")]
+)
+def test_durations_for_people(ns, text):
+    assert format_duration(ns) == text

@@ -1,0 +1,152 @@
+"""Every decoder takes arbitrary bytes, and either reads them or refuses them in its own words."""
+
+import asyncio
+import contextlib
+import socket
+import zlib
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.exchange import End, converse
+from support.samples import FOLDER, hex_lines
+
+import huygens
+from huygens._config import load_config
+from huygens._errors import ConfigError
+from huygens._keys import read_keys
+from huygens._units import SECOND
+from huygens.client import _requests, _stamp
+from huygens.core import answers, messages, wire
+from huygens.linux import _native
+from huygens.linux.page_writer import PageWriter
+from huygensd import http
+from huygensd.state import StateFile
+
+NOW = huygens.Time(1_800_000_000 * SECOND, 1, 2, 0, 0, None, huygens.State.SYNCED, "0123456789abcdef")
+
+
+@st.composite
+def damaged(draw, *originals):
+    """Noise alone seldom passes a first check, so this also splices it into what is valid."""
+    data = draw(st.sampled_from([b"", *originals]))
+    for _ in range(draw(st.integers(1, 3))):
+        place, noise = draw(st.integers(0, len(data))), draw(st.binary(max_size=8 if data else 200))
+        data = data[:place] + noise + data[place + draw(st.sampled_from([0, 1, len(noise), len(data)])) :]
+    return data
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("decoders")
+
+
+@given(damaged(*hex_lines("datagrams-1.hex")))
+def test_datagrams(datagram):
+    end = End(2)
+    end.receive([datagram])
+    assert end.heard == []
+    assert sum(end.rejected.values()) == (datagram != hex_lines("datagrams-1.hex")[0])
+
+
+@given(damaged(*hex_lines("messages-1.hex")))
+def test_messages(data):
+    with contextlib.suppress(wire.Rejected):
+        message = messages.decode(data)
+        assert messages.decode(messages.encode(message)) == message
+
+
+@given(st.binary(min_size=32, max_size=320))
+def test_probes(data):
+    one, other = End(1), End(2)
+    one.send(messages.Answer(1, "ok"))
+    converse(one, other)
+    assert not other.board.session_to(other.route).check_probes(np.frombuffer(data, wire.PROBE, len(data) // 32)).any()
+
+
+PATH = messages.Path("a", "b", "default", 1, 2, 3, 4, 5, 6, 0.5, 8, 4, 9, 1)
+
+
+@given(
+    damaged(*map(messages.encode, (PATH, (1, ["a"]), [("b", 1, messages.encode([PATH]))]))),
+    st.sampled_from([answers.read_path, answers.read_hosts, answers.read_paths]),
+    st.booleans(),
+)
+def test_answers(data, read, compress):
+    with contextlib.suppress(huygens.Unavailable):
+        assert isinstance(read(zlib.compress(data) if compress else data), huygens.Delay | tuple | list)
+
+
+@given(damaged(_stamp.pack(NOW)))
+def test_stamps(header):
+    elapsed = _stamp.elapsed(header, NOW)
+    assert elapsed is None or (header[:4], header[8:16]) == (b"Hs\x01\x01", bytes.fromhex(NOW.timescale))
+
+
+@given(damaged((FOLDER / "huygens.toml").read_bytes(), (FOLDER / "key-1").read_bytes()))
+def test_configuration_and_key_files(folder, data):
+    (folder / "file").write_bytes(data)
+    for read in (load_config, read_keys):
+        try:
+            assert read(folder / "file")
+        except ConfigError as error:
+            assert str(error).startswith(f"{folder}/file: ")  # noqa: PT017 (either outcome is right)
+
+
+@given(damaged((FOLDER / "state-1.json").read_bytes()))
+def test_state_files(folder, data):
+    (folder / "state.json").write_bytes(data)
+    members = StateFile(folder).load()
+    assert msgspec.msgpack.decode(messages.encode(members), type=list[tuple[messages.Member, int]]) == members
+
+
+@settings(max_examples=100)
+@given(st.binary(min_size=16, max_size=16), st.binary(min_size=8, max_size=256), st.integers(-1, 1 << 63))
+def test_pages(folder, counts, body, system_ns):
+    (folder / "page").unlink(missing_ok=True)
+    PageWriter(folder).close()
+    with (folder / "page").open("r+b") as file:
+        file.seek(48)
+        file.write(counts + (body * (_native.PAGE_SIZE // len(body)))[: _native.PAGE_SIZE - 64])
+    with huygens.Client(folder) as client:
+        for call in (client.now, lambda: client.convert(system_ns)):
+            with contextlib.suppress(huygens.HuygensError):
+                assert call().state in list(huygens.State)
+        assert len(client.stamp()) == huygens.STAMP_SIZE
+    last = PageWriter(folder).last_piece()
+    assert last is None or last.bound_at(last.start_ns) > 0
+
+
+@given(damaged(_requests.delay("a", "b", None, 10, 3).message))
+def test_http_requests(data):
+    async def handler(target):
+        return http.plain(200, target)
+
+    async def talk():
+        ours, theirs = socket.socketpair()
+        with ours:
+            ours.sendall(data)
+            ours.shutdown(socket.SHUT_WR)
+            reader, writer = await asyncio.open_connection(sock=theirs)
+            await http._converse(reader, writer, handler)
+            writer.close()
+            await writer.wait_closed()
+            return ours.recv(1 << 16)
+
+    assert asyncio.run(talk())[:10] in (b"", b"HTTP/1.1 2", b"HTTP/1.1 4", b"HTTP/1.1 5")
+
+
+@given(
+    damaged(
+        b'HTTP/1.1 200 OK\r\n\r\n{"name":"a","state":"synced"}',
+        b'HTTP/1.1 200 OK\r\n\r\n[{"src":"a"},7]',
+        b'HTTP/1.1 404 No\r\n\r\n{"error":"UnknownHost","message":"no"}',
+        b"HTTP/1.1 500 No\r\n\r\n[1]",
+    ),
+    st.sampled_from([_requests.status(), _requests.delays(), _requests.peers()]),
+)
+def test_http_responses(data, request):
+    with contextlib.suppress(huygens.HuygensError):
+        assert isinstance(request.result(data), huygens.Status | list)

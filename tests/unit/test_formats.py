@@ -1,0 +1,63 @@
+"""What an earlier release stored or sends still opens whole."""
+
+import gzip
+import shutil
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from support import samples
+from support.exchange import KEY, End
+from support.samples import NS, PIECE, TIMESCALE
+
+import huygens
+from huygens._config import load_config
+from huygens._units import MS, SECOND
+from huygens.client import _stamp
+from huygens.core import messages, wire
+from huygens.linux.clocks import raw_ns
+from huygens.linux.page_writer import PageWriter
+from huygens.linux.run_dir import boot_id
+from huygensd.state import StateFile
+
+
+def test_configuration_and_key():
+    config = load_config(samples.FOLDER / "huygens.toml")
+    assert (config.name, config.read_keys()) == ("gpu-017", (KEY,))
+
+
+def test_messages():
+    assert list(map(messages.decode, samples.hex_lines("messages-1.hex"))) == samples.MESSAGES
+
+
+@pytest.mark.parametrize("message", samples.MESSAGES, ids=lambda message: type(message).__name__)
+def test_a_later_releases_fields_are_skipped(message):
+    fields = msgspec.msgpack.decode(messages.encode(message))
+    assert messages.decode(messages.encode([*fields, {"new": [1]}])) == message
+
+
+def test_datagrams():
+    (hello, welcome, sealed, probe), end = samples.hex_lines("datagrams-1.hex"), End(2)
+    end.receive([hello, sealed])
+    assert (end.take(), end.heard) == ([welcome], samples.MESSAGES[-1:])
+    assert end.board.session_to(end.route).check_probes(np.frombuffer(probe, wire.PROBE)).all()
+
+
+def test_state(tmp_path):
+    shutil.copy(samples.FOLDER / "state-1.json", tmp_path / "state.json")
+    assert StateFile(tmp_path).load() == [(samples.MEMBER, 7 * SECOND)]
+
+
+def test_stamp():
+    now = huygens.Time(NS + 77, 40, 1000, 0, 0, None, huygens.State.SYNCED, f"{TIMESCALE:016x}")
+    assert _stamp.elapsed(samples.hex_lines("stamp-1.hex")[0], now) == huygens.Elapsed(77, 50, 10_000)
+
+
+def test_page(tmp_path):
+    page = gzip.decompress((samples.FOLDER / "page-1.gz").read_bytes())
+    (tmp_path / "page").write_bytes(page[:12] + boot_id().encode() + page[48:])
+    before_ns, now, after_ns = raw_ns(), huygens.Client(tmp_path).now(), raw_ns()
+    assert PIECE.ns_at(before_ns) <= now.ns <= PIECE.ns_at(after_ns)
+    assert PIECE.utc_bound_at(before_ns) <= now.utc_bound_ns <= PIECE.utc_bound_at(after_ns)
+    assert PageWriter(tmp_path).last_piece() == PIECE

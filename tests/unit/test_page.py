@@ -1,0 +1,82 @@
+"""The shared page, written from Python and read by the C extension."""
+
+import dataclasses
+import multiprocessing
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import huygens
+from huygens._units import MS, SECOND
+from huygens.core.piece import Piece
+from huygens.core.system_clock import Knot
+from huygens.linux.clocks import raw_ns
+from huygens.linux.page_writer import PageWriter
+
+PIECE = Piece(0, 1_800_000_000 * SECOND, 0, 0, 0, 5000, 15e-6, 20, 1e-9, 4, 1 << 62, MS, -1, 0xABC, 0, 1, False)
+
+
+def publish(writer, piece=PIECE):
+    while not writer.add_piece(piece := dataclasses.replace(piece, start_ns=raw_ns() + MS)):
+        pass
+    return piece
+
+
+@settings(max_examples=60)
+@given(st.floats(-0.01, 0.01), st.integers(-MS, MS), st.integers(0, 2 * MS), st.integers(-1, SECOND))
+def test_c_and_python_read_a_piece_alike(tmp_path_factory, rate, lag_ns, bound_ns, margin_ns):
+    folder = tmp_path_factory.getbasetemp()
+    (folder / "page").unlink(missing_ok=True)
+    writer = PageWriter(folder)
+    changes = {"rate": rate, "lag_ns": lag_ns, "slew_ns": 3 * MS, "bound_ns": bound_ns, "utc_margin_ns": margin_ns}
+    piece = publish(writer, dataclasses.replace(PIECE, **changes))
+    # A system clock that is the oscillator itself lets convert() name the instant exactly.
+    for knot_ns in (piece.start_ns - MS, piece.start_ns + 5 * MS):
+        writer.add_knot(Knot(knot_ns, knot_ns, 0, 0))
+    time.sleep(0.007)
+    for at_ns in (piece.start_ns + MS, piece.start_ns + 4 * MS):
+        read = huygens.Client(folder).convert(at_ns)
+        assert (read.state, read.timescale) == (piece.state_at(at_ns), "0000000000000abc")
+        assert read.ns == piece.ns_at(at_ns)
+        assert (read.error_ns, read.bound_ns) == pytest.approx((piece.error_at(at_ns), piece.bound_at(at_ns)), abs=1)
+        assert read.utc_bound_ns == pytest.approx(piece.utc_bound_at(at_ns), abs=1)
+
+
+def write_for_ever(folder, started):
+    writer = PageWriter(folder)
+    for count in range(1, 1 << 40):
+        publish(writer, dataclasses.replace(PIECE, bound_ns=count, timescale=count, drift=0))
+        started.set()
+
+
+def test_a_writer_killed_at_any_moment_leaves_whole_pieces(tmp_path):
+    context, client = multiprocessing.get_context("fork"), huygens.Client(tmp_path)
+    for _ in range(15):
+        started = context.Event()
+        writer = context.Process(target=write_for_ever, args=[tmp_path, started])
+        writer.start()
+        started.wait()
+        time.sleep(0.002)
+        readings = [client.now() for _ in range(5000)]
+        writer.kill()
+        writer.join()
+        assert all(each.bound_ns == int(each.timescale, 16) + 1 for each in [*readings, client.now()])
+
+
+def test_a_piece_that_is_late_is_refused(tmp_path):
+    writer = PageWriter(tmp_path)
+    assert not writer.add_piece(dataclasses.replace(PIECE, start_ns=raw_ns()))
+    assert writer.last_piece() is None
+
+
+@pytest.mark.parametrize(("place", "words"), [(8, "this version"), (20, "no huygensd is running")])
+def test_a_page_of_another_version_or_boot_is_not_read_and_is_replaced(tmp_path, place, words):
+    publish(PageWriter(tmp_path))
+    with (tmp_path / "page").open("r+b") as file:
+        file.seek(place)
+        file.write(b"z")
+    with pytest.raises(huygens.NotRunning, match=words):
+        huygens.Client(tmp_path).now()
+    assert PageWriter(tmp_path).last_piece() is None
