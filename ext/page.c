@@ -140,7 +140,9 @@ int64_t piece_ns(const struct piece *piece, int64_t raw_ns)
 
 enum state piece_state(const struct piece *piece, int64_t raw_ns)
 {
-    if (!(bound_ns(piece, raw_ns - piece->start_ns) <= (double)piece->max_bound_ns))
+    double bound = bound_ns(piece, raw_ns - piece->start_ns);
+
+    if (!(bound >= 0 && bound <= (double)piece->max_bound_ns))
         return STATE_UNSYNCED;
     return raw_ns < piece->synced_until_ns ? STATE_SYNCED : STATE_HOLDOVER;
 }

@@ -26,7 +26,7 @@
 #define ROUND_RECORDS 8192
 /* Transmit stamps count against the receive buffer, so collect them during a long round. */
 #define TRAINS_PER_COLLECTION 16
-#define STOP_TIMEOUT_S 2
+#define STOP_TIMEOUT_MS 2000
 
 struct stream {
     uint64_t id, next, end;
@@ -294,14 +294,15 @@ struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
 
 void prober_stop(struct prober *prober)
 {
-    struct timespec deadline;
-
     atomic_store(&prober->stopping, true);
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += STOP_TIMEOUT_S;
     /* A thread stuck in the kernel keeps its memory, rather than keep the daemon from exiting. */
-    if (pthread_clockjoin_np(prober->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0)
-        release(prober);
+    for (int waited_ms = 0; waited_ms < STOP_TIMEOUT_MS; waited_ms++) {
+        if (pthread_tryjoin_np(prober->thread, NULL) == 0) {
+            release(prober);
+            return;
+        }
+        usleep(1000);
+    }
 }
 
 static size_t find_stream(const struct prober *prober, uint64_t id)

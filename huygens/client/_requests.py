@@ -34,11 +34,12 @@ class Request(Generic[T]):
         head, _, body = response.partition(b"\r\n\r\n")
         try:
             document = json.loads(body)
-        except ValueError:
-            raise Unavailable("huygensd hung up before it had answered") from None
-        if not head.startswith(b"HTTP/1.1 200 "):
-            raise _ERRORS.get(document.get("error"), HuygensError)(document.get("message"))
-        return self.read(document)
+            if head.startswith(b"HTTP/1.1 200 "):
+                return self.read(document)
+            error = _ERRORS.get(document["error"], HuygensError)(document["message"])
+        except (ValueError, TypeError, LookupError, AttributeError):
+            raise Unavailable("huygensd's answer was cut short, or cannot be read") from None
+        raise error
 
     def failure(self, error: OSError, run_dir: str) -> HuygensError:
         if isinstance(error, TimeoutError):

@@ -10,7 +10,7 @@ from huygens.core.wire import Floats, Ints
 
 _OUTLIER_SIGMAS = 4.0
 _MOST_ROUNDS = 12
-_LEAST_TRUST = 1e-8
+_LEAST_PULL = 1e-4  # an outlier keeps this much, so that a host with no other edge stays attached
 _MOST_CONFIDENCE = 4.0  # no edge may claim to be more than this much better than the median
 _SIGMA_PER_MEDIAN = 1.48
 
@@ -58,7 +58,8 @@ def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> 
         threshold = max(
             usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2)
         )
-        weights = sigmas**-2 * np.maximum((1 + (misses / threshold) ** 2) ** -2, _LEAST_TRUST)
+        excess = misses / threshold
+        weights = sigmas**-2 * np.maximum((1 + excess**2) ** -2, _LEAST_PULL / (1 + excess))
     return Fit(corrections, residuals, weights)
 
 
