@@ -35,6 +35,7 @@ class _Contact:
     heard_ns: int = 0
     greeted_ns: int = 0
     key_index: int = 0
+    generation: int = 0  # counts sessions established
     sessions: list[Session] = field(default_factory=list)  # the newest, last, is used for sending
     nonces: list[bytes] = field(default_factory=list)
     waiting: list[tuple[int, bytes]] = field(default_factory=list)
@@ -44,6 +45,7 @@ class _Attempt(NamedTuple):
     route: Route
     key: Key
     number: int
+    generation: int
 
 
 class Switchboard:
@@ -129,7 +131,8 @@ class Switchboard:
     def _greet(self, now_ns: int, route: Route, contact: _Contact) -> None:
         """Each unanswered greeting moves on to the next key, so any one that both hosts hold will do."""
         keys = list(self._keys.values())
-        attempt = _Attempt(route, keys[contact.key_index % len(keys)], self._free_number())
+        key = keys[contact.key_index % len(keys)]
+        attempt = _Attempt(route, key, self._free_number(), contact.generation)
         contact.key_index += 1
         contact.greeted_ns = now_ns
         contact.nonces.append(self._entropy(NONCE_BYTES))
@@ -158,7 +161,9 @@ class Switchboard:
         attempt = self._attempts.pop(answered, None)
         if attempt is None:
             raise Rejected(Reject.REPLAY)
-        if kind == Kind.WELCOME and attempt.key == key and attempt.number not in self._sessions:
+        # A peer that thaws answers every greeting at once, which would push out the session of its probes.
+        needed = attempt.generation == self._contacts[attempt.route].generation
+        if kind == Kind.WELCOME and needed and attempt.key == key and attempt.number not in self._sessions:
             session = Session(
                 key, attempt.route, attempt.number, peer_number, answered + nonce, initiator=True
             )
@@ -187,6 +192,7 @@ class Switchboard:
             raise Rejected(Reject.OVERLOAD)
         contact = self._contacts.setdefault(session.route, _Contact(now_ns))
         contact.heard_ns, contact.key_index = now_ns, 0
+        contact.generation += 1
         contact.sessions.append(session)
         if len(contact.sessions) > _KEPT:
             self._sessions.pop(contact.sessions.pop(0).number, None)

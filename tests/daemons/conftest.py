@@ -1,4 +1,5 @@
 import pytest
+
 from support.daemons import Fleet, eventually, synced
 
 

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from support.daemons import AGREE_NS, PROGRAMS, cli, eventually
 
 from huygens._keys import read_keys
 from huygens._units import MS, US
+from support.daemons import AGREE_NS, PROGRAMS, cli, eventually
 
 VERBS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay"
 

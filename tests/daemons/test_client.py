@@ -14,10 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.daemons import AGREE_NS, eventually, free_port, spread_ns, synced, wait_synced
 
 import huygens
 from huygens._units import HOUR, MS, SECOND, US
+from support.daemons import AGREE_NS, eventually, free_port, spread_ns, synced, wait_synced
 
 NOBODY = 65534
 EXAMPLE = Path(__file__).parents[2] / "examples" / "one_way_ping.py"

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from shutil import which
 
 import pytest
-from support.daemons import eventually, synced, wait_synced
 
 from huygens._json import rfc3339
 from huygensd.http import MAX_CONNECTIONS
+from support.daemons import eventually, synced, wait_synced
 
 
 def talk(daemon, request):

@@ -5,9 +5,9 @@ import signal
 import time
 
 import pytest
-from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
 
 from huygens._units import HOUR, MS, SECOND, US
+from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
 
 CONVERT = """
 import json, huygens

@@ -7,9 +7,9 @@ import subprocess
 import time
 
 import pytest
-from support.daemons import PROGRAMS, cli, eventually, synced, wait_synced
 
 from huygens._keys import Key
+from support.daemons import PROGRAMS, cli, eventually, synced, wait_synced
 
 
 def address_of(daemon):

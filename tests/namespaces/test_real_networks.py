@@ -4,10 +4,10 @@ import sys
 import time
 
 import pytest
-from support import bursts
-from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
 
 from huygens._units import MS, US
+from support import bursts
+from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
 
 
 @pytest.fixture

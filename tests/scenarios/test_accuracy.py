@@ -1,11 +1,11 @@
 """Agreement between simulated hosts, scored against true time."""
 
 import pytest
-from support.worlds import CALM_NS, SYNCED, assert_sound, delay, from_system_clock_ns, settled, status
 
 from huygens._units import MS, US
 from huygens.sim import clocks
 from huygens.sim.world import Scenario, World
+from support.worlds import CALM_NS, SYNCED, assert_sound, delay, from_system_clock_ns, settled, status
 
 
 @pytest.mark.parametrize("hosts", [2, 3, 6, 14])

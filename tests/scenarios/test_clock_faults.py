@@ -3,6 +3,11 @@
 from datetime import UTC, datetime
 
 import pytest
+
+from huygens import State
+from huygens._units import HOUR, MS, SECOND, US
+from huygens.sim import clocks
+from huygens.sim.world import Scenario, World
 from support.worlds import (
     CALM_NS,
     SYNCED,
@@ -13,11 +18,6 @@ from support.worlds import (
     settled,
     status,
 )
-
-from huygens import State
-from huygens._units import HOUR, MS, SECOND, US
-from huygens.sim import clocks
-from huygens.sim.world import Scenario, World
 
 
 @pytest.mark.parametrize("size_ns", [50 * US, -50 * US, SECOND, -HOUR])

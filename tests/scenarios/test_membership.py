@@ -3,12 +3,12 @@
 import dataclasses
 
 import pytest
-from support.worlds import CALM_NS, SYNCED, assert_sound, members, problems, settled, status
 
 from huygens import State
 from huygens._keys import Key
 from huygens._units import SECOND
 from huygens.sim.world import Scenario, World
+from support.worlds import CALM_NS, SYNCED, assert_sound, members, problems, settled, status
 
 
 def assert_one_unbroken_timescale(world):

@@ -1,13 +1,13 @@
 """One-way delays and losses, asked from anywhere."""
 
 import pytest
-from support.worlds import CALM_NS, SYNCED, ask_path, assert_sound, delay, fetch, problems, settled, status
 
 from huygens import State
 from huygens._units import SECOND, US
 from huygens.core import answers
 from huygens.sim.prober import StampNoise
 from huygens.sim.world import Scenario, World
+from support.worlds import CALM_NS, SYNCED, ask_path, assert_sound, delay, fetch, problems, settled, status
 
 
 def lost_total(world, src, dst):

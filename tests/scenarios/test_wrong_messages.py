@@ -3,10 +3,10 @@
 import msgspec
 import numpy as np
 import pytest
-from support.worlds import settled, status
 
 from huygens.core import messages, views
 from huygens.core.wire import Rejected
+from support.worlds import settled, status
 
 NUMBERS = [0, 1, -1, 2**31 - 1, 2**40, messages.LARGEST >> 4, messages.LARGEST, -messages.LARGEST]
 

@@ -11,12 +11,29 @@ NS = 1_800_000_000 * SECOND
 TIMESCALE = 0x0123456789ABCDEF
 MEMBER = m.Member("gpu-001", "a-boot", 4890, (("rail0", "10.8.0.1"), ("front", "fd00::1")))
 LINE, STANDING = m.Line(5 * SECOND, NS, 12e-6), m.Standing(TIMESCALE, NS, 5)
-PIECE = Piece(SECOND, NS, 12e-6, 40, 200 * MS, 9000, 15e-6, 20, 1e-9, 4, 6 * SECOND, MS, 70, TIMESCALE, NS, 5, False)
+PIECE = Piece(
+    SECOND, NS, 12e-6, 40, 200 * MS, 9000, 15e-6, 20, 1e-9, 4, 6 * SECOND, MS, 70, TIMESCALE, NS, 5, False
+)
 COLUMN = m.Column(300, 5 * SECOND, bytes(range(12)))
-REPORT = m.Report(MEMBER, 11, 13, 5 * SECOND, STANDING, LINE, True, 9000, m.Reference(0, LINE, 2000), b"", b"\x90", 17)
+REPORT = m.Report(
+    MEMBER, 11, 13, 5 * SECOND, STANDING, LINE, True, 9000, m.Reference(0, LINE, 2000), b"", b"\x90", 17
+)
 TARGET = m.Target(STANDING, LINE, 9000, 4 * SECOND, 15e-6, 20, 1e-9, 70)
 MESSAGES = [
-    m.Stamps("gpu-001", "rail0", 11, 13, SECOND, 303, COLUMN, COLUMN, False, m.MeshClock(TIMESCALE, LINE, 20, 9000), 0, True),
+    m.Stamps(
+        "gpu-001",
+        "rail0",
+        11,
+        13,
+        SECOND,
+        303,
+        COLUMN,
+        COLUMN,
+        False,
+        m.MeshClock(TIMESCALE, LINE, 20, 9000),
+        0,
+        True,
+    ),
     REPORT,
     m.Reply("gpu-001", "gpu-002", 19, True, True, False, 5, 23, ("a problem",), TARGET, (MEMBER,), 17),
     m.Forward(REPORT),

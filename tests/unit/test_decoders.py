@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.exchange import End, converse
-from support.samples import FOLDER, hex_lines
 
 import huygens
 from huygens._config import load_config
@@ -24,6 +22,8 @@ from huygens.linux import _native
 from huygens.linux.page_writer import PageWriter
 from huygensd import http
 from huygensd.state import StateFile
+from support.exchange import End, converse
+from support.samples import FOLDER, hex_lines
 
 NOW = huygens.Time(1_800_000_000 * SECOND, 1, 2, 0, 0, None, huygens.State.SYNCED, "0123456789abcdef")
 
@@ -63,7 +63,11 @@ def test_probes(data):
     one, other = End(1), End(2)
     one.send(messages.Answer(1, "ok"))
     converse(one, other)
-    assert not other.board.session_to(other.route).check_probes(np.frombuffer(data, wire.PROBE, len(data) // 32)).any()
+    assert (
+        not other.board.session_to(other.route)
+        .check_probes(np.frombuffer(data, wire.PROBE, len(data) // 32))
+        .any()
+    )
 
 
 PATH = messages.Path("a", "b", "default", 1, 2, 3, 4, 5, 6, 0.5, 8, 4, 9, 1)

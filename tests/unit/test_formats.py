@@ -2,24 +2,23 @@
 
 import gzip
 import shutil
-from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
-from support import samples
-from support.exchange import KEY, End
-from support.samples import NS, PIECE, TIMESCALE
 
 import huygens
 from huygens._config import load_config
-from huygens._units import MS, SECOND
+from huygens._units import SECOND
 from huygens.client import _stamp
 from huygens.core import messages, wire
 from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
 from huygensd.state import StateFile
+from support import samples
+from support.exchange import KEY, End
+from support.samples import NS, PIECE, TIMESCALE
 
 
 def test_configuration_and_key():

@@ -63,7 +63,9 @@ def test_the_fence_holds_whatever_the_asymmetry(seed, size):
     rng, (a, b) = np.random.default_rng(seed), graph(size)
     errors_ns, anchor = rng.normal(0, 3e4, size), int(rng.integers(size))
     shown_ns = 10 ** rng.uniform(0, 6, len(a)) + errors_ns[b] - errors_ns[a]
-    assert (np.abs(errors_ns - errors_ns[anchor]) <= fence_ns(size, anchor, a, b, shown_ns, np.zeros(len(a)))).all()
+    assert (
+        np.abs(errors_ns - errors_ns[anchor]) <= fence_ns(size, anchor, a, b, shown_ns, np.zeros(len(a)))
+    ).all()
 
 
 def test_the_fence_takes_the_tightest_of_parallel_edges():

@@ -15,7 +15,9 @@ from huygens.core.system_clock import Knot
 from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 
-PIECE = Piece(0, 1_800_000_000 * SECOND, 0, 0, 0, 5000, 15e-6, 20, 1e-9, 4, 1 << 62, MS, -1, 0xABC, 0, 1, False)
+PIECE = Piece(
+    0, 1_800_000_000 * SECOND, 0, 0, 0, 5000, 15e-6, 20, 1e-9, 4, 1 << 62, MS, -1, 0xABC, 0, 1, False
+)
 
 
 def publish(writer, piece=PIECE):
@@ -30,7 +32,13 @@ def test_c_and_python_read_a_piece_alike(tmp_path_factory, rate, lag_ns, bound_n
     folder = tmp_path_factory.getbasetemp()
     (folder / "page").unlink(missing_ok=True)
     writer = PageWriter(folder)
-    changes = {"rate": rate, "lag_ns": lag_ns, "slew_ns": 3 * MS, "bound_ns": bound_ns, "utc_margin_ns": margin_ns}
+    changes = {
+        "rate": rate,
+        "lag_ns": lag_ns,
+        "slew_ns": 3 * MS,
+        "bound_ns": bound_ns,
+        "utc_margin_ns": margin_ns,
+    }
     piece = publish(writer, dataclasses.replace(PIECE, **changes))
     # A system clock that is the oscillator itself lets convert() name the instant exactly.
     for knot_ns in (piece.start_ns - MS, piece.start_ns + 5 * MS):
@@ -40,7 +48,9 @@ def test_c_and_python_read_a_piece_alike(tmp_path_factory, rate, lag_ns, bound_n
         read = huygens.Client(folder).convert(at_ns)
         assert (read.state, read.timescale) == (piece.state_at(at_ns), "0000000000000abc")
         assert read.ns == piece.ns_at(at_ns)
-        assert (read.error_ns, read.bound_ns) == pytest.approx((piece.error_at(at_ns), piece.bound_at(at_ns)), abs=1)
+        assert (read.error_ns, read.bound_ns) == pytest.approx(
+            (piece.error_at(at_ns), piece.bound_at(at_ns)), abs=1
+        )
         assert read.utc_bound_ns == pytest.approx(piece.utc_bound_at(at_ns), abs=1)
 
 

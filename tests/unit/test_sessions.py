@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support.exchange import KEY, NOW_NS, End, converse
 
 from huygens._keys import Key
 from huygens._units import SECOND
 from huygens.core import switchboard, wire
 from huygens.core.messages import Answer
+from support.exchange import KEY, NOW_NS, End, converse
 
 OTHER_KEY = Key(bytes(32))
 SHORT, LONG = Answer(1, "ok"), Answer(2, "ok", bytes(range(256)) * 40)
@@ -55,7 +55,8 @@ def test_no_byte_can_be_changed(pair):
     one.send(SHORT)
     for datagram, receiver in ((one.take()[0], other), (forth[0], End(2))):
         receiver.receive(
-            datagram[:place] + bytes([datagram[place] ^ 1]) + datagram[place + 1 :] for place in range(len(datagram))
+            datagram[:place] + bytes([datagram[place] ^ 1]) + datagram[place + 1 :]
+            for place in range(len(datagram))
         )
         assert (receiver.heard, sum(receiver.rejected.values())) == ([], len(datagram))
 
@@ -98,3 +99,14 @@ def test_greetings_that_are_never_followed_up_are_forgotten(pair, monkeypatch):
     for stranger in strangers:
         other.receive(stranger.take())
     assert (len(other.heard), other.rejected) == (10, {"unknown_session": 20})
+
+
+def test_a_peer_that_thaws_can_still_use_its_old_session(pair):
+    one, other, _ = pair
+    for second in range(2, 6):
+        one.send(SHORT, NOW_NS + second * SECOND)
+    other.send(LONG)
+    queued = other.take()
+    converse(one, other, NOW_NS + 6 * SECOND)
+    one.receive(queued)
+    assert one.heard == [LONG]

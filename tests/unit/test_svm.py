@@ -12,7 +12,9 @@ def window(rng, counts, slope_ppb, floor_ns=2000, offset_ns=0):
 
     def side(count, sign):
         time_s = np.sort(rng.uniform(0, 1, count))
-        delay_ns = floor_ns + rng.exponential(200, count) + (rng.random(count) < 0.3) * rng.exponential(1e4, count)
+        delay_ns = (
+            floor_ns + rng.exponential(200, count) + (rng.random(count) < 0.3) * rng.exponential(1e4, count)
+        )
         return Points(time_s, offset_ns + slope_ppb * time_s + sign * delay_ns)
 
     return side(counts[0], 1), side(counts[1], -1)
