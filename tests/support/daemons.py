@@ -21,7 +21,10 @@ PROGRAMS = Path(sys.executable).parent
 # Real daemons agree to tens of nanoseconds. This is far above that on a busy machine, and far below
 # the milliseconds by which their simulated clocks differ.
 AGREE_NS = 5000
-_SCRAPE = "import sys, urllib.request as u; print(u.build_opener(u.ProxyHandler({})).open(sys.argv[1], timeout=5).read().decode())"
+_SCRAPE = """
+import sys, urllib.request as web
+print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1], timeout=5).read().decode())
+"""
 
 
 def eventually(check, seconds=20):

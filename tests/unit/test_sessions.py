@@ -90,7 +90,7 @@ def test_any_key_that_both_hold_will_do(keys, heard):
 
 def test_greetings_that_are_never_followed_up_are_forgotten(pair, monkeypatch):
     monkeypatch.setattr(switchboard, "MAX_HALF_OPEN", 10)
-    one, other, _ = pair
+    _, other, _ = pair
     strangers = [End(1, seed=seed) for seed in range(1, 31)]
     for stranger in strangers:
         stranger.send(SHORT)
