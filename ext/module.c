@@ -418,6 +418,22 @@ static PyObject *withhold_clock_setting(PyObject *Py_UNUSED(module), PyObject *P
     Py_RETURN_NONE;
 }
 
+static PyObject *convert_records(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    Py_buffer trail, records;
+
+    if (!PyArg_ParseTuple(arguments, "w*w*", &trail, &records))
+        return NULL;
+    bool fits = trail.len == sizeof(struct trail) && (size_t)records.len % sizeof(struct record) == 0 &&
+                ((uintptr_t)trail.buf | (uintptr_t)records.buf) % _Alignof(int64_t) == 0;
+
+    if (fits)
+        records_to_raw(trail.buf, records.buf, (size_t)records.len / sizeof(struct record));
+    PyBuffer_Release(&trail);
+    PyBuffer_Release(&records);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "those are not a trail and whole records");
+}
+
 static PyObject *split_port(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int fd;
@@ -433,6 +449,7 @@ static PyMethodDef functions[] = {
     {"raw_ns", raw_ns, METH_NOARGS, NULL},
     {"kernel_error_ns", kernel_error_ns, METH_NOARGS, NULL},
     {"withhold_clock_setting", withhold_clock_setting, METH_NOARGS, NULL},
+    {"records_to_raw", convert_records, METH_VARARGS, NULL},
     {"split_port", split_port, METH_VARARGS, NULL},
     {"format_page", format_page, METH_VARARGS, NULL},
     {"is_usable_page", is_usable_page, METH_VARARGS, NULL},
@@ -452,6 +469,7 @@ PyMODINIT_FUNC PyInit__native(void)
 
     if (module && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &ProberType) ||
                    PyModule_AddIntConstant(module, "PAGE_SIZE", sizeof(struct page)) ||
+                   PyModule_AddIntConstant(module, "TRAIL_SIZE", sizeof(struct trail)) ||
                    PyModule_AddIntMacro(module, OUTCOME_NOT_RUNNING) ||
                    PyModule_AddIntMacro(module, OUTCOME_NOT_SYNCED) ||
                    PyModule_AddIntMacro(module, OUTCOME_AMBIGUOUS)))

@@ -190,13 +190,11 @@ static void finish_round(struct prober *prober)
 {
     /* Every stamp has been read by now, so this bracket is newer than all of them. */
     struct bracket bracket = clock_bracket();
+    int64_t reading[] = {bracket.system_ns, bracket.width_ns};
     uint32_t drops = new_socket_drops(prober);
 
-    trail_add(&prober->trail, bracket);
-    for (size_t i = 0; i < prober->round_count; i++)
-        if (prober->round[i].kind != RECORD_SENT)
-            prober->round[i].time_ns = trail_to_raw(&prober->trail, prober->round[i].time_ns);
-    note(prober, RECORD_CLOCKS, bracket.raw_ns, &bracket.system_ns, sizeof bracket.system_ns);
+    note(prober, RECORD_CLOCKS, bracket.raw_ns, reading, sizeof reading);
+    records_to_raw(&prober->trail, prober->round, prober->round_count);
 
     pthread_mutex_lock(&prober->lock);
     size_t room = MAX_RECORDS - prober->record_count;

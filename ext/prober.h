@@ -5,25 +5,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define PROBE_SIZE 32
+#include "records.h"
+
 #define TRAIN_LENGTH 3
 #define TRAIN_SIZE (PROBE_SIZE * TRAIN_LENGTH)
 #define QUEUE_TRAINS 256
 #define MAX_STREAMS 256
 #define MAX_RECORDS 65536
-
-enum record_kind {
-    RECORD_SENT,    /* time_ns was read just before the send */
-    RECORD_STAMPED, /* time_ns is the kernel's transmit stamp */
-    RECORD_ARRIVED, /* time_ns is the kernel's receive stamp */
-    RECORD_CLOCKS,  /* data starts with the system clock's reading at time_ns */
-};
-
-struct record {
-    int64_t time_ns; /* CLOCK_MONOTONIC_RAW; 0 if unknown */
-    int64_t kind;
-    uint8_t data[PROBE_SIZE];
-};
 
 /* The name and ancillary data of sendmsg(2). */
 struct destination {

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from huygens._units import SECOND
+from huygens.core.settings import Settings
 from huygens.core.tracker import Offset, Pairs, Tracker
 
 _OLDEST_EVIDENCE_NS = 3 * SECOND
@@ -36,9 +37,9 @@ class _Witness(NamedTuple):
 
 
 class EdgeEstimator:
-    def __init__(self, max_drift: float) -> None:
-        self.tracker = Tracker()
-        self._max_drift = max_drift
+    def __init__(self, settings: Settings) -> None:
+        self.tracker = Tracker(settings.method)
+        self._max_drift = settings.max_drift
         self._witnesses: dict[int, _Witness] = {}
 
     def restart(self) -> None:

@@ -13,6 +13,7 @@ from huygens.core.ledger import pack_column, unpack_column
 from huygens.core.messages import Line, MeshClock, Path, Stamps, host_id
 from huygens.core.outbound import Outbound
 from huygens.core.path_stats import SILENT_NS, Delays, presumed_sent
+from huygens.core.settings import Settings
 from huygens.core.wire import Ints
 
 _STAMP_AGE_NS = 2 * SECOND  # clocks are compared at probes up to about this old
@@ -36,7 +37,7 @@ def _delays_ns(sent_ns: Ints, sender: Line, arrived_ns: Ints, receiver: Line) ->
 
 class Link:
     def __init__(
-        self, now_ns: int, name: str, network: str, route: Route, stream: int, max_drift: float
+        self, now_ns: int, name: str, network: str, route: Route, stream: int, settings: Settings
     ) -> None:
         self.name, self.network, self.route, self.peer_id = name, network, route, host_id(name)
         self.outbound, self.inbound = Outbound(stream), Inbound(now_ns)
@@ -45,8 +46,8 @@ class Link:
         self.peer: Stamps | None = None  # its latest word
         self.departed = False
         self.edge: Edge | None = None
-        self.estimator = EdgeEstimator(max_drift)
-        self._max_drift = max_drift
+        self.estimator = EdgeEstimator(settings)
+        self._max_drift = settings.max_drift
         self._miss_ns = 0
         self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
         self._checked_ns: int | None = None

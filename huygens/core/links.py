@@ -10,6 +10,7 @@ from huygens.core.actions import Action, EndStream
 from huygens.core.address import LocalAddress, Route, is_link_local, is_loopback
 from huygens.core.link import Link, Self
 from huygens.core.messages import EDGE, Goodbye, Member, Stamps, encode
+from huygens.core.settings import Settings
 from huygens.core.switchboard import Switchboard
 from huygens.core.wire import STREAM_SPAN, Ints, Records, Reject
 
@@ -38,10 +39,10 @@ def _groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 class Links:
-    def __init__(self, switchboard: Switchboard, max_drift: float, out: list[Action]) -> None:
+    def __init__(self, switchboard: Switchboard, settings: Settings, out: list[Action]) -> None:
         self.addresses: tuple[LocalAddress, ...] = ()
         self.all: dict[tuple[str, str], Link] = {}
-        self._switchboard, self._max_drift, self._out = switchboard, max_drift, out
+        self._switchboard, self._settings, self._out = switchboard, settings, out
         self._neighbours: tuple[Member, ...] = ()
         self._assigned: dict[tuple[str, str], Route] = {}
         self._streams = 0
@@ -95,7 +96,7 @@ class Links:
         if len(self.all) >= MAX_LINKS:
             return None
         self._streams += 1
-        link = self.all[name, network] = Link(now_ns, name, network, route, self._streams, self._max_drift)
+        link = self.all[name, network] = Link(now_ns, name, network, route, self._streams, self._settings)
         return link
 
     def exchange(self, now_ns: int, own: Self) -> None:

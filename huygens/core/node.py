@@ -56,7 +56,7 @@ class Node:
         self._out: list[Action] = []
         self._instance, self._epoch = self._draw(), self._draw()
         self.switchboard = Switchboard(keys, entropy, self._out)
-        self.links = Links(self.switchboard, settings.max_drift, self._out)
+        self.links = Links(self.switchboard, settings, self._out)
         self.uplink = Uplink(now_ns, settings.coordinators, self.switchboard)
         self.timekeeper = Timekeeper(settings.max_drift, settings.max_bound_ns, restored, self._out)
         self.system_clock, self.feed = SystemClock(), ProbeFeed(now_ns)

@@ -1,8 +1,9 @@
 """The part of a host's configuration that the core acts on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from huygens._units import DAY, MS
+from huygens.core.method import Method
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,4 @@ class Settings:
     max_drift: float = 15e-6
     max_bound_ns: int = MS
     forget_after_ns: int = DAY
+    method: Method = field(default_factory=Method)

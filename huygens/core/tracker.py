@@ -7,8 +7,8 @@ import numpy as np
 from huygens._units import SECOND
 from huygens.core.floor import Floor
 from huygens.core.kalman import Estimate, FilterBank
-from huygens.core.purity import PurityFilter
-from huygens.core.svm import Corridor, Points, fit_corridor
+from huygens.core.method import Method
+from huygens.core.svm import Corridor, Points
 from huygens.core.wire import Ints
 
 _FREE = 1e-9  # a stiffness that leaves the slope to the data
@@ -36,10 +36,11 @@ class Offset(NamedTuple):
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, method: Method) -> None:
+        self._fit = method.fit
         self._filters: FilterBank | None = None
         self._floor: Floor | None = None
-        self._purity = PurityFilter(), PurityFilter()
+        self._purity = method.purity(), method.purity()
         self._origin_ns = self._origin_offset_ns = 0
         self._skew_ns = self._skew_variance_ns2 = 0.0  # what a lopsided path adds to the measured offset
         self.purity: float | None = None
@@ -76,10 +77,10 @@ class Tracker:
         fit = None
         if self._filters and self._floor:
             noise_ns = (self._floor.spread_ns**2 + _LEAST_NOISE_NS2) ** 0.5
-            fit = fit_corridor(above, below, max(noise_ns / max(prior.slope_variance_ppb2, 1.0), _FREE))
+            fit = self._fit(above, below, max(noise_ns / max(prior.slope_variance_ppb2, 1.0), _FREE))
             if fit.floor_ns < self._floor.level_ns - self._floor.gate_ns or self._is_jump(fit, prior):
                 fit = None
-        self._learn(fit or fit_corridor(above, below, _FREE), prior)
+        self._learn(fit or self._fit(above, below, _FREE), prior)
 
     def _move_origin(self, outbound: Pairs) -> Estimate:
         """Puts the origin at the start of the window, and returns what is expected there."""

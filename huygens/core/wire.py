@@ -67,7 +67,7 @@ PROBE = np.dtype([("header", "S4"), ("session", ">u4"), ("sequence", ">i8"), ("t
 
 
 class Event(IntEnum):
-    """What a record tells; the values are those of ext/prober.h."""
+    """What a record tells; the values are those of ext/records.h."""
 
     SENT = 0
     STAMPED = 1

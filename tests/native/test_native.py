@@ -28,8 +28,8 @@ def build_and_run(folder, sanitizer, *sources):
     [
         ("clocks", MEMORY, []),
         ("page", MEMORY, ["page", "mapping"]),
-        ("prober", MEMORY, ["prober"]),
-        ("prober", "thread", ["prober"]),
+        ("prober", MEMORY, ["prober", "records"]),
+        ("prober", "thread", ["prober", "records"]),
     ],
 )
 def test_under_sanitizers(tmp_path, name, sanitizer, parts):

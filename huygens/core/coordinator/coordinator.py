@@ -29,14 +29,14 @@ class Coordinator:
         switchboard: Switchboard,
         entropy: Entropy,
     ) -> None:
-        self.roster = Roster(now_ns, remembered)
+        self.roster = Roster(now_ns, remembered, settings.method.rings)
         self._settings, self._instance, self._switchboard, self._entropy = (
             settings,
             instance,
             switchboard,
             entropy,
         )
-        self._leader = Leader(instance, settings.max_drift, settings.max_bound_ns)
+        self._leader = Leader(instance, settings)
         self._started_ns = self._quorate_ns = now_ns
         self._founded_ns = now_ns - _SETTLE_NS
         self._rank = 0

@@ -12,6 +12,7 @@ from huygens.core.coordinator.quorum import Electorate, Headcount
 from huygens.core.coordinator.roster import Entry
 from huygens.core.coordinator.solve import Solution, solve
 from huygens.core.messages import LARGEST, MOST_RATE, Line, Report, Standing, Target
+from huygens.core.settings import Settings
 from huygens.core.wire import Flags
 
 _WIDEST_NS = LARGEST >> 5
@@ -51,9 +52,9 @@ def _sighting(report: Report, line: Line, bound_ns: int) -> Sighting:
 
 
 class Leader:
-    def __init__(self, instance: int, max_drift: float, max_bound_ns: int) -> None:
-        self._instance, self._max_drift = instance, max_drift
-        self._gauge, self._headcount = Gauge(max_drift, max_bound_ns), Headcount()
+    def __init__(self, instance: int, settings: Settings) -> None:
+        self._instance, self._settings = instance, settings
+        self._gauge, self._headcount = Gauge(settings.max_drift, settings.max_bound_ns), Headcount()
         self._anchor: tuple[str, int] | None = None
         self._handover_ns = 0.0
 
@@ -83,7 +84,7 @@ class Leader:
 
     def _solve_from(self, hosts: _Hosts, steady: Flags, chosen: Sighting) -> Solution:
         kept = [chosen.reference.system if is_founder else None for is_founder in steady]
-        return solve(hosts.graph, kept, steady, int(steady.argmax()), self._max_drift)
+        return solve(hosts.graph, kept, steady, int(steady.argmax()), self._settings)
 
     def _median_reference(self, hosts: _Hosts, steady: Flags, first: Sighting) -> Sighting:
         """References can only be compared once their hosts are on one scale."""
@@ -106,7 +107,7 @@ class Leader:
         keepers = np.array([line is not None for line in kept])
         synced = keepers & np.array([report.synced for report in hosts.reports])
         anchor = self._choose_anchor(hosts, keepers)
-        solution = solve(hosts.graph, kept, synced if synced.any() else keepers, anchor, self._max_drift)
+        solution = solve(hosts.graph, kept, synced if synced.any() else keepers, anchor, self._settings)
         self._hand_over(hosts.reports[anchor], abs(solution.moved_ns[anchor]))
         size = self._headcount.next(now_ns, len(kept), electorate.size)
         outcome, followed = self._finish(hosts, solution, Standing(timescale, solution.solved_ns, size))
@@ -124,7 +125,7 @@ class Leader:
 
     def _hand_over(self, anchor: Report, moved_ns: float) -> None:
         """Hosts still on an older solution were fenced around where the anchor was then."""
-        self._handover_ns = max(self._handover_ns - _HANDOVER_SHARE * self._max_drift * SECOND, 0.0)
+        self._handover_ns = max(self._handover_ns - _HANDOVER_SHARE * self._settings.max_drift * SECOND, 0.0)
         if self._anchor != (anchor.member.name, anchor.epoch):
             self._anchor = anchor.member.name, anchor.epoch
             self._handover_ns = max(self._handover_ns, anchor.bound_ns)

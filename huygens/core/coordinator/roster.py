@@ -7,11 +7,10 @@ import numpy as np
 from huygens._units import MS, SECOND
 from huygens.core.address import Route
 from huygens.core.messages import Goodbye, Member, Report, Standing, digest, encode, host_id
+from huygens.core.method import RINGS
 
 MAX_HOSTS = 20_000
 FRESH_NS = 2500 * MS
-RINGS = 4
-_FULL_MESH = 2 * RINGS + 1
 _LIVE_NS = 10 * SECOND
 _LOW_62 = (1 << 62) - 1
 
@@ -34,14 +33,14 @@ class Entry:
         return self.report is not None and not self.departed and now_ns - self.seen_ns < FRESH_NS
 
 
-def ring_neighbours(ids: list[int]) -> list[list[int]]:
-    """Each host's neighbours, as indexes: those beside it on four hash rings, so a join moves few edges."""
+def ring_neighbours(ids: list[int], rings: int = RINGS) -> list[list[int]]:
+    """Each host's neighbours, as indexes: those beside it on hash rings, so a join moves few edges."""
     count = len(ids)
-    if count <= _FULL_MESH:
+    if count <= 2 * rings + 1:
         return [[other for other in range(count) if other != index] for index in range(count)]
     columns = []
     places = np.array(ids, np.uint64)
-    for _ in range(RINGS):
+    for _ in range(rings):
         # One round of a multiply-and-shift hash reshuffles the hosts for the next ring.
         places = (places ^ (places >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
         order = places.argsort()
@@ -54,10 +53,10 @@ def ring_neighbours(ids: list[int]) -> list[list[int]]:
 
 
 class Roster:
-    def __init__(self, now_ns: int, remembered: list[tuple[Member, int]]) -> None:
+    def __init__(self, now_ns: int, remembered: list[tuple[Member, int]], rings: int) -> None:
         """`remembered` holds members from before a restart, each with how long it had been silent."""
         self.entries: dict[str, Entry] = {}
-        self.digest = 0
+        self.digest, self._rings = 0, rings
         self._live: set[str] = set()
         self._changed = True
         for member, silent_ns in remembered[:MAX_HOSTS]:
@@ -130,7 +129,9 @@ class Roster:
         live = [entry for entry in everyone if entry.member.name in self._live]
         chosen: dict[int, dict[int, Entry]] = {entry.id: {} for entry in everyone}
         for group in (everyone, live) if len(live) < len(everyone) else (everyone,):
-            for entry, row in zip(group, ring_neighbours([entry.id for entry in group]), strict=True):
+            for entry, row in zip(
+                group, ring_neighbours([entry.id for entry in group], self._rings), strict=True
+            ):
                 chosen[entry.id].update((group[index].id, group[index]) for index in row)
         for entry in everyone:
             neighbours = chosen[entry.id].values()

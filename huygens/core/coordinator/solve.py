@@ -9,6 +9,7 @@ from huygens.core.coordinator.bounds import fence_ns
 from huygens.core.coordinator.graph import Graph, Lines
 from huygens.core.coordinator.loops import correct_loops, host_sigmas
 from huygens.core.messages import Line
+from huygens.core.settings import Settings
 from huygens.core.wire import Flags, Floats, Ints
 
 _AHEAD_S = 0.6  # the middle of the second in which a solution is in use
@@ -33,7 +34,7 @@ def _middle(values: Ints) -> int:
     return int(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
-def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, max_drift: float) -> Solution:
+def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, settings: Settings) -> Solution:
     """The edges leave one offset and one rate free. The `steady` hosts' median correction is made zero."""
     size, a, b = graph.size, graph.a, graph.b
     lines = Lines.spread(graph, kept)
@@ -45,7 +46,12 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, max
     ahead_s = age_s + _AHEAD_S
     sigmas, rate_sigmas = np.abs(graph.column("sigma_ns")), np.abs(graph.column("slope_sigma_ppb"))
     sigmas = sigmas + rate_sigmas * np.maximum(age_s[a], 0)
-    phases = correct_loops(size, a, b, gaps_ns + gap_rates * ahead_s[a], sigmas)
+    gaps_ns += gap_rates * ahead_s[a]
+    if settings.method.edges:
+        used = settings.method.edges(size, a, b)
+        a, b, gaps_ns, gap_rates = a[used], b[used], gaps_ns[used], gap_rates[used]
+        sigmas, rate_sigmas = sigmas[used], rate_sigmas[used]
+    phases = correct_loops(size, a, b, gaps_ns, sigmas)
     rates = correct_loops(size, a, b, gap_rates, rate_sigmas)
     rate_ppb = rates.corrections - np.median(rates.corrections[steady])
     moved_ns = phases.corrections - rate_ppb * ahead_s
@@ -54,7 +60,7 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, max
     lines.rate += rate_ppb / SECOND * (1 + lines.rate)
 
     rate_error = host_sigmas(size, a, b, rates, rate_sigmas) / SECOND
-    drift = max_drift + _RATE_SIGMAS * (rate_error + rate_error[anchor])
+    drift = settings.max_drift + _RATE_SIGMAS * (rate_error + rate_error[anchor])
     fence, evidence_ns = _fence(graph, lines, solved_ns, anchor, drift)
     error_ns = host_sigmas(size, a, b, phases, sigmas)
     return Solution(solved_ns, lines, moved_ns, error_ns, rate_error, fence, evidence_ns, drift)
