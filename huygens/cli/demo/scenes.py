@@ -83,10 +83,10 @@ def verdict(result: Result) -> str:
     assert there.p50_ns is not None
     assert back.p50_ns is not None
     return (
-        f"\nThe clocks began {format_duration(result.spread_at_start_ns)} apart. They agreed to "
+        f"\nThe clocks began {format_duration(result.spread_at_start_ns)} apart.\nThey agreed to "
         f"{format_duration(result.spread_synced_ns)}, and to {format_duration(result.spread_slowed_ns)} "
         "with the detour.\n"
-        f"RTT/2 says {format_duration((there.p50_ns + back.p50_ns) / 2)} each way. In truth {there.src} -> "
+        f"RTT/2 says {format_duration((there.p50_ns + back.p50_ns) / 2)} each way.\nIn truth {there.src} -> "
         f"{there.dst} takes {format_duration(there.p50_ns)}, the way back {format_duration(back.p50_ns)}.\n"
         "Measured over loopback, with simulated oscillators."
     )
