@@ -9,6 +9,7 @@ from collections import deque
 _MEMORY = 16  # windows
 _LEAST_GATE_NS = 1000.0
 _GATE_PER_SPREAD = 6.0
+_USUAL_SPREADS = 3.0
 _STEADY_SHARE = 0.1  # of a rise: windows this close to each other agree on a new level
 _RISE_WINDOWS = 3
 _FALL_WINDOWS = 2  # a window in which a clock jumped shows a low floor too, but only one does
@@ -26,6 +27,11 @@ class Floor:
         self.level_ns = ordered[len(ordered) // 8]
         self.spread_ns = ordered[len(ordered) // 2] - ordered[0]
         self.gate_ns = max(_LEAST_GATE_NS, _GATE_PER_SPREAD * self.spread_ns)
+        self._middle_ns = ordered[(len(ordered) - 1) // 2]
+
+    def surprise_ns(self, floor_ns: float) -> float:
+        """How far a window's floor lies outside what hosts' changing speeds do to both directions alike."""
+        return max(abs(floor_ns - self._middle_ns) - _USUAL_SPREADS * self.spread_ns, 0.0)
 
     @property
     def detour_ns(self) -> float:

@@ -7,8 +7,8 @@ the restless ones take over within a window or two when an oscillator really mov
 import math
 from typing import NamedTuple
 
-_WANDER_PPB2_PER_S = (3.0, 100.0, 10_000.0)  # from a crystal in still air to one being heated
-_PRIOR = (0.97, 0.025, 0.005)
+_WANDER_PPB2_PER_S = (4.0, 100.0, 10_000.0)  # from a crystal in still air to one being heated
+_PRIOR = (0.9, 0.09, 0.01)
 _SWITCH = 0.02  # chance, each window, that the oscillators' regime is drawn anew from the prior
 _TAIL = 6.0  # degrees of freedom of the Student t that scores a filter
 

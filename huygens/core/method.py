@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from huygens.core.pace import Pace
 from huygens.core.purity import PurityFilter
 from huygens.core.svm import Corridor, Points, fit_corridor
 from huygens.core.wire import Flags, Ints
@@ -16,6 +17,7 @@ EdgeChoice = Callable[[int, Ints, Ints], Flags]
 @dataclass(frozen=True)
 class Method:
     purity: Callable[[], PurityFilter] = PurityFilter
-    fit: Callable[[Points, Points, float], Corridor] = fit_corridor
+    pace: Callable[[], Pace] = Pace
+    fit: Callable[[Points, Points, float, float], Corridor] = fit_corridor
     edges: EdgeChoice | None = None  # None: all of them, so that loops correct each other
     rings: int = RINGS  # each gives a host two neighbours

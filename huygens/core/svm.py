@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 from huygens.core.wire import Floats
 
-SUPPORT_SHARE = 0.08  # nu: the share of each side's points that may lie inside the corridor
-_TOLERANCE_NS = 1e-3
+_TOLERANCE_NS = 0.02
 _MOST_STEPS = 60
 _NOISE_POINTS = 3  # beyond the support, to see how densely points crowd the wall
 
@@ -42,7 +41,7 @@ class Corridor:
 class _Wall(NamedTuple):
     level_ns: float  # at the support's mean time
     time_s: float
-    spread_ns: float
+    scatter_ns2: float
 
 
 class _Cut(NamedTuple):
@@ -55,25 +54,21 @@ class _Cut(NamedTuple):
     below: _Wall
 
 
-def support_size(count: int) -> float:
-    return max(1.0, SUPPORT_SHARE * count)
+def support_size(count: int, share: float) -> int:
+    return max(1, round(share * count))
 
 
-def _wall(points: Points, slope_ppb: float, side: int) -> _Wall:
-    support = support_size(len(points.time_s))
+def _wall(points: Points, slope_ppb: float, side: int, share: float) -> _Wall:
+    support = support_size(len(points.time_s), share)
     inward = side * (points.offset_ns - slope_ppb * points.time_s)
-    nearest = inward.argsort()[: int(support) + _NOISE_POINTS]
+    nearest = inward.argsort()[: support + _NOISE_POINTS]
     levels, times = inward[nearest].tolist(), points.time_s[nearest].tolist()
-    level = time = 0.0
-    for rank in range(len(levels)):
-        weight = min(1.0, max(0.0, support - rank)) / support
-        level += weight * levels[rank]
-        time += weight * times[rank]
-    return _Wall(side * level + slope_ppb * time, time, levels[-1] - levels[0])
+    level, time = sum(levels[:support]) / support, sum(times[:support]) / support
+    return _Wall(side * level + slope_ppb * time, time, (levels[-1] - levels[0]) ** 2 / len(levels))
 
 
-def _cut(above: Points, below: Points, slope_ppb: float) -> _Cut:
-    top, bottom = _wall(above, slope_ppb, 1), _wall(below, slope_ppb, -1)
+def _cut(above: Points, below: Points, slope_ppb: float, share: float) -> _Cut:
+    top, bottom = _wall(above, slope_ppb, 1, share), _wall(below, slope_ppb, -1, share)
     gradient = bottom.time_s - top.time_s
     return _Cut(slope_ppb, top.level_ns - bottom.level_ns + slope_ppb * gradient, gradient, top, bottom)
 
@@ -87,12 +82,12 @@ def _best_slope(left: _Cut, right: _Cut, stiffness: float) -> float:
     return min(max(left.slope_ppb + rise / bend, right.gradient_s / stiffness), left.gradient_s / stiffness)
 
 
-def _solve(above: Points, below: Points, stiffness: float) -> _Cut:
-    left = right = cut = _cut(above, below, 0.0)
+def _solve(above: Points, below: Points, stiffness: float, share: float) -> _Cut:
+    left = right = cut = _cut(above, below, 0.0, share)
     for _ in range(_MOST_STEPS):
         slope = _best_slope(left, right, stiffness)
         promised = min(end.margin_ns + end.gradient_s * (slope - end.slope_ppb) for end in (left, right))
-        cut = _cut(above, below, slope)
+        cut = _cut(above, below, slope, share)
         if promised - cut.margin_ns <= _TOLERANCE_NS:
             break
         if cut.gradient_s > stiffness * slope:
@@ -102,11 +97,14 @@ def _solve(above: Points, below: Points, stiffness: float) -> _Cut:
     return cut
 
 
-def fit_corridor(above: Points, below: Points, stiffness: float) -> Corridor:
-    """`stiffness` (ns per ppb squared, positive) holds the slope toward zero: subtract a known one first."""
-    cut = _solve(above, below, stiffness)
+def fit_corridor(above: Points, below: Points, stiffness: float, share: float) -> Corridor:
+    """`stiffness` (ns per ppb squared, positive) holds the slope toward zero: subtract a known one first.
+
+    `share` is nu: how many of each side's points may lie inside the corridor.
+    """
+    cut = _solve(above, below, stiffness, share)
     top, bottom = cut.above, cut.below
-    variance = (top.spread_ns**2 + bottom.spread_ns**2) / 48
+    variance = (top.scatter_ns2 + bottom.scatter_ns2) / 48
     # Only the span that both sides cover says anything about the slope.
     span_s = min(above.time_s[-1], below.time_s[-1]) - max(above.time_s[0], below.time_s[0])
     return Corridor(

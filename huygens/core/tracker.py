@@ -1,5 +1,6 @@
 """Tracks the offset between two hosts' oscillators, window after window."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,15 @@ from huygens.core.floor import Floor
 from huygens.core.kalman import Estimate, FilterBank
 from huygens.core.method import Method
 from huygens.core.svm import Corridor, Points
-from huygens.core.wire import Ints
+from huygens.core.wire import Floats, Ints
 
 _FREE = 1e-9  # a stiffness that leaves the slope to the data
+_FIRST_SHARE = 0.08  # nu, while queued pairs cannot be told from the rest
+_SHARE = 0.6
+_SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
+_KNOWN_SLOPE_PPB = 500.0  # with more doubt than this, a window finds its own slope first
+_STIFFNESS_NS = 30.0  # of margin, that a window must gain to move the slope by a standard error
+_LEAST_STIFFNESS = 1e-3  # the two sides' supports may not overlap in time, and then nothing else holds it
 _LEAST_NOISE_NS2 = 25.0
 _LEAST_PAIRS = 2
 _FIRST_PAIRS = 5  # to start from nothing
@@ -35,12 +42,19 @@ class Offset(NamedTuple):
     slope_variance_ppb2: float
 
 
+class _Pure(NamedTuple):
+    time_s: Floats
+    gap_ns: Floats
+    delay_ns: Floats
+
+
 class Tracker:
     def __init__(self, method: Method) -> None:
         self._fit = method.fit
         self._filters: FilterBank | None = None
         self._floor: Floor | None = None
         self._purity = method.purity(), method.purity()
+        self._pace = method.pace()
         self._origin_ns = self._origin_offset_ns = 0
         self._skew_ns = self._skew_variance_ns2 = 0.0  # what a lopsided path adds to the measured offset
         self.purity: float | None = None
@@ -66,21 +80,18 @@ class Tracker:
         if min(len(outbound.sent_ns), len(inbound.sent_ns)) < least:
             return
         prior = self._move_origin(outbound)
-        # Both directions are laid out against our own clock.
-        above = self._pure(outbound, outbound.sent_ns, 1, prior.slope_ppb)
-        below = self._pure(inbound, inbound.arrived_ns, -1, prior.slope_ppb)
-        counts = len(above.time_s), len(below.time_s)
-        self.purity = sum(counts) / (len(outbound.sent_ns) + len(inbound.sent_ns))
-        if min(counts) < least:
+        points = self._points(outbound, inbound, prior.slope_ppb, least)
+        if not points:
             return
-
-        fit = None
-        if self._filters and self._floor:
-            noise_ns = (self._floor.spread_ns**2 + _LEAST_NOISE_NS2) ** 0.5
-            fit = self._fit(above, below, max(noise_ns / max(prior.slope_variance_ppb2, 1.0), _FREE))
-            if fit.floor_ns < self._floor.level_ns - self._floor.gate_ns or self._is_jump(fit, prior):
-                fit = None
-        self._learn(fit or self._fit(above, below, _FREE), prior)
+        if self._filters and self._floor and prior.slope_variance_ppb2 < _KNOWN_SLOPE_PPB**2:
+            fit = self._fit_near(points, 0.0, _STIFFNESS_NS / max(prior.slope_variance_ppb2, 1.0))
+            if fit.floor_ns >= self._floor.level_ns - self._floor.gate_ns and not self._is_jump(fit, prior):
+                self._learn(fit, prior)
+                return
+        rough = self._fit(points[0], points[1], _FREE, _FIRST_SHARE)
+        fit = self._fit_near(points, rough.slope_ppb, 0.0)
+        doubt_ppb2 = max(fit.slope_variance_ppb2, rough.slope_variance_ppb2)
+        self._learn(replace(fit, slope_variance_ppb2=doubt_ppb2), prior)
 
     def _move_origin(self, outbound: Pairs) -> Estimate:
         """Puts the origin at the start of the window, and returns what is expected there."""
@@ -94,21 +105,57 @@ class Tracker:
         self._origin_offset_ns += round(prior.offset_ns)
         return prior._replace(offset_ns=prior.offset_ns - round(prior.offset_ns))
 
-    def _pure(self, pairs: Pairs, local_ns: Ints, side: int, slope_ppb: float) -> Points:
-        """The second packet of each pure pair, which has the warmest caches, less the expected slope."""
-        transit = (pairs.arrived_ns - pairs.sent_ns - side * self._origin_offset_ns).astype(np.float64)
+    def _pure(self, pairs: Pairs, side: int, slope_ppb: float) -> _Pure:
+        """Both directions are laid out against our own clock, less the expected slope."""
+        sign, local_ns = _SIGNS[side], pairs[side]
+        first, second = (pairs.arrived_ns - pairs.sent_ns - sign * self._origin_offset_ns).T.astype(
+            np.float64
+        )
         time_s = (local_ns[:, 1] - self._origin_ns) / SECOND
-        delay_ns = transit[:, 1] - side * slope_ppb * time_s
-        pure = self._purity[side < 0].select(transit[:, 1] - transit[:, 0], delay_ns)
-        return Points(time_s[pure], side * delay_ns[pure])
+        gap_ns = (pairs.sent_ns[:, 1] - pairs.sent_ns[:, 0]).astype(np.float64)
+        delay_ns = (first + second) / 2 - sign * slope_ppb * time_s
+        pure = self._purity[side].select(second - first, delay_ns)
+        return _Pure(time_s[pure], gap_ns[pure], delay_ns[pure])
+
+    def _points(self, outbound: Pairs, inbound: Pairs, slope_ppb: float, least: int) -> list[Points] | None:
+        sides = self._pure(outbound, 0, slope_ppb), self._pure(inbound, 1, slope_ppb)
+        counts = [len(each.time_s) for each in sides]
+        self.purity = sum(counts) / (len(outbound.sent_ns) + len(inbound.sent_ns))
+        if min(counts) < least:
+            return None
+        points = []
+        for side, kept in enumerate(self._pace.quickest((sides[0].gap_ns, sides[1].gap_ns))):
+            if len(kept) < _LEAST_PAIRS:
+                return None
+            time_s, gap_ns, delay_ns = (column[kept] for column in sides[side])
+            if self._filters:
+                self._pace.learn(side, gap_ns, delay_ns)
+            points.append(Points(time_s, _SIGNS[side] * (delay_ns - self._pace.excess_ns(side, gap_ns))))
+        return points
+
+    def _fit_near(self, points: list[Points], slope_ppb: float, stiffness: float) -> Corridor:
+        """Given a rough slope, drops what was queued, so that most of the rest can be averaged."""
+        near, variance = [], 0.0
+        for (time_s, offset_ns), sign, purity in zip(points, _SIGNS, self._purity, strict=True):
+            level_ns = offset_ns - slope_ppb * time_s
+            kept = purity.unqueued(sign * level_ns)
+            near.append(Points(time_s[kept], level_ns[kept]))
+            # A few points can lie close together by luck.
+            variance += purity.noise_ns**2 / (6 * len(near[-1].time_s))
+        fit = self._fit(near[0], near[1], max(stiffness, _LEAST_STIFFNESS), _SHARE)
+        return replace(
+            fit,
+            offset_ns=fit.offset_ns + slope_ppb * fit.time_s,
+            slope_ppb=fit.slope_ppb + slope_ppb,
+            variance_ns2=fit.variance_ns2 + variance,
+        )
 
     def _measurement(self, fit: Corridor, prior: Estimate) -> tuple[float, float]:
         """A window's offset and its variance."""
         offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self._skew_ns
         variance = _LEAST_NOISE_NS2 + fit.variance_ns2
         if self._floor:
-            # The weights come from fitting probes recorded on idle, congested and busy hosts.
-            variance += 0.5 * (fit.floor_ns - self._floor.level_ns) ** 2 + 0.1 * self._floor.spread_ns**2
+            variance += self._floor.surprise_ns(fit.floor_ns) ** 2 / 2
         return offset_ns, variance
 
     def _is_jump(self, fit: Corridor, prior: Estimate) -> bool:

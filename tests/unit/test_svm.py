@@ -20,11 +20,11 @@ def window(rng, counts, slope_ppb, floor_ns=2000, offset_ns=0):
     return side(counts[0], 1), side(counts[1], -1)
 
 
-def reference(above, below, stiffness, slope_ppb=None):
+def reference(above, below, stiffness, share, slope_ppb=None):
     """The best objective and its slope; with a slope given, the best walls for that one."""
     f, a, b = cp.Variable(), cp.Variable(), cp.Variable()
     over, under = (cp.Variable(len(side.time_s), nonneg=True) for side in (above, below))
-    slack = cp.sum(over) / support_size(over.size) + cp.sum(under) / support_size(under.size)
+    slack = cp.sum(over) / support_size(over.size, share) + cp.sum(under) / support_size(under.size, share)
     limits = [above.offset_ns - f * above.time_s >= a - over, below.offset_ns - f * below.time_s <= b + under]
     limits += [] if slope_ppb is None else [f == slope_ppb]
     problem = cp.Problem(cp.Maximize(a - b - slack - stiffness * cp.square(f) / 2), limits)
@@ -36,16 +36,17 @@ def reference(above, below, stiffness, slope_ppb=None):
 def test_it_finds_the_optimum(seed, stiffness):
     rng = np.random.default_rng(seed)
     above, below = window(rng, rng.integers(5, 400, 2), rng.normal(0, 3000))
-    fit, (best, slope_ppb) = fit_corridor(above, below, stiffness), reference(above, below, stiffness)
+    problem = above, below, stiffness, (0.08, 0.6)[seed % 2]
+    fit, (best, slope_ppb) = fit_corridor(*problem), reference(*problem)
     assert 2 * fit.floor_ns - stiffness * fit.slope_ppb**2 / 2 == pytest.approx(best, abs=0.05)
-    assert reference(above, below, stiffness, fit.slope_ppb)[0] == pytest.approx(best, abs=0.05)
+    assert reference(*problem, fit.slope_ppb)[0] == pytest.approx(best, abs=0.05)
     assert fit.slope_ppb == pytest.approx(slope_ppb, abs=(0.1 / stiffness) ** 0.5)
 
 
 def test_it_recovers_the_truth_within_the_error_that_it_states():
     rng, misses = np.random.default_rng(1), []
     for _ in range(200):
-        fit = fit_corridor(*window(rng, (50, 50), 30_000, offset_ns=12_345), 1e-9)
+        fit = fit_corridor(*window(rng, (50, 50), 30_000, offset_ns=12_345), 1e-9, 0.08)
         misses.append((fit.offset_ns - 12_345 - 30_000 * fit.time_s) / fit.variance_ns2**0.5)
         assert 1950 < fit.floor_ns < 2150
         assert fit.slope_ppb == pytest.approx(30_000, abs=400)
@@ -54,6 +55,6 @@ def test_it_recovers_the_truth_within_the_error_that_it_states():
 
 def test_a_probe_inside_the_corridor_moves_it_by_a_fraction():
     above, below = window(np.random.default_rng(2), (400, 400), 0)
-    before = fit_corridor(above, below, 1.0)
+    before = fit_corridor(above, below, 1.0, 0.08)
     above.offset_ns[200] = 1000
-    assert fit_corridor(above, below, 1.0).offset_ns == pytest.approx(before.offset_ns, abs=25)
+    assert fit_corridor(above, below, 1.0, 0.08).offset_ns == pytest.approx(before.offset_ns, abs=25)
