@@ -5,14 +5,13 @@ import ipaddress
 import itertools
 import re
 import socket
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from huygens._errors import ConfigError
-from huygens._files import read_text
+from huygens._files import parse_toml, read_text
 from huygens._keys import Key, read_keys
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN
 from huygens._units import DAY, HOUR, MS, SECOND, US, format_duration, parse_duration_ns
@@ -232,20 +231,10 @@ def _unknown(key: str, value: object) -> str:
     return f"unknown key {key!r}. Did you mean {_spelling(nearest)}{place}?"
 
 
-def _parse_toml(text: str, path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = "Text values need straight double quotes, and each key appears once."
-        line = re.search(r"at line (\d+)", str(error))
-        shown = f"\n    {text.split(chr(10))[int(line[1]) - 1][:200]!r}" if line else ""
-        raise ConfigError(f"{path}: not valid TOML: {error}. {hint}{shown}") from None
-
-
 def load_config(path: Path) -> Config:
     """Reads and checks a file. One ConfigError lists every mistake in it."""
     mend = f"Create it with two lines: {_spelling('coordinators')} and {_spelling('key_file')}."
-    given = dict(_flatten(_parse_toml(read_text(path, mend), path)))
+    given = dict(_flatten(parse_toml(read_text(path, mend), path)))
     given.setdefault("name", socket.gethostname())
     values: dict[str, Any] = {}
     mistakes = []

@@ -2,9 +2,12 @@
 
 import codecs
 import os
+import re
 import stat
 import tempfile
+import tomllib
 from pathlib import Path
+from typing import Any
 
 from huygens._errors import ConfigError
 
@@ -31,6 +34,16 @@ def read_text(path: Path, if_missing: str) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = "Text values need straight double quotes, and each key appears once."
+        line = re.search(r"at line (\d+)", str(error))
+        shown = f"\n    {text.split(chr(10))[int(line[1]) - 1][:200]!r}" if line else ""
+        raise ConfigError(f"{path}: not valid TOML: {error}. {hint}{shown}") from None
 
 
 def replace(path: Path, data: bytes, mode: int = 0o600) -> None:

@@ -53,6 +53,7 @@ class SystemClock:
     def __init__(self) -> None:
         self.steps = 0
         self._last: Knot | None = None
+        self._held: list[tuple[int, int]] = []  # a reading just after a change, until the new course shows
         self._batch_rates: deque[float] = deque(maxlen=_RATE_BATCHES)
         self._lurch: tuple[int, float] | None = None  # the span and rate of an interval that may hold a step
 
@@ -71,8 +72,11 @@ class SystemClock:
     def observe(self, raw_ns: Ints, system_ns: Ints) -> list[Knot]:
         """Takes paired readings of the two clocks, about fifty a second."""
         if self._last:
-            raw_ns = np.concatenate(([self._last.raw_ns], raw_ns))
-            system_ns = np.concatenate(([self._last.system_ns], system_ns))
+            earlier = np.array([(self._last.raw_ns, self._last.system_ns), *self._held])
+            raw_ns, system_ns = (
+                np.concatenate((earlier[:, 0], raw_ns)),
+                np.concatenate((earlier[:, 1], system_ns)),
+            )
         if len(raw_ns) < 2:
             return []
         later = np.concatenate(([True], raw_ns[1:] > np.maximum.accumulate(raw_ns)[:-1]))
@@ -86,11 +90,21 @@ class SystemClock:
             self._last = Knot(raws[0], raws[0] + offsets[0], _UNWATCHED, _plausible(self._batch_rates[0]))
             knots.append(self._last)
         rate = self._last.rate
-        for first, last in itertools.pairwise(_corners(raw_ns, offset_ns)):
-            span_ns = raws[last] - raws[first]
-            doubt_ns, rate = self._segment(
-                span_ns, (offsets[last] - offsets[first]) / span_ns, rate, last - first
-            )
+        spans, self._held = list(itertools.pairwise(_corners(raw_ns, offset_ns))), []
+        if len(spans) > 1 and spans[-1][1] - spans[-1][0] == 1:
+            spans, self._held = spans[:-1], [(raws[-1], raws[-1] + offsets[-1])]
+        rates = [(offsets[last] - offsets[first]) / (raws[last] - raws[first]) for first, last in spans]
+        for (first, last), own, after in zip(spans, rates, [*rates[1:], rates[-1]], strict=True):
+            span_ns, before = raws[last] - raws[first], rate
+            doubt_ns, rate = self._segment(span_ns, own, before, last - first)
+            if doubt_ns and min(before, after) < own < max(before, after) and after == _plausible(after):
+                # A slew began between two readings, where the old course meets the new.
+                early_ns = round(span_ns * (own - after) / (before - after))
+                if 0 < early_ns < span_ns:
+                    kink_ns = raws[first] + early_ns
+                    knots.append(
+                        Knot(kink_ns, kink_ns + offsets[first] + round(before * early_ns), doubt_ns, after)
+                    )
             knots.append(Knot(raws[last], raws[last] + offsets[last], doubt_ns, rate))
         self._last = knots[-1]
         return knots

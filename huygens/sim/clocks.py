@@ -1,8 +1,11 @@
 """One simulated host's oscillator and system clock, as functions of true time."""
 
 from collections.abc import Callable
+from typing import Annotated
 
+import msgspec
 import numpy as np
+from msgspec import Meta
 
 from huygens._units import MS, SECOND
 from huygens.core.wire import Floats, Ints
@@ -33,18 +36,42 @@ def ramp(at_s: float, ppm_per_s: float, for_s: float) -> Phase:
     return phase
 
 
+def random_slews(rng: np.random.Generator, at_s: float, ppm: float, for_s: float, every_s: float) -> Phase:
+    """Another daemon's steering: the rate flips between +ppm and -ppm at random moments."""
+    spans_s = rng.exponential(every_s, int(2 * for_s / every_s) + 20)
+    moments_s = at_s + np.minimum(np.concatenate(([0], spans_s.cumsum())), for_s)
+    gains_ns = np.diff(moments_s) * ppm * 1000 * (-1.0) ** np.arange(len(spans_s))
+    phases_ns = np.concatenate(([0], gains_ns.cumsum()))
+    return lambda seconds: np.interp(seconds, moments_s, phases_ns)
+
+
+def swing(ppm: float, period_s: float, angle: float) -> Phase:
+    """A frequency that follows a temperature up and down."""
+    turn = 2 * np.pi / period_s
+    return lambda seconds: ppm * 1000 / turn * np.sin(turn * seconds + angle)
+
+
+class Oscillators(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    frequency_ppm: Annotated[float, Meta(ge=0, le=500)] = 20.0  # each starts within this of the truth
+    wander_ppb: Annotated[float, Meta(ge=0, le=1000)] = 2.0  # per root second
+    thermal_ppm: Annotated[float, Meta(ge=0, le=100)] = 0.0  # each swings this far, in its own phase
+    thermal_period_s: Annotated[float, Meta(ge=1, le=1e6)] = 600.0
+
+
 class HostClocks:
     """True time counts nanoseconds from the start of the simulation."""
 
-    def __init__(
-        self, rng: np.random.Generator, date_ns: int, offset_ns: int, frequency_ppm: float, wander_ppb: float
-    ) -> None:
+    def __init__(self, rng: np.random.Generator, system_base_ns: int, kind: Oscillators) -> None:
         self.oscillator_faults: list[Phase] = []  # these move the system clock too
         self.system_faults: list[Phase] = []
-        self.system_base_ns = date_ns + offset_ns
+        self.system_base_ns = system_base_ns
+        self._rng, self._wander_ppb = rng, kind.wander_ppb
+        self._frequency_ppb = rng.uniform(-1000, 1000) * kind.frequency_ppm
         self._uptime_ns = int(rng.uniform(1e13, 1e14))
-        self._rng, self._wander_ppb, self._frequency_ppb = rng, wander_ppb, frequency_ppm * 1000
         self._phase_ns = np.zeros(1)
+        if kind.thermal_ppm:
+            angle = rng.uniform(0, 2 * np.pi)
+            self.oscillator_faults.append(swing(kind.thermal_ppm, kind.thermal_period_s, angle))
 
     def _phase(self, true_ns: Ints) -> Floats:
         rows, rest = np.divmod(true_ns, _GRID_NS)
@@ -62,17 +89,20 @@ class HostClocks:
             phase = phase + fault(true_ns / SECOND)
         return phase
 
-    def raw_ns(self, true_ns: Ints) -> Ints:
-        return self._uptime_ns + true_ns + np.rint(self._phase(true_ns)).astype(np.int64)
-
-    def system_ns(self, true_ns: Ints) -> Ints:
-        system_ns = self.raw_ns(true_ns) - self._uptime_ns + self.system_base_ns
+    def read(self, true_ns: Ints) -> tuple[Ints, Ints]:
+        """The oscillator and the system clock."""
+        elapsed_ns = true_ns + np.rint(self._phase(true_ns)).astype(np.int64)
+        system_ns = elapsed_ns + self.system_base_ns
         for fault in self.system_faults:
             system_ns += np.rint(fault(true_ns / SECOND)).astype(np.int64)
-        return system_ns
+        return elapsed_ns + self._uptime_ns, system_ns
 
     def raw_at(self, true_ns: int) -> int:
-        return int(self.raw_ns(np.array([true_ns]))[0])
+        row, rest = divmod(true_ns, _GRID_NS)
+        if self.oscillator_faults or row + 2 > len(self._phase_ns):
+            return int(self.read(np.array([true_ns]))[0][0])
+        before, after = self._phase_ns[row : row + 2].tolist()
+        return self._uptime_ns + true_ns + round(float(before + (after - before) * (rest / _GRID_NS)))
 
     def system_at(self, true_ns: int) -> int:
-        return int(self.system_ns(np.array([true_ns]))[0])
+        return int(self.read(np.array([true_ns]))[1][0])

@@ -1,16 +1,35 @@
-"""The simulated network: a switch with a queue before every host, and faults on single paths."""
+"""The simulated network: racks joined by spines, a queue at every port, and faults on single paths."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Annotated
 
+import msgspec
 import numpy as np
+from msgspec import Meta
 
-from huygens._units import SECOND
 from huygens.core.wire import Floats, Ints
 
 _HEADERS_BYTES = 42
-_CROSS_FRAME_BYTES = 1500
-_BURST_FRAMES = 5, 60
+_BURST_BYTES = 1500 * 16  # cross traffic comes in bursts of this mean size, exponentially distributed
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Load = Annotated[float, Meta(ge=0, le=0.95)]
+Delay = Annotated[int, Meta(ge=0, le=100_000_000)]
+Speed = Annotated[float, Meta(ge=0.01, le=10_000)]
+
+
+class Fabric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A two-tier Clos. With one rack it is a single switch."""
+
+    racks: Annotated[int, Meta(ge=1, le=1000)] = 1
+    spines: Annotated[int, Meta(ge=1, le=64)] = 4
+    host_gbit_per_s: Speed = 1.0
+    spine_gbit_per_s: Speed = 40.0
+    hop_ns: Delay = 2000  # through one switch and its cables
+    cable_spread_ns: Delay = 0  # each cable to a spine is up to this much longer
+    load: Load = 0.0  # of every port
+    loss: Share = 0.0
 
 
 @dataclass
@@ -22,62 +41,55 @@ class PathFault:
     probes_only: bool = False
 
 
-class PortQueue:
-    """A first-in first-out port that cross traffic fills in random bursts."""
+def _leave_ns(
+    rng: np.random.Generator, arrive_ns: Floats, size: int, gbit_per_s: float, load: float
+) -> Floats:
+    """When a first-in first-out port has sent each packet on.
 
-    def __init__(self, rng: np.random.Generator, bits_per_s: float) -> None:
-        self.load = 0.0
-        self.ns_per_byte = 8 * SECOND / bits_per_s
-        self._rng, self._made_ns = rng, 0
-        self._arrivals_ns, self._empty_ns = np.zeros((2, 1))  # of each burst; and when it has left
-
-    def _extend(self, until_ns: int) -> None:
-        start_ns, self._made_ns = max(self._made_ns, until_ns - 2 * SECOND), until_ns + SECOND // 4
-        frame_ns = _CROSS_FRAME_BYTES * self.ns_per_byte
-        count = self._rng.poisson(
-            self.load * (self._made_ns - start_ns) / (frame_ns * sum(_BURST_FRAMES) / 2)
-        )
-        arrivals = np.sort(self._rng.uniform(start_ns, self._made_ns, count))
-        work = self._rng.integers(*_BURST_FRAMES, count, endpoint=True) * frame_ns
-        # Lindley's recursion, unrolled.
-        done = work.cumsum()
-        empty = done + np.maximum(np.maximum.accumulate(arrivals - done + work), self._empty_ns[-1])
-        kept = max(int(self._arrivals_ns.searchsorted(start_ns - SECOND)) - 1, 0)
-        self._arrivals_ns = np.concatenate((self._arrivals_ns[kept:], arrivals))
-        self._empty_ns = np.concatenate((self._empty_ns[kept:], empty))
-
-    def leave_ns(self, arrive_ns: Ints, size: int) -> Floats:
-        """When each packet has been sent on. Those in a row are a train, and wait for each other."""
-        leave = arrive_ns.astype(np.float64)
-        if self.load:
-            if arrive_ns.max() > self._made_ns:
-                self._extend(int(arrive_ns.max()))
-            leave = np.maximum(
-                leave, self._empty_ns[np.maximum(self._arrivals_ns.searchsorted(leave) - 1, 0)]
-            )
-        own_ns = (size + _HEADERS_BYTES) * self.ns_per_byte
-        places = np.arange(leave.shape[1]) * own_ns
-        result: Floats = np.maximum.accumulate(leave - places, axis=1) + places + own_ns
-        return result
+    A row is a train. It finds the port in the steady state of an M/M/1 queue, whatever earlier trains
+    found, and a burst may cut in between its packets.
+    """
+    own_ns, burst_ns = (size + _HEADERS_BYTES) * 8 / gbit_per_s, _BURST_BYTES * 8 / gbit_per_s
+    trains, length = arrive_ns.shape
+    leave_ns = np.empty_like(arrive_ns)
+    free_ns = arrive_ns[:, 0]
+    if load:
+        free_ns = free_ns + (rng.random(trains) < load) * rng.exponential(burst_ns / (1 - load), trains)
+    for place in range(length):
+        if load and place:
+            cut_ns = arrive_ns[:, place - 1] + rng.exponential(burst_ns / load, trains)
+            behind_ns = np.maximum(free_ns, cut_ns) + rng.exponential(burst_ns, trains)
+            free_ns = np.where(cut_ns < arrive_ns[:, place], behind_ns, free_ns)
+        free_ns = leave_ns[:, place] = np.maximum(free_ns, arrive_ns[:, place]) + own_ns
+    return leave_ns
 
 
 class Network:
-    def __init__(self, rng: np.random.Generator, wire_ns: int, bits_per_s: float) -> None:
-        self._rng, self._wire_ns = rng, wire_ns
-        self.queues: dict[str, PortQueue] = defaultdict(lambda: PortQueue(rng, bits_per_s))
+    def __init__(self, rng: np.random.Generator, fabric: Fabric, numbers: dict[str, int]) -> None:
+        """`numbers` gives each address's host. Hosts are dealt out to the racks in turn."""
+        self._rng, self._fabric = rng, fabric
+        self._racks = {ip: number % fabric.racks for ip, number in numbers.items()}
+        self._cables_ns = rng.uniform(0, fabric.cable_spread_ns, (fabric.racks, fabric.spines))
+        # ECMP hashes each direction by itself, so the way back is often another spine.
+        self._spines: dict[tuple[str, str], int] = defaultdict(lambda: int(rng.integers(fabric.spines)))
+        self.loads: dict[str, float] = defaultdict(lambda: fabric.load)  # of the port toward an address
         self.faults: dict[tuple[str, str], PathFault] = defaultdict(PathFault)
-        self.loss = 0.0
+        self.loss = fabric.loss
 
     def carry(self, src_ip: str, dst_ip: str, sent_ns: Ints, size: int, *, probes: bool) -> Ints:
         """Arrival times for rows of packets; -1 for those that are lost."""
         if src_ip == dst_ip:
             return sent_ns + 1000
-        fault = self.faults[src_ip, dst_ip]
+        fabric, fault = self._fabric, self.faults[src_ip, dst_ip]
         if fault.probes_only and not probes:
             fault = PathFault()
-        arrive_ns = (
-            self.queues[dst_ip].leave_ns(sent_ns + self._wire_ns + fault.extra_ns, size).astype(np.int64)
-        )
+        at_ns = (sent_ns + fabric.hop_ns + fault.extra_ns).astype(np.float64)
+        if self._racks[src_ip] != self._racks[dst_ip]:
+            for ip in (src_ip, dst_ip):
+                at_ns = _leave_ns(self._rng, at_ns, size, fabric.spine_gbit_per_s, fabric.load)
+                at_ns += fabric.hop_ns + self._cables_ns[self._racks[ip], self._spines[src_ip, dst_ip]]
+        at_ns = _leave_ns(self._rng, at_ns, size, fabric.host_gbit_per_s, self.loads[dst_ip])
+        arrive_ns = np.rint(at_ns).astype(np.int64)
         if loss := 1 - (1 - self.loss) * (1 - fault.loss):
             arrive_ns[self._rng.random(arrive_ns.shape) < loss] = -1
         return arrive_ns

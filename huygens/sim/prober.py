@@ -1,31 +1,45 @@
 """Stands in for the probe thread and the kernel's timestamps on one simulated host."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from huygens._units import US
+from huygens._units import SECOND, US
 from huygens.core.actions import Feed
 from huygens.core.address import Route
 from huygens.core.probe_feed import Batch
-from huygens.core.wire import PROBE, RECORD, ROUND_NS, TRAIN_LENGTH, Event, Ints
+from huygens.core.wire import PROBE, RECORD, ROUND_NS, TRAIN_LENGTH, Event, Floats, Ints
+from huygens.linux.trail import Trail
 from huygens.sim.clocks import HostClocks
 
 _WORDS = PROBE.itemsize // 8
-_SEND_NS = 7 * US  # one system call
+_READABLE, _MISREAD, _TIME, _EVENT, _DATA = range(5)  # a pending row: two columns of ours, then a record
+_SEND_NS = 6 * US  # one system call, apart from its share between the stamp and the wire
+_SEND_SCATTER_NS = 250
 _BEFORE_STAMP_NS = 1500  # from the start of the call to the kernel's stamp
+_TRAIN_NS = 40 * US
+_BRACKET_NS, _BRACKET_SCATTER_NS = 50, 4
+_SPEED_LASTS_NS = SECOND // 2
 
 
 @dataclass
 class StampNoise:
-    """The defaults resemble kernel software stamps."""
+    """The defaults resemble kernel software stamps, as recorded on a virtual machine."""
 
-    stack_ns: float = 250.0  # mean of the exponential delay between a stamp and the wire
-    cold_ns: float = 1500.0  # the same, added to the first packet of a train
-    jitter_ns: float = 10.0
+    stack_ns: float = 1500.0  # between the transmit stamp and the wire, at the core's usual speed
+    speed_spread: float = 0.1  # that speed wanders by this share
+    tail_ns: float = 120.0  # mean of an exponential delay on top
+    cold_ns: float = 1500.0  # the same, for the first packet of a train
+    jitter_ns: float = 10.0  # of receive stamps
     missing: float = 0.0  # share of transmit stamps that never come
     late_ns: int = 0  # they come up to this long after the send, in any order
+    misread: Callable[[str, int], Ints] | None = None  # what is added to so many stamps from one address
+
+    @classmethod
+    def hardware(cls) -> "StampNoise":
+        return cls(stack_ns=0.0, tail_ns=5.0, cold_ns=0.0, jitter_ns=8.0)
 
 
 @dataclass
@@ -46,8 +60,9 @@ class SimulatedProber:
     ) -> None:
         self._rng, self._clocks, self._noise = rng, clocks, noise
         self._streams: dict[int, _Stream] = {}
-        self._round_ns, self._rounds = start_ns, 0
-        self._pending: list[Ints] = []  # rows of: true time when it can be read, then a record's words
+        self._round_ns, self._rounds, self._slowness = start_ns, 0, 0.0
+        self._pending = [np.empty((0, _DATA + _WORDS), np.int64)]
+        self._trail = Trail()
 
     def feed(self, feed: Feed) -> None:
         trains = np.frombuffer(feed.trains, np.int64).reshape(-1, TRAIN_LENGTH, _WORDS)
@@ -63,51 +78,80 @@ class SimulatedProber:
     def skip_to(self, true_ns: int) -> None:
         self._round_ns = max(self._round_ns, true_ns)
 
-    def _note(self, event: Event, true_ns: Ints, readable_ns: Ints, data: Ints) -> None:
-        rows = np.empty((true_ns.size, 3 + _WORDS), np.int64)
-        rows[:, 0], rows[:, 1], rows[:, 2] = readable_ns.ravel(), true_ns.ravel(), event
-        rows[:, 3:] = data.reshape(-1, _WORDS)
+    def _note(
+        self, event: Event, true_ns: Ints, readable_ns: Ints, data: Ints, misread: Ints | int = 0
+    ) -> None:
+        rows = np.empty((true_ns.size, _DATA + _WORDS), np.int64)
+        rows[:, _READABLE], rows[:, _MISREAD] = readable_ns.ravel(), misread
+        rows[:, _TIME], rows[:, _EVENT], rows[:, _DATA:] = true_ns.ravel(), event, data.reshape(-1, _WORDS)
         self._pending.append(rows)
 
     def run(self, until_ns: int, carry: Carrier) -> None:
         """Plays every round that starts before then."""
-        starts = []
+        starts, slownesses, kept = [], [], math.exp(-ROUND_NS / _SPEED_LASTS_NS)
         while self._round_ns < until_ns:
             starts.append(self._round_ns)
             self._round_ns += int(ROUND_NS * self._rng.uniform(0.75, 1.25))
+            self._slowness = kept * self._slowness + self._rng.normal() * math.sqrt(1 - kept**2)
+            slownesses.append(math.exp(self._noise.speed_spread * self._slowness))
         if not starts:
             return
         starts_ns, numbers = np.array(starts), self._rounds + np.arange(len(starts))
         self._rounds += len(starts)
-        readings = np.zeros((len(starts), _WORDS), np.int64)
-        readings[:, 0] = self._clocks.system_ns(starts_ns)
-        self._note(Event.CLOCKS, starts_ns, starts_ns, readings)
-        for place, stream in enumerate(self._streams.values()):
-            due_ns = starts_ns[numbers % stream.stride == 0][: len(stream.trains)]
-            if count := len(due_ns):
-                probes, stream.trains = stream.trains[:count], stream.trains[count:]
-                stream.next_train += count
-                called_ns = due_ns[:, None] + (place * TRAIN_LENGTH + np.arange(TRAIN_LENGTH)) * _SEND_NS
-                carry(stream.route, self._send(called_ns, probes), probes)
+        ends_ns = starts_ns + _TRAIN_NS * (len(self._streams) + 1)
+        self._note(Event.CLOCKS, ends_ns, ends_ns, np.zeros((len(starts), _WORDS), np.int64))
+        streams = list(self._streams.values())
+        due = [np.flatnonzero(numbers % each.stride == 0)[: len(each.trains)] for each in streams]
+        counts = [len(each) for each in due]
+        if not any(counts):
+            return
+        probes = np.concatenate([each.trains[:count] for each, count in zip(streams, counts, strict=True)])
+        rounds = np.concatenate(due)
+        called_ns = starts_ns[rounds] + np.repeat(np.arange(len(streams)), counts) * _TRAIN_NS
+        wire_ns, first = self._send(called_ns, np.array(slownesses)[rounds], probes), 0
+        for stream, count in zip(streams, counts, strict=True):
+            if count:
+                stream.trains, stream.next_train = stream.trains[count:], stream.next_train + count
+                carry(stream.route, wire_ns[first : first + count], probes[first : first + count])
+                first += count
 
-    def _send(self, called_ns: Ints, probes: Ints) -> Ints:
-        noise, stamped_ns = self._noise, called_ns + _BEFORE_STAMP_NS
+    def _send(self, first_ns: Ints, slowness: Floats, probes: Ints) -> Ints:
+        noise, rng, shape = self._noise, self._rng, (len(first_ns), TRAIN_LENGTH)
+        stack_ns = noise.stack_ns * slowness[:, None] + rng.exponential(noise.tail_ns, shape)
+        stack_ns[:, 0] += rng.exponential(noise.cold_ns, len(stack_ns))
+        call_ns = stack_ns + _SEND_NS * slowness[:, None] + rng.exponential(_SEND_SCATTER_NS, shape)
+        called_ns = first_ns[:, None] + (call_ns.cumsum(axis=1) - call_ns).astype(np.int64)
+        stamped_ns = called_ns + _BEFORE_STAMP_NS
         self._note(Event.SENT, called_ns, called_ns, probes)
-        readable_ns = stamped_ns + self._rng.integers(0, noise.late_ns + 1, stamped_ns.shape)
-        comes = self._rng.random(stamped_ns.shape) >= noise.missing
+        readable_ns = stamped_ns + rng.integers(0, noise.late_ns + 1, shape)
+        comes = rng.random(shape) >= noise.missing
         self._note(Event.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
-        stack_ns = self._rng.exponential(noise.stack_ns, stamped_ns.shape)
-        stack_ns[:, 0] += self._rng.exponential(noise.cold_ns, len(stack_ns))
-        return stamped_ns + stack_ns.astype(np.int64)
+        wire_ns: Ints = stamped_ns + np.rint(stack_ns).astype(np.int64)
+        return wire_ns
 
-    def arrive(self, true_ns: Ints, probes: Ints) -> None:
-        jitter_ns = np.abs(self._rng.normal(0, self._noise.jitter_ns, true_ns.shape)).astype(np.int64)
-        self._note(Event.ARRIVED, true_ns + jitter_ns, true_ns, probes)
+    def arrive(self, source: str, true_ns: Ints, probes: Ints) -> None:
+        stamped_ns = true_ns + np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns))).astype(
+            np.int64
+        )
+        misread = self._noise.misread(source, len(true_ns)) if self._noise.misread else 0
+        self._note(Event.ARRIVED, stamped_ns, stamped_ns, probes, misread)
 
     def drain(self, true_ns: int) -> Batch:
-        rows = np.concatenate(self._pending) if self._pending else np.empty((0, 3 + _WORDS), np.int64)
-        readable = rows[:, 0] <= true_ns
+        """Whole rounds only. Kernel stamps are taken on the system clock, and converted by the real code."""
+        rows = np.concatenate(self._pending)
+        ends_ns = rows[rows[:, _EVENT] == Event.CLOCKS, _READABLE]
+        readable = rows[:, _READABLE] <= ends_ns[ends_ns <= true_ns].max(initial=-1)
         self._pending, rows = [rows[~readable]], rows[readable]
-        words = np.ascontiguousarray(rows[rows[:, 0].argsort(kind="stable"), 1:])
-        words[:, 0] = self._clocks.raw_ns(words[:, 0])
+        rows = rows[np.lexsort((rows[:, _EVENT], rows[:, _READABLE]))]
+        raw_ns, system_ns = self._clocks.read(rows[:, _TIME])
+        clocks = rows[:, _EVENT] == Event.CLOCKS
+        rows[:, _TIME] = np.where(clocks | (rows[:, _EVENT] == Event.SENT), raw_ns, system_ns)
+        rows[clocks, _TIME] += np.rint(self._rng.normal(0, _BRACKET_SCATTER_NS, clocks.sum())).astype(
+            np.int64
+        )
+        rows[clocks, _DATA], rows[clocks, _DATA + 1] = system_ns[clocks], _BRACKET_NS
+        words = np.ascontiguousarray(rows[:, _TIME:])
+        if len(words):
+            self._trail.convert(words)
+        words[:, 0] += rows[:, _MISREAD] * (words[:, 0] > 0)
         return Batch(words.view(RECORD).ravel(), self._rounds, 0, 0)

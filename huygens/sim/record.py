@@ -1,11 +1,13 @@
 """What every host's clock showed at shared true instants, and the scores drawn from that."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from huygens._types import State
+from huygens.core.wire import Floats
 
 
 class Reading(NamedTuple):
@@ -26,35 +28,42 @@ class Record:
     def only(self, *names: str) -> "Record":
         return Record([(time_s, {name: readings[name] for name in names}) for time_s, readings in self.rows])
 
-    def _pairs(self) -> list[tuple[Reading, Reading]]:
-        return [
-            (one, other)
-            for _, readings in self.rows
+    def pairs(self) -> Floats:
+        """A row for two hosts on one timescale at one instant: seconds, difference, claimed error, bound."""
+        rows = [
+            (
+                time_s,
+                one.ns - other.ns,
+                math.hypot(one.error_ns, other.error_ns),
+                one.bound_ns + other.bound_ns,
+            )
+            for time_s, readings in self.rows
             for one, other in itertools.combinations(filter(None, readings.values()), 2)
             if one.timescale == other.timescale
         ]
+        return np.array(rows, np.float64).reshape(-1, 4)
 
-    def _differences_ns(self) -> list[int]:
-        differences = [one.ns - other.ns for one, other in self._pairs()]
-        assert differences, "no two hosts shared a timescale"
-        return differences
+    def _column(self, index: int) -> Floats:
+        pairs = self.pairs()
+        assert len(pairs), "no two hosts shared a timescale"
+        return pairs[:, index]
 
     @property
     def rms_ns(self) -> float:
-        """Disagreement between two hosts at one true instant, over all pairs."""
-        return float(np.sqrt(np.mean(np.array(self._differences_ns(), np.float64) ** 2)))
+        return float(np.sqrt(np.mean(self._column(1) ** 2)))
 
     @property
-    def worst_ns(self) -> int:
-        return max(map(abs, self._differences_ns()))
+    def worst_ns(self) -> float:
+        return float(np.abs(self._column(1)).max())
 
     @property
     def claimed_rms_ns(self) -> float:
-        return float(np.sqrt(np.mean([one.error_ns**2 + other.error_ns**2 for one, other in self._pairs()])))
+        return float(np.sqrt(np.mean(self._column(2) ** 2)))
 
     @property
     def bound_violations(self) -> int:
-        return sum(abs(one.ns - other.ns) > one.bound_ns + other.bound_ns for one, other in self._pairs())
+        pairs = self.pairs()
+        return int(np.count_nonzero(np.abs(pairs[:, 1]) > pairs[:, 3]))
 
     @property
     def states(self) -> set[State]:

@@ -13,23 +13,25 @@ from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
 from huygens.core.actions import EndStream, Feed, Publish, Send
 from huygens.core.address import LocalAddress, Route
-from huygens.core.messages import Answer, Query
+from huygens.core.coordinator.roster import ring_neighbours
+from huygens.core.messages import Answer, Query, host_id
+from huygens.core.method import Method
 from huygens.core.node import DEFAULT_NETWORK, Node
 from huygens.core.settings import Settings
 from huygens.core.wire import PROBE, Ints
-from huygens.sim.clocks import HostClocks
+from huygens.sim.clocks import HostClocks, Oscillators
 from huygens.sim.host import Daemon, Host
-from huygens.sim.network import Network, PathFault
+from huygens.sim.network import Fabric, Network, PathFault
 from huygens.sim.prober import SimulatedProber, StampNoise
 from huygens.sim.record import Record
 
 PORT = 4890
-_SAMPLE_NS = 250 * MS
-_PROBE_STEP_NS = 20 * MS
+_SAMPLE_NS = 230 * MS  # so that samples fall all over the one-second cycle
+_PROBE_STEP_NS = 200 * MS
 
 
 @dataclass(frozen=True)
-class Scenario:
+class Setup:
     """Hosts are named h1, h2 and so on. The first ones coordinate."""
 
     seed: int = 1
@@ -39,43 +41,55 @@ class Scenario:
     networks: tuple[str, ...] = (DEFAULT_NETWORK,)
     date_ns: int = 1_800_000_000 * SECOND
     offset_ns: int = 20 * MS  # system clocks start within this of true time
-    frequency_ppm: float = 20.0  # and oscillators within this
-    wander_ppb: float = 2.0  # per root second
-    wire_ns: int = 2000
-    bits_per_s: float = 1e9
+    oscillators: Oscillators = field(default_factory=Oscillators)
+    fabric: Fabric = field(default_factory=Fabric)
+    method: Method = field(default_factory=Method)
     noise: StampNoise = field(default_factory=StampNoise)
 
 
 class World:
-    def __init__(self, scenario: Scenario, *, start: bool = True) -> None:
-        self.scenario, self.now_ns, self.record = scenario, 0, Record()
-        self._rng = np.random.default_rng(scenario.seed)
-        self.network = Network(self._rng.spawn(1)[0], scenario.wire_ns, scenario.bits_per_s)
+    def __init__(self, setup: Setup, *, start: bool = True) -> None:
+        self.setup, self.now_ns, self.record = setup, 0, Record()
+        self._rng = np.random.default_rng(setup.seed)
         self._keys = (Key(self._rng.bytes(KEY_BYTES)),)
-        self.hosts = {f"h{number}": self._make_host(number) for number in range(1, scenario.hosts + 1)}
+        self.hosts = {f"h{number}": self._make_host(number) for number in range(1, setup.hosts + 1)}
         self._by_ip = {address.ip: host for host in self.hosts.values() for address in host.addresses}
+        self.network = Network(
+            self.spawn(), setup.fabric, {ip: int(host.name[1:]) for ip, host in self._by_ip.items()}
+        )
         self._events: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._probed_ns = itertools.count(1), 0
         self._answers: dict[int, Answer] = {}
-        self._at(_SAMPLE_NS, self._sample)
+        self.at(_SAMPLE_NS, self._sample)
         for name in self.hosts if start else ():
-            self._at(int(self._rng.integers(300 * MS)), functools.partial(self.start, name))
+            self.at(int(self._rng.integers(300 * MS)), functools.partial(self.start, name))
 
     def _make_host(self, number: int) -> Host:
-        scenario, (rng,) = self.scenario, self._rng.spawn(1)
-        offset_ns = int(rng.uniform(-1, 1) * scenario.offset_ns)
-        frequency_ppm = rng.uniform(-1, 1) * scenario.frequency_ppm
-        coordinators = tuple(f"h{rank + 1}" for rank in range(min(scenario.coordinators, scenario.hosts)))
+        setup, rng = self.setup, self.spawn()
+        offset_ns = int(rng.uniform(-1, 1) * setup.offset_ns)
+        coordinators = tuple(f"h{rank + 1}" for rank in range(min(setup.coordinators, setup.hosts)))
         return Host(
-            Settings(f"h{number}", f"boot-{number}", PORT, coordinators, scenario.references),
+            Settings(
+                f"h{number}", f"boot-{number}", PORT, coordinators, setup.references, method=setup.method
+            ),
             tuple(
                 LocalAddress(network, f"10.{index}.{number >> 8}.{number & 255}")
-                for index, network in enumerate(scenario.networks)
+                for index, network in enumerate(setup.networks)
             ),
-            HostClocks(rng, scenario.date_ns, offset_ns, frequency_ppm, scenario.wander_ppb),
-            dataclasses.replace(scenario.noise),
+            HostClocks(rng, setup.date_ns + offset_ns, setup.oscillators),
+            dataclasses.replace(setup.noise),
             self._keys,
         )
+
+    def spawn(self) -> np.random.Generator:
+        return self._rng.spawn(1)[0]
+
+    def edges(self) -> list[tuple[str, str]]:
+        """The pairs that probe each other when every host runs."""
+        names = list(self.hosts)
+        rows = ring_neighbours([host_id(name) for name in names], self.setup.method.rings)
+        pairs = {(one, other) for one, row in enumerate(rows) for other in row if one < other}
+        return [(names[one], names[other]) for one, other in sorted(pairs)]
 
     @property
     def now_s(self) -> float:
@@ -95,7 +109,7 @@ class World:
         return Record(self.record.rows[first:])
 
     def start(self, name: str) -> None:
-        host, (rng,) = self.hosts[name], self._rng.spawn(1)
+        host, rng = self.hosts[name], self.spawn()
         node = Node(
             self.raw_ns(name), host.settings, host.keys, rng.bytes, host.page[-1] if host.page else None
         )
@@ -130,11 +144,11 @@ class World:
         """Cuts these hosts off from the rest, both ways and on every network. A loss of 0 heals that."""
         inside = set(side)
         for one, other in itertools.permutations(self.hosts, 2):
-            for network in range(len(self.scenario.networks)) if (one in inside) != (other in inside) else ():
+            for network in range(len(self.setup.networks)) if (one in inside) != (other in inside) else ():
                 self.path(one, other, network).loss = loss
 
     def congest(self, name: str, load: float) -> None:
-        self.network.queues[self.hosts[name].addresses[0].ip].load = load
+        self.network.loads[self.hosts[name].addresses[0].ip] = load
 
     def ask(self, name: str, query: Query, seconds: float = 3) -> Answer | None:
         """Repeats a question until it is answered, as the daemon does."""
@@ -146,13 +160,13 @@ class World:
                 return answer
         return None
 
-    def _at(self, true_ns: int, event: Callable[[], None]) -> None:
+    def at(self, true_ns: int, event: Callable[[], None]) -> None:
         heapq.heappush(self._events, (true_ns, next(self._order), event))
 
     def _sample(self) -> None:
         readings = {name: host.read(self.now_ns) for name, host in self.hosts.items()}
         self.record.rows.append((self.now_s, readings))
-        self._at(self.now_ns + _SAMPLE_NS, self._sample)
+        self.at(self.now_ns + _SAMPLE_NS, self._sample)
 
     def _probe(self, step_ns: int) -> None:
         if self.now_ns - self._probed_ns >= step_ns:
@@ -167,7 +181,7 @@ class World:
         if daemon and daemon.thread_alive:
             arrive_ns = self.network.carry(route.local, route.remote, sent_ns, PROBE.itemsize, probes=True)
             arrived = arrive_ns > daemon.frozen_until_ns
-            daemon.prober.arrive(arrive_ns[arrived], probes[arrived])
+            daemon.prober.arrive(route.local, arrive_ns[arrived], probes[arrived])
 
     def _tick(self, host: Host, daemon: Daemon) -> None:
         if host.daemon is not daemon or daemon.tick_ns != self.now_ns:
@@ -181,7 +195,7 @@ class World:
     def _deliver(self, route: Route, datagram: bytes) -> None:
         host = self._by_ip[route.remote]
         if host.daemon and self.now_ns < host.daemon.frozen_until_ns:
-            self._at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
+            self.at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
         elif host.daemon:
             host.node.receive(
                 host.clocks.raw_at(self.now_ns), Route(route.remote, route.local, PORT), datagram
@@ -199,7 +213,7 @@ class World:
                         route.local, route.remote, sent_ns, len(datagram), probes=False
                     ).item()
                     if arrive_ns >= 0:
-                        self._at(arrive_ns, functools.partial(self._deliver, route, datagram))
+                        self.at(arrive_ns, functools.partial(self._deliver, route, datagram))
                 case Feed():
                     daemon.prober.feed(action)
                 case EndStream(stream):
@@ -211,4 +225,4 @@ class World:
         if daemon.tick_ns <= self.now_ns:
             wait_ns = min(max(daemon.node.next_tick_ns - host.clocks.raw_at(self.now_ns), 1), SECOND // 2)
             daemon.tick_ns = max(self.now_ns + wait_ns, daemon.frozen_until_ns)
-            self._at(daemon.tick_ns, functools.partial(self._tick, host, daemon))
+            self.at(daemon.tick_ns, functools.partial(self._tick, host, daemon))

@@ -4,7 +4,7 @@ import pytest
 
 from huygens._units import MS, US
 from huygens.sim import clocks
-from huygens.sim.world import Scenario, World
+from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, assert_sound, delay, from_system_clock_ns, settled, status
 
 
@@ -26,7 +26,7 @@ def test_a_host_alone_follows_its_own_clock():
 
 
 def test_a_seed_decides_everything():
-    first, again, other = (World(Scenario(hosts=3, seed=seed)).run(6).rows[-1] for seed in (7, 7, 8))
+    first, again, other = (World(Setup(hosts=3, seed=seed)).run(6).rows[-1] for seed in (7, 7, 8))
     assert first == again != other
 
 
@@ -42,7 +42,7 @@ def test_offset_and_frequency_are_mesh_time_less_the_system_clock():
 
 @pytest.mark.parametrize("from_the_start", [False, True])
 def test_queues_show_in_delays_and_not_in_time(from_the_start):
-    world = World(Scenario(seed=3))
+    world = World(Setup(seed=3))
     world.run(0 if from_the_start else 8)
     world.congest("h1", 0.7)
     world.congest("h4", 0.7)
@@ -65,7 +65,7 @@ def test_random_loss_is_measured_and_survived():
 
 
 def test_loops_find_an_edge_that_was_always_lopsided():
-    world = World(Scenario(hosts=6))
+    world = World(Setup(hosts=6))
     world.path("h2", "h5").extra_ns = 40 * US
     world.run(10)
     assert world.run(8).rms_ns < CALM_NS
@@ -76,7 +76,7 @@ def test_loops_find_an_edge_that_was_always_lopsided():
 
 
 def test_the_bound_covers_asymmetry_that_no_loop_can_see():
-    world = World(Scenario(hosts=4))
+    world = World(Setup(hosts=4))
     for other in ("h1", "h2", "h3"):
         world.path("h4", other).extra_ns = 400 * US
     world.run(12)

@@ -7,7 +7,7 @@ import pytest
 from huygens import State
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.sim import clocks
-from huygens.sim.world import Scenario, World
+from huygens.sim.world import Setup, World
 from support.worlds import (
     CALM_NS,
     SYNCED,
@@ -86,7 +86,7 @@ def test_a_running_mesh_ignores_a_reference_that_boots_in_1970():
 
 
 def test_a_mesh_founded_in_1970_moves_when_its_reference_learns_the_date():
-    world = World(Scenario(hosts=3))
+    world = World(Setup(hosts=3))
     reference = world.hosts["h1"].clocks
     date_ns, reference.system_base_ns = reference.system_base_ns, 0
     assert world.run(8).during(7).states == SYNCED
@@ -118,12 +118,12 @@ def test_a_small_step_of_the_reference_is_followed_gently():
 def test_a_leap_second_is_smeared_and_a_smearing_reference_is_flagged():
     midnight_ns = int(datetime(2028, 7, 1, tzinfo=UTC).timestamp()) * SECOND
     world = World(
-        Scenario(
+        Setup(
             hosts=4,
             references=("h1", "h2", "h3"),
             date_ns=midnight_ns - 12 * SECOND,
             offset_ns=US,
-            frequency_ppm=0.01,
+            oscillators=clocks.Oscillators(frequency_ppm=0.01),
         )
     )
     for host in world.hosts.values():
@@ -153,7 +153,7 @@ def test_a_leap_second_is_smeared_and_a_smearing_reference_is_flagged():
 @pytest.mark.parametrize("victim", ["h1", "h3"])
 @pytest.mark.parametrize("ppm", [2000, -2000])
 def test_an_oscillator_far_off_frequency_is_followed(victim, ppm):
-    world = World(Scenario(hosts=4))
+    world = World(Setup(hosts=4))
     world.hosts[victim].clocks.oscillator_faults.append(clocks.slew(0, ppm))
     record = world.run(16).during(10)
     assert record.states == SYNCED

@@ -7,7 +7,7 @@ import pytest
 from huygens import State
 from huygens._keys import Key
 from huygens._units import SECOND
-from huygens.sim.world import Scenario, World
+from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, assert_sound, members, problems, settled, status
 
 
@@ -40,7 +40,7 @@ def test_a_rebooted_first_coordinator_joins_rather_than_founds():
 
 
 def test_a_mesh_forms_without_its_first_coordinator():
-    world = World(Scenario(hosts=4, references=None), start=False)
+    world = World(Setup(hosts=4, references=None), start=False)
     for name in ("h2", "h3", "h4"):
         world.start(name)
     assert world.run(9).during(8).only("h2", "h3", "h4").states == SYNCED
@@ -51,7 +51,7 @@ def test_a_mesh_forms_without_its_first_coordinator():
 
 
 def test_without_a_reference_hosts_wait_and_say_why():
-    world = World(Scenario(hosts=3, references=("elsewhere",)))
+    world = World(Setup(hosts=3, references=("elsewhere",)))
     assert world.run(10).states == {State.STARTING}
     assert "no reference host" in problems(world, "h3")
 
@@ -83,7 +83,7 @@ def test_hosts_lost_one_by_one_leave_the_rest_synced():
 
 
 def test_a_silent_host_stays_a_member_until_it_is_forgotten():
-    world = World(Scenario(hosts=4), start=False)
+    world = World(Setup(hosts=4), start=False)
     for name, host in world.hosts.items():
         host.settings = dataclasses.replace(host.settings, forget_after_ns=12 * SECOND)
         world.start(name)
@@ -150,7 +150,7 @@ def test_a_stranded_minority_at_last_founds_its_own_timescale():
 
 
 def test_when_two_timescales_meet_the_larger_wins():
-    world = World(Scenario(references=None))
+    world = World(Setup(references=None))
     world.split(["h1", "h5"])
     apart = world.run(12).during(11)
     assert len(apart.timescales) == 2
@@ -178,7 +178,7 @@ def test_a_host_that_cannot_reach_the_leader_follows_it_through_another(coordina
 
 
 def test_the_second_host_with_a_name_is_kept_out_and_everyone_is_told():
-    world = World(Scenario(), start=False)
+    world = World(Setup(), start=False)
     world.hosts["h5"].settings = dataclasses.replace(world.hosts["h5"].settings, name="h4")
     for name in world.hosts:
         world.start(name)
@@ -190,7 +190,7 @@ def test_the_second_host_with_a_name_is_kept_out_and_everyone_is_told():
 
 
 def test_both_ends_say_why_a_host_with_another_key_does_not_join():
-    world = World(Scenario(hosts=3), start=False)
+    world = World(Setup(hosts=3), start=False)
     stranger = Key(bytes(32))
     world.hosts["h3"].keys = (stranger,)
     for name in world.hosts:

@@ -6,7 +6,7 @@ from huygens import State
 from huygens._units import SECOND, US
 from huygens.core import answers
 from huygens.sim.prober import StampNoise
-from huygens.sim.world import Scenario, World
+from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, ask_path, assert_sound, delay, fetch, problems, settled, status
 
 
@@ -82,7 +82,7 @@ def test_a_frozen_or_restarted_daemon_is_not_path_loss():
 
 
 def test_delays_are_unknown_while_an_end_is_unsynced_but_loss_is_not():
-    world = World(Scenario(hosts=3, references=("elsewhere",)))
+    world = World(Setup(hosts=3, references=("elsewhere",)))
     world.path("h2", "h3").loss, world.path("h2", "h3").probes_only = 0.2, True
     world.run(12)
     path = delay(world, "h1", "h2", "h3")
@@ -109,7 +109,7 @@ def test_what_cannot_be_answered_says_why():
 
 @pytest.mark.parametrize("missing", [0.01, 0.5, 1.0])
 def test_missing_transmit_stamps(missing):
-    world = World(Scenario(hosts=3))
+    world = World(Setup(hosts=3))
     world.hosts["h3"].noise.missing = missing
     record = world.run(18).during(12)
     feed = world.hosts["h3"].node.feed

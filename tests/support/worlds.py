@@ -4,15 +4,15 @@ from huygens import State
 from huygens._units import SECOND
 from huygens.core import answers, views
 from huygens.core.messages import PathQuestion, Query
-from huygens.sim.world import Scenario, World
+from huygens.sim.world import Setup, World
 
 SYNCED = {State.SYNCED}
 # A calm simulated mesh agrees to about 10 ns. This leaves room for any seed, and none for a real fault.
 CALM_NS = 50
 
 
-def settled(seconds=10, **scenario):
-    world = World(Scenario(**scenario))
+def settled(seconds=10, **setup):
+    world = World(Setup(**setup))
     assert world.run(seconds).during(seconds - 1).states == SYNCED
     return world
 

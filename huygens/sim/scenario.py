@@ -1,0 +1,57 @@
+"""A scenario: hosts, a network and events, from a TOML file. See docs/simulator.md."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from huygens._errors import ConfigError
+from huygens._files import parse_toml, read_text
+from huygens.sim.clocks import Oscillators
+from huygens.sim.events import MOST_SECONDS, Event, HostEvent, Seconds
+from huygens.sim.network import Fabric
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
+MOST_HOSTS = 256
+
+
+class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    about: Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]{0,200}\Z")] = ""
+    hosts: Annotated[int, Meta(ge=2, le=MOST_HOSTS)] = 6
+    coordinators: Annotated[int, Meta(ge=1, le=3)] = 2
+    neighbours: Annotated[int, Meta(ge=2, le=16, multiple_of=2)] = 8
+    stamps: Literal["software", "hardware"] = "software"
+    seconds: Annotated[float, Meta(ge=1, le=MOST_SECONDS)] = 45.0
+    settle_s: Seconds = 15.0
+    oscillators: Oscillators = Oscillators()
+    network: Fabric = Fabric()
+    event: Annotated[tuple[Event, ...], Meta(max_length=100)] = ()
+
+    def __post_init__(self) -> None:
+        if self.seconds < self.settle_s + 1:
+            raise ValueError(f"`seconds` must be over `settle_s`, which is {self.settle_s:g}, by at least 1")
+        names = {f"h{number + 1}" for number in range(self.hosts)}
+        for number, event in enumerate(self.event, 1):
+            if event.at_s >= self.seconds:
+                raise ValueError(f"event {number} begins at {event.at_s:g} s, after the end")
+            for name in event.hosts if isinstance(event, HostEvent) else ():
+                if name not in names:
+                    raise ValueError(f"event {number} names {name!r}, but the hosts are h1 to h{self.hosts}")
+
+
+def load(name: str) -> Scenario:
+    """A built-in scenario, or else a file."""
+    path = BUILT_IN.get(name, Path(name))
+    nearest = difflib.get_close_matches(name, BUILT_IN, n=1)
+    mend = f"Did you mean {nearest[0]}?" if nearest else "`huygens simulate --list` names those built in."
+    try:
+        return msgspec.convert(parse_toml(read_text(path, mend), path), Scenario)
+    except msgspec.ValidationError as error:
+        cause = re.sub(r"\[(\d+)\]", lambda place: f" {int(place[1]) + 1}", str(error)[:300])
+        cause = cause.replace(" - at `$.", " at `").replace("Object contains unknown field", "unknown key")
+        cause = cause.replace("Object missing required field", "missing key")
+        raise ConfigError(f"{path}: {cause!a}. docs/simulator.md lists the keys.".replace("'", "")) from None

@@ -1,0 +1,96 @@
+"""Runs a scenario with one seed, and scores it against true time."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from huygens._types import State
+from huygens.core import views
+from huygens.core.method import Method
+from huygens.core.wire import Floats
+from huygens.sim.events import WrongStamps
+from huygens.sim.prober import StampNoise
+from huygens.sim.record import Record
+from huygens.sim.scenario import Scenario
+from huygens.sim.world import Setup, World
+
+
+@dataclass(frozen=True)
+class Score:
+    """Disagreement between two hosts at one true instant, over all pairs. None if no two had a time."""
+
+    seeds: int
+    rms_ns: float | None
+    mean_ns: float | None
+    p99_ns: float | None
+    worst_ns: float | None
+    claimed_rms_ns: float | None
+    median_bound_ns: float | None
+    bound_violations: int
+    synced_share: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    pairs: Floats  # a row a pair and instant: seconds, difference, claimed error, the two bounds' sum
+    bound_violations: int  # from the very start
+    synced_share: float
+    problems: dict[str, list[str]]  # what each host's `status` shows at the end
+
+
+def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
+    world = World(
+        Setup(
+            seed=seed,
+            hosts=scenario.hosts,
+            coordinators=scenario.coordinators,
+            oscillators=scenario.oscillators,
+            fabric=scenario.network,
+            noise=StampNoise.hardware() if scenario.stamps == "hardware" else StampNoise(),
+            method=dataclasses.replace(method or Method(), rings=scenario.neighbours // 2),
+        )
+    )
+    for event in scenario.event:
+        event.schedule(world)
+    return world
+
+
+def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
+    """Hosts that report wrong stamps are not scored: nothing is promised to them."""
+    world = build(scenario, seed, method)
+    liars = {name for event in scenario.event if isinstance(event, WrongStamps) for name in event.hosts}
+    whole = world.run(scenario.seconds).only(*(name for name in world.hosts if name not in liars))
+    scored = whole.during(scenario.settle_s)
+    problems = {
+        name: views.problems(host.node, world.raw_ns(name))
+        for name, host in world.hosts.items()
+        if host.daemon
+    }
+    return Trial(scored.pairs(), whole.bound_violations, _synced_share(scored), problems)
+
+
+def _synced_share(record: Record) -> float:
+    synced = [bool(each and each.state == State.SYNCED) for _, row in record.rows for each in row.values()]
+    return sum(synced) / max(len(synced), 1)
+
+
+def score(trials: list[Trial]) -> Score:
+    _, differences, claims, bounds = np.abs(np.concatenate([trial.pairs for trial in trials])).T
+    figures: list[float | None] = [None] * 6
+    if len(differences):
+        figures = [
+            round(float(figure), 1)
+            for figure in (
+                np.sqrt(np.mean(differences**2)),
+                differences.mean(),
+                np.percentile(differences, 99),
+                differences.max(),
+                np.sqrt(np.mean(claims**2)),
+                np.median(bounds) / 2,
+            )
+        ]
+    rms, mean, p99, worst, claimed, bound = figures
+    violations = sum(trial.bound_violations for trial in trials)
+    synced = sum(trial.synced_share for trial in trials) / len(trials)
+    return Score(len(trials), rms, mean, p99, worst, claimed, bound, violations, synced)
