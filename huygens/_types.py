@@ -90,7 +90,7 @@ class Peer:
     network: str
     address: str
     state: str
-    residual_ns: int | None
+    asymmetry_ns: int | None
     floor_ns: int | None
     purity: float | None
     inbound: Delay | None

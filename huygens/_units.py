@@ -1,6 +1,7 @@
-"""Units of time, read from people and written for them."""
+"""Units of time, read from people and written for them; and lists of names."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 US = 1_000
@@ -31,3 +32,8 @@ def format_duration(ns: float | None, *, signed: bool = False) -> str:
     value = ns / size
     digits = 0 if size == 1 or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
     return f"{value:{'+' if signed else ''}.{digits}f} {name}"
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    unique = sorted(set(names))
+    return ", ".join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")

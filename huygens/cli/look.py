@@ -8,7 +8,7 @@ from rich.text import Text
 
 from huygens import Client, Delay, State, Status
 from huygens._types import Peer
-from huygens._units import format_duration
+from huygens._units import format_duration, some
 from huygens.cli import output
 from huygens.cli.output import json_option
 
@@ -30,8 +30,8 @@ def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
         ]
     rows += [
         ("Coordinator", status.coordinator or "none answers"),
-        ("Hosts", f"{len(status.hosts)}: {output.some(status.hosts)}"),
-        ("Peers", f"{len(status.peers)}: {output.some(status.peers)}" if status.peers else "none"),
+        ("Hosts", f"{len(status.hosts)}: {some(status.hosts, 9)}"),
+        ("Peers", f"{len(status.peers)}: {some(status.peers, 9)}" if status.peers else "none"),
         ("Mode", f"{status.mode}, with {status.timestamping} timestamps"),
     ]
     if status.clock_steps:
@@ -77,7 +77,7 @@ def _peer_row(peer: Peer) -> list[str | Text]:
         peer.network,
         peer.address,
         output.state(peer.state),
-        format_duration(peer.residual_ns, signed=True),
+        format_duration(peer.asymmetry_ns, signed=True),
         format_duration(peer.floor_ns),
         output.percent(peer.purity),
         format_duration(inbound.p50_ns if inbound else None),
@@ -93,10 +93,11 @@ def peers(client: Client, as_json: bool) -> None:
     """Show the neighbours that this host probes.
 
     \b
-    RESIDUAL  the peer's mesh time less ours, going by this link alone
-    FLOOR     half of the quickest round trip
-    PURE      probe pairs that met no queue
-    IN        the path from the peer to this host, over the last 10 s
+    STATE      `lopsided` if the asymmetry stands out; `impossible` if probes arrive before they left
+    ASYMMETRY  the unqueued delay to the peer, less that from it
+    FLOOR      half of the unqueued round trip
+    PURE       probe pairs that met no queue
+    IN         the path from the peer to this host, over the last 10 s
 
     \b
     Examples:
@@ -112,7 +113,7 @@ def peers(client: Client, as_json: bool) -> None:
             "NETWORK",
             "ADDRESS",
             "STATE",
-            "RESIDUAL",
+            "ASYMMETRY",
             "FLOOR",
             "PURE",
             "IN P50",

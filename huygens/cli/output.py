@@ -12,6 +12,7 @@ from rich.text import Text
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
 
 _STYLES = {"synced": "green", "tracking": "green", "holdover": "yellow", "unsynced": "red", "silent": "red"}
+_STYLES |= {"lopsided": "yellow", "impossible": "red"}
 _UNLIMITED_WIDTH = 10_000
 
 
@@ -50,7 +51,3 @@ def fields(rows: Iterable[tuple[str, str | Text]]) -> Table:
     result = table(["", ""], ((Text(name, "bold"), value) for name, value in rows), 2)
     result.show_header = False
     return result
-
-
-def some(names: Sequence[str], most: int = 9) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

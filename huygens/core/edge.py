@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from huygens._units import SECOND
 from huygens.core.settings import Settings
-from huygens.core.tracker import Offset, Pairs, Tracker
+from huygens.core.sifter import Pairs
+from huygens.core.tracker import Offset, Tracker
 
 _OLDEST_EVIDENCE_NS = 3 * SECOND
 _KEPT_EVIDENCE_NS = 2 * SECOND

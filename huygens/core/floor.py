@@ -10,6 +10,7 @@ _MEMORY = 16  # windows
 _LEAST_GATE_NS = 1000.0
 _GATE_PER_SPREAD = 6.0
 _USUAL_SPREADS = 3.0
+_WITNESSES = 3
 _STEADY_SHARE = 0.1  # of a rise: windows this close to each other agree on a new level
 _RISE_WINDOWS = 3
 _FALL_WINDOWS = 2  # a window in which a clock jumped shows a low floor too, but only one does
@@ -32,6 +33,13 @@ class Floor:
     def surprise_ns(self, floor_ns: float) -> float:
         """How far a window's floor lies outside what hosts' changing speeds do to both directions alike."""
         return max(abs(floor_ns - self._middle_ns) - _USUAL_SPREADS * self.spread_ns, 0.0)
+
+    def queued_ns2(self, floor_ns: float, guess_ns2: float) -> float:
+        """Improves a guess at the queueing in a thin window. A floor seen several times had none."""
+        lowest = sorted([*self._recent, floor_ns])[:_WITNESSES]
+        if len(lowest) == _WITNESSES:
+            guess_ns2 = min(guess_ns2, (lowest[-1] - lowest[0]) ** 2 / 4)
+        return guess_ns2 + (floor_ns - lowest[0]) ** 2 / 2
 
     @property
     def detour_ns(self) -> float:

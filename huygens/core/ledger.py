@@ -3,7 +3,7 @@
 import numpy as np
 
 from huygens.core.messages import STAMP, Column
-from huygens.core.tracker import Pairs
+from huygens.core.sifter import Pairs
 from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Flags, Ints
 
 _SIZE = 320 * TRAIN_LENGTH  # probes; at least half of them, three seconds' worth, are always kept

@@ -7,6 +7,7 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.address import Route
+from huygens.core.doubt import Doubt, is_lopsided
 from huygens.core.edge import Edge, EdgeEstimator
 from huygens.core.inbound import Inbound
 from huygens.core.ledger import pack_column, unpack_column
@@ -16,6 +17,7 @@ from huygens.core.path_stats import SILENT_NS, Delays, presumed_sent
 from huygens.core.settings import Settings
 from huygens.core.wire import Ints
 
+_FRESH_LINE_NS = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
 _STAMP_AGE_NS = 2 * SECOND  # clocks are compared at probes up to about this old
 
 
@@ -47,6 +49,7 @@ class Link:
         self.departed = False
         self.edge: Edge | None = None
         self.estimator = EdgeEstimator(settings)
+        self.doubt = Doubt()
         self._max_drift = settings.max_drift
         self._miss_ns = 0
         self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
@@ -128,18 +131,29 @@ class Link:
             return None
         return self._miss_ns
 
-    def fit(self, now_ns: int) -> None:
-        if self.inbound.ledger and self.peer:
-            pairs = self.outbound.ledger.take_pairs(), self.inbound.ledger.take_pairs()
-            user_stamps = self.outbound.user_stamps or self.peer.user_stamps
-            self.edge = self.estimator.update(now_ns, *pairs, user_stamps=user_stamps)
+    def fit(self, now_ns: int, own: MeshClock | None) -> None:
+        if not self.inbound.ledger or not self.peer:
+            return
+        pairs = self.outbound.ledger.take_pairs(), self.inbound.ledger.take_pairs()
+        user_stamps = self.outbound.user_stamps or self.peer.user_stamps
+        self.edge = self.estimator.update(now_ns, *pairs, user_stamps=user_stamps)
+        asymmetry_ns = self.asymmetry_ns(now_ns, own)
+        if self.estimator.tracker.impossible or self.contradiction_ns(now_ns):
+            self.doubt.note("impossible")
+        elif asymmetry_ns is not None and own and self.edge and self.peer.clock:
+            error_ns = math.hypot(self.edge.sigma_ns, own.error_ns, self.peer.clock.error_ns)
+            self.doubt.note("lopsided" if is_lopsided(asymmetry_ns, error_ns) else None)
+        elif self.edge:
+            self.doubt.note(None)
 
-    def residual_ns(self, now_ns: int, own: MeshClock | None) -> int | None:
-        """The peer's mesh time less ours, going by this link alone."""
-        offset, theirs = self.estimator.tracker.at(now_ns), self._comparable(own)
-        if not (own and theirs and offset and self.edge):
+    def asymmetry_ns(self, now_ns: int, own: MeshClock | None) -> int | None:
+        """The outbound delay less the inbound: twice what this link alone finds between the two clocks."""
+        tracker, theirs = self.estimator.tracker, self._comparable(own)
+        if not (own and theirs and self.edge and (offset := tracker.at(now_ns))):
             return None
-        return theirs.line.at(now_ns + offset.ns) - own.line.at(now_ns)
+        if max(now_ns - own.line.raw_ns, now_ns + offset.ns - theirs.line.raw_ns) > _FRESH_LINE_NS:
+            return None
+        return 2 * (theirs.line.at(now_ns + offset.ns) - own.line.at(now_ns) + round(tracker.skew_ns))
 
     def inbound_path(self, now_ns: int, own: Self, window_ns: int) -> Path:
         names = self.name, own.name, self.network

@@ -9,7 +9,7 @@ from huygens._units import MINUTE, SECOND
 from huygens.core.actions import Action, EndStream
 from huygens.core.address import LocalAddress, Route, is_link_local, is_loopback
 from huygens.core.link import Link, Self
-from huygens.core.messages import EDGE, Goodbye, Member, Stamps, encode
+from huygens.core.messages import EDGE, MOST_DOUBTED, Goodbye, Member, MeshClock, Stamps, encode
 from huygens.core.settings import Settings
 from huygens.core.switchboard import Switchboard
 from huygens.core.wire import STREAM_SPAN, Ints, Records, Reject
@@ -175,12 +175,12 @@ class Links:
         misses = [miss_ns for miss_ns in verdicts if miss_ns]
         return max(misses) if len(misses) > verdicts.count(0) else 0
 
-    def fit(self, now_ns: int) -> bytes:
+    def fit(self, now_ns: int, own: MeshClock | None) -> bytes:
         """Closes a window on every link, and returns the edges to report."""
         edges = []
         for link in self.all.values():
             if not link.departed:
-                link.fit(now_ns)
+                link.fit(now_ns, own)
             if link.edge and link.peer and abs(link.edge.offset_ns) < 1 << 63:
                 edges.append((link.peer_id, link.peer.epoch, *link.edge))
         return np.array(edges, EDGE).tobytes()
@@ -194,6 +194,10 @@ class Links:
         while len(data := encode(paths)) > _MOST_PATH_BYTES:
             del paths[len(paths) * 3 // 4 :]
         return data
+
+    def doubted(self, now_ns: int) -> tuple[str, ...]:
+        names = (link.name for link in self.all.values() if link.doubt.fault and link.is_live(now_ns))
+        return tuple(dict.fromkeys(names))[:MOST_DOUBTED]
 
     def relays(self, now_ns: int) -> list[Route]:
         return [

@@ -16,6 +16,7 @@ from huygens.core.wire import Reject, Rejected
 
 LARGEST = 1 << 62
 MOST_RATE = 0.1
+MOST_DOUBTED = 16
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Network = Annotated[str, Meta(pattern=NETWORK_PATTERN)]
@@ -157,6 +158,9 @@ class Report(_Struct, frozen=True, tag=2):
     rank: Count = 0  # the receiver's place in the sender's list
     vote: bool = False
     relayed: bool = False
+    doubted: Annotated[
+        tuple[Name, ...], Meta(max_length=MOST_DOUBTED)
+    ] = ()  # neighbours at odds with the mesh
 
 
 class Target(_Struct, frozen=True):

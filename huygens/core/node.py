@@ -70,7 +70,7 @@ class Node:
 
     @property
     def next_tick_ns(self) -> int:
-        return self._cycle.next_ns
+        return 0 if self.coordinator and self.coordinator.has_replies else self._cycle.next_ns
 
     def take_actions(self) -> list[Action]:
         actions = self._out.copy()
@@ -101,6 +101,8 @@ class Node:
                 self._report(now_ns)
             elif self.coordinator:
                 self.coordinator.step(now_ns, can_relay=self.uplink.can_relay(now_ns))
+        if self.coordinator:
+            self.coordinator.send_replies(now_ns)
 
     def receive(self, now_ns: int, source: Route, datagram: bytes) -> None:
         route, message = self.switchboard.receive(now_ns, source, datagram) or (source, None)
@@ -195,9 +197,10 @@ class Node:
             synced=self.timekeeper.state(now_ns) == State.SYNCED,
             bound_ns=self.timekeeper.bound_ns(now_ns),
             reference=self._reference(),
-            edges=self.links.fit(now_ns),
+            edges=self.links.fit(now_ns, own.clock),
             paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS),
             neighbours_digest=self._neighbours_digest,
+            doubted=self.links.doubted(now_ns),
         )
         self.uplink.report(now_ns, report, self.links.relays(now_ns))
 

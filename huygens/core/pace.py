@@ -8,6 +8,8 @@ Stamps that do not depend on the gap, such as a NIC's, show no such slope and ar
 
 import math
 
+import numpy as np
+
 from huygens.core.wire import Floats, Ints
 
 _MEMORY = 64  # windows
@@ -32,7 +34,8 @@ class _Regression:
 
     def add(self, gap_ns: Floats, delay_ns: Floats) -> None:
         # What the stack adds is part of the gap, so anything slower than that met a queue.
-        near = delay_ns - gap_ns < delay_ns.min()
+        least_ns = gap_ns.min()
+        near = (delay_ns < delay_ns.min() + least_ns) & (gap_ns < _SLOWEST * least_ns)
         gap_ns, delay_ns = gap_ns[near], delay_ns[near]
         count = len(gap_ns)
         if count < _LEAST_KEPT:
@@ -61,7 +64,6 @@ class Pace:
             order = gap_ns.argsort()[: max(math.ceil(_QUICK_SHARE * len(gap_ns)), _LEAST_KEPT)]
             middle_ns = max(float(gap_ns[order[len(order) // 2]]), 1.0)
             middles.append(min(middle_ns, _SLOWEST * usual_ns) if usual_ns else middle_ns)
-            order = order[: gap_ns[order].searchsorted(_SLOWEST * middles[-1])]
             order.sort()
             kept.append(order)
         self._windows = min(self._windows + 1, _MEMORY)
@@ -82,6 +84,9 @@ class Pace:
         alone: it may come from work before the stamp, such as a firewall's, which delays nothing.
         """
         ours_ns, theirs_ns = self._usual_ns
-        apart_ns = _significant(ours_ns - theirs_ns, _ALIKE_WINDOWS * self._scatter_ns2 / self._windows)
+        apart_ns = _significant(
+            ours_ns - theirs_ns, _ALIKE_WINDOWS * self._scatter_ns2 / max(self._windows, 1)
+        )
         usual_ns = (ours_ns + theirs_ns + (-apart_ns if side else apart_ns)) / 2
-        return self._regressions[side].slope * (gap_ns - usual_ns)
+        # Where the sender was interrupted, the gap says nothing: correct too little rather than too much.
+        return self._regressions[side].slope * np.where(gap_ns < _SLOWEST * usual_ns, gap_ns - usual_ns, 0.0)

@@ -11,6 +11,8 @@ _LEAST_GUARD_NS = 100.0
 _GUARD_PER_NOISE = 4.0
 _BAND_PER_GUARD = 2.0
 _QUICKEST = 8  # pairs of a window that show what stamp noise alone does to a gap
+_NOISE_PER_CROWD = 2.0
+_CROWD = 3
 _MEMORY = 15  # windows
 
 
@@ -19,7 +21,8 @@ class PurityFilter:
 
     def __init__(self) -> None:
         self._noise_ns: deque[float] = deque(maxlen=_MEMORY)
-        self.noise_ns, self._guard_ns = 0.0, _LEAST_GUARD_NS
+        self.noise_ns = 0.0
+        self.band_ns = 0.0  # how far above the quickest a delay may lie without having queued
 
     def select(self, stretch_ns: Floats, delay_ns: Floats) -> Flags:
         """`stretch_ns` is each pair's gap on arrival less its measured gap on sending.
@@ -28,12 +31,13 @@ class PurityFilter:
         quickest pairs met no queue, so they measure the noise.
         """
         size = np.abs(stretch_ns)
-        self._noise_ns.append(median(size[delay_ns.argsort()[:_QUICKEST]].tolist()))
+        quickest = delay_ns.argsort()[:_QUICKEST]
+        noise_ns, delays_ns = median(size[quickest].tolist()), delay_ns[quickest[:_CROWD]].tolist()
+        if len(delays_ns) == _CROWD:
+            # Under heavy load even those met a queue with one packet. Then the closest delays tell.
+            noise_ns = min(noise_ns, _NOISE_PER_CROWD * (delays_ns[-1] - delays_ns[0]))
+        self._noise_ns.append(noise_ns)
         self.noise_ns = median(self._noise_ns)
-        self._guard_ns = max(_LEAST_GUARD_NS, _GUARD_PER_NOISE * self.noise_ns)
-        return size <= self._guard_ns
-
-    def unqueued(self, delay_ns: Floats) -> Flags:
-        """Both packets of a pair can wait equally long, by chance. That shows once the slope is known."""
-        wall_ns: float = np.sort(delay_ns)[len(delay_ns) // 8]
-        return delay_ns <= wall_ns + _BAND_PER_GUARD * self._guard_ns
+        guard_ns = max(_LEAST_GUARD_NS, _GUARD_PER_NOISE * self.noise_ns)
+        self.band_ns = _BAND_PER_GUARD * guard_ns
+        return size <= guard_ns

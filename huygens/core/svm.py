@@ -35,7 +35,6 @@ class Corridor:
     slope_ppb: float
     floor_ns: float  # half the width: the least one-way delay, if the path is symmetric
     variance_ns2: float  # of the offset, and equally of the floor
-    slope_variance_ppb2: float
 
 
 class _Wall(NamedTuple):
@@ -105,13 +104,10 @@ def fit_corridor(above: Points, below: Points, stiffness: float, share: float) -
     cut = _solve(above, below, stiffness, share)
     top, bottom = cut.above, cut.below
     variance = (top.scatter_ns2 + bottom.scatter_ns2) / 48
-    # Only the span that both sides cover says anything about the slope.
-    span_s = min(above.time_s[-1], below.time_s[-1]) - max(above.time_s[0], below.time_s[0])
     return Corridor(
         time_s=(top.time_s + bottom.time_s) / 2,
         offset_ns=(top.level_ns + bottom.level_ns) / 2,
         slope_ppb=cut.slope_ppb,
         floor_ns=cut.margin_ns / 2,
         variance_ns2=variance,
-        slope_variance_ppb2=48 * variance / max(float(span_s), 1e-3) ** 2,
     )

@@ -3,34 +3,26 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from huygens._units import SECOND
 from huygens.core.floor import Floor
 from huygens.core.kalman import Estimate, FilterBank
 from huygens.core.method import Method
-from huygens.core.svm import Corridor, Points
-from huygens.core.wire import Floats, Ints
+from huygens.core.sifter import Course, Pairs, Sifter, Window
+from huygens.core.svm import Corridor
 
 _FREE = 1e-9  # a stiffness that leaves the slope to the data
 _FIRST_SHARE = 0.08  # nu, while queued pairs cannot be told from the rest
 _SHARE = 0.6
-_SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
 _KNOWN_SLOPE_PPB = 500.0  # with more doubt than this, a window finds its own slope first
 _STIFFNESS_NS = 30.0  # of margin, that a window must gain to move the slope by a standard error
 _LEAST_STIFFNESS = 1e-3  # the two sides' supports may not overlap in time, and then nothing else holds it
 _LEAST_NOISE_NS2 = 25.0
 _LEAST_PAIRS = 2
 _FIRST_PAIRS = 5  # to start from nothing
+_LEAST_OVERLAP_S = 0.1
 _JUMP_SIGMAS = 6.0
+_LEAST_FLOOR_NS = -500.0
 _MOST_SLOPE_PPB = 5e7
-
-
-class Pairs(NamedTuple):
-    """Coded pairs in one direction: a row a pair, each time on the clock that took it."""
-
-    sent_ns: Ints
-    arrived_ns: Ints
 
 
 class Offset(NamedTuple):
@@ -42,22 +34,15 @@ class Offset(NamedTuple):
     slope_variance_ppb2: float
 
 
-class _Pure(NamedTuple):
-    time_s: Floats
-    gap_ns: Floats
-    delay_ns: Floats
-
-
 class Tracker:
     def __init__(self, method: Method) -> None:
         self._fit = method.fit
         self._filters: FilterBank | None = None
         self._floor: Floor | None = None
-        self._purity = method.purity(), method.purity()
-        self._pace = method.pace()
+        self.sifter = Sifter(method)
+        self.impossible = False  # the last window showed a round trip that took less than no time
         self._origin_ns = self._origin_offset_ns = 0
-        self._skew_ns = self._skew_variance_ns2 = 0.0  # what a lopsided path adds to the measured offset
-        self.purity: float | None = None
+        self.skew_ns = self._skew_variance_ns2 = 0.0  # what a lopsided path adds to the measured offset
 
     @property
     def floor_ns(self) -> float | None:
@@ -76,22 +61,22 @@ class Tracker:
         self._filters = None
 
     def update(self, outbound: Pairs, inbound: Pairs) -> None:
+        self.impossible = False
         least = _LEAST_PAIRS if self._filters else _FIRST_PAIRS
         if min(len(outbound.sent_ns), len(inbound.sent_ns)) < least:
             return
         prior = self._move_origin(outbound)
-        points = self._points(outbound, inbound, prior.slope_ppb, least)
-        if not points:
-            return
-        if self._filters and self._floor and prior.slope_variance_ppb2 < _KNOWN_SLOPE_PPB**2:
-            fit = self._fit_near(points, 0.0, _STIFFNESS_NS / max(prior.slope_variance_ppb2, 1.0))
+        known = bool(self._filters) and prior.slope_variance_ppb2 < _KNOWN_SLOPE_PPB**2
+        course = Course(self._origin_ns, self._origin_offset_ns, prior.slope_ppb)
+        window = self.sifter.sift(outbound, inbound, course, known=known)
+        if known and self._floor:
+            fit = self._fit_near(window, 0.0, _STIFFNESS_NS / max(prior.slope_variance_ppb2, 1.0))
             if fit.floor_ns >= self._floor.level_ns - self._floor.gate_ns and not self._is_jump(fit, prior):
-                self._learn(fit, prior)
+                self._learn(fit, prior, window.overlap_s)
                 return
-        rough = self._fit(points[0], points[1], _FREE, _FIRST_SHARE)
-        fit = self._fit_near(points, rough.slope_ppb, 0.0)
-        doubt_ppb2 = max(fit.slope_variance_ppb2, rough.slope_variance_ppb2)
-        self._learn(replace(fit, slope_variance_ppb2=doubt_ppb2), prior)
+        if window.overlap_s >= _LEAST_OVERLAP_S:
+            rough = self._fit(window.above, window.below, _FREE, _FIRST_SHARE if window.paired else 0.0)
+            self._learn(self._fit_near(window, rough.slope_ppb, 0.0), prior, window.overlap_s)
 
     def _move_origin(self, outbound: Pairs) -> Estimate:
         """Puts the origin at the start of the window, and returns what is expected there."""
@@ -105,54 +90,22 @@ class Tracker:
         self._origin_offset_ns += round(prior.offset_ns)
         return prior._replace(offset_ns=prior.offset_ns - round(prior.offset_ns))
 
-    def _pure(self, pairs: Pairs, side: int, slope_ppb: float) -> _Pure:
-        """Both directions are laid out against our own clock, less the expected slope."""
-        sign, local_ns = _SIGNS[side], pairs[side]
-        first, second = (pairs.arrived_ns - pairs.sent_ns - sign * self._origin_offset_ns).T.astype(
-            np.float64
-        )
-        time_s = (local_ns[:, 1] - self._origin_ns) / SECOND
-        gap_ns = (pairs.sent_ns[:, 1] - pairs.sent_ns[:, 0]).astype(np.float64)
-        delay_ns = (first + second) / 2 - sign * slope_ppb * time_s
-        pure = self._purity[side].select(second - first, delay_ns)
-        return _Pure(time_s[pure], gap_ns[pure], delay_ns[pure])
-
-    def _points(self, outbound: Pairs, inbound: Pairs, slope_ppb: float, least: int) -> list[Points] | None:
-        sides = self._pure(outbound, 0, slope_ppb), self._pure(inbound, 1, slope_ppb)
-        counts = [len(each.time_s) for each in sides]
-        self.purity = sum(counts) / (len(outbound.sent_ns) + len(inbound.sent_ns))
-        if min(counts) < least:
-            return None
-        points = []
-        for side, kept in enumerate(self._pace.quickest((sides[0].gap_ns, sides[1].gap_ns))):
-            if len(kept) < _LEAST_PAIRS:
-                return None
-            time_s, gap_ns, delay_ns = (column[kept] for column in sides[side])
-            if self._filters:
-                self._pace.learn(side, gap_ns, delay_ns)
-            points.append(Points(time_s, _SIGNS[side] * (delay_ns - self._pace.excess_ns(side, gap_ns))))
-        return points
-
-    def _fit_near(self, points: list[Points], slope_ppb: float, stiffness: float) -> Corridor:
+    def _fit_near(self, window: Window, slope_ppb: float, stiffness: float) -> Corridor:
         """Given a rough slope, drops what was queued, so that most of the rest can be averaged."""
-        near, variance = [], 0.0
-        for (time_s, offset_ns), sign, purity in zip(points, _SIGNS, self._purity, strict=True):
-            level_ns = offset_ns - slope_ppb * time_s
-            kept = purity.unqueued(sign * level_ns)
-            near.append(Points(time_s[kept], level_ns[kept]))
-            # A few points can lie close together by luck.
-            variance += purity.noise_ns**2 / (6 * len(near[-1].time_s))
-        fit = self._fit(near[0], near[1], max(stiffness, _LEAST_STIFFNESS), _SHARE)
+        above, below, variance, queued = self.sifter.unqueued(window, slope_ppb)
+        fit = self._fit(above, below, max(stiffness, _LEAST_STIFFNESS), _SHARE)
+        if queued and self._floor:
+            queued = self._floor.queued_ns2(fit.floor_ns, queued)
         return replace(
             fit,
             offset_ns=fit.offset_ns + slope_ppb * fit.time_s,
             slope_ppb=fit.slope_ppb + slope_ppb,
-            variance_ns2=fit.variance_ns2 + variance,
+            variance_ns2=fit.variance_ns2 + variance + queued,
         )
 
     def _measurement(self, fit: Corridor, prior: Estimate) -> tuple[float, float]:
         """A window's offset and its variance."""
-        offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self._skew_ns
+        offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self.skew_ns
         variance = _LEAST_NOISE_NS2 + fit.variance_ns2
         if self._floor:
             variance += self._floor.surprise_ns(fit.floor_ns) ** 2 / 2
@@ -165,9 +118,10 @@ class Tracker:
         miss_ns = offset_ns - prior.offset_ns - prior.slope_ppb * fit.time_s
         return miss_ns**2 > _JUMP_SIGMAS**2 * (variance + self._filters.widest_variance_ns2(fit.time_s))
 
-    def _learn(self, fit: Corridor, prior: Estimate) -> None:
+    def _learn(self, fit: Corridor, prior: Estimate, span_s: float) -> None:
         slope_ppb = prior.slope_ppb + fit.slope_ppb
-        if fit.floor_ns < -_JUMP_SIGMAS * fit.variance_ns2**0.5 - 1000 or abs(slope_ppb) > _MOST_SLOPE_PPB:
+        self.impossible = fit.floor_ns < _LEAST_FLOOR_NS
+        if self.impossible or abs(slope_ppb) > _MOST_SLOPE_PPB:
             return  # no straight line explains this window
         if self._floor is None:
             self._floor = Floor(fit.floor_ns)
@@ -179,15 +133,16 @@ class Tracker:
         if self._filters and not self._is_jump(fit, prior):
             self._filters.update(fit.time_s, offset_ns, variance)
         else:
-            # One window says little about its own quality, so start humbly.
+            # One window says little about its own quality. Only its corridor is certain.
+            variance = 9 * variance + fit.floor_ns**2 / 4
             first = Estimate(
-                offset_ns, slope_ppb, 9 * variance, 0.0, 9 * fit.slope_variance_ppb2 + 100 * variance
+                offset_ns, slope_ppb, variance, 0.0, 4 * variance / max(span_s, _LEAST_OVERLAP_S) ** 2
             )
             self._filters = FilterBank(fit.time_s, first)
 
     def _blame_path(self, fit: Corridor, prior: Estimate, detour_ns: float) -> None:
         """The floor has moved: the offset keeps its course, and the path takes the difference."""
-        self._skew_ns = self._skew_variance_ns2 = 0.0
+        self.skew_ns = self._skew_variance_ns2 = 0.0
         if not detour_ns:
             return
         if not self._filters:
@@ -197,5 +152,5 @@ class Tracker:
         offset_ns, variance = self._measurement(fit, prior)
         self._skew_variance_ns2 = min(variance + expected.variance_ns2, detour_ns**2)
         if (offset_ns - expected.offset_ns) ** 2 > 9 * self._skew_variance_ns2:
-            self._skew_ns = offset_ns - expected.offset_ns
-            self._skew_ns = min(max(self._skew_ns, -1.1 * detour_ns), 1.1 * detour_ns)
+            self.skew_ns = offset_ns - expected.offset_ns
+            self.skew_ns = min(max(self.skew_ns, -1.1 * detour_ns), 1.1 * detour_ns)

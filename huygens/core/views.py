@@ -1,18 +1,13 @@
 """What a node shows its operator."""
 
 from huygens._types import Peer, State, Status
-from huygens._units import SECOND, format_duration
+from huygens._units import SECOND, format_duration, some
 from huygens.core.answers import as_delay
 from huygens.core.link import Link
 from huygens.core.node import REPORTED_WINDOW_NS, Node
 
 _PATIENCE_NS = 3 * SECOND
-LINK_STATES = "tracking", "measuring", "silent", "stopped"
-
-
-def _some(names: list[str]) -> str:
-    unique = sorted(set(names))
-    return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if len(unique) > 4 else "")
+LINK_STATES = "tracking", "measuring", "lopsided", "impossible", "silent", "stopped"
 
 
 def problems(node: Node, now_ns: int) -> list[str]:
@@ -31,12 +26,18 @@ def problems(node: Node, now_ns: int) -> list[str]:
             "if hosts are far apart, raise it"
         )
     if silent := [each.name for each in links if not each.departed and now_ns - each.heard_ns > _PATIENCE_NS]:
-        found.append(f"nothing is heard from {_some(silent)}: see `huygens peers`")
+        found.append(f"nothing is heard from {some(silent)}: see `huygens peers`")
+    if lopsided := [each.name for each in links if link_state(each, now_ns) == "lopsided"]:
+        found.append(f"the path to {some(lopsided)} is slower in one direction: see `huygens peers`")
+    if impossible := [each.name for each in links if link_state(each, now_ns) == "impossible"]:
+        found.append(
+            f"probes to and from {some(impossible)} arrive before they left: one end has wrong stamps"
+        )
     if apart := node.links.unreachable():
-        found.append(f"no network is shared with {_some(apart)}: check [networks] and the hosts' addresses")
+        found.append(f"no network is shared with {some(apart)}: check [networks] and the hosts' addresses")
     if unstamped := [each.name for each in links if each.outbound.user_stamps]:
         found.append(
-            f"the kernel gives no transmit timestamps toward {_some(unstamped)}, so less precise ones are "
+            f"the kernel gives no transmit timestamps toward {some(unstamped)}, so less precise ones are "
             "used: check `ethtool -T` and that net.core.tstamp_allow_data is 1"
         )
     return found
@@ -74,7 +75,7 @@ def link_state(link: Link, now_ns: int) -> str:
         return "stopped"
     if link.is_silent(now_ns):
         return "silent"
-    return "tracking" if link.edge else "measuring"
+    return link.doubt.fault or ("tracking" if link.edge else "measuring")
 
 
 def peers(node: Node, now_ns: int) -> list[Peer]:
@@ -85,9 +86,9 @@ def peers(node: Node, now_ns: int) -> list[Peer]:
             network=link.network,
             address=str(link.route),
             state=link_state(link, now_ns),
-            residual_ns=link.residual_ns(now_ns, own.clock),
+            asymmetry_ns=link.asymmetry_ns(now_ns, own.clock),
             floor_ns=None if (floor_ns := link.estimator.tracker.floor_ns) is None else round(floor_ns),
-            purity=link.estimator.tracker.purity if link.edge else None,
+            purity=link.estimator.tracker.sifter.purity if link.edge else None,
             inbound=None if link.departed else as_delay(link.inbound_path(now_ns, own, REPORTED_WINDOW_NS)),
         )
         for _, link in sorted(node.links.all.items())

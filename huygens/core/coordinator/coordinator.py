@@ -1,5 +1,7 @@
 """Takes reports, decides each second whether to lead, and answers every reporter."""
 
+from collections import deque
+
 from msgspec.structs import replace
 
 from huygens._units import MINUTE, MS, SECOND
@@ -7,6 +9,7 @@ from huygens.core.address import Route
 from huygens.core.coordinator.leader import Leader, Outcome
 from huygens.core.coordinator.quorum import Electorate, electorates, is_majority
 from huygens.core.coordinator.roster import MAX_HOSTS, Entry, Roster
+from huygens.core.coordinator.suspects import suspects
 from huygens.core.messages import Member, Reply, Report, Target, text
 from huygens.core.settings import Settings
 from huygens.core.switchboard import Entropy, Switchboard
@@ -16,6 +19,7 @@ _DEFER_NS = 2 * SECOND  # more for each coordinator listed earlier, before found
 _SETTLE_NS = 3 * SECOND  # for hosts to take up a new timescale
 _IN_FLIGHT_NS = 200 * MS
 _STRANDED_NS = 10 * MINUTE  # without a quorum, before giving up the old timescale
+_REPLIES_AT_ONCE = 128
 _CLASH_SHOWN_NS = 5 * SECOND
 
 
@@ -41,6 +45,7 @@ class Coordinator:
         self._founded_ns = now_ns - _SETTLE_NS
         self._rank = 0
         self._able = self._leading = self._can_relay = False
+        self._unanswered: deque[tuple[Entry, Target | None, tuple[str, ...]]] = deque()
         self._clash: tuple[int, str] | None = None
 
     def receive(self, now_ns: int, route: Route, report: Report) -> None:
@@ -57,7 +62,7 @@ class Coordinator:
             self._rank = report.rank
 
     def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
-        reply = replace(self._reply(report, [why]), neighbours=(), relayed=report.relayed)
+        reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed)
         self._switchboard.send(now_ns, route, reply)
 
     def step(self, now_ns: int, *, can_relay: bool) -> None:
@@ -68,13 +73,24 @@ class Coordinator:
         )
         self._leading = bool(outcome.targets)
         self._can_relay = can_relay and not self._leading
-        problems = list(map(text, outcome.problems))
+        problems = list(map(text, outcome.problems + suspects(heard, self.roster.entries)))
         if self._clash and now_ns - self._clash[0] < _CLASH_SHOWN_NS:
             problems.append(self._clash[1])
         left_out = [*problems, "no probes connect this host to the mesh yet: see `huygens peers`"]
+        said = tuple(problems[:8]), tuple(left_out[:8])
+        self._unanswered.clear()
         for entry in heard:
             target = outcome.targets.get(entry.member.name)
-            self._answer(now_ns, entry, target, left_out if self._leading and not target else problems)
+            self._unanswered.append((entry, target, said[self._leading and not target]))
+
+    @property
+    def has_replies(self) -> bool:
+        return bool(self._unanswered)
+
+    def send_replies(self, now_ns: int) -> None:
+        """A few at a time, so that a large mesh does not hold up this host's other work."""
+        for _ in range(min(len(self._unanswered), _REPLIES_AT_ONCE)):
+            self._answer(now_ns, *self._unanswered.popleft())
 
     def _decide(self, now_ns: int, heard: list[Entry]) -> Outcome:
         if now_ns - self._started_ns < _LISTEN_NS:
@@ -117,7 +133,7 @@ class Coordinator:
         self._founded_ns = self._quorate_ns = now_ns
         return self._leader.found(heard, int.from_bytes(self._entropy(8)) >> 2)
 
-    def _reply(self, report: Report, problems: list[str]) -> Reply:
+    def _reply(self, report: Report, problems: tuple[str, ...]) -> Reply:
         return Reply(
             to=report.member.name,
             coordinator=self._settings.name,
@@ -127,10 +143,10 @@ class Coordinator:
             can_relay=self._can_relay,
             hosts=len(self.roster.entries),
             roster_digest=self.roster.digest,
-            problems=tuple(problems[:8]),
+            problems=problems,
         )
 
-    def _answer(self, now_ns: int, entry: Entry, target: Target | None, problems: list[str]) -> None:
+    def _answer(self, now_ns: int, entry: Entry, target: Target | None, problems: tuple[str, ...]) -> None:
         assert entry.report
         news = entry.neighbours_digest != entry.report.neighbours_digest and (
             entry.report.vote or self._leading

@@ -1,0 +1,24 @@
+"""Names the hosts that most of their neighbours doubt."""
+
+from collections import Counter
+
+from huygens._units import some
+from huygens.core.coordinator.roster import Entry
+
+_LEAST_DOUBTERS = 3  # fewer cannot tell a host from a path
+
+
+def suspects(heard: list[Entry], entries: dict[str, Entry]) -> list[str]:
+    """The line for every host's `status`, if there is anyone to name."""
+    doubts = Counter(name for entry in heard if entry.report for name in set(entry.report.doubted))
+    named = [
+        name
+        for name, count in doubts.items()
+        if name in entries and count >= max(_LEAST_DOUBTERS, len(entries[name].neighbours) / 2)
+    ]
+    if not named:
+        return []
+    return [
+        f"most neighbours doubt {some(named)}: the timestamps there are wrong, or the network is slower "
+        "in one direction. See `huygens peers` there"
+    ]

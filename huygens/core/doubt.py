@@ -1,0 +1,28 @@
+"""Decides whether a link's measurements have been at odds with the mesh for long enough to say so."""
+
+from typing import Literal
+
+Fault = Literal["lopsided", "impossible"]
+
+_SIGMAS = 16.0  # an asymmetry is twice the offset that it causes, so this is eight of the offset's
+_LEAST_ASYMMETRY_NS = 2000
+_NAMED_AT = 4  # windows: a clock that jumps or changes its rate upsets fewer
+_MOST_SCORE = 6
+
+
+def is_lopsided(asymmetry_ns: float, error_ns: float) -> bool:
+    return abs(asymmetry_ns) > max(_SIGMAS * error_ns, _LEAST_ASYMMETRY_NS)
+
+
+class Doubt:
+    def __init__(self) -> None:
+        self.fault: Fault | None = None
+        self._score = 0
+
+    def note(self, fault: Fault | None) -> None:
+        """Takes one window's finding."""
+        self._score = min(max(self._score + (1 if fault else -1), 0), _MOST_SCORE)
+        if fault and self._score >= _NAMED_AT:
+            self.fault = fault
+        elif self._score <= _MOST_SCORE - _NAMED_AT:
+            self.fault = None

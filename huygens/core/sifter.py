@@ -1,0 +1,115 @@
+"""Chooses the probes of a window that say most about the offset, and lays them out for the SVM."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from huygens._units import SECOND
+from huygens.core.method import Method
+from huygens.core.svm import Points
+from huygens.core.wire import Floats, Ints
+
+_SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
+_ENOUGH_PURE = 4
+_CROWD = 3  # points this close together have found the wall
+
+
+class Pairs(NamedTuple):
+    """Coded pairs in one direction: a row a pair, each time on the clock that took it."""
+
+    sent_ns: Ints
+    arrived_ns: Ints
+
+
+class Course(NamedTuple):
+    """The offset that is expected, from an origin on our clock."""
+
+    origin_ns: int
+    offset_ns: int
+    slope_ppb: float
+
+
+class Window(NamedTuple):
+    """Each direction's points, less the expected course."""
+
+    above: Points
+    below: Points
+    paired: bool  # each point is a pure pair; else a single packet
+
+    @property
+    def overlap_s(self) -> float:
+        """Only the span that both directions cover says anything about the slope."""
+        above, below = self.above.time_s, self.below.time_s
+        return float(min(above[-1], below[-1]) - max(above[0], below[0]))
+
+
+class Unqueued(NamedTuple):
+    above: Points
+    below: Points
+    variance_ns2: float  # that a few points, close together by luck, do not show
+    queued_ns2: float  # if a wall rests on so few that they may all have queued: by about how much
+
+
+class _Side(NamedTuple):
+    time_s: Floats
+    gap_ns: Floats
+    first_ns: Floats
+    second_ns: Floats
+
+
+def _lay_out(pairs: Pairs, side: int, course: Course) -> _Side:
+    """Both directions go against our own clock: mixing two would cost offset times frequency."""
+    time_s = (pairs[side][:, 1] - course.origin_ns) / SECOND
+    transit_ns = pairs.arrived_ns - pairs.sent_ns - _SIGNS[side] * course.offset_ns
+    first_ns, second_ns = transit_ns.T - _SIGNS[side] * course.slope_ppb * time_s
+    return _Side(time_s, (pairs.sent_ns[:, 1] - pairs.sent_ns[:, 0]).astype(np.float64), first_ns, second_ns)
+
+
+class Sifter:
+    def __init__(self, method: Method) -> None:
+        self._filters, self._pace = (method.purity(), method.purity()), method.pace()
+        self.purity: float | None = None
+
+    def sift(self, outbound: Pairs, inbound: Pairs, course: Course, *, known: bool) -> Window:
+        """`known`: the course's slope can be trusted."""
+        sides = _lay_out(outbound, 0, course), _lay_out(inbound, 1, course)
+        pure = [
+            purity.select(
+                side.second_ns - side.first_ns, np.minimum(side.first_ns, side.second_ns)
+            ).nonzero()[0]
+            for purity, side in zip(self._filters, sides, strict=True)
+        ]
+        self.purity = sum(map(len, pure)) / (len(outbound.sent_ns) + len(inbound.sent_ns))
+        if min(map(len, pure)) < _ENOUGH_PURE:
+            # Under heavy load one packet gets through unqueued far more often than two in a row do.
+            return Window(self._singles(0, sides[0]), self._singles(1, sides[1]), paired=False)
+        quick = self._pace.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
+        points = []
+        for number, side in enumerate(sides):
+            time_s, gap_ns, first_ns, second_ns = (column[pure[number][quick[number]]] for column in side)
+            delay_ns = (first_ns + second_ns) / 2
+            if known:
+                self._pace.learn(number, gap_ns, delay_ns)
+            points.append(Points(time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, gap_ns))))
+        return Window(points[0], points[1], paired=True)
+
+    def _singles(self, number: int, side: _Side) -> Points:
+        delay_ns = np.minimum(side.first_ns, side.second_ns) - self._pace.excess_ns(number, side.gap_ns)
+        return Points(side.time_s, _SIGNS[number] * delay_ns)
+
+    def unqueued(self, window: Window, slope_ppb: float) -> Unqueued:
+        """The points near each wall, less a further slope.
+
+        Both packets of a pair can wait equally long by chance, which shows only once the slope is known.
+        """
+        near, variance, queued = [], 0.0, 0.0
+        for points, sign, purity in zip((window.above, window.below), _SIGNS, self._filters, strict=True):
+            level_ns = points.offset_ns - slope_ppb * points.time_s
+            ordered = sorted((sign * level_ns).tolist())
+            wall_ns = ordered[len(ordered) // 8 if window.paired else 0]
+            kept = (sign * level_ns <= wall_ns + purity.band_ns).nonzero()[0]
+            near.append(Points(points.time_s[kept], level_ns[kept]))
+            variance += purity.noise_ns**2 / (6 * len(kept))
+            if len(kept) < _CROWD:
+                queued += (ordered[:_CROWD][-1] - ordered[0]) ** 2 / 16
+        return Unqueued(near[0], near[1], variance, queued)
