@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint bench-accuracy bench-cost bench-scale clean
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
@@ -16,6 +16,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench-accuracy bench-cost bench-scale: .venv/.installed-bench
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
+
 clean:
 	rm -rf .venv build *.egg-info huygens/linux/*.so
 
@@ -24,6 +27,10 @@ $(BIN)/pip:
 
 .venv/.installed: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.installed-bench: .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	@touch $@
 
 .venv/.installed-dev: $(BUILT_FROM) | $(BIN)/pip

@@ -1,7 +1,6 @@
 """The verbs that show what the daemon knows."""
 
 import sys
-import textwrap
 
 import click
 from rich.text import Text
@@ -60,10 +59,7 @@ def status(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(current)
     else:
-        notes = [
-            textwrap.fill(line, 100, initial_indent="  - ", subsequent_indent="    ")
-            for line in current.problems
-        ]
+        notes = [output.bullet(line) for line in current.problems]
         output.show(output.fields(_status_rows(current)))
         if notes:
             output.show(Text("\nProblems", "bold red"), *notes)

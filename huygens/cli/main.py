@@ -7,6 +7,7 @@ import click
 from huygens import Client, HuygensError
 from huygens.cli import look, set_up
 from huygens.cli.demo.command import demo
+from huygens.cli.simulate import simulate
 
 
 class _Verbs(click.Group):
@@ -43,6 +44,7 @@ def huygens(context: click.Context, run_dir: str | None) -> None:
 
 for command in (
     demo,
+    simulate,
     set_up.keygen,
     set_up.check_config,
     set_up.wait_sync,

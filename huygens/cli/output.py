@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import textwrap
 from collections.abc import Iterable, Sequence
 
 import click
@@ -31,6 +32,10 @@ def show(*parts: RenderableType) -> None:
 
 def state(word: str) -> Text:
     return Text(word, _STYLES.get(word, ""))
+
+
+def bullet(line: str) -> str:
+    return textwrap.fill(line, 100, initial_indent="  - ", subsequent_indent="    ")
 
 
 def percent(share: float | None) -> str:

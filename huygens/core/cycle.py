@@ -15,9 +15,17 @@ class Step(Enum):
     SOLVE = auto()
 
 
+def _spread_ns(hosts: int) -> int:
+    return min(hosts * _SPREAD_PER_HOST_NS, _MOST_SPREAD_NS)
+
+
+def report_phase_ns(host_id: int, hosts: int) -> int:
+    return 100 * MS + _spread_ns(hosts) * (host_id % 1024) // 1024
+
+
 class Cycle:
     def __init__(self, now_ns: int, host_id: int) -> None:
-        self._place = host_id % 1024 / 1024
+        self._host_id = host_id
         self._due_ns = dict.fromkeys((Step.EXCHANGE, Step.DIGEST, Step.REPORT), now_ns)
 
     def add(self, now_ns: int, step: Step) -> None:
@@ -29,12 +37,11 @@ class Cycle:
 
     def take_due(self, now_ns: int, mesh_ns: int, hosts: int) -> list[Step]:
         """The steps to run now, in order. Each is then booked for its next place in the cycle."""
-        spread_ns = min(hosts * _SPREAD_PER_HOST_NS, _MOST_SPREAD_NS)
         plan = {
             Step.EXCHANGE: (SECOND // 2, 0),
             Step.DIGEST: (SECOND // 2, 100 * MS),
-            Step.REPORT: (SECOND, 100 * MS + round(spread_ns * self._place)),
-            Step.SOLVE: (SECOND, 200 * MS + spread_ns),
+            Step.REPORT: (SECOND, report_phase_ns(self._host_id, hosts)),
+            Step.SOLVE: (SECOND, 200 * MS + _spread_ns(hosts)),
         }
         # The second test catches an oscillator that jumped back.
         due = [step for step, due_ns in self._due_ns.items() if not 2 * MS < due_ns - now_ns < 2 * SECOND]

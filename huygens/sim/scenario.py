@@ -16,6 +16,12 @@ from huygens.sim.network import Fabric
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
 MOST_HOSTS = 256
+_WORDING = {
+    " - at `$.": ", at `",
+    "Object contains unknown field": "unknown key",
+    "Object missing required field": "missing key",
+    "Invalid enum value": "Invalid value",
+}
 
 
 class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,15 +49,19 @@ class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                     raise ValueError(f"event {number} names {name!r}, but the hosts are h1 to h{self.hosts}")
 
 
-def load(name: str) -> Scenario:
-    """A built-in scenario, or else a file."""
-    path = BUILT_IN.get(name, Path(name))
+def text(name: str) -> str:
+    """The file of a built-in scenario, or else the file of that name."""
     nearest = difflib.get_close_matches(name, BUILT_IN, n=1)
     mend = f"Did you mean {nearest[0]}?" if nearest else "`huygens simulate --list` names those built in."
+    return read_text(BUILT_IN.get(name, Path(name)), mend)
+
+
+def load(name: str) -> Scenario:
     try:
-        return msgspec.convert(parse_toml(read_text(path, mend), path), Scenario)
+        return msgspec.convert(parse_toml(text(name), Path(name)), Scenario)
     except msgspec.ValidationError as error:
         cause = re.sub(r"\[(\d+)\]", lambda place: f" {int(place[1]) + 1}", str(error)[:300])
-        cause = cause.replace(" - at `$.", " at `").replace("Object contains unknown field", "unknown key")
-        cause = cause.replace("Object missing required field", "missing key")
-        raise ConfigError(f"{path}: {cause!a}. docs/simulator.md lists the keys.".replace("'", "")) from None
+        for theirs, ours in _WORDING.items():
+            cause = cause.replace(theirs, ours)
+        cause = "".join(letter if letter.isprintable() else "?" for letter in cause)
+        raise ConfigError(f"{name}: {cause}. docs/simulator.md lists the keys.") from None

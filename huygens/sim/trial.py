@@ -37,6 +37,8 @@ class Trial:
     bound_violations: int  # from the very start
     synced_share: float
     problems: dict[str, list[str]]  # what each host's `status` shows at the end
+    culprits: set[frozenset[str]]  # the hosts with wrong stamps, and the pairs with a lopsided path
+    doubted: set[frozenset[str]]  # those that some host's `peers` marks at the end
 
 
 def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
@@ -67,7 +69,19 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
         for name, host in world.hosts.items()
         if host.daemon
     }
-    return Trial(scored.pairs(), whole.bound_violations, _synced_share(scored), problems)
+    lopsided = {
+        frozenset(pair)
+        for pair in world.edges()
+        if world.path(*pair).extra_ns != world.path(*pair[::-1]).extra_ns
+    }
+    doubted = {
+        frozenset({name, peer} & liars or {name, peer})
+        for name, host in world.hosts.items()
+        if host.daemon and name not in liars
+        for peer in host.node.links.doubted(world.raw_ns(name))
+    }
+    culprits = lopsided | {frozenset({name}) for name in liars}
+    return Trial(scored.pairs(), whole.bound_violations, _synced_share(scored), problems, culprits, doubted)
 
 
 def _synced_share(record: Record) -> float:
