@@ -119,8 +119,9 @@ class Crowd:
         self._switchboard.sweep(now_ns)
 
     def _flush(self):
-        for route, datagram in self._out:
-            self._socket.sendmsg([datagram], self._sources[route.local], 0, (route.remote, route.port))
+        for send in self._out:
+            route = send.route
+            self._socket.sendmsg([send.datagram], self._sources[route.local], 0, (route.remote, route.port))
         self._out.clear()
 
     def _receive(self, now_ns):

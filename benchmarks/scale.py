@@ -62,10 +62,10 @@ def _run(count):
         paths = [leader.client.delay(*ends, window=20) for ends in (("h1", "h2"), ("h2", "h1"))]
         figures = json.loads(crowd.stdout.readline())
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{leader.process.pid}/status").read_text())[1]
-    probing = min(each.samples / each.window_s / PROBES_PER_SECOND for each in paths)
-    return figures | dict(
-        share=share, mb=int(peak_kb) / 1024, slowest_s=slowest_s, synced=synced, probing=probing
-    )
+    probing = min(each.samples * SECOND / each.window_ns / PROBES_PER_SECOND for each in paths)
+    return figures | {
+        "share": share, "mb": int(peak_kb) / 1024, "slowest_s": slowest_s, "synced": synced, "probing": probing
+    }
 
 
 def _show(results):
