@@ -64,7 +64,11 @@ def _run(count):
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{leader.process.pid}/status").read_text())[1]
     probing = min(each.samples * SECOND / each.window_ns / PROBES_PER_SECOND for each in paths)
     return figures | {
-        "share": share, "mb": int(peak_kb) / 1024, "slowest_s": slowest_s, "synced": synced, "probing": probing
+        "share": share,
+        "mb": int(peak_kb) / 1024,
+        "slowest_s": slowest_s,
+        "synced": synced,
+        "probing": probing,
     }
 
 
