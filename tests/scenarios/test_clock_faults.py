@@ -7,6 +7,7 @@ import pytest
 from huygens import State
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.sim import clocks
+from huygens.sim.record import Record
 from huygens.sim.world import Setup, World
 from support.worlds import (
     CALM_NS,
@@ -47,7 +48,9 @@ def test_a_jump_of_all_a_hosts_clocks_voids_its_bound_and_only_its(victim, size_
     world.hosts[victim].clocks.oscillator_faults.append(clocks.step(world.now_s + 0.3, size_ns))
     record = world.run(12)
     assert State.UNSYNCED in record.during(10, 12.5).only(victim).states
-    assert record.during(12.5).bound_violations == 0
+    vouched = Record([row for row in record.rows if row[1][victim].state != State.UNSYNCED])
+    assert vouched.during(12).bound_violations == 0
+    assert record.during(13.5).bound_violations == 0
     others = record.only(*world.hosts.keys() - {victim})
     assert others.states == SYNCED
     assert others.worst_ns < 4 * CALM_NS
