@@ -21,6 +21,11 @@ from huygensd.rehearsal import Rehearsal
 
 _DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
 _LONGEST_SLEEP_S = 0.5
+_OVERFLOW_SHOWN_NS = 10 * SECOND
+_OVERFLOW = (
+    "messages come faster than they are read, and some are dropped: set net.core.rmem_max to 8388608 and "
+    "restart huygensd, or give it more CPU"
+)
 
 
 class Driver:
@@ -36,6 +41,7 @@ class Driver:
         self._config, self._port, self._page, self._rehearsal = config, port, page, rehearsal
         self.troubles: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
         self.on_answer: Callable[[Answer], None] = lambda _: None
+        self._dropped = self._overflowed_ns = 0
         settings = Settings(
             name=config.name,
             boot_id=boot_id().strip("\0 "),
@@ -53,7 +59,12 @@ class Driver:
         return self._rehearsal.raw_in(clocks.raw_ns())
 
     def problems(self) -> list[str]:
-        return [*self.troubles.values(), *views.problems(self.node, self.now_ns())]
+        now_ns = self.now_ns()
+        if (dropped := self._port.messages_dropped) != self._dropped:
+            self._dropped, self._overflowed_ns, self.troubles["overflow"] = dropped, now_ns, _OVERFLOW
+        elif now_ns - self._overflowed_ns > _OVERFLOW_SHOWN_NS:
+            self.troubles.pop("overflow", None)
+        return [*self.troubles.values(), *views.problems(self.node, now_ns)]
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()

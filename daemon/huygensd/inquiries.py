@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import random
 import secrets
 import time
 from typing import Literal
@@ -12,12 +14,14 @@ from huygens.core import answers
 from huygens.core.desk import PAGE_BYTES
 from huygens.core.messages import Answer, PathQuestion, Query
 from huygensd.driver import Driver
+from huygensd.threads import aside
 
 _REPEAT_S = 0.2
 _POLL_S = 0.1
 _PAGE_TIMEOUT_S = 4.0  # long enough for a standby to be asked instead
 _HOSTS_TIMEOUT_S = 0.5
-_ROSTER_FETCHES_PER_S = 50  # by the whole mesh together, while members keep changing
+_ROSTER_FETCHES_PER_S = 50  # by the whole mesh together, after its members have changed
+_ROSTER_FETCHES_AT_ONCE = 100
 _MOST_PAGES = answers.MAX_BYTES // PAGE_BYTES
 
 
@@ -26,7 +30,8 @@ class Inquiries:
         self._driver = driver
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._hosts: list[str] = []
-        self._hosts_digest, self._hosts_due = 0, 0.0
+        self._hosts_digest = 0
+        self._hosts_due: float | None = None
         self._hosts_lock = asyncio.Lock()
         driver.on_answer = self._take
 
@@ -34,24 +39,33 @@ class Inquiries:
         return answers.read_path((await self._ask(question, 0, 0, timeout_s)).data)
 
     async def delays(self) -> list[Delay]:
-        return answers.read_paths(await self._fetch("paths", _PAGE_TIMEOUT_S))
+        return await aside(functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S)))
 
     async def hosts(self) -> list[str]:
-        """The roster's names: current if a coordinator can be reached, else as last known."""
-        async with self._hosts_lock:
-            reply = self._driver.node.uplink.latest(self._driver.now_ns())
-            if reply and reply.roster_digest != self._hosts_digest and time.monotonic() >= self._hosts_due:
-                with contextlib.suppress(HuygensError):
-                    self._hosts_digest, self._hosts = answers.read_hosts(
-                        await self._fetch("hosts", _HOSTS_TIMEOUT_S)
-                    )
-                self._hosts_due = time.monotonic() + reply.hosts / _ROSTER_FETCHES_PER_S
+        """The roster's names, as last known."""
+        await self._refresh_hosts(urgent=not self._hosts)
         return self._hosts
 
     async def keep_hosts(self) -> None:
         while True:
             await asyncio.sleep(2)
-            await self.hosts()
+            await self._refresh_hosts(urgent=False)
+
+    async def _refresh_hosts(self, *, urgent: bool) -> None:
+        """Every host hears of a change in the same second, so in a large mesh each waits for its turn."""
+        async with self._hosts_lock:
+            reply = self._driver.node.uplink.latest(self._driver.now_ns())
+            if not reply or reply.roster_digest == self._hosts_digest:
+                return
+            if self._hosts_due is None:
+                turns_s = max(reply.hosts - _ROSTER_FETCHES_AT_ONCE, 0) / _ROSTER_FETCHES_PER_S
+                self._hosts_due = time.monotonic() + random.uniform(0, turns_s)
+            if urgent or time.monotonic() >= self._hosts_due:
+                self._hosts_due = None
+                with contextlib.suppress(HuygensError):
+                    self._hosts_digest, self._hosts = answers.read_hosts(
+                        await self._fetch("hosts", _HOSTS_TIMEOUT_S)
+                    )
 
     def _take(self, answer: Answer) -> None:
         if (waiting := self._waiting.get(answer.id)) and not waiting.done():

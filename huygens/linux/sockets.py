@@ -16,6 +16,7 @@ from huygens.core.probe_feed import Batch
 from huygens.linux import _native
 
 _IP_PKTINFO = 8
+_SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # SK_MEMINFO_DROPS
 _MAPPED = "::ffff:"
 _BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
 
@@ -71,6 +72,15 @@ class Port:
     def close(self) -> None:
         self._prober.close()
         self._socket.close()
+
+    @property
+    def messages_dropped(self) -> int:
+        """How many datagrams have found the message socket full."""
+        with contextlib.suppress(OSError, struct.error):  # before Linux 4.12
+            return int(
+                _MEMINFO.unpack(self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[0]
+            )
+        return 0
 
     def send(self, route: Route, datagram: bytes) -> None:
         """A datagram that the kernel will not take is lost like any other: the protocol repeats itself."""

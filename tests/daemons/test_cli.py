@@ -14,7 +14,7 @@ from huygens._keys import read_keys
 from huygens._units import MS, US
 from support.daemons import AGREE_NS, PROGRAMS, cli, eventually
 
-VERBS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay"
+VERBS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay", "simulate"
 
 
 @pytest.mark.parametrize("verb", VERBS)

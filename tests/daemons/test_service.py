@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import socket
 import subprocess
 import time
@@ -124,6 +125,17 @@ def test_garbage_is_counted_and_dropped_in_bounded_memory(fleet):
     assert victim.log().count("\n") < 15
     assert victim.client.now().state == "synced"
     assert victim.metric("huygens_probes_lost_total") == 0
+
+
+def test_a_full_socket_is_reported_with_its_mend(fleet):
+    (daemon,) = synced(fleet.on_loopback(1))
+    assert "rmem_max" not in daemon.problems()
+    daemon.process.send_signal(signal.SIGSTOP)
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        for _ in range(16_000):
+            sock.sendto(bytes(1200), address_of(daemon))
+    daemon.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "net.core.rmem_max" in daemon.problems())
 
 
 def test_a_recorded_probe_played_again_is_refused(fleet):

@@ -1,0 +1,82 @@
+"""The built-in scenarios, one seed each. The benchmarks run a hundred."""
+
+import functools
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from huygens._units import US
+from huygens.sim import scenario, trial
+from huygens.sim.ablations import STAGES
+from support.worlds import CALM_NS
+
+SEED = 1001
+NO_TRACE = "clos", "hardware", "detour", "warm-holdover"  # error_ns cannot know of what happens in these
+
+
+@functools.cache
+def played(name):
+    return trial.run(scenario.load(name), SEED)
+
+
+def rms_ns(name, stage="every stage", **changes):
+    return trial.score([trial.run(replace(scenario.load(name), **changes), SEED, STAGES[stage])]).rms_ns
+
+
+@pytest.mark.parametrize("name", scenario.BUILT_IN)
+def test_the_bound_holds_and_the_error_is_honest(name):
+    score = trial.score([played(name)])
+    assert score.bound_violations == 0
+    assert name in NO_TRACE or 0.4 < score.claimed_rms_ns / score.rms_ns < 2.5
+
+
+@pytest.mark.parametrize("name", ["detour", "warm-holdover"])
+def test_what_only_the_bound_covers_really_happens(name):
+    assert trial.score([played(name)]).worst_ns > 40 * US
+
+
+def test_a_ramp_is_followed_and_forgotten():
+    seconds, differences_ns = played("ramp").pairs.T[:2]
+    assert 100 < np.abs(differences_ns).max() < 2 * US
+    assert np.abs(differences_ns[seconds > 55]).max() < 2 * CALM_NS
+
+
+def test_slews_by_another_daemon_cost_little():
+    assert trial.score([played("slews")]).rms_ns < 2 * trial.score([played("calm")]).rms_ns
+
+
+@pytest.mark.parametrize("name", ["wrong-stamps", "lopsided"])
+def test_culprits_are_named_and_the_rest_unharmed(name):
+    assert played(name).doubted == played(name).culprits != set()
+    assert trial.score([played(name)]).rms_ns < CALM_NS / 2
+
+
+def test_every_host_is_told_whose_stamps_are_wrong():
+    for problems in played("wrong-stamps").problems.values():
+        assert any(line.startswith("most neighbours doubt h13, h7:") for line in problems)
+
+
+@pytest.mark.parametrize("name", ["calm", "busy", "clos", "ramp", "slews", "split", "holdover", "thermal"])
+def test_nobody_is_blamed_for_load_heat_or_an_outage(name):
+    assert not any(played(name).problems.values())
+
+
+@pytest.mark.parametrize("stage", ["no purity filter", "no pace correction", "no loop correction"])
+def test_stages_earn_their_place(stage):
+    assert rms_ns("busy", stage) > 1.5 * trial.score([played("busy")]).rms_ns
+
+
+def test_a_nearly_full_fabric_keeps_hosts_synced_and_honest():
+    clos = scenario.load("clos")
+    full = replace(clos, hosts=8, network=replace(clos.network, load=0.9, cable_spread_ns=0))
+    score = trial.score([trial.run(full, SEED)])
+    assert (score.bound_violations, score.synced_share > 0.95) == (0, True)
+    assert score.rms_ns < 3 * score.claimed_rms_ns < 60 * US
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_bound_holds_from_the_first_solution(seed):
+    assert (
+        trial.run(replace(scenario.load("busy"), hosts=4, seconds=6, settle_s=4), seed).bound_violations == 0
+    )
