@@ -28,6 +28,7 @@ _IP_PKTINFO, _SO_RCVBUFFORCE = 8, 33
 _NEIGHBOURS = 8
 _NOISE_NS, _NOISE_PPB, _FLOOR_NS = 20.0, 3.0, 3000.0
 _REAL = "h1", "h2"  # real daemons, on the machine's own oscillator
+_LINGER_S = 15  # so that the table of all paths can be fetched
 _SCORED = 200  # hosts read at each instant
 
 
@@ -173,6 +174,8 @@ def main(count, key_file, port, settle_s, seconds):
         "report_bytes": crowd.report_bytes,
     }
     print(json.dumps(figures), flush=True)
+    for _ in range(_LINGER_S):
+        crowd.play_second()
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ def _run(count):
         share = (leader.cpu_s() - before_s) / (time.monotonic() - started)
         paths = [leader.client.delay(*ends, window=20) for ends in (("h1", "h2"), ("h2", "h1"))]
         figures = json.loads(crowd.stdout.readline())
+        started, table = time.monotonic(), witness.client.delays()
+        figures |= {"table_s": time.monotonic() - started, "paths": len(table)}
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{leader.process.pid}/status").read_text())[1]
     probing = min(each.samples * SECOND / each.window_ns / PROBES_PER_SECOND for each in paths)
     return figures | {
@@ -114,6 +116,8 @@ def _judge(targets, results, hosts):
     )
     check("its own state", "always synced", f"{full['synced']:.0%}", full["synced"] == 1)
     check("its own probes, of the usual rate", "90 %", f"{full['probing']:.0%}", full["probing"] >= 0.9)
+    fetched = f"{full['paths']:,} in {format_duration(full['table_s'] * SECOND)}"
+    check("paths that delays() gives", f"{8 * hosts:,}", fetched, full["paths"] >= 8 * hosts)
     growth = (full["share"] - idle["share"]) / (tenth["share"] - idle["share"])
     check("work for 10 times the hosts, less idling", "12 times", f"{growth:.1f}", growth <= 12)
 

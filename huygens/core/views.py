@@ -57,7 +57,7 @@ def status(node: Node, now_ns: int, hosts: list[str], mode: str, troubles: list[
         error_ns=piece.error_at(now_ns) if piece else None,
         bound_ns=piece.bound_at(now_ns) if piece else None,
         coordinator=reply.coordinator if reply else None,
-        hosts=sorted({node.settings.name, *hosts}),
+        hosts=sorted(hosts if node.settings.name in hosts else [node.settings.name, *hosts]),
         peers=peers,
         timestamping="user"
         if any(link.outbound.user_stamps for link in node.links.all.values())

@@ -25,10 +25,10 @@ def fence_ns(
     moving_ends = (senders != anchor).astype(np.float64) + (receivers != anchor)
     limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + _STAMP_SLACK_NS
     # A sparse matrix would add up parallel edges, so keep only the tightest of each.
-    order = np.lexsort((limits, receivers, senders))
-    pairs = senders[order] * size + receivers[order]
-    best = order[np.concatenate(([True], pairs[1:] != pairs[:-1]))]
-    ends = senders[best].astype(np.int32), receivers[best].astype(np.int32)
-    outward = csr_array((limits[best], ends), shape=(size, size))
+    pairs = senders * size + receivers
+    order = pairs.argsort()
+    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    ends = senders[order[starts]].astype(np.int32), receivers[order[starts]].astype(np.int32)
+    outward = csr_array((np.minimum.reduceat(limits[order], starts), ends), shape=(size, size))
     fence: Floats = np.maximum(dijkstra(outward, indices=anchor), dijkstra(outward.T, indices=anchor))
     return fence
