@@ -32,10 +32,9 @@ class _Regression:
         self.slope = 0.0
         self._sums = [0.0] * 4
 
-    def add(self, gap_ns: Floats, delay_ns: Floats) -> None:
-        # What the stack adds is part of the gap, so anything slower than that met a queue.
-        least_ns = gap_ns.min()
-        near = (delay_ns < delay_ns.min() + least_ns) & (gap_ns < _SLOWEST * least_ns)
+    def add(self, gap_ns: Floats, delay_ns: Floats, band_ns: float) -> None:
+        left_ns = delay_ns - self.slope * gap_ns
+        near = (left_ns < left_ns.min() + band_ns) & (gap_ns < _SLOWEST * gap_ns.min())
         gap_ns, delay_ns = gap_ns[near], delay_ns[near]
         count = len(gap_ns)
         if count < _LEAST_KEPT:
@@ -74,8 +73,9 @@ class Pace:
         self._scatter_ns2 += ((surprises[0] - surprises[1]) ** 2 - self._scatter_ns2) / self._windows
         return kept
 
-    def learn(self, side: int, gap_ns: Floats, delay_ns: Floats) -> None:
-        self._regressions[side].add(gap_ns, delay_ns)
+    def learn(self, side: int, gap_ns: Floats, delay_ns: Floats, band_ns: float) -> None:
+        """A pair more than `band_ns` slower than the quickest met a queue, and teaches nothing."""
+        self._regressions[side].add(gap_ns, delay_ns, band_ns)
 
     def excess_ns(self, side: int, gap_ns: Floats) -> Floats:
         """How much each pair's delay owes to the pace at which it was sent.

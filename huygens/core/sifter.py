@@ -89,7 +89,7 @@ class Sifter:
             time_s, gap_ns, first_ns, second_ns = (column[pure[number][quick[number]]] for column in side)
             delay_ns = (first_ns + second_ns) / 2
             if known:
-                self._pace.learn(number, gap_ns, delay_ns)
+                self._pace.learn(number, gap_ns, delay_ns, self._filters[number].band_ns)
             points.append(Points(time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, gap_ns))))
         return Window(points[0], points[1], paired=True)
 

@@ -15,7 +15,7 @@ def windows(seed, share, gaps_ns=(7000, 7000)):
         raw, corrected = [], []
         for side, kept in enumerate(pace.quickest(tuple(gaps))):
             delay = (share * 7000 * slowness[side] + rng.normal(0, 20, 50))[kept]
-            pace.learn(side, gaps[side][kept], delay)
+            pace.learn(side, gaps[side][kept], delay, 400)
             raw.append(delay.mean())
             corrected.append((delay - pace.excess_ns(side, gaps[side][kept])).mean())
         errors.append(((raw[0] - raw[1]) / 2, (corrected[0] - corrected[1]) / 2))
