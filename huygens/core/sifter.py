@@ -10,7 +10,7 @@ from huygens.core.svm import Points
 from huygens.core.wire import Floats, Ints
 
 _SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
-_ENOUGH_PURE = 4
+_LEAST_PURE, _LEAST_PURE_SHARE = 4, 0.2
 _CROWD = 3  # points this close together have found the wall
 
 
@@ -80,9 +80,14 @@ class Sifter:
             for purity, side in zip(self._filters, sides, strict=True)
         ]
         self.purity = sum(map(len, pure)) / (len(outbound.sent_ns) + len(inbound.sent_ns))
-        if min(map(len, pure)) < _ENOUGH_PURE:
+        if any(
+            len(each) < max(_LEAST_PURE, _LEAST_PURE_SHARE * len(side.time_s))
+            for each, side in zip(pure, sides, strict=True)
+        ):
             # Under heavy load one packet gets through unqueued far more often than two in a row do.
-            return Window(self._singles(0, sides[0]), self._singles(1, sides[1]), paired=False)
+            self._pace.quickest((sides[0].gap_ns, sides[1].gap_ns))
+            above, below = (self._singles(*each, known=known) for each in enumerate(sides))
+            return Window(above, below, paired=False)
         quick = self._pace.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
         points = []
         for number, side in enumerate(sides):
@@ -93,9 +98,11 @@ class Sifter:
             points.append(Points(time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, gap_ns))))
         return Window(points[0], points[1], paired=True)
 
-    def _singles(self, number: int, side: _Side) -> Points:
-        delay_ns = np.minimum(side.first_ns, side.second_ns) - self._pace.excess_ns(number, side.gap_ns)
-        return Points(side.time_s, _SIGNS[number] * delay_ns)
+    def _singles(self, number: int, side: _Side, *, known: bool) -> Points:
+        delay_ns = np.minimum(side.first_ns, side.second_ns)
+        if known:
+            self._pace.learn(number, side.gap_ns, delay_ns, self._filters[number].band_ns)
+        return Points(side.time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, side.gap_ns)))
 
     def unqueued(self, window: Window, slope_ppb: float) -> Unqueued:
         """The points near each wall, less a further slope.
