@@ -80,6 +80,8 @@ def judge_scenarios(targets, seeds):
         # Wrong stamps break the bound's assumptions, so they need no great number of seeds.
         count = min(seeds, 10) if name == "wrong-stamps" else seeds
         trials |= _trials(name, {name: (scenario.load(name), Method())}, count)
+        so_far = trial.score(trials[name])
+        report.progress(f"{name}: {format_duration(so_far.rms_ns)} rms, {so_far.bound_violations} broken")
     scores = {name: trial.score(each) for name, each in trials.items()}
     _show(f"the built-in scenarios, {seeds} seeds", scores, _PAPER)
     broken = sum(each.bound_violations for each in scores.values())

@@ -62,9 +62,13 @@ def test_nobody_is_blamed_for_load_heat_or_an_outage(name):
     assert not any(played(name).problems.values())
 
 
-@pytest.mark.parametrize("stage", ["no purity filter", "no pace correction", "no loop correction"])
-def test_stages_earn_their_place(stage):
-    assert rms_ns("busy", stage) > 1.5 * trial.score([played("busy")]).rms_ns
+@pytest.mark.parametrize(
+    ("stage", "name"),
+    [("no purity filter", "busy"), ("no pace correction", "busy"), ("no loop correction", "hardware")],
+)
+def test_stages_earn_their_place(stage, name):
+    """Loops average out the cables' asymmetry, which a single switch does not have."""
+    assert rms_ns(name, stage) > 1.5 * trial.score([played(name)]).rms_ns
 
 
 def test_a_nearly_full_fabric_keeps_hosts_synced_and_honest():
