@@ -59,6 +59,8 @@ def _run(load, seed):
         "rms": {name: _rms(each) for name, each in apart.items()},
         "p99": {name: float(np.percentile(each, 99)) for name, each in apart.items()},
         "rates": rates,
+        "steady": _rms(_pairs(ahead_ns).mean(0)),
+        "moving": _rms(_pairs(ahead_ns).std(0)),
         "ratio": _rms(apart["chrony"]) / _rms(apart["Huygens"]),
         "honesty": float(np.sqrt(_pairs(error_ns**2, 1).mean())) / _rms(apart["Huygens"]),
         "bound": float(np.median(bound_ns)),
@@ -120,6 +122,8 @@ def judge(targets, runs):
         for name in _COLOURS
     ]
     report.table(f"Measured, median of {runs}", ["LOAD", "PROGRAM", "RMS", "P99", "PACKETS/S SENT"], rows, 2)
+    parts = [[load, *(_shown(_middle(results[load], each)) for each in ("steady", "moving"))] for load in LOADS]
+    report.table("Our rms, in two parts", ["LOAD", "EACH PAIR'S MEAN", "AROUND IT"], parts)
     _draw(results)
     for load in LOADS:
         ratio, honesty, bound = (_middle(results[load], each) for each in ("ratio", "honesty", "bound"))

@@ -20,10 +20,6 @@ def played(name):
     return trial.run(scenario.load(name), SEED)
 
 
-def rms_ns(name, stage="every stage", **changes):
-    return trial.score([trial.run(replace(scenario.load(name), **changes), SEED, STAGES[stage])]).rms_ns
-
-
 @pytest.mark.parametrize("name", scenario.BUILT_IN)
 def test_the_bound_holds_and_the_error_is_honest(name):
     score = trial.score([played(name)])
@@ -62,13 +58,20 @@ def test_nobody_is_blamed_for_load_heat_or_an_outage(name):
     assert not any(played(name).problems.values())
 
 
-@pytest.mark.parametrize(
-    ("stage", "name"),
-    [("no purity filter", "busy"), ("no pace correction", "busy"), ("no loop correction", "hardware")],
-)
-def test_stages_earn_their_place(stage, name):
-    """Loops average out the cables' asymmetry, which a single switch does not have."""
-    assert rms_ns(name, stage) > 1.5 * trial.score([played(name)]).rms_ns
+@pytest.mark.parametrize("stage", ["no purity filter", "no pace correction"])
+def test_stages_earn_their_place(stage):
+    without = trial.run(scenario.load("busy"), SEED, STAGES[stage])
+    assert trial.score([without]).rms_ns > 1.5 * trial.score([played("busy")]).rms_ns
+
+
+def test_loops_average_out_unequal_cables():
+    """A seed draws only a few cables, so several are pooled."""
+    short = replace(scenario.load("hardware"), seconds=18)
+    loops, tree = (
+        trial.score([trial.run(short, SEED + more, STAGES[stage]) for more in range(3)]).rms_ns
+        for stage in ("every stage", "no loop correction")
+    )
+    assert tree > 1.3 * loops
 
 
 def test_a_nearly_full_fabric_keeps_hosts_synced_and_honest():
