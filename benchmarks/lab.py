@@ -9,6 +9,9 @@ import time
 import numpy as np
 
 from huygens._units import MS, SECOND
+from huygens.core.piece import Piece
+from huygens.linux.page_writer import PIECE
+from huygens.linux.run_dir import PAGE
 from support import bursts, namespaces
 from support.daemons import Fleet
 from support.fake_kernel import GRID_NS
@@ -28,6 +31,24 @@ def address(number):
 
 def sleep_until(true_ns):
     time.sleep(max(true_ns - time.time_ns(), 0) / SECOND)
+
+
+def _read_page(path, raws_ns):
+    """Laid out as in docs/formats.md. A race is too short for the ring to wrap."""
+    page = path.read_bytes()
+    count = int.from_bytes(page[48:56], sys.byteorder)
+    pieces = [Piece(*each) for each in PIECE.iter_unpack(page[64 : 64 + count * PIECE.size])]
+    rows = []
+    for raw_ns in raws_ns:
+        piece = next(each for each in reversed(pieces) if each.start_ns <= raw_ns)
+        synced = piece.state_at(raw_ns) == "synced"
+        rows.append((piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns), synced))
+    return rows
+
+
+def _columns(rows, instants_ns):
+    mesh_ns, *rest = np.array(rows, np.int64).T
+    return mesh_ns - np.array(instants_ns)[:, None], *rest
 
 
 @contextlib.contextmanager
@@ -94,14 +115,21 @@ class Lab:
         """What `now()` gave at true instants: mesh time less true time, error, bound and whether synced.
 
         Each is an array with a row an instant and a column a host. A published map never changes, so
-        converting afterwards shows what a reader saw then.
+        the page shows afterwards what a reader saw then.
         """
+        rows = [
+            _read_page(daemon.run_dir / PAGE, map(kernel.raw_ns, instants_ns))
+            for daemon, kernel in zip(self.daemons, self.kernels, strict=True)
+        ]
+        return _columns(rows, instants_ns)
+
+    def conversions(self, instants_ns):
+        """The same from `convert()`, which also has to know what the system clock did."""
         rows = [
             daemon.python(_CONVERT.format([kernel.system_ns(each) for each in instants_ns]))
             for daemon, kernel in zip(self.daemons, self.kernels, strict=True)
         ]
-        mesh_ns, *rest = np.array(rows, np.int64).T
-        return mesh_ns - np.array(instants_ns)[:, None], *rest
+        return _columns(rows, instants_ns)
 
     def packets_per_s(self, ports, seconds=3):
         """How many packets the last host sends from each program's ports. Counting slows the stack."""

@@ -30,6 +30,10 @@ def _rms(values):
     return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
 
 
+def _broken(ahead_ns, bound_ns):
+    return int((np.abs(_pairs(ahead_ns)) > _pairs(bound_ns, 1)).sum())
+
+
 def _run(load, seed):
     with isolated() as (network, fleet), contextlib.ExitStack() as stack:
         lab = Lab(network, fleet, _HOSTS, seed, _TOTAL_S)
@@ -53,6 +57,7 @@ def _run(load, seed):
             chrony.sample()
         rates = lab.packets_per_s({"Huygens": "4890", "chrony": Chrony.PORTS, "ptp4l": Ptp.PORTS})
         ahead_ns, error_ns, bound_ns, synced = lab.readings(instants_ns)
+        converted_ns, _, converted_bound_ns, _ = lab.conversions(instants_ns)
         errors = {"Huygens": ahead_ns, "chrony": chrony.errors_ns(), "ptp4l": ptp.errors_ns(instants_ns)}
     apart = {name: np.abs(_pairs(each)) for name, each in errors.items()}
     return {
@@ -64,7 +69,10 @@ def _run(load, seed):
         "ratio": _rms(apart["chrony"]) / _rms(apart["Huygens"]),
         "honesty": float(np.sqrt(_pairs(error_ns**2, 1).mean())) / _rms(apart["Huygens"]),
         "bound": float(np.median(bound_ns)),
-        "faults": int((apart["Huygens"] > _pairs(bound_ns, 1)).sum() + (synced == 0).sum()),
+        "converted": _rms(_pairs(converted_ns)),
+        "faults": _broken(ahead_ns, bound_ns)
+        + _broken(converted_ns, converted_bound_ns)
+        + int((synced == 0).sum()),
     }
 
 
@@ -122,8 +130,11 @@ def judge(targets, runs):
         for name in _COLOURS
     ]
     report.table(f"Measured, median of {runs}", ["LOAD", "PROGRAM", "RMS", "P99", "PACKETS/S SENT"], rows, 2)
-    parts = [[load, *(_shown(_middle(results[load], each)) for each in ("steady", "moving"))] for load in LOADS]
-    report.table("Our rms, in two parts", ["LOAD", "EACH PAIR'S MEAN", "AROUND IT"], parts)
+    parts = [
+        [load, *(_shown(_middle(results[load], each)) for each in ("steady", "moving", "converted"))]
+        for load in results
+    ]
+    report.table("Our rms", ["LOAD", "EACH PAIR'S MEAN", "AROUND IT", "THROUGH convert()"], parts)
     _draw(results)
     for load in LOADS:
         ratio, honesty, bound = (_middle(results[load], each) for each in ("ratio", "honesty", "bound"))

@@ -13,7 +13,7 @@ from huygens.core.system_clock import Knot
 from huygens.linux import _native
 from huygens.linux.run_dir import PAGE, boot_id
 
-_PIECE = struct.Struct("=qqdqqqddddqqqQqi?3x")  # struct piece of ext/page.h, in Piece's order
+PIECE = struct.Struct("=qqdqqqddddqqqQqi?3x")  # struct piece of ext/page.h, in Piece's order
 
 
 def _is_sane(piece: Piece) -> bool:
@@ -36,7 +36,7 @@ class PageWriter:
     @staticmethod
     def _last_piece(page: mmap.mmap) -> Piece | None:
         data = _native.last_piece(page)
-        return Piece(*_PIECE.unpack(data)) if data else None
+        return Piece(*PIECE.unpack(data)) if data else None
 
     @classmethod
     def _reopen(cls, path: Path) -> mmap.mmap | None:
@@ -71,7 +71,7 @@ class PageWriter:
     def add_piece(self, piece: Piece) -> bool:
         """False, and nothing is published, if the piece's start is no longer ahead."""
         values = (getattr(piece, field.name) for field in dataclasses.fields(piece))
-        return _native.add_piece(self._page, _PIECE.pack(*values))
+        return _native.add_piece(self._page, PIECE.pack(*values))
 
     def add_knot(self, knot: Knot) -> None:
         _native.add_knot(self._page, knot.raw_ns, knot.system_ns, knot.doubt_ns, knot.rate)

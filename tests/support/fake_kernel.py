@@ -84,12 +84,20 @@ class FakeKernel:
         self.plan.change_count += 1
         return at_ns
 
-    def system_ns(self, true_ns):
-        """What the host's system clock shows at a true instant."""
+    def _at(self, true_ns):
         changes = self.plan.changes[: self.plan.change_count]
         change = next((each for each in reversed(changes) if each.from_ns <= true_ns), changes[0])
         place = (true_ns - self.plan.first_ns) / GRID_NS
-        phase_ns = np.interp(place, np.arange(len(self._wander_ns)), self._wander_ns)
+        return change, np.interp(place, np.arange(len(self._wander_ns)), self._wander_ns)
+
+    def raw_ns(self, true_ns):
+        """What the host's oscillator shows at a true instant."""
+        change, phase_ns = self._at(true_ns)
+        return true_ns - self.plan.epoch_ns + int(phase_ns) + change.jump_ns
+
+    def system_ns(self, true_ns):
+        """What the host's system clock shows at a true instant."""
+        change, phase_ns = self._at(true_ns)
         return (
             true_ns
             + int(phase_ns + change.rate * (true_ns - change.from_ns))
