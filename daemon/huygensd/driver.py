@@ -61,10 +61,9 @@ class Driver:
     def problems(self) -> list[str]:
         now_ns = self.now_ns()
         if (dropped := self._port.messages_dropped) != self._dropped:
-            self._dropped, self._overflowed_ns, self.troubles["overflow"] = dropped, now_ns, _OVERFLOW
-        elif now_ns - self._overflowed_ns > _OVERFLOW_SHOWN_NS:
-            self.troubles.pop("overflow", None)
-        return [*self.troubles.values(), *views.problems(self.node, now_ns)]
+            self._dropped, self._overflowed_ns = dropped, now_ns
+        overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
+        return [*self.troubles.values(), *overflow, *views.problems(self.node, now_ns)]
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()

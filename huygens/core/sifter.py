@@ -56,6 +56,10 @@ class _Side(NamedTuple):
     first_ns: Floats
     second_ns: Floats
 
+    @property
+    def quicker_ns(self) -> Floats:
+        return np.minimum(self.first_ns, self.second_ns)
+
 
 def _lay_out(pairs: Pairs, side: int, course: Course) -> _Side:
     """Both directions go against our own clock: mixing two would cost offset times frequency."""
@@ -74,9 +78,7 @@ class Sifter:
         """`known`: the course's slope can be trusted."""
         sides = _lay_out(outbound, 0, course), _lay_out(inbound, 1, course)
         pure = [
-            purity.select(
-                side.second_ns - side.first_ns, np.minimum(side.first_ns, side.second_ns)
-            ).nonzero()[0]
+            purity.select(side.second_ns - side.first_ns, side.quicker_ns).nonzero()[0]
             for purity, side in zip(self._filters, sides, strict=True)
         ]
         self.purity = sum(map(len, pure)) / (len(outbound.sent_ns) + len(inbound.sent_ns))
@@ -86,23 +88,22 @@ class Sifter:
         ):
             # Under heavy load one packet gets through unqueued far more often than two in a row do.
             self._pace.quickest((sides[0].gap_ns, sides[1].gap_ns))
-            above, below = (self._singles(*each, known=known) for each in enumerate(sides))
+            above, below = (
+                self._paced(number, side.time_s, side.gap_ns, side.quicker_ns, known=known)
+                for number, side in enumerate(sides)
+            )
             return Window(above, below, paired=False)
         quick = self._pace.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
         points = []
         for number, side in enumerate(sides):
             time_s, gap_ns, first_ns, second_ns = (column[pure[number][quick[number]]] for column in side)
-            delay_ns = (first_ns + second_ns) / 2
-            if known:
-                self._pace.learn(number, gap_ns, delay_ns, self._filters[number].band_ns)
-            points.append(Points(time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, gap_ns))))
+            points.append(self._paced(number, time_s, gap_ns, (first_ns + second_ns) / 2, known=known))
         return Window(points[0], points[1], paired=True)
 
-    def _singles(self, number: int, side: _Side, *, known: bool) -> Points:
-        delay_ns = np.minimum(side.first_ns, side.second_ns)
+    def _paced(self, number: int, time_s: Floats, gap_ns: Floats, delay_ns: Floats, *, known: bool) -> Points:
         if known:
-            self._pace.learn(number, side.gap_ns, delay_ns, self._filters[number].band_ns)
-        return Points(side.time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, side.gap_ns)))
+            self._pace.learn(number, gap_ns, delay_ns, self._filters[number].band_ns)
+        return Points(time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, gap_ns)))
 
     def unqueued(self, window: Window, slope_ppb: float) -> Unqueued:
         """The points near each wall, less a further slope.
