@@ -1,7 +1,8 @@
 """Watches an edge's floor delay, to tell a change in the path from a change in the clocks.
 
 Clocks cannot move the floor. So a window whose floor is x too high has an offset that is wrong by up to
-x, and a floor that moves and stays is a new path, whose step in offset must not be believed.
+x, and a floor that moves and stays is a new path, whose step in offset must not be believed. A floor
+that rises and wanders is a standing queue: it never becomes the level, and its windows count for little.
 """
 
 from collections import deque
@@ -11,7 +12,7 @@ _LEAST_GATE_NS = 1000.0
 _GATE_PER_SPREAD = 6.0
 _USUAL_SPREADS = 3.0
 _WITNESSES = 3
-_STEADY_SHARE = 0.1  # of a rise: windows this close to each other agree on a new level
+_STEADY_SHARE = 0.05  # of a rise: a new path may be this much noisier than the old, if it lasts
 _RISE_WINDOWS = 3
 _FALL_WINDOWS = 2  # a window in which a clock jumped shows a low floor too, but only one does
 
@@ -30,9 +31,14 @@ class Floor:
         self.gate_ns = max(_LEAST_GATE_NS, _GATE_PER_SPREAD * self.spread_ns)
         self._middle_ns = ordered[(len(ordered) - 1) // 2]
 
-    def surprise_ns(self, floor_ns: float) -> float:
-        """How far a window's floor lies outside what hosts' changing speeds do to both directions alike."""
-        return max(abs(floor_ns - self._middle_ns) - _USUAL_SPREADS * self.spread_ns, 0.0)
+    def doubt_ns2(self, floor_ns: float) -> float:
+        """What a window's floor adds to the variance of its offset.
+
+        Hosts' changing speeds move both directions alike, so the usual spread is forgiven. A queue leans the
+        same way window after window, which averaging does not mend.
+        """
+        surprise_ns = max(abs(floor_ns - self._middle_ns) - _USUAL_SPREADS * self.spread_ns, 0.0)
+        return surprise_ns**2 * (_MEMORY if floor_ns - self.level_ns > self.gate_ns else 0.5)
 
     def queued_ns2(self, floor_ns: float, guess_ns2: float) -> float:
         """Improves a guess at the queueing in a thin window. A floor seen several times had none."""
@@ -48,8 +54,9 @@ class Floor:
 
     def accept(self, floor_ns: float) -> bool:
         """Whether a window belongs to the present level."""
-        if abs(floor_ns - self.level_ns) > self.gate_ns:
-            self._odd.append(floor_ns)
+        is_even_again = self._even_ns is not None and floor_ns - self._even_ns < self.detour_ns / 2
+        if abs(floor_ns - self.level_ns) > self.gate_ns or is_even_again:
+            self._odd = [*self._odd[1 - _MEMORY :], floor_ns]
             return False
         self._odd.clear()
         self._recent.append(floor_ns)
@@ -58,15 +65,7 @@ class Floor:
 
     def move(self) -> bool:
         """Takes the level of the windows that were not accepted, if they show one."""
-        fall, rise = self._odd[-_FALL_WINDOWS:], self._odd[-_RISE_WINDOWS:]
-        steady_ns = max(self.gate_ns, _STEADY_SHARE * (min(rise) - self.level_ns))
-        if len(fall) == _FALL_WINDOWS and max(fall) < self.level_ns:
-            floors = fall
-        elif len(rise) == _RISE_WINDOWS and max(rise) - min(rise) <= steady_ns:
-            floors = rise
-        elif len(self._odd) >= _MEMORY:
-            floors = self._odd
-        else:
+        if not (floors := self._new_floors()):
             return False
         even_ns = self.level_ns if self._even_ns is None else self._even_ns
         self._recent = deque(floors, maxlen=_MEMORY)
@@ -74,3 +73,16 @@ class Floor:
         self._summarise()
         self._even_ns = even_ns if self.level_ns > even_ns + _LEAST_GATE_NS else None
         return True
+
+    def _new_floors(self) -> list[float]:
+        rise, ordered = self._odd[-_RISE_WINDOWS:], sorted(self._odd)
+        if len(fall := [each for each in self._odd if each < self.level_ns]) >= _FALL_WINDOWS:
+            # A detour that has ended, or changed, is measured anew from the level before it.
+            return fall if self._even_ns is None else [min(self._even_ns, *fall)]
+        if len(rise) == _RISE_WINDOWS and max(rise) - min(rise) <= self.gate_ns:
+            return rise
+        if len(ordered) == _MEMORY and ordered[_MEMORY // 2] - ordered[0] <= _STEADY_SHARE * (
+            ordered[0] - self.level_ns
+        ):
+            return self._odd
+        return []

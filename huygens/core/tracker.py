@@ -108,7 +108,7 @@ class Tracker:
         offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self.skew_ns
         variance = _LEAST_NOISE_NS2 + fit.variance_ns2
         if self._floor:
-            variance += self._floor.surprise_ns(fit.floor_ns) ** 2 / 2
+            variance += self._floor.doubt_ns2(fit.floor_ns)
         return offset_ns, variance
 
     def _is_jump(self, fit: Corridor, prior: Estimate) -> bool:
@@ -126,9 +126,10 @@ class Tracker:
         if self._floor is None:
             self._floor = Floor(fit.floor_ns)
         elif not self._floor.accept(fit.floor_ns):
-            if not self._floor.move():
+            if self._floor.move():
+                self._blame_path(fit, prior, self._floor.detour_ns)
+            elif fit.floor_ns < self._floor.level_ns:
                 return
-            self._blame_path(fit, prior, self._floor.detour_ns)
         offset_ns, variance = self._measurement(fit, prior)
         if self._filters and not self._is_jump(fit, prior):
             self._filters.update(fit.time_s, offset_ns, variance)
