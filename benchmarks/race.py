@@ -70,9 +70,8 @@ def _run(load, seed):
         "honesty": float(np.sqrt(_pairs(error_ns**2, 1).mean())) / _rms(apart["Huygens"]),
         "bound": float(np.median(bound_ns)),
         "converted": _rms(_pairs(converted_ns)),
-        "faults": _broken(ahead_ns, bound_ns)
-        + _broken(converted_ns, converted_bound_ns)
-        + int((synced == 0).sum()),
+        "broken bounds": _broken(ahead_ns, bound_ns) + _broken(converted_ns, converted_bound_ns),
+        "readings not synced": int((synced == 0).sum()),
     }
 
 
@@ -143,5 +142,6 @@ def judge(targets, runs):
         targets.check(f"{load}: median bound", "30 us at most", format_duration(bound), bound <= 30 * US)
     slewed, calm = (_middle(results[load], "rms", "Huygens") for load in ("slews", "idle"))
     targets.check("slews: rms over idle rms", "2 at most", f"{slewed / calm:.2f}", slewed <= 2 * calm)
-    faults = sum(each["faults"] for done in results.values() for each in done)
-    targets.check("races: broken bounds, or not synced", "none", str(faults), not faults)
+    for fault in ("broken bounds", "readings not synced"):
+        count = sum(each[fault] for done in results.values() for each in done)
+        targets.check(f"races: {fault}", "none", str(count), not count)
