@@ -12,10 +12,11 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.lab import Lab, isolated
-from support.daemons import wait_synced
+from support.daemons import eventually, wait_synced
 
 _HOSTS = 9
 _SETTLE_S, _MEASURED_S, _SCRAPE_S = 20, 60, 15
+_RESTARTS = 8
 _WARM_S = 180  # of the soak: a minute of delays is kept, and scraping loads its code
 _MOST_GROWTH_MB = 1.0
 _READS = """
@@ -62,6 +63,21 @@ def _judge_reads(targets, daemon):
         targets.check(f"{call} over time.time_ns()", f"{most} at most", reached, ratio <= most)
 
 
+def _judge_restarts(targets, daemons):
+    """From the signal that stops one daemon until the next is synced, wherever in the cycle that falls."""
+    for role, daemon in (("a host", daemons[-1]), ("the leader", daemons[0])):
+        spans_s = []
+        for _ in range(_RESTARTS):
+            started = time.monotonic()
+            daemon.stop()
+            daemon.start()
+            eventually(lambda daemon=daemon: daemon.client.status().state == "synced")
+            spans_s.append(time.monotonic() - started)
+            time.sleep(3.13)
+        reached = f"{np.median(spans_s):.1f} s, at worst {max(spans_s):.1f}"
+        targets.check(f"restart of {role} until synced", "3 s", reached, max(spans_s) <= 3)
+
+
 def _soak(targets, daemons, minutes):
     """Scrapes and questions the daemon as a fleet would, and follows its memory."""
     daemon, started, rows = daemons[-1], time.monotonic(), []
@@ -96,10 +112,12 @@ if __name__ == "__main__":
     minutes, targets = max(parser.parse_args().minutes, 0.1), report.Targets()
     with isolated() as (network, fleet):
         report.progress(f"measuring one of {_HOSTS} daemons for {_SETTLE_S + _MEASURED_S} s")
-        lab = Lab(network, fleet, _HOSTS, 1, minutes * 60 + _SETTLE_S + _MEASURED_S + 60)
+        lab = Lab(network, fleet, _HOSTS, 1, minutes * 60 + _SETTLE_S + _MEASURED_S + 180)
         time.sleep(_SETTLE_S)
         _judge_daemon(targets, lab.daemons[-1])
         _soak(targets, lab.daemons, minutes)
+        report.progress("restarting daemons")
+        _judge_restarts(targets, lab.daemons)
     with isolated() as (network, fleet):
         report.progress("timing the client")
         (alone,) = fleet.on_loopback(1)

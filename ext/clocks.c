@@ -1,10 +1,15 @@
 #define _GNU_SOURCE
 #include "clocks.h"
 
+#include <fcntl.h>
 #include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
-#include <sys/timex.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <linux/capability.h>
 
@@ -14,6 +19,8 @@
 /* A rate taken from a short interval is noisy over a long one; forgive that only so far. */
 #define MOST_STRETCH 4.0
 
+static _Atomic int64_t namespace_offset_ns;
+
 static int64_t read_ns(clockid_t clock)
 {
     struct timespec now;
@@ -22,9 +29,31 @@ static int64_t read_ns(clockid_t clock)
     return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
+void clock_find_namespace(void)
+{
+    struct stat own, childrens;
+    char text[128] = {0}, *rest;
+
+    /* The file describes the children's namespace, which a process may have made without entering it. */
+    if (stat("/proc/self/ns/time", &own) || stat("/proc/self/ns/time_for_children", &childrens) ||
+        own.st_ino != childrens.st_ino)
+        return;
+    int fd = open("/proc/self/timens_offsets", O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return;
+    /* The first line is the monotonic clocks': a name, seconds and nanoseconds. */
+    if (read(fd, text, sizeof text - 1) > 0 && (rest = strchr(text, ' '))) {
+        int64_t seconds = strtoll(rest, &rest, 10);
+
+        namespace_offset_ns = seconds * NS_PER_S + strtoll(rest, NULL, 10);
+    }
+    close(fd);
+}
+
 int64_t clock_raw_ns(void)
 {
-    return read_ns(CLOCK_MONOTONIC_RAW);
+    return read_ns(CLOCK_MONOTONIC_RAW) - atomic_load_explicit(&namespace_offset_ns, memory_order_relaxed);
 }
 
 struct bracket clock_bracket(void)
@@ -40,16 +69,6 @@ struct bracket clock_bracket(void)
         before = after;
     }
     return best;
-}
-
-int64_t clock_kernel_error_ns(void)
-{
-    struct timex status = {.modes = 0}; /* no mode bits: this only reads */
-    int state = adjtimex(&status);
-
-    if (state < 0 || state == TIME_ERROR || (status.status & STA_UNSYNC))
-        return -1;
-    return (int64_t)status.maxerror * 1000;
 }
 
 void clock_withhold_setting(void)

@@ -24,11 +24,11 @@ struct trail {
     double last_rate, steady_rate;
 };
 
+/* A time namespace shifts CLOCK_MONOTONIC_RAW. Once this has found by how much, readings are the host's. */
+void clock_find_namespace(void);
+
 int64_t clock_raw_ns(void);
 struct bracket clock_bracket(void);
-
-/* The kernel's own limit on its distance from UTC; -1 if it is unsynchronised or will not say. */
-int64_t clock_kernel_error_ns(void);
 
 /* Programs started from now on cannot set a clock, even as root. */
 void clock_withhold_setting(void);

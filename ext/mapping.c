@@ -60,7 +60,8 @@ enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct piece
         return outcome;
     int fd = open(mapping->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
-    mapping->checked_ns = *raw_ns;
+    clock_find_namespace();
+    mapping->checked_ns = clock_raw_ns();
     mapping->error = fd < 0 ? errno : attach(mapping, fd);
     if (fd >= 0)
         close(fd);

@@ -2,10 +2,14 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <pthread.h>
+
 #include "clocks.h"
 #include "mapping.h"
+#include "nic_clock.h"
 #include "page.h"
 #include "prober.h"
+#include "steering.h"
 
 /* time_ns() hides a step back up to this size, which a daemon frozen as it publishes can leave. */
 #define CLAMP_NS 1000000
@@ -15,6 +19,12 @@ static const char *const TIME_FIELDS[] = {"ns",        "error_ns",     "bound_ns
 #define TIME_FIELD_COUNT (sizeof TIME_FIELDS / sizeof *TIME_FIELDS)
 
 static PyObject *time_type, *time_slots[TIME_FIELD_COUNT], *states[3];
+
+/* For the C functions that return 0, or -1 and set errno. */
+static PyObject *none_unless(int failed)
+{
+    return failed ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
+}
 
 static int copy_boot_id(char *target, const char *boot_id, Py_ssize_t size)
 {
@@ -242,20 +252,35 @@ static PyObject *prober_feed_method(Prober *self, PyObject *arguments)
 {
     unsigned long long stream, first;
     unsigned stride;
+    int asks_nic;
     const char *name, *control, *trains;
     Py_ssize_t name_size, control_size, size;
     struct destination to = {0};
 
-    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#IKy#", &stream, &name, &name_size, &control,
-                                            &control_size, &stride, &first, &trains, &size))
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#pIKy#", &stream, &name, &name_size, &control,
+                                            &control_size, &asks_nic, &stride, &first, &trains, &size))
         return NULL;
     if ((size_t)name_size > sizeof to.name || (size_t)control_size > sizeof to.control || size % TRAIN_SIZE)
         return PyErr_Format(PyExc_ValueError, "the address is too long, or the trains are not whole");
     memcpy(to.name, name, to.name_size = (size_t)name_size);
     memcpy(to.control, control, to.control_size = (size_t)control_size);
-    if (prober_feed(self->prober, stream, &to, stride, first, (const uint8_t *)trains, (size_t)size / TRAIN_SIZE))
-        return PyErr_SetFromErrno(PyExc_OSError);
-    Py_RETURN_NONE;
+    to.asks_nic = asks_nic;
+    return none_unless(
+        prober_feed(self->prober, stream, &to, stride, first, (const uint8_t *)trains, (size_t)size / TRAIN_SIZE));
+}
+
+static PyObject *prober_use_nics_method(Prober *self, PyObject *arguments)
+{
+    const char *bytes;
+    Py_ssize_t size;
+    struct nic nics[MAX_NICS];
+
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "y#", &bytes, &size))
+        return NULL;
+    if ((size_t)size > sizeof nics || (size_t)size % sizeof *nics)
+        return PyErr_Format(PyExc_ValueError, "those are not up to %d whole NICs", MAX_NICS);
+    memcpy(nics, bytes, (size_t)size);
+    return none_unless(prober_use_nics(self->prober, nics, (size_t)size / sizeof *nics));
 }
 
 static PyObject *prober_end_method(Prober *self, PyObject *arguments)
@@ -277,12 +302,14 @@ static PyObject *prober_drain_method(Prober *self, PyObject *Py_UNUSED(ignored))
         return NULL;
     size_t count = prober_drain(self->prober, &records, &counts);
 
-    return Py_BuildValue("y#KKK", records, (Py_ssize_t)(count * sizeof *records), (unsigned long long)counts.rounds,
-                         (unsigned long long)counts.send_errors, (unsigned long long)counts.dropped);
+    return Py_BuildValue("y#KKKL", records, (Py_ssize_t)(count * sizeof *records), (unsigned long long)counts.rounds,
+                         (unsigned long long)counts.send_errors, (unsigned long long)counts.dropped,
+                         (long long)counts.nic_doubt_ns);
 }
 
 static PyMethodDef prober_methods[] = {
     {"feed", (PyCFunction)prober_feed_method, METH_VARARGS, NULL},
+    {"use_nics", (PyCFunction)prober_use_nics_method, METH_VARARGS, NULL},
     {"end", (PyCFunction)prober_end_method, METH_VARARGS, NULL},
     {"drain", (PyCFunction)prober_drain_method, METH_NOARGS, NULL},
     {"close", (PyCFunction)prober_close, METH_NOARGS, NULL},
@@ -379,6 +406,51 @@ static PyObject *add_knot(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+/* The system clock's discipline. */
+
+static PyObject *read_discipline(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    struct discipline now;
+
+    if (steering_read(&now))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    return Py_BuildValue("dLOO", now.rate, (long long)now.max_error_ns, now.has_loop ? Py_True : Py_False,
+                         now.leap_announced ? Py_True : Py_False);
+}
+
+static PyObject *try_steering(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return none_unless(steering_try());
+}
+
+static PyObject *take_clock(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return none_unless(steering_take());
+}
+
+static PyObject *set_clock_rate(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    double rate;
+
+    return PyArg_ParseTuple(arguments, "d", &rate) ? none_unless(steering_set_rate(rate)) : NULL;
+}
+
+static PyObject *step_clock(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    long long step_ns;
+
+    return PyArg_ParseTuple(arguments, "L", &step_ns) ? none_unless(steering_step(step_ns)) : NULL;
+}
+
+static PyObject *vouch_for_clock(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    long long max_ns, estimated_ns;
+
+    if (!PyArg_ParseTuple(arguments, "LL", &max_ns, &estimated_ns))
+        return NULL;
+    return none_unless(steering_vouch(max_ns, estimated_ns));
+}
+
 /* The module. */
 
 static PyObject *register_types(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -405,11 +477,22 @@ static PyObject *raw_ns(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored
     return PyLong_FromLongLong(clock_raw_ns());
 }
 
-static PyObject *kernel_error_ns(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+static PyObject *read_clocks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
-    int64_t error_ns = clock_kernel_error_ns();
+    struct bracket now = clock_bracket();
 
-    return error_ns < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(error_ns);
+    return Py_BuildValue("LLL", (long long)now.raw_ns, (long long)now.system_ns, (long long)now.width_ns);
+}
+
+static PyObject *nic_method(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int fd;
+
+    if (!PyArg_ParseTuple(arguments, "i", &fd))
+        return NULL;
+    int method = nic_clock_method(fd);
+
+    return method < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(method);
 }
 
 static PyObject *withhold_clock_setting(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
@@ -441,13 +524,20 @@ static PyObject *split_port(PyObject *Py_UNUSED(module), PyObject *arguments)
 
     if (!PyArg_ParseTuple(arguments, "iI", &fd, &header))
         return NULL;
-    return prober_split_port(fd, header) ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
+    return none_unless(prober_split_port(fd, header));
 }
 
 static PyMethodDef functions[] = {
     {"register_types", register_types, METH_VARARGS, NULL},
     {"raw_ns", raw_ns, METH_NOARGS, NULL},
-    {"kernel_error_ns", kernel_error_ns, METH_NOARGS, NULL},
+    {"read_clocks", read_clocks, METH_NOARGS, NULL},
+    {"nic_method", nic_method, METH_VARARGS, NULL},
+    {"read_discipline", read_discipline, METH_NOARGS, NULL},
+    {"try_steering", try_steering, METH_NOARGS, NULL},
+    {"take_clock", take_clock, METH_NOARGS, NULL},
+    {"set_clock_rate", set_clock_rate, METH_VARARGS, NULL},
+    {"step_clock", step_clock, METH_VARARGS, NULL},
+    {"vouch_for_clock", vouch_for_clock, METH_VARARGS, NULL},
     {"withhold_clock_setting", withhold_clock_setting, METH_NOARGS, NULL},
     {"records_to_raw", convert_records, METH_VARARGS, NULL},
     {"split_port", split_port, METH_VARARGS, NULL},
@@ -467,6 +557,9 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     PyObject *module = PyModule_Create(&definition);
 
+    /* A child can be born into another time namespace. */
+    clock_find_namespace();
+    pthread_atfork(NULL, NULL, clock_find_namespace);
     if (module && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &ProberType) ||
                    PyModule_AddIntConstant(module, "PAGE_SIZE", sizeof(struct page)) ||
                    PyModule_AddIntConstant(module, "TRAIL_SIZE", sizeof(struct trail)) ||

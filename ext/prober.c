@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -14,19 +15,22 @@
 #include <unistd.h>
 
 #include <linux/filter.h>
-#include <linux/net_tstamp.h>
 #include <linux/sock_diag.h>
 
 #include "clocks.h"
+#include "nic_clock.h"
+#include "stamps.h"
 
 #define READ_BATCH 32
 #define FRAME_SIZE 320 /* a looped-back probe, with every header that tunnels put before it */
-#define CONTROL_SIZE 192
 /* A flood must not keep the thread from sending: each round reads only so much. */
 #define ROUND_RECORDS 8192
 /* Transmit stamps count against the receive buffer, so collect them during a long round. */
 #define TRAINS_PER_COLLECTION 16
 #define STOP_TIMEOUT_MS 2000
+/* Many NICs hold one transmit stamp at a time, so each is waited for: this long, and in a round this long. */
+#define NIC_WAIT_NS 2000000
+#define ROUND_WAIT_NS 20000000
 
 struct stream {
     uint64_t id, next, end;
@@ -38,6 +42,11 @@ struct stream {
 struct departure {
     struct destination destination;
     uint8_t train[TRAIN_SIZE];
+};
+
+struct nics {
+    size_t count;
+    struct nic_clock clocks[];
 };
 
 struct prober {
@@ -52,6 +61,7 @@ struct prober {
     size_t stream_count, record_count;
     struct record *filling, *handed;
     struct prober_counts counts;
+    struct nics *next_nics;
 
     /* The thread's own. */
     uint64_t random, send_errors;
@@ -60,6 +70,9 @@ struct prober {
     struct departure due[MAX_STREAMS];
     struct record round[ROUND_RECORDS];
     size_t round_count;
+    struct nics *nics;
+    struct nic_clock *stamped_by[ROUND_RECORDS]; /* of the round's records that hold a NIC's stamp */
+    int64_t wait_left_ns;
 };
 
 int prober_split_port(int fd, uint32_t probe_header)
@@ -94,17 +107,19 @@ static void note(struct prober *prober, enum record_kind kind, int64_t time_ns, 
     memcpy(record->data, data, size);
 }
 
-static int64_t kernel_stamp_ns(struct msghdr *message)
+/* An arrival has both of its stamps in one message, and a departure each in a message of its own. */
+static void note_stamps(struct prober *prober, enum record_kind kind, struct stamps stamps, const uint8_t *probe)
 {
-    for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c)) {
-        struct timespec stamp;
-
-        if (c->cmsg_level != SOL_SOCKET || c->cmsg_type != SO_TIMESTAMPING || c->cmsg_len < CMSG_LEN(sizeof stamp))
-            continue;
-        memcpy(&stamp, CMSG_DATA(c), sizeof stamp);
-        return stamp.tv_sec * NS_PER_S + stamp.tv_nsec;
+    if (kind == RECORD_ARRIVED || stamps.software_ns || !stamps.nic_ns)
+        note(prober, kind, stamps.software_ns, probe, PROBE_SIZE);
+    for (size_t i = 0; stamps.nic_ns && prober->nics && i < prober->nics->count; i++) {
+        if (prober->nics->clocks[i].interface == stamps.interface) {
+            prober->stamped_by[prober->round_count] = &prober->nics->clocks[i];
+            note(prober, kind == RECORD_ARRIVED ? RECORD_NIC_ARRIVED : RECORD_NIC_STAMPED, stamps.nic_ns, probe,
+                 PROBE_SIZE);
+            return;
+        }
     }
-    return 0;
 }
 
 /* Reads arrivals, or transmit stamps. The kernel loops each sent frame back with its stamp, and the
@@ -114,16 +129,16 @@ static void collect(struct prober *prober, enum record_kind kind)
     const size_t kept_for_sends = MAX_STREAMS * TRAIN_LENGTH + 1;
     int flags = MSG_DONTWAIT | (kind == RECORD_STAMPED ? MSG_ERRQUEUE : 0), count = READ_BATCH;
 
-    while (count == READ_BATCH && prober->round_count + READ_BATCH + kept_for_sends <= ROUND_RECORDS) {
+    while (count == READ_BATCH && prober->round_count + 2 * READ_BATCH + kept_for_sends <= ROUND_RECORDS) {
         uint8_t frames[READ_BATCH][FRAME_SIZE];
-        _Alignas(struct cmsghdr) uint8_t controls[READ_BATCH][CONTROL_SIZE];
+        _Alignas(struct cmsghdr) uint8_t controls[READ_BATCH][STAMPS_CONTROL_SIZE];
         struct iovec parts[READ_BATCH];
         struct mmsghdr messages[READ_BATCH];
 
         for (int i = 0; i < READ_BATCH; i++) {
             parts[i] = (struct iovec){frames[i], FRAME_SIZE};
-            messages[i].msg_hdr = (struct msghdr){
-                .msg_iov = &parts[i], .msg_iovlen = 1, .msg_control = controls[i], .msg_controllen = CONTROL_SIZE};
+            messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1, .msg_control = controls[i],
+                                                  .msg_controllen = STAMPS_CONTROL_SIZE};
         }
         count = recvmmsg(prober->fd, messages, READ_BATCH, flags, NULL);
         for (int i = 0; i < count; i++) {
@@ -131,7 +146,7 @@ static void collect(struct prober *prober, enum record_kind kind)
             size_t size = messages[i].msg_len;
 
             if (size >= PROBE_SIZE && !(message->msg_flags & MSG_TRUNC))
-                note(prober, kind, kernel_stamp_ns(message), frames[i] + size - PROBE_SIZE, PROBE_SIZE);
+                note_stamps(prober, kind, stamps_in(message), frames[i] + size - PROBE_SIZE);
         }
     }
 }
@@ -159,6 +174,27 @@ static size_t take_due(struct prober *prober)
     return count;
 }
 
+static void await_nic_stamp(struct prober *prober, const uint8_t *probe)
+{
+    int64_t left_ns = prober->wait_left_ns < NIC_WAIT_NS ? prober->wait_left_ns : NIC_WAIT_NS;
+    size_t seen = prober->round_count;
+
+    while (left_ns > 0) {
+        int64_t before_ns = clock_raw_ns();
+
+        /* A stamp in the error queue shows as POLLERR, which need not be asked for. */
+        ppoll(&(struct pollfd){.fd = prober->fd}, 1, &(struct timespec){0, left_ns}, NULL);
+        collect(prober, RECORD_STAMPED);
+        int64_t waited_ns = llabs(clock_raw_ns() - before_ns) + 1;
+
+        left_ns -= waited_ns;
+        prober->wait_left_ns -= waited_ns;
+        for (; seen < prober->round_count; seen++)
+            if (prober->round[seen].kind == RECORD_NIC_STAMPED && !memcmp(prober->round[seen].data, probe, PROBE_SIZE))
+                return;
+    }
+}
+
 static void send_train(struct prober *prober, struct departure *departure)
 {
     struct destination *to = &departure->destination;
@@ -173,6 +209,8 @@ static void send_train(struct prober *prober, struct departure *departure)
 
         prober->send_errors += failed;
         note(prober, RECORD_SENT, failed ? 0 : before_ns, part.iov_base, PROBE_SIZE);
+        if (to->asks_nic && !failed)
+            await_nic_stamp(prober, part.iov_base);
     }
 }
 
@@ -186,9 +224,38 @@ static uint32_t new_socket_drops(struct prober *prober)
     return prober->socket_drops - before;
 }
 
+/* Puts the NICs' stamps on the system clock, like the kernel's own. Returns how wrong that can make one. */
+static int64_t convert_nic_stamps(struct prober *prober)
+{
+    int64_t doubt_ns = 0;
+
+    if (!prober->nics || !prober->nics->count)
+        return 0;
+    for (size_t i = 0; i < prober->nics->count; i++) {
+        int64_t read_ns = nic_clock_read(&prober->nics->clocks[i]);
+
+        doubt_ns = read_ns > doubt_ns ? read_ns : doubt_ns;
+    }
+    for (size_t i = 0; i < prober->round_count; i++) {
+        struct record *record = &prober->round[i];
+
+        if (record->kind == RECORD_NIC_STAMPED || record->kind == RECORD_NIC_ARRIVED)
+            record->time_ns = nic_clock_to_system(prober->stamped_by[i], record->time_ns);
+    }
+    return doubt_ns;
+}
+
+static void release_nics(struct nics *nics)
+{
+    for (size_t i = 0; nics && i < nics->count; i++)
+        close(nics->clocks[i].fd);
+    free(nics);
+}
+
 static void finish_round(struct prober *prober)
 {
-    /* Every stamp has been read by now, so this bracket is newer than all of them. */
+    /* Every stamp has been read by now, so these readings are newer than all of them. */
+    int64_t nic_doubt_ns = convert_nic_stamps(prober);
     struct bracket bracket = clock_bracket();
     int64_t reading[] = {bracket.system_ns, bracket.width_ns};
     uint32_t drops = new_socket_drops(prober);
@@ -205,8 +272,17 @@ static void finish_round(struct prober *prober)
     prober->counts.rounds++;
     prober->counts.send_errors = prober->send_errors;
     prober->counts.dropped += drops + (prober->round_count - kept);
+    if (nic_doubt_ns > prober->counts.nic_doubt_ns)
+        prober->counts.nic_doubt_ns = nic_doubt_ns;
+    struct nics *next_nics = prober->next_nics;
+
+    prober->next_nics = NULL;
     pthread_mutex_unlock(&prober->lock);
     prober->round_count = 0;
+    if (next_nics) {
+        release_nics(prober->nics);
+        prober->nics = next_nics;
+    }
 }
 
 static void *run(void *argument)
@@ -216,6 +292,7 @@ static void *run(void *argument)
     while (!atomic_load(&prober->stopping)) {
         size_t count = take_due(prober);
 
+        prober->wait_left_ns = ROUND_WAIT_NS;
         for (size_t i = 0; i < count; i++) {
             send_train(prober, &prober->due[i]);
             if ((i + 1) % TRAINS_PER_COLLECTION == 0 && i + 1 < count)
@@ -238,6 +315,8 @@ static void release(struct prober *prober)
         close(prober->fd);
     for (size_t i = 0; i < prober->stream_count; i++)
         free(prober->streams[i]);
+    release_nics(prober->nics);
+    release_nics(prober->next_nics);
     pthread_mutex_destroy(&prober->lock);
     free(prober->filling);
     free(prober->handed);
@@ -260,7 +339,6 @@ static int start_thread(struct prober *prober)
 
 struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
 {
-    int stamping = SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_TX_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE;
     int error;
 
     if (round_ns < 2) {
@@ -279,7 +357,7 @@ struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
     prober->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (!prober->filling || !prober->handed)
         error = ENOMEM;
-    else if (prober->fd < 0 || setsockopt(prober->fd, SOL_SOCKET, SO_TIMESTAMPING, &stamping, sizeof stamping))
+    else if (prober->fd < 0 || stamps_request(prober->fd, false))
         error = errno;
     else
         error = start_thread(prober);
@@ -301,6 +379,37 @@ void prober_stop(struct prober *prober)
         }
         usleep(1000);
     }
+}
+
+int prober_use_nics(struct prober *prober, const struct nic *given, size_t count)
+{
+    if (count > MAX_NICS) {
+        errno = E2BIG;
+        return -1;
+    }
+    struct nics *nics = calloc(1, sizeof *nics + count * sizeof *nics->clocks);
+
+    for (size_t i = 0; nics && i < count; i++) {
+        int method = nic_clock_method(given[i].fd), fd = method < 0 ? -1 : fcntl(given[i].fd, F_DUPFD_CLOEXEC, 0);
+
+        if (fd < 0)
+            break;
+        nics->clocks[nics->count++] = (struct nic_clock){.interface = given[i].interface, .fd = fd, .method = method};
+    }
+    if (!nics || nics->count < count || stamps_request(prober->fd, count > 0)) {
+        int error = errno;
+
+        release_nics(nics);
+        errno = error;
+        return -1;
+    }
+    pthread_mutex_lock(&prober->lock);
+    struct nics *unused = prober->next_nics;
+
+    prober->next_nics = nics;
+    pthread_mutex_unlock(&prober->lock);
+    release_nics(unused);
+    return 0;
 }
 
 static size_t find_stream(const struct prober *prober, uint64_t id)
@@ -375,6 +484,7 @@ size_t prober_drain(struct prober *prober, const struct record **records, struct
     prober->handed = full;
     prober->record_count = 0;
     *counts = prober->counts;
+    prober->counts.nic_doubt_ns = 0;
     pthread_mutex_unlock(&prober->lock);
     *records = full;
     return count;

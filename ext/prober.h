@@ -2,6 +2,7 @@
 #ifndef HUYGENS_PROBER_H
 #define HUYGENS_PROBER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,18 +13,26 @@
 #define QUEUE_TRAINS 256
 #define MAX_STREAMS 256
 #define MAX_RECORDS 65536
+#define MAX_NICS 16
 
 /* The name and ancillary data of sendmsg(2). */
 struct destination {
     _Alignas(8) uint8_t name[32];
-    _Alignas(8) uint8_t control[48];
+    _Alignas(8) uint8_t control[64];
     size_t name_size, control_size;
+    bool asks_nic; /* the ancillary data asks for a NIC's stamp, which is waited for */
 };
 
 struct prober_counts {
     uint64_t rounds;
     uint64_t send_errors;
     uint64_t dropped; /* by this host: a full socket or a full batch */
+    int64_t nic_doubt_ns; /* the longest read of a NIC's clock since the last drain */
+};
+
+struct nic {
+    unsigned interface;
+    int fd; /* of its clock */
 };
 
 struct prober;
@@ -34,6 +43,10 @@ int prober_split_port(int fd, uint32_t probe_header);
 /* Starts the thread on its own duplicate of fd. Returns NULL and sets errno on failure. */
 struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed);
 void prober_stop(struct prober *prober);
+
+/* Takes stamps from these NICs and no others, through its own duplicates of their descriptors.
+ * Returns 0, or -1 and sets errno. */
+int prober_use_nics(struct prober *prober, const struct nic *nics, size_t count);
 
 /* Queues trains numbered from `first`, in place of any queued with those numbers or later ones.
  * One leaves every `stride` rounds. Returns 0, or -1 and sets errno. */

@@ -14,6 +14,8 @@ enum record_kind {
     RECORD_STAMPED, /* time_ns is the kernel's transmit stamp */
     RECORD_ARRIVED, /* time_ns is the kernel's receive stamp */
     RECORD_CLOCKS,  /* data starts with the system clock's reading at time_ns, and the bracket's width */
+    RECORD_NIC_STAMPED,
+    RECORD_NIC_ARRIVED, /* it comes straight after the same probe's RECORD_ARRIVED */
 };
 
 struct record {

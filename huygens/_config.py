@@ -19,6 +19,8 @@ from huygens._units import DAY, HOUR, MS, SECOND, US, format_duration, parse_dur
 DEFAULT_PATH = Path("/etc/huygens/huygens.toml")
 DEFAULT_PORT = 4890
 MAX_NETWORKS = 16
+MODES = "observe", "chrony", "steer"
+TIMESTAMPINGS = "software", "auto", "hardware"
 
 Subnet = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -43,11 +45,22 @@ class Config:
     state_dir: Path = Path("/var/lib/huygens")
     forget_after_ns: int = 24 * HOUR
     networks: dict[str, Subnet] = field(default_factory=dict)
+    timestamping: str = "software"
+    interfaces: tuple[str, ...] = ()  # none: those that hold this host's addresses
     mode: str = "observe"
+    step_threshold_ns: int = 100 * MS
+    max_slew_ppm: float = 500
+    max_offset_ns: int = 1000 * SECOND
+    chrony_socket: Path = Path("/run/chrony.huygens.sock")  # chrony's AppArmor profile allows this pattern
     max_drift_ppm: float = 15
     max_bound_ns: int = MS
     reference_error_ns: int | None = None
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
+
+    @property
+    def refclock_line(self) -> str:
+        """What chrony.conf needs for mode "chrony"."""
+        return f"refclock SOCK {self.chrony_socket} refid HUYG poll 0"
 
     def read_keys(self) -> tuple[Key, ...]:
         try:
@@ -138,18 +151,32 @@ def _duration(least_ns: int, most_ns: int) -> Callable[[object], object]:
     return parse
 
 
-def _drift(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0.1 <= value <= 1000:
-        raise _Wrong(f"{value!r} must be a number from 0.1 to 1000, without quotes")
-    return value
+def _number(least: float, most: float) -> Callable[[object], object]:
+    def parse(value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
+            raise _Wrong(f"{value!r} must be a number from {least:g} to {most:g}, without quotes")
+        return value
+
+    return parse
 
 
-def _mode(value: object) -> str:
-    if value in ("chrony", "steer"):
-        raise _Wrong(f'"{value}" is not available in this version, which never touches the system clock')
-    if value != "observe":
-        raise _Wrong(f"{value!r} is not a mode")
-    return "observe"
+def _one_of(choices: tuple[str, ...]) -> Callable[[object], object]:
+    def parse(value: object) -> object:
+        if value not in choices:
+            raise _Wrong(f"{value!r} is not one of " + ", ".join(f'"{each}"' for each in choices))
+        return value
+
+    return parse
+
+
+def _interface(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,14}", _text(value)):
+        raise _Wrong(f"{value!r} is not an interface's name, as `ip link` shows it")
+    return _text(value)
+
+
+def _interfaces(value: object) -> object:
+    return _list_of(_interface, MAX_NETWORKS)(value if isinstance(value, list) else [value])
 
 
 def _networks(value: object) -> dict[str, Subnet]:
@@ -182,6 +209,7 @@ class _Setting(NamedTuple):
     example: str
 
 
+_CENTURY_NS = 36500 * DAY
 _KEYS = {
     "coordinators": _Setting("coordinators", _list_of(_endpoint, 3), '["gpu-001", "10.1.0.2:4890"]'),
     "key_file": _Setting("key_file", _path, '"/etc/huygens/key"'),
@@ -192,8 +220,14 @@ _KEYS = {
     "state_dir": _Setting("state_dir", _path, '"/var/lib/huygens"'),
     "forget_after": _Setting("forget_after_ns", _duration(SECOND, 3650 * DAY), '"24h"'),
     "networks": _Setting("networks", _networks, '{ rail0 = "10.8.0.0/16" }'),
-    "clock.mode": _Setting("mode", _mode, '"observe"'),
-    "clock.max_drift_ppm": _Setting("max_drift_ppm", _drift, "15"),
+    "timestamping": _Setting("timestamping", _one_of(TIMESTAMPINGS), '"software"'),
+    "interface": _Setting("interfaces", _interfaces, '"eth0"'),
+    "clock.mode": _Setting("mode", _one_of(MODES), '"observe"'),
+    "clock.step_threshold": _Setting("step_threshold_ns", _duration(MS, _CENTURY_NS), '"100ms"'),
+    "clock.max_slew_ppm": _Setting("max_slew_ppm", _number(1, 50_000), "500"),
+    "clock.max_offset": _Setting("max_offset_ns", _duration(MS, _CENTURY_NS), '"1000s"'),
+    "clock.chrony_socket": _Setting("chrony_socket", _path, '"/run/chrony.huygens.sock"'),
+    "clock.max_drift_ppm": _Setting("max_drift_ppm", _number(0.1, 1000), "15"),
     "clock.max_bound": _Setting("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
     "clock.reference_error": _Setting("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
     "metrics.listen": _Setting("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
@@ -231,11 +265,17 @@ def _unknown(key: str, value: object) -> str:
     return f"unknown key {key!r}. Did you mean {_spelling(nearest)}{place}?"
 
 
-def load_config(path: Path) -> Config:
+def changed_keys(old: Config, new: Config) -> list[str]:
+    return [
+        key for key, each in _KEYS.items() if getattr(old, each.attribute) != getattr(new, each.attribute)
+    ]
+
+
+def load_config(path: Path, default_name: str | None = None) -> Config:
     """Reads and checks a file. One ConfigError lists every mistake in it."""
     mend = f"Create it with two lines: {_spelling('coordinators')} and {_spelling('key_file')}."
     given = dict(_flatten(parse_toml(read_text(path, mend), path)))
-    given.setdefault("name", socket.gethostname())
+    given.setdefault("name", default_name or socket.gethostname())
     values: dict[str, Any] = {}
     mistakes = []
     for key, value in given.items():
@@ -253,6 +293,10 @@ def load_config(path: Path) -> Config:
     for key in ("coordinators", "key_file"):
         if key not in given and not any(_spelling(key) in mistake for mistake in mistakes):
             mistakes.append(f"`{key}` is missing. Add {_spelling(key)} at the top.")
+    if given.get("timestamping") == "hardware" and "interface" not in given:
+        mistakes.append(
+            f'`timestamping`: "hardware" needs {_spelling("interface")}. Add that, or use "auto".'
+        )
     if mistakes:
         raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes[:20]))
     return Config(path, **values)

@@ -4,10 +4,10 @@ import dataclasses
 import time
 from typing import Any, TypeVar
 
-from huygens._types import Delay, Peer, State, Status, Time
+from huygens._types import Delay, HostClock, Peer, State, Status, Time
 from huygens._units import SECOND
 
-_Record = TypeVar("_Record", Delay, Peer, Status)
+_Record = TypeVar("_Record", Delay, HostClock, Peer, Status)
 _INSTANTS = {"ns": "rfc3339", "earliest_ns": "earliest_rfc3339", "latest_ns": "latest_rfc3339"}
 
 

@@ -80,6 +80,7 @@ class Status:
     clock_steps: int
     rejected: dict[str, int]
     problems: list[str]
+    notes: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,19 @@ class Peer:
     floor_ns: int | None
     purity: float | None
     inbound: Delay | None
+    timestamping: str
+
+
+@dataclass(frozen=True, slots=True)
+class HostClock:
+    """A member's clock, as it last reported it. Private to the command line and the JSON API."""
+
+    name: str
+    state: str  # a State, or "silent" or "stopped"
+    offset_ns: int | None
+    error_ns: int | None
+    bound_ns: int | None
+    age_ns: int
 
 
 def check_delay_arguments(src: str, dst: str, window: float, timeout: float) -> None:

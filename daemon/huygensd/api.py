@@ -8,7 +8,7 @@ import msgspec
 from huygens._config import Config
 from huygens._errors import HuygensError, Timeout, UnknownHost
 from huygens._json import time_to_json
-from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, Status, check_delay_arguments
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, check_delay_arguments
 from huygens._units import SECOND
 from huygens.core import views
 from huygens.core.messages import PathQuestion
@@ -18,7 +18,7 @@ from huygensd.http import Response
 from huygensd.inquiries import Inquiries
 
 _STATUSES = {UnknownHost: 404, Timeout: 504}
-_ROUTES = "/v1/status, /v1/time, /v1/peers, /v1/delays and /v1/delay?src=A&dst=B"
+_ROUTES = "/v1/status, /v1/time, /v1/peers, /v1/clocks, /v1/delays and /v1/delay?src=A&dst=B"
 
 
 class _DelayQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -39,7 +39,7 @@ def _error(status: int, kind: str, message: str) -> Response:
 
 class Api:
     def __init__(self, config: Config, driver: Driver, inquiries: Inquiries) -> None:
-        self._mode, self._driver, self._inquiries = config.mode, driver, inquiries
+        self._driver, self._inquiries = driver, inquiries
         self._page = PageReader(str(config.run_dir))
 
     async def answer(self, target: str) -> Response:
@@ -47,11 +47,13 @@ class Api:
         try:
             match path:
                 case "/v1/status":
-                    return _json(200, await self._status())
+                    return _json(200, self._driver.status(await self._inquiries.hosts()))
                 case "/v1/time":
                     return _json(200, time_to_json(self._page.now()))
                 case "/v1/peers":
                     return _json(200, views.peers(self._driver.node, self._driver.now_ns()))
+                case "/v1/clocks":
+                    return _json(200, await self._inquiries.clocks())
                 case "/v1/delays":
                     return _json(200, await self._inquiries.delays())
                 case "/v1/delay":
@@ -61,12 +63,6 @@ class Api:
         except (ValueError, msgspec.ValidationError) as error:
             return _error(400, "BadRequest", str(error))
         return _error(404, "NotFound", f"the routes are {_ROUTES}")
-
-    async def _status(self) -> Status:
-        hosts = await self._inquiries.hosts()
-        return views.status(
-            self._driver.node, self._driver.now_ns(), hosts, self._mode, self._driver.problems()
-        )
 
     async def _delay(self, query: str) -> Delay:
         asked = msgspec.convert(dict(parse_qsl(query, keep_blank_values=True)), _DelayQuery, strict=False)

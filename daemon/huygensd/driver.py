@@ -6,17 +6,20 @@ from collections.abc import Callable
 
 from huygens._config import Config
 from huygens._keys import Key
+from huygens._types import Status
 from huygens._units import SECOND
 from huygens.core import views
 from huygens.core.actions import EndStream, Feed, Publish, Send
-from huygens.core.messages import Answer, Member
-from huygens.core.node import Node
+from huygens.core.messages import Answer
+from huygens.core.node import Memory, Node
+from huygens.core.piece import Piece
 from huygens.core.settings import Settings
 from huygens.core.system_clock import Knot
 from huygens.linux import clocks
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
 from huygens.linux.sockets import Port
+from huygensd.own_error import OwnError
 from huygensd.rehearsal import Rehearsal
 
 _DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
@@ -35,10 +38,13 @@ class Driver:
         keys: tuple[Key, ...],
         port: Port,
         page: PageWriter,
-        remembered: list[tuple[Member, int]],
+        memory: Memory,
         rehearsal: Rehearsal,
     ) -> None:
-        self._config, self._port, self._page, self._rehearsal = config, port, page, rehearsal
+        self._port, self._page, self._rehearsal = port, page, rehearsal
+        self.own_error = OwnError(config.reference_error_ns)
+        self.mode = config.mode  # the one in force
+        self.notes: dict[str, str] = {}
         self.troubles: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
         self.on_answer: Callable[[Answer], None] = lambda _: None
         self._dropped = self._overflowed_ns = 0
@@ -53,7 +59,7 @@ class Driver:
             forget_after_ns=config.forget_after_ns,
         )
         restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
-        self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, remembered)
+        self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, memory)
 
     def now_ns(self) -> int:
         return self._rehearsal.raw_in(clocks.raw_ns())
@@ -65,14 +71,24 @@ class Driver:
         overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
         return [*self.troubles.values(), *overflow, *views.problems(self.node, now_ns)]
 
+    def all_notes(self) -> list[str]:
+        return [*self.notes.values(), *views.notes(self.node, self.now_ns())]
+
+    def status(self, hosts: list[str]) -> Status:
+        return views.status(self.node, self.now_ns(), hosts, self.mode, self.problems(), self.all_notes())
+
+    def piece(self) -> Piece | None:
+        """The newest, on the oscillator that readers see."""
+        piece = self.node.timekeeper.piece
+        return self._rehearsal.piece_out(piece) if piece else None
+
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._port, self._read)
         try:
             while True:
-                self.node.reference_error_ns = self._config.reference_error_ns
-                if self.node.reference_error_ns is None:
-                    self.node.reference_error_ns = clocks.kernel_error_ns()
+                if self.node.is_reference(self.now_ns()):
+                    self.node.reference_error_ns = self.own_error.now_ns()
                 batch = self._rehearsal.batch_in(self._port.drain())
                 self.node.tick(self.now_ns(), batch)
                 self.act()
@@ -99,10 +115,7 @@ class Driver:
                     case Send():
                         self._port.send(action.route, action.datagram)
                     case Feed():
-                        route = self._rehearsal.probe_route(action.route)
-                        self._port.feed(
-                            action.stream, route, action.stride, action.first_train, action.trains
-                        )
+                        self._port.feed(action, self._rehearsal.probe_route(action.route))
                     case EndStream():
                         self._port.end(action.stream)
                     case Publish() if not self._page.add_piece(self._rehearsal.piece_out(action.piece)):

@@ -6,13 +6,12 @@ import functools
 import random
 import secrets
 import time
-from typing import Literal
 
 from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
-from huygens._types import Delay
+from huygens._types import Delay, HostClock
 from huygens.core import answers
 from huygens.core.desk import PAGE_BYTES
-from huygens.core.messages import Answer, PathQuestion, Query
+from huygens.core.messages import Answer, PathQuestion, Query, Subject
 from huygensd.driver import Driver
 from huygensd.threads import aside
 
@@ -40,6 +39,11 @@ class Inquiries:
 
     async def delays(self) -> list[Delay]:
         return await aside(functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S)))
+
+    async def clocks(self) -> list[HostClock]:
+        return await aside(
+            functools.partial(answers.read_clocks, await self._fetch("clocks", _PAGE_TIMEOUT_S))
+        )
 
     async def hosts(self) -> list[str]:
         """The roster's names, as last known."""
@@ -71,7 +75,7 @@ class Inquiries:
         if (waiting := self._waiting.get(answer.id)) and not waiting.done():
             waiting.set_result(answer)
 
-    async def _fetch(self, subject: Literal["hosts", "paths"], timeout_s: float) -> bytes:
+    async def _fetch(self, subject: Subject, timeout_s: float) -> bytes:
         first = await self._ask(subject, 0, 0, timeout_s)
         rest = [
             await self._ask(subject, first.edition, page, timeout_s)
@@ -80,7 +84,7 @@ class Inquiries:
         return b"".join(answer.data for answer in (first, *rest))
 
     async def _ask(
-        self, question: PathQuestion | Literal["hosts", "paths"], edition: int, page: int, timeout_s: float
+        self, question: PathQuestion | Subject, edition: int, page: int, timeout_s: float
     ) -> Answer:
         query, loop = Query(secrets.randbits(62), question, edition, page), asyncio.get_running_loop()
         deadline, why = loop.time() + timeout_s, "no answer came from the mesh"

@@ -22,11 +22,13 @@ class Journal:
         self._shown: tuple[State, int | None, str | None] = State.STARTING, None, None
         self._steps = 0
         self._logged: dict[str, float] = {}
+        self._notes: list[str] = []
 
     async def run(self) -> None:
         while True:
             self._log_state()
             self._log_problems()
+            self._log_notes()
             await asyncio.sleep(_LOOK_EVERY_S)
 
     def _log_state(self) -> None:
@@ -55,7 +57,14 @@ class Journal:
         now = time.monotonic()
         self._logged = {kind: when for kind, when in self._logged.items() if now - when < _REPEAT_AFTER_S}
         for problem in self._driver.problems():
-            kind = re.sub(r" [0-9.]+ (ns|us|ms|s|min|h)\b", "", problem)
+            kind = re.sub(r" [-+]?[0-9.]+ (ns|us|ms|s|min|h)\b", "", problem)
             if kind not in self._logged and len(self._logged) < _MOST_REMEMBERED:
                 self._logged[kind] = now
                 log.warning(problem)
+
+    def _log_notes(self) -> None:
+        notes = self._driver.all_notes()
+        for note in notes:
+            if note not in self._notes:
+                log.info(note)
+        self._notes = notes

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from pathlib import Path
 
 from huygens._errors import ConfigError
@@ -22,11 +23,14 @@ class KeyWatch:
         with contextlib.suppress(OSError):
             if warning := exposure_warning(self._path):
                 log.warning(warning)
-        while self._path.is_file() or not self._path.exists():  # a pipe can be read only once
+        while True:
             await asyncio.sleep(_POLL_S)
-            self.reload()
+            self.reload(self._path)
 
-    def reload(self) -> None:
+    def reload(self, path: Path) -> None:
+        self._path = path
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe can be read only once
+            return
         try:
             keys = read_keys(self._path)
         except ConfigError as error:

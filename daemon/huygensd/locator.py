@@ -19,12 +19,26 @@ _MOST_HUNG = 8  # look-ups left waiting, each holding a thread
 class Locator:
     def __init__(self, config: Config, driver: Driver) -> None:
         self._config, self._driver = config, driver
-        self._routes: list[tuple[Route, ...]] = [()] * len(config.coordinators)
+        self._coordinators, self._relisted = config.coordinators, asyncio.Event()
+        self._routes: dict[Endpoint, tuple[Route, ...]] = {}
+        self._watches: list[asyncio.Task[None]] = []
         self._on_networks: dict[str, LocalAddress] = {}
 
     async def run(self) -> None:
-        watches = [self._watch(rank, endpoint) for rank, endpoint in enumerate(self._config.coordinators)]
-        await asyncio.gather(self._watch_networks(), *watches)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._watch_networks())
+            while True:
+                self._relisted.clear()
+                self._watches = [
+                    group.create_task(self._watch(*each)) for each in enumerate(self._coordinators)
+                ]
+                await self._relisted.wait()
+
+    def relist(self, coordinators: tuple[Endpoint, ...]) -> None:
+        for watch in self._watches:
+            watch.cancel()
+        self._coordinators = coordinators
+        self._relisted.set()
 
     async def _watch(self, rank: int, endpoint: Endpoint) -> None:
         """What was last known is kept through failures: a name service outage must not stop the mesh."""
@@ -49,8 +63,8 @@ class Locator:
                         routes.append(addresses.route_to(remote, self._config.listen))
                     except OSError as error:
                         trouble = f"cannot be reached: {error.strerror}"
-                self._routes[rank] = tuple(routes) or self._routes[rank]
-                uplink.locate(rank, self._routes[rank], trouble)
+                self._routes[endpoint] = tuple(routes) or self._routes.get(endpoint, ())
+                uplink.locate(rank, self._routes[endpoint], trouble)
                 self._publish()
             await asyncio.sleep(_RETRY_S)
 
@@ -72,7 +86,7 @@ class Locator:
         else:
             found = [
                 LocalAddress(DEFAULT_NETWORK, to.local, to.interface)
-                for routes in self._routes
-                for to in routes
+                for endpoint in self._coordinators
+                for to in self._routes.get(endpoint, ())
             ]
         self._driver.node.set_addresses(tuple(dict.fromkeys(found)))

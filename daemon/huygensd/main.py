@@ -1,7 +1,6 @@
 """The huygensd command."""
 
 import argparse
-import logging
 import os
 import signal
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from huygens._config import DEFAULT_PATH, load_config
 from huygens._errors import ConfigError
+from huygensd import logs
 
 _EXAMPLES = """\
 A configuration needs two lines, and the same file works on every host:
@@ -41,22 +41,17 @@ def main() -> None:
     parser.add_argument(
         "--config", type=Path, default=DEFAULT_PATH, metavar="FILE", help="default: %(default)s"
     )
+    parser.add_argument("--name", help="this host's name, if the file gives none; default: the host name")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     parser.add_argument("--rehearsal", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    # The journal adds its own times.
-    layout = (
-        "%(levelname)s %(message)s"
-        if "JOURNAL_STREAM" in os.environ
-        else "%(asctime)s %(levelname)s %(message)s"
-    )
-    logging.basicConfig(level=logging.INFO, format=layout)
+    logs.set_up()
     # Until the event loop takes these over, a reload has nothing to do and a stop has nothing to save.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        config = load_config(options.config)
+        config = load_config(options.config, options.name)
         keys = config.read_keys()
         # The arrays are tiny: a BLAS thread for every core would only cost memory.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -9,10 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from huygens._types import State
+from huygens._types import State, Status
 from huygens._units import SECOND
 from huygens.core import views
 from huygens.core.path_stats import HISTOGRAM_EDGES_NS
+from huygensd.discipline import Discipline
 from huygensd.driver import Driver
 from huygensd.http import Response, plain
 
@@ -23,27 +24,36 @@ _BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
 
 
 class Metrics(Collector):
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, driver: Driver, discipline: Discipline) -> None:
+        self._driver, self._discipline = driver, discipline
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self._body, self._made = b"", -_REUSE_S
 
     async def answer(self, target: str) -> Response:
-        if target.partition("?")[0] != "/metrics":
+        path = target.partition("?")[0]
+        if path == "/healthz":
+            is_turning = self._driver.node.feed.is_turning
+            return (
+                plain(200, "The probe thread turns.")
+                if is_turning
+                else plain(503, "The probe thread has stopped.")
+            )
+        if path != "/metrics":
             return plain(404, "The metrics are at /metrics.")
         if time.monotonic() - self._made >= _REUSE_S:
             self._body, self._made = generate_latest(self._registry), time.monotonic()
         return Response(200, _CONTENT_TYPE, self._body)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._clock()
+        status = self._driver.status([])
+        yield from self._clock(status)
+        yield from self._roles(status)
         yield from self._paths()
-        yield from self._health()
+        yield from self._health(status)
 
-    def _clock(self) -> Iterator[Metric]:
-        status = views.status(self._driver.node, self._driver.now_ns(), [], "", [])
+    def _clock(self, status: Status) -> Iterator[Metric]:
         states = GaugeMetricFamily(
             "huygens_sync_state", "1 for the state that this host is in.", labels=["state"]
         )
@@ -74,6 +84,23 @@ class Metrics(Collector):
             "huygens_clock_steps", "Steps of the system clock by others.", status.clock_steps
         )
 
+    def _roles(self, status: Status) -> Iterator[Metric]:
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        info = GaugeMetricFamily("huygens_info", "Always 1.", labels=["name", "mode", "timestamping"])
+        info.add_metric([status.name, status.mode, status.timestamping], 1)
+        reply = node.uplink.latest(now_ns)
+        yield info
+        yield GaugeMetricFamily("huygens_reference", "1 on a reference host.", node.is_reference(now_ns))
+        yield GaugeMetricFamily("huygens_mesh_hosts", "Members of the mesh.", reply.hosts if reply else None)
+        yield GaugeMetricFamily(
+            "huygens_clock_disciplined",
+            "1 while the system clock is steered, or chronyd is fed. Absent in observe mode.",
+            None if status.mode == "observe" else self._discipline.is_working,
+        )
+        yield CounterMetricFamily(
+            "huygens_clock_own_steps", "Steps of the system clock by this daemon.", self._discipline.steps
+        )
+
     def _paths(self) -> Iterator[Metric]:
         node = self._driver.node
         delays = HistogramMetricFamily(
@@ -89,7 +116,7 @@ class Metrics(Collector):
             lost.add_metric(labels, stats.lost)
         yield from (delays, received, lost)
 
-    def _health(self) -> Iterator[Metric]:
+    def _health(self, status: Status) -> Iterator[Metric]:
         node, now_ns = self._driver.node, self._driver.now_ns()
         rejected = CounterMetricFamily("huygens_packets_rejected", "Datagrams dropped.", labels=["reason"])
         for reason, count in node.switchboard.rejections.counts.items():
@@ -99,9 +126,7 @@ class Metrics(Collector):
         for state in views.LINK_STATES:
             links.add_metric([state], counts[state])
         yield from (rejected, links)
-        yield GaugeMetricFamily(
-            "huygens_problems", "Lines under `huygens status`.", len(self._driver.problems())
-        )
+        yield GaugeMetricFamily("huygens_problems", "Lines under `huygens status`.", len(status.problems))
         yield GaugeMetricFamily(
             "huygens_probe_thread_up", "1 while the probe thread turns.", node.feed.is_turning
         )

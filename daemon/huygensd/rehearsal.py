@@ -40,6 +40,10 @@ class Rehearsal:
         if path:
             log.warning("rehearsing: this host's clocks are simulated, %+.1f ppm", self._script.frequency_ppm)
 
+    @property
+    def is_on(self) -> bool:
+        return self._path is not None
+
     def reload(self) -> None:
         if self._path:
             self._script = msgspec.json.decode(self._path.read_bytes(), type=_Script)

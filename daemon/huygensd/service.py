@@ -17,15 +17,18 @@ from huygens._keys import Key
 from huygens.linux import run_dir
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.sockets import Port, bound_socket
-from huygensd import http
+from huygensd import http, systemd
 from huygensd.api import Api
+from huygensd.discipline import Discipline
 from huygensd.driver import Driver
 from huygensd.inquiries import Inquiries
 from huygensd.journal import Journal
 from huygensd.key_watch import KeyWatch
 from huygensd.locator import Locator
 from huygensd.metrics import Metrics
+from huygensd.nic_watch import NicWatch
 from huygensd.rehearsal import Rehearsal
+from huygensd.reload import Reloader
 from huygensd.state import StateFile
 
 log = logging.getLogger(__name__)
@@ -74,7 +77,7 @@ def _api_socket(directory: Path, stack: contextlib.ExitStack) -> socket.socket:
     return sock
 
 
-async def _serve_metrics(config: Config, driver: Driver) -> None:
+async def _serve_metrics(config: Config, driver: Driver, discipline: Discipline) -> None:
     """Time matters more than metrics, so a port that is taken is reported and tried again."""
     while config.metrics_listen:
         try:
@@ -87,10 +90,14 @@ async def _serve_metrics(config: Config, driver: Driver) -> None:
             await asyncio.sleep(_METRICS_RETRY_S)
         else:
             driver.troubles.pop("metrics", None)
-            await http.serve(sock, Metrics(driver).answer)
+            await http.serve(sock, Metrics(driver, discipline).answer)
 
 
 async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> None:
+    if rehearsal.is_on and config.mode == "steer":
+        raise ConfigError(
+            f"{config.path}: `clock.mode`: a rehearsal's simulated time must not steer a real clock."
+        )
     with contextlib.ExitStack() as stack:
         with _blaming(config.path, "run_dir", config.run_dir):
             _claim(config.path, config.run_dir, stack)
@@ -102,9 +109,13 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
         state = StateFile(config.state_dir)
         driver = Driver(config, keys, port, page, state.load(), rehearsal)
         inquiries, key_watch = Inquiries(driver), KeyWatch(config.key_file, keys, driver)
+        locator, discipline = Locator(config, driver), Discipline(config, driver)
+        nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, driver, port)))
+        reloader = Reloader(config, driver, key_watch, locator)
 
         def reload() -> None:
-            key_watch.reload()
+            reloader.reload()
+            discipline.resume()
             rehearsal.reload()
 
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -121,17 +132,21 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
         )
         async with asyncio.TaskGroup() as group:
             jobs = (
-                Locator(config, driver).run(),
+                locator.run(),
                 driver.run(),
+                discipline.run(),
+                nic_watch.run(),
                 http.serve(api_socket, Api(config, driver, inquiries).answer),
-                _serve_metrics(config, driver),
+                _serve_metrics(config, driver, discipline),
                 inquiries.keep_hosts(),
                 key_watch.run(),
                 state.keep(driver),
                 Journal(driver).run(),
+                systemd.attend(driver),
             )
             tasks = [group.create_task(job) for job in jobs]
             await stopping.wait()
+            systemd.notify("STOPPING=1")
             driver.stop()
             for task in tasks:
                 task.cancel()

@@ -1,4 +1,4 @@
-"""The state file, in which a coordinator keeps the roster across restarts. See docs/formats.md."""
+"""The state file: the neighbours and a coordinator's roster, kept across restarts. See docs/formats.md."""
 
 import asyncio
 import functools
@@ -9,7 +9,8 @@ from typing import Literal
 import msgspec
 
 from huygens._files import replace
-from huygens.core.messages import Member, Span
+from huygens.core.messages import Member, Neighbours, Span
+from huygens.core.node import Memory
 from huygensd.driver import Driver
 from huygensd.threads import aside
 
@@ -21,7 +22,8 @@ _SAVE_EVERY_S = 5.0
 
 class _State(msgspec.Struct):
     version: Literal[1]
-    members: list[tuple[Member, Span]]  # each with how long it had been silent, in nanoseconds
+    members: tuple[tuple[Member, Span], ...]
+    neighbours: Neighbours = ()
 
 
 class StateFile:
@@ -30,26 +32,20 @@ class StateFile:
     def __init__(self, directory: Path) -> None:
         self._path = directory / "state.json"
 
-    def load(self) -> list[tuple[Member, int]]:
+    def load(self) -> Memory:
         try:
             with self._path.open("rb") as file:
-                return msgspec.json.decode(file.read(_MAX_BYTES), type=_State).members
+                state = msgspec.json.decode(file.read(_MAX_BYTES), type=_State)
+            return Memory(state.members, state.neighbours)
         except FileNotFoundError:
             pass
         except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
             log.warning("%s cannot be used, so this is a cold start: %s", self._path, error)
-        return []
+        return Memory()
 
     @staticmethod
     def snapshot(driver: Driver) -> bytes:
-        node, now_ns = driver.node, driver.now_ns()
-        members = node.remembered
-        if node.coordinator:
-            members = [
-                (each.member, max(now_ns - each.seen_ns, 0))
-                for each in node.coordinator.roster.entries.values()
-            ]
-        return msgspec.json.encode(_State(1, members))
+        return msgspec.json.encode(_State(1, *driver.node.memory(driver.now_ns())))
 
     def save(self, data: bytes) -> str | None:
         """Returns what went wrong, if anything did."""
@@ -65,7 +61,8 @@ class StateFile:
     async def keep(self, driver: Driver) -> None:
         saved_digest = None
         while True:
-            digest = driver.node.coordinator.roster.digest if driver.node.coordinator else 0
+            node = driver.node
+            digest = node.coordinator.roster.digest if node.coordinator else 0, node.links.neighbours
             if digest != saved_digest:
                 if trouble := await aside(functools.partial(self.save, self.snapshot(driver))):
                     driver.troubles["state"] = trouble

@@ -59,10 +59,13 @@ def status(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(current)
     else:
-        notes = [output.bullet(line) for line in current.problems]
         output.show(output.fields(_status_rows(current)))
-        if notes:
-            output.show(Text("\nProblems", "bold red"), *notes)
+        for heading, style, lines in (
+            ("Notes", "bold", current.notes),
+            ("Problems", "bold red", current.problems),
+        ):
+            if lines:
+                output.show(Text(f"\n{heading}", style), *map(output.bullet, lines))
     sys.exit(0 if current.state == State.SYNCED else 1)
 
 

@@ -7,7 +7,10 @@ import click
 from huygens import Client, HuygensError
 from huygens.cli import look, set_up
 from huygens.cli.demo.command import demo
+from huygens.cli.doctor.command import doctor
+from huygens.cli.install.command import install, uninstall
 from huygens.cli.simulate import simulate
+from huygens.cli.top.command import top
 
 
 class _Verbs(click.Group):
@@ -45,12 +48,16 @@ def huygens(context: click.Context, run_dir: str | None) -> None:
 for command in (
     demo,
     simulate,
+    install,
+    uninstall,
     set_up.keygen,
     set_up.check_config,
+    doctor,
     set_up.wait_sync,
     look.status,
     look.peers,
     look.delay,
+    top,
 ):
     huygens.add_command(command)
 

@@ -4,12 +4,14 @@ import dataclasses
 import json
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import click
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+FILE = click.Path(path_type=Path, readable=False)  # its reader words what is wrong with it
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
 
 _STYLES = {"synced": "green", "tracking": "green", "holdover": "yellow", "unsynced": "red", "silent": "red"}

@@ -2,21 +2,22 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import click
 
-from huygens import Client, NotRunning, Timeout
+from huygens import Client, NotRunning, State, Time, Timeout
 from huygens._config import DEFAULT_PATH, Config, load_config
 from huygens._errors import ConfigError
 from huygens._files import read_text, replace
 from huygens._json import time_to_json
 from huygens._keys import MAX_KEYS, Key, exposure_warning, read_keys
-from huygens._units import format_duration
+from huygens._units import format_duration, parse_duration_ns
 from huygens.cli import output
 from huygens.cli.output import json_option
 
-_FILE = click.Path(path_type=Path, readable=False)
+_POLL_S = 0.1
 
 
 def _create_key_file(path: Path, key: Key) -> None:
@@ -36,7 +37,7 @@ def _add_key(path: Path, key: Key) -> None:
 
 
 @click.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=output.FILE)
 @click.option("--add", is_flag=True, help="Add a key to an existing file, to begin a rotation.")
 @json_option
 def keygen(file: Path, add: bool, as_json: bool) -> None:
@@ -71,6 +72,10 @@ def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
         ("Keys", ", ".join(key.id.hex() for key in keys)),
         ("Listen", str(config.listen)),
         ("Networks", ", ".join(networks) or "default (the route to the coordinators)"),
+        (
+            "Timestamps",
+            config.timestamping + (f", on {', '.join(config.interfaces)}" if config.interfaces else ""),
+        ),
         ("Metrics", f"http://{config.metrics_listen}/metrics" if config.metrics_listen else "off"),
         (
             "Clock",
@@ -80,7 +85,7 @@ def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
 
 
 @click.command()
-@click.argument("file", type=_FILE, default=DEFAULT_PATH)
+@click.argument("file", type=output.FILE, default=DEFAULT_PATH)
 @json_option
 def check_config(file: Path, as_json: bool) -> None:
     """Check a configuration file and its key file.
@@ -108,13 +113,27 @@ def check_config(file: Path, as_json: bool) -> None:
     sys.exit(1 if errors else 0)
 
 
+def _wait(client: Client, timeout: float, max_offset_ns: int | None) -> Time:
+    deadline = time.monotonic() + timeout
+    while True:
+        now = client.wait_sync(timeout)
+        if max_offset_ns is None or abs(now.ns - time.time_ns()) <= max_offset_ns:
+            return now
+        if (timeout := deadline - time.monotonic() - _POLL_S) < 0:
+            raise Timeout
+        time.sleep(_POLL_S)
+
+
 @click.command()
+@click.option(
+    "--max-offset", metavar="DURATION", help="Also wait until the system clock is this near, as in 10ms."
+)
 @click.option(
     "--timeout", type=click.FloatRange(0), default=60, metavar="SECONDS", help="Default: 60. Or inf."
 )
 @json_option
 @click.pass_obj
-def wait_sync(client: Client, timeout: float, as_json: bool) -> None:
+def wait_sync(client: Client, max_offset: str | None, timeout: float, as_json: bool) -> None:
     """Wait until this host is synced.
 
     The daemon need not be running yet. Exits with 1 if time runs out, or 2 if no daemon ever started.
@@ -122,10 +141,13 @@ def wait_sync(client: Client, timeout: float, as_json: bool) -> None:
     \b
     Examples:
       huygens wait-sync && ./start-job
-      huygens wait-sync --timeout 10
+      huygens wait-sync --max-offset 1ms --timeout 10
     """
+    max_offset_ns = None if max_offset is None else parse_duration_ns(max_offset)
+    if max_offset is not None and max_offset_ns is None:
+        raise click.UsageError(f"--max-offset takes a number with a unit, such as 10ms, not {max_offset!r}.")
     try:
-        now = client.wait_sync(timeout)
+        now = _wait(client, timeout, max_offset_ns)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     except Timeout:
@@ -135,7 +157,10 @@ def wait_sync(client: Client, timeout: float, as_json: bool) -> None:
             raise NotRunning(f"not synced after {timeout:g} s: {error}") from None
         if as_json:
             output.print_json({"state": current.state, "problems": current.problems})
-        lines = [f"huygens: not synced after {timeout:g} s: the state is {current.state}.", *current.problems]
+        why = f"the state is {current.state}"
+        if current.state == State.SYNCED and max_offset:
+            why = f"the system clock is {format_duration(abs(current.offset_ns or 0))} from mesh time"
+        lines = [f"huygens: not synced after {timeout:g} s: {why}.", *current.problems]
         click.echo("\n  - ".join(lines), err=True)
         sys.exit(1)
     if as_json:

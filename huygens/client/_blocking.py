@@ -5,7 +5,7 @@ import struct
 import time
 from typing import Self
 
-from huygens._types import Delay, Peer, Status, Time
+from huygens._types import Delay, HostClock, Peer, Status, Time
 from huygens.client import _requests
 from huygens.client._base import BaseClient
 from huygens.client._requests import Request, T
@@ -43,6 +43,9 @@ class Client(BaseClient):
 
     def _peers(self) -> list[Peer]:
         return self._fetch(_requests.peers())
+
+    def _clocks(self) -> list[HostClock]:
+        return self._fetch(_requests.clocks())
 
     def _fetch(self, request: Request[T]) -> T:
         """A connection for each call: there is then nothing for threads or a forked child to share."""

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from huygens._errors import HuygensError, NotPermitted, NotSynced, Timeout, Unavailable, UnknownHost
 from huygens._json import from_json
-from huygens._types import Delay, Peer, Status, check_delay_arguments
+from huygens._types import Delay, HostClock, Peer, Status, check_delay_arguments
 from huygens.linux.page_reader import not_running
 
 T = TypeVar("T")
@@ -57,6 +57,10 @@ def status() -> Request[Status]:
 
 def peers() -> Request[list[Peer]]:
     return Request("/v1/peers", lambda rows: [from_json(Peer, row) for row in rows], 3.0)
+
+
+def clocks() -> Request[list[HostClock]]:
+    return Request("/v1/clocks", lambda rows: [from_json(HostClock, row) for row in rows], 20.0)
 
 
 def delays() -> Request[list[Delay]]:

@@ -23,6 +23,7 @@ class Feed:
     stride: int
     first_train: int
     trains: bytes
+    asks_nic: bool = False  # for transmit stamps
 
 
 @dataclass(slots=True)

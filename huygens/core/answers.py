@@ -2,13 +2,13 @@
 
 import dataclasses
 import zlib
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from huygens._errors import Unavailable
-from huygens._types import Delay
-from huygens.core.messages import Name, Path, Span, Whole
+from huygens._types import Delay, HostClock, State
+from huygens.core.messages import Name, Path, Span, Vitals, Whole
 
 MAX_BYTES = 256 << 20
 _T = TypeVar("_T")
@@ -34,6 +34,18 @@ def read_path(data: bytes) -> Delay:
 def read_hosts(data: bytes) -> tuple[int, list[str]]:
     """The roster's digest, and its names."""
     return _decode(data, tuple[Whole, list[Name]], compressed=True)
+
+
+def read_clocks(data: bytes) -> list[HostClock]:
+    rows = _decode(
+        data, list[tuple[Name, Span, Literal["", "silent", "stopped"], Vitals | None, Span]], compressed=True
+    )
+    return [
+        HostClock(name, vitals.state, vitals.offset_ns, vitals.error_ns, bound_ns, age_ns)
+        if vitals and not absence
+        else HostClock(name, absence or State.STARTING, None, None, None, age_ns)
+        for name, age_ns, absence, vitals, bound_ns in rows
+    ]
 
 
 def read_paths(data: bytes) -> list[Delay]:

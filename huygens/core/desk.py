@@ -156,6 +156,18 @@ class Desk:
 def _compile(now_ns: int, subject: str, roster: "Roster") -> bytes:
     if subject == "hosts":
         return encode((roster.digest, sorted(roster.entries)))
+    if subject == "clocks":
+        return encode(
+            [
+                (
+                    name,
+                    max(now_ns - entry.seen_ns, 0),
+                    "stopped" if entry.departed else "" if entry.is_fresh(now_ns) else "silent",
+                    *((entry.report.vitals, entry.report.bound_ns) if entry.report else (None, 0)),
+                )
+                for name, entry in sorted(roster.entries.items())
+            ]
+        )
     return encode(
         [
             (name, max(now_ns - entry.seen_ns, 0), entry.report.paths)

@@ -47,7 +47,10 @@ class EdgeEstimator:
         self.tracker.restart()
         self._witnesses.clear()
 
-    def update(self, now_ns: int, outbound: Pairs, inbound: Pairs, *, user_stamps: bool) -> Edge | None:
+    def update(
+        self, now_ns: int, outbound: Pairs, inbound: Pairs, doubt_ns: int, *, user_stamps: bool
+    ) -> Edge | None:
+        """`doubt_ns`: how much shorter than it was the stamps can make a delay seem."""
         self.tracker.update(outbound, inbound)
         offset = self.tracker.at(now_ns)
         if not offset:
@@ -62,9 +65,9 @@ class EdgeEstimator:
             offset.slope_ppb,
             math.sqrt(offset.variance_ns2 + lopsided_ns**2),
             math.sqrt(offset.slope_variance_ppb2),
-            out.delay_ns(now_ns, offset, 1),
+            out.delay_ns(now_ns, offset, 1) + doubt_ns,
             (now_ns - out.local_ns) / SECOND,
-            back.delay_ns(now_ns, offset, -1),
+            back.delay_ns(now_ns, offset, -1) + doubt_ns,
             (now_ns - back.local_ns) / SECOND,
         )
 

@@ -14,7 +14,9 @@ from huygens.core.ledger import pack_column, unpack_column
 from huygens.core.messages import Line, MeshClock, Path, Stamps, host_id
 from huygens.core.outbound import Outbound
 from huygens.core.path_stats import SILENT_NS, Delays, presumed_sent
+from huygens.core.probe_feed import NO_STAMP
 from huygens.core.settings import Settings
+from huygens.core.stamping import Stamping
 from huygens.core.wire import Ints
 
 _FRESH_LINE_NS = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
@@ -29,6 +31,7 @@ class Self(NamedTuple):
     epoch: int
     clock: MeshClock | None
     can_relay: bool
+    nic_doubt_ns: int | None
 
 
 def _delays_ns(sent_ns: Ints, sender: Line, arrived_ns: Ints, receiver: Line) -> Ints:
@@ -42,7 +45,8 @@ class Link:
         self, now_ns: int, name: str, network: str, route: Route, stream: int, settings: Settings
     ) -> None:
         self.name, self.network, self.route, self.peer_id = name, network, route, host_id(name)
-        self.outbound, self.inbound = Outbound(stream), Inbound(now_ns)
+        self.stamping = Stamping()
+        self.outbound, self.inbound = Outbound(stream, self.stamping), Inbound(now_ns)
         self.created_ns = self.heard_ns = now_ns
         self.wanted_until_ns = self.peer_wants_until_ns = now_ns
         self.peer: Stamps | None = None  # its latest word
@@ -50,10 +54,14 @@ class Link:
         self.edge: Edge | None = None
         self.estimator = EdgeEstimator(settings)
         self.doubt = Doubt()
-        self._max_drift = settings.max_drift
+        self._settings = settings
         self._miss_ns = 0
         self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
         self._checked_ns: int | None = None
+
+    @property
+    def timestamping(self) -> str:
+        return "hardware" if self.stamping.by_nics else "user" if self.outbound.user_stamps else "software"
 
     def is_silent(self, now_ns: int) -> bool:
         return now_ns - self.heard_ns >= SILENT_NS
@@ -62,6 +70,7 @@ class Link:
         return self.peer is not None and not self.departed and not self.is_silent(now_ns)
 
     def stamps(self, now_ns: int, own: Self) -> Stamps:
+        self._agree_on_stamps(now_ns, own)
         sent, self.outbound.untold = pack_column(self.outbound.untold), []
         arrived, self.inbound.untold = pack_column(self.inbound.untold), []
         return Stamps(
@@ -77,7 +86,23 @@ class Link:
             clock=own.clock,
             contradicts=self._accusation[0] if now_ns < self._accusation[1] else 0,
             can_relay=own.can_relay,
+            nic_doubt_ns=own.nic_doubt_ns if self.stamping.offered else None,
         )
+
+    def _agree_on_stamps(self, now_ns: int, own: Self) -> None:
+        theirs_ns = self.peer.nic_doubt_ns if self.peer else None
+        if self.stamping.agree(now_ns, own.nic_doubt_ns, theirs_ns):
+            # What was learnt of the path's floor and noise belongs to the other kind of stamp.
+            self.estimator = EdgeEstimator(self._settings)
+            self.restart()
+
+    def arrive(self, sequences: Ints, software_ns: Ints, nic_ns: Ints) -> int:
+        """Takes genuine probes, and returns how many of them were replays."""
+        if self.stamping.has_nic:
+            self.stamping.note_arrived(nic_ns)
+        if self.stamping.by_nics:
+            return self.inbound.arrive(sequences, np.where(nic_ns == NO_STAMP, 0, nic_ns))
+        return self.inbound.arrive(sequences, software_ns)
 
     def receive(self, now_ns: int, stamps: Stamps, own_epoch: int) -> None:
         before, self.peer = self.peer, stamps
@@ -117,7 +142,9 @@ class Link:
                 outward = _delays_ns(sent_ns, own.line, echoed_ns, theirs.line)
                 bound_ns = own.bound_ns + theirs.bound_ns
                 least_ns = min(int(each.min()) for each in (inward, outward) if len(each))
-                self._miss_ns = -least_ns if -least_ns > bound_ns + self._max_drift * _STAMP_AGE_NS else 0
+                self._miss_ns = (
+                    -least_ns if -least_ns > bound_ns + self._settings.max_drift * _STAMP_AGE_NS else 0
+                )
                 self._checked_ns = now_ns
                 if self._miss_ns:
                     self._accusation = self.peer.epoch, now_ns + SILENT_NS
@@ -135,8 +162,8 @@ class Link:
         if not self.inbound.ledger or not self.peer:
             return
         pairs = self.outbound.ledger.take_pairs(), self.inbound.ledger.take_pairs()
-        user_stamps = self.outbound.user_stamps or self.peer.user_stamps
-        self.edge = self.estimator.update(now_ns, *pairs, user_stamps=user_stamps)
+        user_stamps = (self.outbound.user_stamps or self.peer.user_stamps) and not self.stamping.by_nics
+        self.edge = self.estimator.update(now_ns, *pairs, self.stamping.doubt_ns, user_stamps=user_stamps)
         asymmetry_ns = self.asymmetry_ns(now_ns, own)
         if self.estimator.tracker.impossible or self.contradiction_ns(now_ns):
             self.doubt.note("impossible")

@@ -43,7 +43,7 @@ class Links:
         self.addresses: tuple[LocalAddress, ...] = ()
         self.all: dict[tuple[str, str], Link] = {}
         self._switchboard, self._settings, self._out = switchboard, settings, out
-        self._neighbours: tuple[Member, ...] = ()
+        self.neighbours: tuple[Member, ...] = ()
         self._assigned: dict[tuple[str, str], Route] = {}
         self._streams = 0
 
@@ -69,16 +69,16 @@ class Links:
     def assign(self, neighbours: tuple[Member, ...] | None = None) -> None:
         """Takes new neighbours, or finds the same ones from new addresses of ours."""
         if neighbours is not None:
-            self._neighbours = neighbours
+            self.neighbours = neighbours
         self._assigned = {
             (member.name, network): route
-            for member in self._neighbours
+            for member in self.neighbours
             for network, route in self.routes_to(member).items()
         }
 
     def unreachable(self) -> list[str]:
         reached = {name for name, _ in self._assigned}
-        return [member.name for member in self._neighbours if member.name not in reached]
+        return [member.name for member in self.neighbours if member.name not in reached]
 
     def demand(self, now_ns: int, own: Self, name: str, network: str, route: Route) -> Link | None:
         """Probes a host for a minute more. None if too many are probed on demand already."""
@@ -154,7 +154,7 @@ class Links:
             if link := by_stream.get(stream):
                 link.outbound.note(events[rows], sequences[rows], times_ns[rows])
 
-    def take_arrivals(self, records: Records) -> None:
+    def take_arrivals(self, records: Records, nic_ns: Ints) -> None:
         by_route = {link.route: link for link in self.all.values()}
         rejections = self._switchboard.rejections
         for number, rows in _groups(records["session"].astype(np.int64)):
@@ -167,7 +167,7 @@ class Links:
             sequences, times_ns = arrivals["sequence"][genuine].astype(np.int64), arrivals["time_ns"][genuine]
             rejections.add(Reject.BAD_TAG, len(rows) - len(sequences))
             if len(sequences) and (link := by_route.get(session.route)):
-                rejections.add(Reject.REPLAY, link.inbound.arrive(sequences, times_ns))
+                rejections.add(Reject.REPLAY, link.arrive(sequences, times_ns, nic_ns[rows][genuine]))
 
     def contradiction_ns(self, now_ns: int) -> int:
         """How far this host's clock is off, if most of the links that can tell say that it is."""

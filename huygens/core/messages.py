@@ -41,6 +41,9 @@ class Member(_Struct, frozen=True):
     addresses: Annotated[tuple[tuple[Network, Ip], ...], Meta(max_length=32)]
 
 
+Neighbours = Annotated[tuple[Member, ...], Meta(max_length=32)]
+
+
 class Line(_Struct, frozen=True):
     """Another clock against a host's oscillator: it shows `ns` at `raw_ns`, and gains `rate`."""
 
@@ -88,6 +91,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     clock: MeshClock | None
     contradicts: Whole  # the receiver's epoch, if probes contradict the two hosts' bounds; else 0
     can_relay: bool
+    nic_doubt_ns: Span | None = None  # given if its NIC can stamp this link: the delay in reading its clock
 
 
 class Standing(_Struct, frozen=True):
@@ -140,6 +144,14 @@ class Path(_Struct, frozen=True):
     age_ns: Whole
 
 
+class Vitals(_Struct, frozen=True):
+    """What a host's clock is doing, for people on other hosts to see."""
+
+    state: Text
+    error_ns: Span
+    offset_ns: Signed
+
+
 class Report(_Struct, frozen=True, tag=2):
     """Once a second from every host to every coordinator."""
 
@@ -161,6 +173,7 @@ class Report(_Struct, frozen=True, tag=2):
     doubted: Annotated[
         tuple[Name, ...], Meta(max_length=MOST_DOUBTED)
     ] = ()  # neighbours at odds with the mesh
+    vitals: Vitals | None = None
 
 
 class Target(_Struct, frozen=True):
@@ -189,7 +202,7 @@ class Reply(_Struct, frozen=True, tag=3):
     roster_digest: Whole
     problems: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()
     target: Target | None = None
-    neighbours: Annotated[tuple[Member, ...], Meta(max_length=32)] | None = None
+    neighbours: Neighbours | None = None
     neighbours_digest: Whole = 0
     relayed: bool = False
 
@@ -214,9 +227,12 @@ class PathQuestion(_Struct, frozen=True):
     other: Member | None = None  # the far end, added by the coordinator that passes the question on
 
 
+Subject = Literal["hosts", "paths", "clocks"]
+
+
 class Query(_Struct, frozen=True, tag=6):
     id: Whole
-    question: PathQuestion | Literal["hosts", "paths"]
+    question: PathQuestion | Subject
     edition: Whole = 0  # 0 asks for the newest
     page: Count = 0
 

@@ -3,7 +3,8 @@
 Every `now_ns` is a reading of the host's raw oscillator.
 """
 
-from typing import TYPE_CHECKING
+import dataclasses
+from typing import TYPE_CHECKING, NamedTuple
 
 from huygens._keys import Key
 from huygens._types import State
@@ -40,6 +41,14 @@ if TYPE_CHECKING:
 
 DEFAULT_NETWORK = "default"
 REPORTED_WINDOW_NS = 10 * SECOND
+_RESUMED_WITHIN_NS = 10 * SECOND
+
+
+class Memory(NamedTuple):
+    """What a daemon hands on to the next, beside the page."""
+
+    members: tuple[tuple[Member, int], ...] = ()  # a coordinator's roster, each with how long it was silent
+    neighbours: tuple[Member, ...] = ()
 
 
 class Node:
@@ -50,13 +59,14 @@ class Node:
         keys: tuple[Key, ...],
         entropy: Entropy,
         restored: Piece | None = None,
-        remembered: list[tuple[Member, int]] | None = None,
+        memory: Memory | None = None,
     ) -> None:
-        self.settings, self._entropy, self.remembered = settings, entropy, remembered or []
+        self.settings, self._entropy, self._memory = settings, entropy, memory or Memory()
         self._out: list[Action] = []
         self._instance, self._epoch = self._draw(), self._draw()
         self.switchboard = Switchboard(keys, entropy, self._out)
         self.links = Links(self.switchboard, settings, self._out)
+        self.links.assign(self._memory.neighbours)
         self.uplink = Uplink(now_ns, settings.coordinators, self.switchboard)
         self.timekeeper = Timekeeper(settings.max_drift, settings.max_bound_ns, restored, self._out)
         self.system_clock, self.feed = SystemClock(), ProbeFeed(now_ns)
@@ -72,6 +82,13 @@ class Node:
     def next_tick_ns(self) -> int:
         return 0 if self.coordinator and self.coordinator.has_replies else self._cycle.next_ns
 
+    def memory(self, now_ns: int) -> Memory:
+        members = self._memory.members
+        if self.coordinator:
+            entries = self.coordinator.roster.entries.values()
+            members = tuple((each.member, max(now_ns - each.seen_ns, 0)) for each in entries)
+        return Memory(members, self.links.neighbours)
+
     def take_actions(self) -> list[Action]:
         actions = self._out.copy()
         self._out.clear()
@@ -85,8 +102,22 @@ class Node:
             self.links.assign()
 
     def own(self, now_ns: int) -> Self:
-        clock = self.timekeeper.clock(now_ns)
-        return Self(self.settings.name, self._instance, self._epoch, clock, self.uplink.can_relay(now_ns))
+        clock, can_relay = self.timekeeper.clock(now_ns), self.uplink.can_relay(now_ns)
+        return Self(self.settings.name, self._instance, self._epoch, clock, can_relay, self.feed.nic_doubt_ns)
+
+    def reconfigure(
+        self, now_ns: int, coordinators: tuple[str, ...], references: tuple[str, ...] | None
+    ) -> None:
+        self.settings = dataclasses.replace(self.settings, coordinators=coordinators, references=references)
+        self.uplink.relist(now_ns, coordinators)
+
+    def is_reference(self, now_ns: int) -> bool:
+        """A coordinator may be reported to before it has found itself in its own list."""
+        if self.settings.references is not None:
+            return self.settings.name in self.settings.references
+        return self.uplink.own_rank is not None or bool(
+            self.coordinator and self.coordinator.is_sought(now_ns)
+        )
 
     def tick(self, now_ns: int, batch: Batch) -> None:
         self.feed.add(now_ns, batch)
@@ -158,7 +189,7 @@ class Node:
         records = self.feed.take()
         self._out += self.system_clock.observe(records.clocks["time_ns"], records.clocks["system_ns"])
         self.links.take_departures(records.departures)
-        self.links.take_arrivals(records.arrivals)
+        self.links.take_arrivals(records.arrivals, records.nic_arrivals_ns)
         self.links.exchange(now_ns, self.own(now_ns))
 
     def _digest(self, now_ns: int) -> None:
@@ -201,6 +232,7 @@ class Node:
             paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS),
             neighbours_digest=self._neighbours_digest,
             doubted=self.links.doubted(now_ns),
+            vitals=self.timekeeper.vitals(now_ns, self.system_clock.line()),
         )
         self.uplink.report(now_ns, report, self.links.relays(now_ns))
 
@@ -216,8 +248,16 @@ class Node:
         if not self.coordinator:
             from huygens.core.coordinator.coordinator import Coordinator  # brings in scipy
 
+            piece, members = self.timekeeper.piece, self._memory.members
+            resumes = bool(piece and abs(now_ns - piece.synced_until_ns) < _RESUMED_WITHIN_NS)
             self.coordinator = Coordinator(
-                now_ns, self.settings, self._instance, self.remembered, self.switchboard, self._entropy
+                now_ns,
+                self.settings,
+                self._instance,
+                members,
+                self.switchboard,
+                self._entropy,
+                resumes=resumes,
             )
             self._cycle.add(now_ns, Step.SOLVE)
         found = self._found_addresses

@@ -5,6 +5,7 @@ import numpy as np
 from huygens.core.actions import Feed
 from huygens.core.ledger import Ledger
 from huygens.core.session import Session
+from huygens.core.stamping import Stamping
 from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Event, Ints
 
 _TRAINS_AHEAD = 125  # two and a half seconds, for which probing outlasts a busy or frozen interpreter
@@ -14,7 +15,8 @@ _EVIDENCE = 200  # arrivals at the peer, before deciding whether the kernel stam
 
 
 class Outbound:
-    def __init__(self, stream: int) -> None:
+    def __init__(self, stream: int, stamping: Stamping) -> None:
+        self._stamping = stamping
         self.ledger = Ledger(stream * STREAM_SPAN)
         self.untold: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
         self.user_stamps = False
@@ -27,7 +29,8 @@ class Outbound:
         first = self._fed if session is self._session else unsent
         self._session, self._fed = session, max(first, unsent + _TRAINS_AHEAD)
         trains = session.make_trains(first, self._fed - first)
-        return Feed(self.ledger.stream, session.route, _SILENT_STRIDE if silent else 1, first, trains)
+        stride, asks_nic = (_SILENT_STRIDE, False) if silent else (1, self._stamping.by_nics)
+        return Feed(self.ledger.stream, session.route, stride, first, trains, asks_nic)
 
     def is_fed_by(self, session: Session) -> bool:
         return session is self._session
@@ -40,7 +43,11 @@ class Outbound:
         self.ledger.reach(int(sequences.max()) + 1)
         stamped = events == Event.STAMPED
         self._stamped += int(np.count_nonzero(stamped))
-        chosen = ~stamped if self.user_stamps else stamped
+        if self._stamping.by_nics:
+            chosen = events == Event.NIC_STAMPED
+            self._stamping.note_stamped(times_ns[chosen])
+        else:
+            chosen = events == Event.SENT if self.user_stamps else stamped
         sequences, times_ns = sequences[chosen], times_ns[chosen]
         self.ledger.note_sent(sequences, times_ns)
         self.untold.append((sequences, times_ns))
@@ -50,7 +57,9 @@ class Outbound:
 
         The clock reading taken before the send then stands in. It is early, so bounds stay true.
         """
-        self._acknowledged += len(self.ledger.note_arrived(sequences, times_ns)[0])
+        news = len(self.ledger.note_arrived(sequences, times_ns)[0])
+        self._stamping.note_acknowledged(news)
+        self._acknowledged += news
         if self._acknowledged >= _EVIDENCE:
             self.user_stamps = self._stamped < self._acknowledged * (0.4 if self.user_stamps else 0.2)
             self._stamped = self._acknowledged = 0

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from huygens._units import SECOND
-from huygens.core.wire import RECORD, Event, Records
+from huygens.core.wire import RECORD, Event, Ints, Records
 
 _STALLED_NS = 2 * SECOND
 _BLIND_NS = 2 * SECOND  # until every probe missed around an overflow has been tallied
 _STAMP_PATIENCE = 4  # exchanges
+_DOUBT_KEPT_NS = 4 * SECOND  # longer than a probe serves as evidence for the bound
+NO_STAMP = -1
 
 
 class Batch(NamedTuple):
@@ -20,12 +22,14 @@ class Batch(NamedTuple):
     rounds: int
     send_errors: int
     dropped: int
+    nic_doubt_ns: int | None = None  # the longest read of a NIC's clock; None if no NIC stamps
 
 
 class Sorted(NamedTuple):
     departures: Records
     arrivals: Records
     clocks: Records
+    nic_arrivals_ns: Ints  # one for each arrival, or NO_STAMP
 
 
 class ProbeFeed:
@@ -35,6 +39,7 @@ class ProbeFeed:
         self._waiting: list[bytes] = []
         self._turned_ns = self._called_ns = self._blind_until_ns = now_ns
         self._unstamped = deque([0], maxlen=_STAMP_PATIENCE + 1)
+        self._nic_doubts: deque[tuple[int, int]] = deque()
 
     def add(self, now_ns: int, batch: Batch) -> None:
         if batch.rounds != self.last.rounds:
@@ -43,6 +48,15 @@ class ProbeFeed:
             self._blind_until_ns = now_ns + _BLIND_NS
         self.last, self._called_ns = batch, now_ns
         self._waiting.append(batch.records.tobytes())
+        if batch.nic_doubt_ns is not None:
+            self._nic_doubts.append((now_ns, batch.nic_doubt_ns))
+            while abs(now_ns - self._nic_doubts[0][0]) > _DOUBT_KEPT_NS:
+                self._nic_doubts.popleft()
+
+    @property
+    def nic_doubt_ns(self) -> int | None:
+        """How wrong reading a NIC's clock can have made a recent stamp. None if no NIC stamps."""
+        return None if self.last.nic_doubt_ns is None else max(doubt_ns for _, doubt_ns in self._nic_doubts)
 
     @property
     def is_turning(self) -> bool:
@@ -60,5 +74,9 @@ class ProbeFeed:
         sent, stamped = np.bincount(events, minlength=2)[:2].tolist()
         self._unstamped.append(self._unstamped[-1] + sent - stamped)
         self.stamps_missing = max(self.stamps_missing, min(self._unstamped) - self.last.send_errors)
-        kinds = events <= Event.STAMPED, events == Event.ARRIVED, events == Event.CLOCKS
-        return Sorted(*(words[kind].view(RECORD).ravel() for kind in kinds))
+        arrived, nic_ns = events == Event.ARRIVED, np.full(len(events), NO_STAMP)
+        seconds = np.flatnonzero(events == Event.NIC_ARRIVED)
+        nic_ns[seconds - 1] = words[seconds, 0]
+        kinds = (events <= Event.STAMPED) | (events == Event.NIC_STAMPED), arrived, events == Event.CLOCKS
+        departures, arrivals, clocks = (words[kind].view(RECORD).ravel() for kind in kinds)
+        return Sorted(departures, arrivals, clocks, nic_ns[arrived])

@@ -56,11 +56,16 @@ class SystemClock:
         self._held: list[tuple[int, int]] = []  # a reading just after a change, until the new course shows
         self._batch_rates: deque[float] = deque(maxlen=_RATE_BATCHES)
         self._lurch: tuple[int, float] | None = None  # the span and rate of an interval that may hold a step
+        self._excused = range(0)
 
     @property
     def settled(self) -> bool:
         """Whether one step can no longer spoil the rate."""
         return len(self._batch_rates) >= 3
+
+    def excuse_step(self, before_ns: int, after_ns: int) -> None:
+        """This daemon stepped the clock between these two instants, which is not to be counted."""
+        self._excused = range(before_ns, after_ns + 1)
 
     def line(self) -> Line | None:
         """The latest reading and the usual rate, which leaves out steps and short slews."""
@@ -97,6 +102,8 @@ class SystemClock:
         for (first, last), own, after in zip(spans, rates, [*rates[1:], rates[-1]], strict=True):
             span_ns, before = raws[last] - raws[first], rate
             doubt_ns, rate = self._segment(span_ns, own, before, last - first)
+            if raws[first] < self._excused.stop and self._excused.start <= raws[last]:
+                self._lurch = None
             if doubt_ns and min(before, after) < own < max(before, after) and after == _plausible(after):
                 # A slew began between two readings, where the old course meets the new.
                 early_ns = round(span_ns * (own - after) / (before - after))

@@ -5,7 +5,7 @@ import dataclasses
 from huygens._types import State
 from huygens._units import MS, SECOND
 from huygens.core.actions import Action, Publish
-from huygens.core.messages import LARGEST, Line, MeshClock, Standing, Target
+from huygens.core.messages import LARGEST, Line, MeshClock, Standing, Target, Vitals
 from huygens.core.piece import Piece
 
 LEAD_NS = 20 * MS  # a piece is published this long before it starts, so no reader sees a kink behind it
@@ -16,6 +16,8 @@ _MOST_SLEW = 500e-6
 _OLDEST_TARGET_NS = 3 * SECOND
 _WANDER = 4.0  # a calm crystal's, in ns squared per second cubed
 _WIDEST_NS = LARGEST >> 4
+# What was known of UTC outlasts a reference's restart, and widens meanwhile as the kernel's own limit does.
+_UTC_KEPT_NS, _UTC_DRIFT = 10 * SECOND, 500e-6
 
 
 class Timekeeper:
@@ -27,6 +29,7 @@ class Timekeeper:
         self._max_drift, self._max_bound_ns, self._out = max_drift, max_bound_ns, out
         self._followed = False
         self._void_ns = 0
+        self._vouched = restored  # the last piece for which a reference gave the distance from UTC
 
     def state(self, now_ns: int) -> State:
         return self.piece.state_at(now_ns) if self.piece else State.STARTING
@@ -53,6 +56,12 @@ class Timekeeper:
             piece.timescale, piece.line, min(piece.error_at(now_ns), _WIDEST_NS), piece.bound_at(now_ns)
         )
 
+    def vitals(self, now_ns: int, system: Line | None) -> Vitals | None:
+        if not self.piece or not system:
+            return None
+        offset_ns = min(max(self.piece.line.at(system.raw_ns) - system.ns, -LARGEST), LARGEST)
+        return Vitals(self.state(now_ns).value, min(self.piece.error_at(now_ns), _WIDEST_NS), offset_ns)
+
     def follow(self, now_ns: int, target: Target) -> bool:
         """Returns False for a target that answers a report too old to trust."""
         reported_ns = target.line.raw_ns
@@ -76,14 +85,27 @@ class Timekeeper:
                 wander=_WANDER,
                 synced_until_ns=min(reported_ns, target.evidence_ns) + SYNCED_FOR_NS,
                 max_bound_ns=self._max_bound_ns,
-                utc_margin_ns=-1 if target.utc_margin_ns is None else target.utc_margin_ns,
+                utc_margin_ns=self._utc_margin_ns(now_ns, target),
                 timescale=target.standing.timescale,
                 solved_ns=target.standing.solved_ns,
                 electorate=target.standing.electorate,
                 void=False,
             ),
         )
+        if target.utc_margin_ns is not None:
+            self._vouched = self.piece
         return True
+
+    def _utc_margin_ns(self, now_ns: int, target: Target) -> int:
+        last = self._vouched
+        if target.utc_margin_ns is not None:
+            return target.utc_margin_ns
+        if not last or last.utc_margin_ns < 0 or last.timescale != target.standing.timescale:
+            return -1
+        age_ns = now_ns - last.start_ns
+        return (
+            last.utc_margin_ns + round(_UTC_DRIFT * (age_ns + SECOND)) if 0 <= age_ns < _UTC_KEPT_NS else -1
+        )
 
     def void(self, now_ns: int, miss_ns: int) -> None:
         """Probes have shown the map to be wrong by at least this much."""

@@ -18,6 +18,7 @@ _MOST_RELAYED = 64
 @dataclass
 class _Coordinator:
     label: str
+    listed_ns: int
     routes: tuple[Route, ...] = ()
     trouble: str = "has not been resolved yet"
     route: Route | None = None  # the one that answered last
@@ -31,12 +32,19 @@ class _Coordinator:
 class Uplink:
     def __init__(self, now_ns: int, labels: tuple[str, ...], switchboard: Switchboard) -> None:
         self.own_rank: int | None = None  # if this host is one of the coordinators
-        self._coordinators = [_Coordinator(label) for label in labels]
-        self._switchboard, self._started_ns = switchboard, now_ns
+        self._coordinators = [_Coordinator(label, now_ns) for label in labels]
+        self._switchboard = switchboard
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
         self._leader_heard_ns = now_ns
         self._relayed_for: dict[str, Route] = {}
+
+    def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
+        """Coordinators that stay on the list keep what is known of them."""
+        known = {each.label: each for each in self._coordinators}
+        own = None if self.own_rank is None else self._coordinators[self.own_rank].label
+        self._coordinators = [known.get(label) or _Coordinator(label, now_ns) for label in labels]
+        self.own_rank = labels.index(own) if own in labels else None
 
     def locate(self, rank: int, routes: tuple[Route, ...], trouble: str) -> None:
         """Takes a coordinator's addresses. `trouble` says why, if there are none."""
@@ -118,7 +126,7 @@ class Uplink:
         reply = self.latest(now_ns)
         problems = list(reply.problems) if reply else []
         for each in self._coordinators:
-            if now_ns - self._started_ns < _PATIENCE_NS or each.fresh_reply(now_ns):
+            if now_ns - each.listed_ns < _PATIENCE_NS or each.fresh_reply(now_ns):
                 continue
             if each.routes:
                 problems.append(

@@ -8,6 +8,7 @@ from huygens.core.node import REPORTED_WINDOW_NS, Node
 
 _PATIENCE_NS = 3 * SECOND
 LINK_STATES = "tracking", "measuring", "lopsided", "impossible", "silent", "stopped"
+TIMESTAMPINGS = "user", "software", "hardware"
 
 
 def problems(node: Node, now_ns: int) -> list[str]:
@@ -35,15 +36,40 @@ def problems(node: Node, now_ns: int) -> list[str]:
         )
     if apart := node.links.unreachable():
         found.append(f"no network is shared with {some(apart)}: check [networks] and the hosts' addresses")
-    if unstamped := [each.name for each in links if each.outbound.user_stamps]:
+    if unstamped := [each.name for each in links if each.timestamping == "user"]:
         found.append(
             f"the kernel gives no transmit timestamps toward {some(unstamped)}, so less precise ones are "
             "used: check `ethtool -T` and that net.core.tstamp_allow_data is 1"
         )
+    for direction in ("receive", "transmit"):
+        if lacking := [each.name for each in links if each.stamping.lacking == direction]:
+            found.append(
+                f"no hardware {direction} timestamps come on the links to {some(lacking)}, so software ones "
+                "are used: check that `interface` names the NIC that carries them"
+            )
     return found
 
 
-def status(node: Node, now_ns: int, hosts: list[str], mode: str, troubles: list[str]) -> Status:
+def timestamping(node: Node, now_ns: int) -> str:
+    """The least precise kind on any live link."""
+    kinds = {link.timestamping for link in node.links.all.values() if link.is_live(now_ns)}
+    idle = "software" if node.feed.nic_doubt_ns is None else "hardware"
+    return min(kinds, key=TIMESTAMPINGS.index, default=idle)
+
+
+def notes(node: Node, now_ns: int) -> list[str]:
+    """What is worth knowing, and needs no mending here."""
+    live = [each for each in node.links.all.values() if each.is_live(now_ns)]
+    if mixed := [
+        each.name for each in live if each.stamping.offered and each.peer and each.peer.nic_doubt_ns is None
+    ]:
+        return [f"the links to {some(mixed)} use software timestamps, since that end has no others"]
+    return []
+
+
+def status(
+    node: Node, now_ns: int, hosts: list[str], mode: str, troubles: list[str], remarks: list[str]
+) -> Status:
     piece, system, reply = node.timekeeper.piece, node.system_clock.line(), node.uplink.latest(now_ns)
     peers = sorted({link.name for link in node.links.all.values()})
     return Status(
@@ -59,14 +85,13 @@ def status(node: Node, now_ns: int, hosts: list[str], mode: str, troubles: list[
         coordinator=reply.coordinator if reply else None,
         hosts=sorted(hosts if node.settings.name in hosts else [node.settings.name, *hosts]),
         peers=peers,
-        timestamping="user"
-        if any(link.outbound.user_stamps for link in node.links.all.values())
-        else "software",
+        timestamping=timestamping(node, now_ns),
         mode=mode,
         utc_bound_ns=piece.utc_bound_at(now_ns) if piece else None,
         clock_steps=node.system_clock.steps,
         rejected={reason.value: count for reason, count in node.switchboard.rejections.counts.items()},
         problems=troubles,
+        notes=remarks,
     )
 
 
@@ -90,6 +115,7 @@ def peers(node: Node, now_ns: int) -> list[Peer]:
             floor_ns=None if (floor_ns := link.estimator.tracker.floor_ns) is None else round(floor_ns),
             purity=link.estimator.tracker.sifter.purity if link.edge else None,
             inbound=None if link.departed else as_delay(link.inbound_path(now_ns, own, REPORTED_WINDOW_NS)),
+            timestamping=link.timestamping,
         )
         for _, link in sorted(node.links.all.items())
     ]

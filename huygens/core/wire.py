@@ -73,6 +73,8 @@ class Event(IntEnum):
     STAMPED = 1
     ARRIVED = 2
     CLOCKS = 3
+    NIC_STAMPED = 4
+    NIC_ARRIVED = 5
 
 
 RECORD = np.dtype(

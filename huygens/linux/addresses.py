@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from collections.abc import Collection
 from typing import NamedTuple
 
 import ifaddr
@@ -50,18 +51,27 @@ def route_to(remote: Remote, listen: Endpoint) -> Route:
         return Route(pinned or _plain(sock.getsockname()[0]), remote.ip, remote.port, remote.interface)
 
 
+def _adapter_addresses() -> list[tuple[str, str, int]]:
+    """Every address of this host, with its interface's name and index."""
+    return [
+        (ip.ip if isinstance(ip.ip, str) else ip.ip[0], adapter.name, adapter.index or 0)
+        for adapter in ifaddr.get_adapters()
+        for ip in adapter.ips
+    ]
+
+
+def interfaces_of(ips: Collection[str]) -> list[str]:
+    """An alias such as eth0:1 counts as its interface."""
+    return sorted({name.partition(":")[0] for ip, name, _ in _adapter_addresses() if ip in ips})
+
+
 def addresses_in(networks: dict[str, Subnet], listen: Endpoint) -> dict[str, LocalAddress]:
     """This host's address on each network on which it has one."""
     if pinned := _pinned(listen):
         scope = listen.host.partition("%")[2]
         ours = [(pinned, scope, resolve(listen)[0].interface)]
     else:
-        ours = [
-            (ip.ip if isinstance(ip.ip, str) else ip.ip[0], adapter.name, adapter.index or 0)
-            for adapter in ifaddr.get_adapters()
-            for ip in adapter.ips
-            if ip.is_IPv4 or listen.host == "::"
-        ]
+        ours = [each for each in _adapter_addresses() if ":" not in each[0] or listen.host == "::"]
     found: dict[str, LocalAddress] = {}
     for name, subnet in networks.items():
         for ip, interface, index in ours:

@@ -1,7 +1,35 @@
 """Reads this host's clocks. Nothing here can set one."""
 
+from typing import NamedTuple
+
 from huygens.linux import _native
 
 raw_ns = _native.raw_ns
-kernel_error_ns = _native.kernel_error_ns
 withhold_clock_setting = _native.withhold_clock_setting
+
+
+class Instant(NamedTuple):
+    """The oscillator and the system clock, read within `width_ns` of each other."""
+
+    raw_ns: int
+    system_ns: int
+    width_ns: int
+
+
+class Discipline(NamedTuple):
+    """struct discipline of ext/steering.h."""
+
+    rate: float
+    max_error_ns: int | None
+    has_loop: bool
+    leap_announced: bool
+
+
+def instant() -> Instant:
+    return Instant(*_native.read_clocks())
+
+
+def discipline() -> Discipline:
+    """Raises OSError where a sandbox forbids even asking."""
+    rate, max_error_ns, has_loop, leap_announced = _native.read_discipline()
+    return Discipline(rate, None if max_error_ns < 0 else max_error_ns, has_loop, leap_announced)

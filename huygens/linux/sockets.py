@@ -6,17 +6,22 @@ import functools
 import secrets
 import socket
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
 from huygens._config import Endpoint
 from huygens.core import wire
+from huygens.core.actions import Feed
 from huygens.core.address import Route, is_link_local
 from huygens.core.probe_feed import Batch
 from huygens.linux import _native
+from huygens.linux.nics import Nic
 
 _IP_PKTINFO = 8
 _SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # SK_MEMINFO_DROPS
+# SO_TIMESTAMPING, with SOF_TIMESTAMPING_TX_HARDWARE and _TX_SOFTWARE
+_BOTH_TRANSMIT_STAMPS = socket.SOL_SOCKET, 37, struct.pack("=I", 0b11)
 _MAPPED = "::ffff:"
 _BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
 
@@ -48,6 +53,7 @@ class Port:
     """Probes have a socket of their own, so none wakes anybody and other traffic cannot crowd them out."""
 
     def __init__(self, listen: Endpoint) -> None:
+        self._has_nics = False
         # Sharing the port would also share it with a second daemon, so first see that it is free.
         bound_socket(listen, socket.SOCK_DGRAM).close()
         with contextlib.ExitStack() as undo:
@@ -97,24 +103,40 @@ class Port:
             return None
         return _route(ancillary[0][2], address[0], address[1]), datagram
 
-    def feed(self, stream: int, route: Route, stride: int, first_train: int, trains: bytes) -> None:
-        (ip, port, *rest), (level, kind, data) = _addressing(route, self._six)
+    def use_nics(self, nics: Sequence[Nic]) -> None:
+        self._prober.use_nics(b"".join(struct.pack("=Ii", nic.number, nic.clock) for nic in nics))
+        self._has_nics = bool(nics)
+
+    def feed(self, feed: Feed, route: Route) -> None:
+        (ip, port, *rest), source = _addressing(route, self._six)
         family = self._socket.family
         name = struct.pack("=H", family) + struct.pack("!H", port)
         if self._six:
             name += bytes(4) + socket.inet_pton(family, ip) + struct.pack("=I", rest[1])
         else:
             name += socket.inet_pton(family, ip) + bytes(8)
-        control = struct.pack("@Nii", socket.CMSG_LEN(len(data)), level, kind) + data
-        control = control.ljust(socket.CMSG_SPACE(len(data)), b"\0")
-        self._prober.feed(stream, name, control, stride, first_train, trains)
+        control = _ancillary(*source) + (_ancillary(*_BOTH_TRANSMIT_STAMPS) if feed.asks_nic else b"")
+        self._prober.feed(
+            feed.stream, name, control, feed.asks_nic, feed.stride, feed.first_train, feed.trains
+        )
 
     def end(self, stream: int) -> None:
         self._prober.end(stream)
 
     def drain(self) -> Batch:
-        data, rounds, send_errors, dropped = self._prober.drain()
-        return Batch(np.frombuffer(data, wire.RECORD), rounds, send_errors, dropped)
+        data, rounds, send_errors, dropped, doubt_ns = self._prober.drain()
+        return Batch(
+            np.frombuffer(data, wire.RECORD),
+            rounds,
+            send_errors,
+            dropped,
+            doubt_ns if self._has_nics else None,
+        )
+
+
+def _ancillary(level: int, kind: int, data: bytes) -> bytes:
+    item = struct.pack("@Nii", socket.CMSG_LEN(len(data)), level, kind) + data
+    return item.ljust(socket.CMSG_SPACE(len(data)), b"\0")
 
 
 _Address = tuple[str, int] | tuple[str, int, int, int]

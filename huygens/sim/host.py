@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from huygens._keys import Key
 from huygens.core.address import LocalAddress
-from huygens.core.node import Node
+from huygens.core.node import Memory, Node
 from huygens.core.piece import Piece
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks
@@ -30,6 +30,7 @@ class Host:
     keys: tuple[Key, ...]
     reference_error_ns: int | None = None
     daemon: Daemon | None = None
+    memory: Memory | None = None  # as the last clean stop saved it
     page: list[Piece] = field(default_factory=list)  # the last pieces published; it outlives the daemon
 
     @property

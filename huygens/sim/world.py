@@ -79,6 +79,7 @@ class World:
             HostClocks(rng, setup.date_ns + offset_ns, setup.oscillators),
             dataclasses.replace(setup.noise),
             self._keys,
+            reference_error_ns=2 * setup.offset_ns,
         )
 
     def spawn(self) -> np.random.Generator:
@@ -111,7 +112,12 @@ class World:
     def start(self, name: str) -> None:
         host, rng = self.hosts[name], self.spawn()
         node = Node(
-            self.raw_ns(name), host.settings, host.keys, rng.bytes, host.page[-1] if host.page else None
+            self.raw_ns(name),
+            host.settings,
+            host.keys,
+            rng.bytes,
+            host.page[-1] if host.page else None,
+            host.memory,
         )
         node.set_addresses(host.addresses)
         for rank, coordinator in enumerate(host.settings.coordinators):
@@ -124,6 +130,7 @@ class World:
     def stop(self, name: str) -> None:
         self.hosts[name].node.stop(self.raw_ns(name))
         self._act(self.hosts[name])
+        self.hosts[name].memory = self.hosts[name].node.memory(self.raw_ns(name))
         self.kill(name)
 
     def kill(self, name: str, *, reboot: bool = False) -> None:

@@ -11,15 +11,16 @@ from pathlib import Path
 import pytest
 
 from huygens._keys import read_keys
-from huygens._units import MS, US
-from support.daemons import AGREE_NS, PROGRAMS, cli, eventually
+from huygens._units import MS, SECOND, US
+from support.daemons import AGREE_NS, PROGRAMS, cli, eventually, synced
 
 VERBS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay", "simulate"
+VERBS += "install", "uninstall", "doctor", "top"
 
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_help_has_examples(verb):
-    assert re.search(rf"Examples?:\n +huygens {verb}", cli(verb, "--help").stdout)
+    assert re.search(rf"Examples?:\n +(sudo )?huygens {verb}", cli(verb, "--help").stdout)
 
 
 def test_status(mesh):
@@ -42,6 +43,16 @@ def test_tables_line_up_and_have_a_json_form(mesh, arguments, rows):
 def test_wait_sync(mesh):
     assert mesh[0].cli("wait-sync").stdout.startswith("Synced")
     assert json.loads(mesh[0].cli("wait-sync", "--json").stdout)["rfc3339"].endswith("Z")
+
+
+def test_wait_sync_can_wait_for_the_system_clock_too(fleet):
+    reference, host = fleet.on_loopback(2, coordinators=1)
+    reference.drifting_kernel(5, 2 * SECOND)
+    synced([reference, host])
+    waited = host.cli("wait-sync", "--max-offset", "100ms", "--timeout", "0.3")
+    assert (waited.returncode, "the system clock is 2.00 s from mesh time" in waited.stderr) == (1, True)
+    assert host.cli("wait-sync", "--max-offset", "3s").returncode == 0
+    assert host.cli("wait-sync", "--max-offset", "3").returncode == 2
 
 
 def test_wait_sync_says_why_it_gave_up(fleet):

@@ -7,13 +7,12 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from shutil import which
 
 import pytest
 
 from huygens._json import rfc3339
 from huygensd.http import MAX_CONNECTIONS
-from support.daemons import eventually, synced, wait_synced
+from support.daemons import eventually, program, synced, wait_synced
 
 
 def talk(daemon, request):
@@ -84,10 +83,11 @@ def test_the_metrics_say_what_the_client_says_in_base_units(mesh):
 
 
 def test_promtool_accepts_the_metrics(mesh):
-    if not which("promtool"):
-        pytest.skip("needs promtool (Debian: prometheus)")
     checked = subprocess.run(
-        ["promtool", "check", "metrics"], input=mesh[0].scrape(), text=True, capture_output=True
+        [program("promtool", "prometheus"), "check", "metrics"],
+        input=mesh[0].scrape(),
+        text=True,
+        capture_output=True,
     )
     assert (checked.returncode, checked.stderr) == (0, "")
 
@@ -134,7 +134,7 @@ def test_series_stay_unique_when_peers_flap_or_share_a_name(fleet):
 
 
 def test_a_taken_metrics_port_does_not_stop_the_daemon(fleet):
-    (daemon,) = fleet.on_loopback(1)
+    (daemon,) = fleet.on_loopback(1, clock={"reference_error": "2us"})
     with socket.create_server(("127.0.0.1", int(daemon.settings["metrics"]["listen"].split(":")[1]))):
         assert "metrics cannot be served" in synced([daemon])[0].problems()
     eventually(lambda: not daemon.problems())

@@ -1,9 +1,14 @@
 /* The probe thread sends to itself over loopback while another thread feeds and drains it. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <net/if.h>
 #include <netinet/in.h>
+#include <stdarg.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
+
+#include <linux/ptp_clock.h>
 
 #include "check.h"
 #include "prober.h"
@@ -15,6 +20,26 @@
 static int64_t times_ns[RECORD_CLOCKS][PROBES];
 static uint8_t trains[STREAMS * TRAINS][TRAIN_SIZE];
 
+static int64_t longest_read_ns;
+
+/* A NIC's clock that has only the basic method, and takes a microsecond to read. */
+int ioctl(int fd, unsigned long request, ...)
+{
+    va_list rest;
+
+    va_start(rest, request);
+    struct ptp_sys_offset *samples = va_arg(rest, struct ptp_sys_offset *);
+
+    va_end(rest);
+    if (fd < 0 || request != PTP_SYS_OFFSET) {
+        errno = ENOTTY;
+        return -1;
+    }
+    for (unsigned i = 0; i <= 2 * samples->n_samples; i++)
+        samples->ts[i] = (struct ptp_clock_time){time(NULL), i * 500, 0};
+    return 0;
+}
+
 static int drain(struct prober *prober, int *sent)
 {
     const struct record *records;
@@ -23,6 +48,7 @@ static int drain(struct prober *prober, int *sent)
     int arrived = 0, number;
 
     CHECK(counts.send_errors == 0 && counts.dropped == 0);
+    longest_read_ns = counts.nic_doubt_ns > longest_read_ns ? counts.nic_doubt_ns : longest_read_ns;
     for (size_t i = 0; i < count; i++) {
         if (records[i].kind == RECORD_CLOCKS)
             continue;
@@ -68,6 +94,9 @@ int main(void)
 
             CHECK(prober_feed(prober, stream, &to, 1, first, trains[stream * TRAINS + (count ? first : 0)], count) == 0);
         }
+        /* NICs come and go while it runs, and one round waits for stamps that never come. */
+        CHECK(prober_use_nics(prober, &(struct nic){if_nametoindex("lo"), STDERR_FILENO}, turn % 3 > 0) == 0);
+        to.asks_nic = turn == 5;
         usleep(3000);
         arrived += drain(prober, sent);
     }
@@ -78,6 +107,9 @@ int main(void)
         CHECK(!left_ns || !came_ns || (times_ns[RECORD_SENT][number] < left_ns + 250 && left_ns < came_ns + 250));
     }
     CHECK(stamped > PROBES / 2);
+    CHECK(longest_read_ns == 1000);
+    CHECK(prober_use_nics(prober, (struct nic[]){{1, STDERR_FILENO}, {2, -1}}, 2) == -1 && errno == ENOTTY);
+    CHECK(prober_use_nics(prober, NULL, MAX_NICS + 1) == -1 && errno == E2BIG);
     check_limits(prober, &to);
     prober_stop(prober);
     return 0;

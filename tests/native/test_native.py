@@ -12,6 +12,7 @@ COMPILE = ["cc", "-std=c11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-fwrap
 # ThreadSanitizer of GCC 13 and before fails to start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = ["setarch", "-R"]
 MEMORY = "address,undefined,float-cast-overflow"
+PROBER = "prober", "records", "stamps", "nic_clock"
 
 
 def build_and_run(folder, sanitizer, *sources):
@@ -27,9 +28,10 @@ def build_and_run(folder, sanitizer, *sources):
     ("name", "sanitizer", "parts"),
     [
         ("clocks", MEMORY, []),
+        ("steering", MEMORY, ["steering"]),
         ("page", MEMORY, ["page", "mapping"]),
-        ("prober", MEMORY, ["prober", "records"]),
-        ("prober", "thread", ["prober", "records"]),
+        ("prober", MEMORY, PROBER),
+        ("prober", "thread", PROBER),
     ],
 )
 def test_under_sanitizers(tmp_path, name, sanitizer, parts):

@@ -56,6 +56,24 @@ def test_without_a_reference_hosts_wait_and_say_why():
     assert "no reference host" in problems(world, "h3")
 
 
+@pytest.mark.parametrize(
+    ("hosts", "coordinators", "victim"), [(1, 1, "h1"), (5, 1, "h1"), (12, 2, "h1"), (12, 2, "h7")]
+)
+def test_a_restart_is_synced_again_within_three_seconds_whenever_it_falls(hosts, coordinators, victim):
+    world = settled(hosts=hosts, coordinators=coordinators)
+    for _ in range(4):
+        world.stop(victim)
+        record = world.run(0.7)  # for the interpreter to start
+        world.start(victim)
+        record.rows += world.run(2.3).rows
+        assert status(world, victim).state == State.SYNCED
+        assert record.only(*world.hosts.keys() - {victim}).states <= SYNCED
+        assert all(status(world, name).utc_bound_ns for name in world.hosts)
+        world.run(2.27)
+    assert len(world.record.timescales) == 1
+    assert_sound(world.record)
+
+
 def test_a_rolling_restart_keeps_time_running():
     world = settled()
     for name in world.hosts:

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,12 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 import huygens
 from huygens._keys import Key
 from huygens.linux.clocks import raw_ns, withhold_clock_setting
-from support.fake_kernel import FakeKernel
+from support.fake_kernel import GRID_NS, FakeKernel
 
 PROGRAMS = Path(sys.executable).parent
 # Real daemons agree to tens of nanoseconds. This is far above that on a busy machine, and far below
@@ -55,6 +58,13 @@ def free_port():
 
 
 _PORTS = iter(range(12000 + os.getpid() % 40 * 500, 32768))
+
+
+def program(name, package):
+    """Another project's program, or the test is skipped."""
+    import pytest
+
+    return shutil.which(name) or pytest.skip(f"needs {name} (Debian: {package})")
 
 
 def cli(*arguments, **options):
@@ -99,8 +109,25 @@ class Daemon:
             *map(str, arguments),
         ]
 
-    def start(self):
+    def drifting_kernel(self, ppm, offset_ns=0, seconds=300):
+        """A fake kernel whose oscillator is off, in place of the rehearsal's. Call before `start`."""
+        self.flags = []
+        return self.fake_kernel(
+            wander_ns=np.arange(seconds * 10**9 // GRID_NS) * (GRID_NS * ppm / 1e6), offset_ns=offset_ns
+        )
+
+    def write_config(self):
         (self.folder / "huygens.toml").write_text(_toml(self.settings))
+        return self.folder / "huygens.toml"
+
+    def reload(self):
+        self.write_config()
+        self.process.send_signal(signal.SIGHUP)
+
+    def start(self):
+        if self.settings.get("clock", {}).get("mode") == "steer":
+            assert "FAKE_KERNEL" in self.environment, "only a fake kernel's clock may be steered"
+        self.write_config()
         command = self.command(PROGRAMS / "huygensd", "--config", "huygens.toml", *self.flags)
         with (self.folder / "log").open("a") as log:
             self.process = subprocess.Popen(

@@ -2,73 +2,68 @@
  *
  * $FAKE_KERNEL names a file that fake_kernel.py keeps writing to. No real clock is ever changed.
  */
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <errno.h>
+#include "fake_kernel.h"
+
 #include <fcntl.h>
 #include <math.h>
 #include <netdb.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/time.h>
-#include <sys/timex.h>
-#include <time.h>
 #include <unistd.h>
 
-#define GIGA 1000000000LL
-#define PROBE_SIZE 32
-#define MAX_CHANGES 4096
 #define MAX_HELD 4096
 
-/* From `from_ns` on, the oscillator is off by `jump_ns`, and the system clock by that plus a line. */
-struct change {
-    int64_t from_ns, jump_ns, offset_ns;
-    double rate;
-};
-
-static const volatile struct {
-    int64_t stamps_lost_percent, stamps_late_ms, sends_failing_percent, sends_hang;
-    int64_t clock_calls_denied, no_ipv6;
-    char address_of_test_name[48]; /* empty: it does not resolve; "hang": the look-up never ends */
-    int64_t epoch_ns;              /* the machine's CLOCK_REALTIME less its CLOCK_MONOTONIC_RAW */
-    int64_t first_ns, grid_ns, points, change_count;
-    struct change changes[MAX_CHANGES];
-    double wander_ns[]; /* the oscillator's phase, every grid_ns from first_ns */
-} *plan;
-
-#define NEXT(name) ({ static __typeof__(&name) found; found ? found : (found = dlsym(RTLD_NEXT, #name)); })
+volatile struct plan *plan;
 
 __attribute__((constructor(101))) static void attach(void)
 {
     struct stat file;
     const char *path = getenv("FAKE_KERNEL");
-    int fd = plan || !path ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    int fd = plan || !path ? -1 : open(path, O_RDWR | O_CLOEXEC);
 
     if (fd >= 0 && fstat(fd, &file) == 0)
-        plan = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_SHARED, fd, 0);
+        plan = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (!plan || plan == MAP_FAILED)
         abort();
     if (fd >= 0)
         close(fd);
 }
 
+static int64_t course_ns(const volatile struct course *course, int64_t true_ns, int of_system_clock)
+{
+    const volatile struct change *change = &course->changes[course->count - 1];
+
+    while (change > course->changes && change->from_ns > true_ns)
+        change--;
+    int64_t gained_ns = change->offset_ns + (int64_t)(change->rate * (double)(true_ns - change->from_ns));
+
+    return change->jump_ns + (of_system_clock ? gained_ns : 0);
+}
+
 static int64_t error_ns(int64_t true_ns, int of_system_clock)
 {
     double place = fmin(fmax((double)(true_ns - plan->first_ns) / (double)plan->grid_ns, 0), (double)plan->points - 1.001);
-    int64_t point = (int64_t)place, index = plan->change_count - 1;
+    int64_t point = (int64_t)place;
     double phase = plan->wander_ns[point] + (place - (double)point) * (plan->wander_ns[point + 1] - plan->wander_ns[point]);
 
-    while (index > 0 && plan->changes[index].from_ns > true_ns)
-        index--;
-    const volatile struct change *change = &plan->changes[index];
+    return (int64_t)phase + course_ns(&plan->by_test, true_ns, of_system_clock) +
+           course_ns(&plan->by_host, true_ns, of_system_clock);
+}
 
-    if (of_system_clock)
-        phase += change->rate * (double)(true_ns - change->from_ns);
-    return (int64_t)phase + change->jump_ns + (of_system_clock ? change->offset_ns : 0);
+int64_t true_now_ns(void)
+{
+    struct timespec now;
+
+    NEXT(clock_gettime)(CLOCK_REALTIME, &now);
+    return now.tv_sec * GIGA + now.tv_nsec;
+}
+
+int64_t system_at(int64_t true_ns)
+{
+    return true_ns + error_ns(true_ns, 1);
 }
 
 static void bend(struct timespec *time, int of_system_clock)
@@ -137,7 +132,7 @@ static int64_t monotonic_ms(void)
 static struct held {
     int64_t due_ms;
     size_t size, control_size;
-    char frame[320], control[192];
+    char frame[FRAME_SIZE], control[CONTROL_SIZE];
 } held[MAX_HELD];
 static int held_count;
 
@@ -178,12 +173,14 @@ int recvmmsg(int fd, struct mmsghdr *messages, unsigned room, int flags, struct 
         return unreliable_stamps(fd, messages, room);
     int count = NEXT(recvmmsg)(fd, messages, room, flags, timeout);
 
+    if (plan->nic.present || plan->nic.software_late_ns)
+        count = nic_receives(fd, messages, count, room, flags);
     for (int i = 0; i < count; i++)
         bend_stamps(&messages[i].msg_hdr);
     return count;
 }
 
-static int refuse(int error)
+int refuse(int error)
 {
     errno = error;
     return -1;
@@ -196,14 +193,9 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
             usleep(10000);
         if (chance(plan->sends_failing_percent))
             return refuse(ENOBUFS);
+        nic_sends(message);
     }
     return NEXT(sendmsg)(fd, message, flags);
-}
-
-/* Only reads are ever passed on to the real kernel. */
-int adjtimex(struct timex *request)
-{
-    return plan->clock_calls_denied || request->modes ? refuse(EPERM) : NEXT(adjtimex)(request);
 }
 
 int socket(int family, int type, int protocol)

@@ -102,7 +102,7 @@ def test_configuration_and_key_files(folder, data):
 @given(damaged((FOLDER / "state-1.json").read_bytes()))
 def test_state_files(folder, data):
     (folder / "state.json").write_bytes(data)
-    members = StateFile(folder).load()
+    members = list(StateFile(folder).load().members)
     assert msgspec.msgpack.decode(messages.encode(members), type=list[tuple[messages.Member, int]]) == members
 
 

@@ -1,5 +1,6 @@
 """What an earlier release stored or sends still opens whole."""
 
+import asyncio
 import gzip
 import shutil
 
@@ -15,6 +16,7 @@ from huygens.core import messages, wire
 from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
+from huygensd.joined import Joined
 from huygensd.state import StateFile
 from support import samples
 from support.exchange import KEY, End
@@ -45,7 +47,17 @@ def test_datagrams():
 
 def test_state(tmp_path):
     shutil.copy(samples.FOLDER / "state-1.json", tmp_path / "state.json")
-    assert StateFile(tmp_path).load() == [(samples.MEMBER, 7 * SECOND)]
+    assert StateFile(tmp_path).load() == (((samples.MEMBER, 7 * SECOND),), (samples.MEMBER,))
+
+
+def test_joined(tmp_path):
+    async def timescales(boot):
+        record = (samples.FOLDER / "joined-1.json").read_text()
+        (tmp_path / "joined.json").write_text(record.replace("a-boot", boot))
+        return Joined(tmp_path, tmp_path / "state").timescales
+
+    assert asyncio.run(timescales("an-earlier-boot")) == []
+    assert asyncio.run(timescales(boot_id())) == [TIMESCALE]
 
 
 def test_stamp():

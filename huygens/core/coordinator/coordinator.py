@@ -1,6 +1,7 @@
 """Takes reports, decides each second whether to lead, and answers every reporter."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -8,7 +9,7 @@ from huygens._units import MINUTE, MS, SECOND
 from huygens.core.address import Route
 from huygens.core.coordinator.leader import Leader, Outcome
 from huygens.core.coordinator.quorum import Electorate, electorates, is_majority
-from huygens.core.coordinator.roster import MAX_HOSTS, Entry, Roster
+from huygens.core.coordinator.roster import FRESH_NS, MAX_HOSTS, Entry, Roster
 from huygens.core.coordinator.suspects import suspects
 from huygens.core.messages import Member, Reply, Report, Target, text
 from huygens.core.settings import Settings
@@ -29,10 +30,14 @@ class Coordinator:
         now_ns: int,
         settings: Settings,
         instance: int,
-        remembered: list[tuple[Member, int]],
+        remembered: Sequence[tuple[Member, int]],
         switchboard: Switchboard,
         entropy: Entropy,
+        *,
+        resumes: bool,
     ) -> None:
+        """`resumes`: this host was synced just now, so its count of the mesh is current."""
+        self._resumes = resumes
         self.roster = Roster(now_ns, remembered, settings.method.rings)
         self._settings, self._instance, self._switchboard, self._entropy = (
             settings,
@@ -41,15 +46,19 @@ class Coordinator:
             entropy,
         )
         self._leader = Leader(instance, settings)
-        self._started_ns = self._quorate_ns = now_ns
+        self._started_ns = self._quorate_ns = self._reported_ns = now_ns
         self._founded_ns = now_ns - _SETTLE_NS
         self._rank = 0
         self._able = self._leading = self._can_relay = False
         self._unanswered: deque[tuple[Entry, Target | None, tuple[str, ...]]] = deque()
         self._clash: tuple[int, str] | None = None
 
+    def is_sought(self, now_ns: int) -> bool:
+        """Whether any host still lists this one as a coordinator."""
+        return now_ns - self._reported_ns < FRESH_NS
+
     def receive(self, now_ns: int, route: Route, report: Report) -> None:
-        name = report.member.name
+        name, self._reported_ns = report.member.name, now_ns
         if holder := self.roster.holder(now_ns, report):
             words = f"two hosts are named {name}: {holder.route} is in, and {route} is kept out. Set `name`"
             self._clash = now_ns, text(words)
@@ -93,7 +102,8 @@ class Coordinator:
             self._answer(now_ns, *self._unanswered.popleft())
 
     def _decide(self, now_ns: int, heard: list[Entry]) -> Outcome:
-        if now_ns - self._started_ns < _LISTEN_NS:
+        listening = now_ns - self._started_ns < _LISTEN_NS
+        if listening and not self._resumes:
             return Outcome()
         departed = [entry for entry in self.roster.entries.values() if entry.departed]
         known = electorates(heard, departed, wins_ties=self._rank == 0)
@@ -101,7 +111,7 @@ class Coordinator:
         electorate = next((each for each in known if each.is_quorum(heard)), None)
         if not electorate:
             self._leader.rest()
-            return self._consider_founding(now_ns, heard, voters, known)
+            return Outcome() if listening else self._consider_founding(now_ns, heard, voters, known)
         self._able, self._quorate_ns = True, now_ns
         # Of two timescales that meet, the weaker is not solved even if its hosts vote for us.
         if not electorate.is_quorum(voters):

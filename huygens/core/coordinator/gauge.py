@@ -2,64 +2,21 @@
 
 import math
 from datetime import UTC, datetime
-from typing import NamedTuple
 
-from huygens._units import DAY, MINUTE, MS, SECOND, format_duration
-from huygens.core.messages import Reference
+from huygens._units import DAY, MINUTE, MS, SECOND
+from huygens.core.coordinator.references import Sighting, is_plausible
 
 FAR_NS = 128 * MS
 _FAR_FOR_NS = MINUTE
-_EARLIEST_NS = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp()) * SECOND
-_LATEST_NS = int(datetime(2100, 1, 1, tzinfo=UTC).timestamp()) * SECOND
 _PHASE_TIME_S, _RATE_TIME_S = 16.0, 4.0  # critically damped
 _MOST_PULL = 100e-6
 _LEAST_ACCELERATION, _MOST_ACCELERATION = 0.01e-6, 0.1e-6  # per second
-_UNKNOWN_ERROR_NS = 5 * MS  # what an unsynchronised reference is allowed before it is said to disagree
-
-
-class Sighting(NamedTuple):
-    """One reference's system clock against mesh time."""
-
-    name: str
-    reference: Reference
-    ahead_ns: int
-    gaining: float
-    bound_ns: int
-
-
-def is_plausible(ns: int) -> bool:
-    return _EARLIEST_NS <= ns < _LATEST_NS
 
 
 def _in_leap_season(mesh_ns: int) -> bool:
     """Leap seconds end June or December, and smearing one takes up to a day on either side."""
     date = datetime.fromtimestamp((mesh_ns + DAY) // SECOND, UTC)
     return date.month in (1, 7) and date.day <= 2
-
-
-def choose(sightings: list[Sighting]) -> Sighting | None:
-    """Of the best kind of reference there is: the median of three or more, else the first listed."""
-
-    def quality(sighting: Sighting) -> tuple[bool, bool]:
-        return is_plausible(sighting.reference.system.ns), sighting.reference.error_ns is not None
-
-    best = [each for each in sightings if quality(each) == max(map(quality, sightings))]
-    if len(best) >= 3:
-        return sorted(best, key=lambda each: each.ahead_ns)[len(best) // 2]
-    return min(best, key=lambda each: (each.reference.rank, each.name), default=None)
-
-
-def disagreements(sightings: list[Sighting], chosen: Sighting) -> list[str]:
-    def leeway_ns(sighting: Sighting) -> int:
-        error_ns = sighting.reference.error_ns
-        return sighting.bound_ns + (_UNKNOWN_ERROR_NS if error_ns is None else error_ns)
-
-    return [
-        f"reference {each.name} is {format_duration(abs(each.ahead_ns - chosen.ahead_ns))} from reference "
-        f"{chosen.name}, which is followed: check how each gets its time"
-        for each in sightings
-        if abs(each.ahead_ns - chosen.ahead_ns) > leeway_ns(each) + leeway_ns(chosen)
-    ]
 
 
 class Gauge:

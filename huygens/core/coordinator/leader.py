@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from huygens._units import SECOND, format_duration
-from huygens.core.coordinator import gauge
-from huygens.core.coordinator.gauge import Gauge, Sighting
+from huygens.core.coordinator.gauge import Gauge
 from huygens.core.coordinator.graph import Graph
 from huygens.core.coordinator.quorum import Electorate, Headcount
+from huygens.core.coordinator.references import Sighting, choose, complaints, from_utc_ns
 from huygens.core.coordinator.roster import Entry
 from huygens.core.coordinator.solve import Solution, solve
 from huygens.core.messages import LARGEST, MOST_RATE, Line, Report, Standing, Target
@@ -67,7 +67,7 @@ class Leader:
         """Starts a timescale at a reference's phase and frequency, for the hosts that it can reach."""
         hosts = _Hosts(heard)
         references = [index for index, report in enumerate(hosts.reports) if report.reference]
-        chosen = gauge.choose([_sighting(hosts.reports[index], Line(0, 0, 0.0), 0) for index in references])
+        chosen = choose([_sighting(hosts.reports[index], Line(0, 0, 0.0), 0) for index in references])
         assert chosen
         labels = hosts.graph.components()
         founder = next(index for index in references if hosts.reports[index].member.name == chosen.name)
@@ -88,7 +88,7 @@ class Leader:
 
     def _median_reference(self, hosts: _Hosts, steady: Flags, first: Sighting) -> Sighting:
         """References can only be compared once their hosts are on one scale."""
-        return gauge.choose(self._sightings(hosts, self._solve_from(hosts, steady, first))) or first
+        return choose(self._sightings(hosts, self._solve_from(hosts, steady, first))) or first
 
     def continue_(self, now_ns: int, heard: list[Entry], electorate: Electorate) -> Outcome:
         timescale = electorate.newest.timescale
@@ -147,20 +147,18 @@ class Leader:
         self, hosts: _Hosts, solution: Solution, standing: Standing
     ) -> tuple[Outcome, Sighting | None]:
         sightings = self._sightings(hosts, solution)
-        followed, outcome, utc_margin_ns = gauge.choose(sightings), Outcome(), None
+        followed, outcome, utc_margin_ns = choose(sightings), Outcome(), None
         if not followed:
             outcome.problems.append("no reference host is running, so mesh time is free to drift from UTC")
         else:
-            outcome.problems += gauge.disagreements(sightings, followed)[:3]
+            outcome.problems += complaints(sightings, followed)[:3]
             if self._gauge.is_far(solution.solved_ns, followed):
                 away = format_duration(abs(followed.ahead_ns))
                 outcome.problems.append(
                     f"reference {followed.name} is {away} from mesh time, too far to follow"
                 )
-            if followed.reference.error_ns is not None and gauge.is_plausible(followed.reference.system.ns):
-                # The reference's clock is sighted a moment before the solution, and may slew meanwhile.
-                margin_ns = abs(followed.ahead_ns) + followed.bound_ns + abs(followed.gaining) * 2 * SECOND
-                utc_margin_ns = min(round(margin_ns) + followed.reference.error_ns, _WIDEST_NS)
+            if (margin_ns := from_utc_ns(sightings, followed)) is not None:
+                utc_margin_ns = min(margin_ns, _WIDEST_NS)
         pull = self._gauge.pull(solution.solved_ns, followed)
         lines = solution.lines
         columns = (

@@ -1,5 +1,6 @@
 """The members of the mesh, as one coordinator knows them, and who probes whom."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +54,7 @@ def ring_neighbours(ids: list[int], rings: int = RINGS) -> list[list[int]]:
 
 
 class Roster:
-    def __init__(self, now_ns: int, remembered: list[tuple[Member, int]], rings: int) -> None:
+    def __init__(self, now_ns: int, remembered: Sequence[tuple[Member, int]], rings: int) -> None:
         """`remembered` holds members from before a restart, each with how long it had been silent."""
         self.entries: dict[str, Entry] = {}
         self.digest, self._rings = 0, rings

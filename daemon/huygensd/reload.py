@@ -1,0 +1,42 @@
+"""Takes up a changed configuration file, as far as a running daemon can."""
+
+import logging
+
+from huygens._config import Config, changed_keys, load_config
+from huygens._errors import ConfigError
+from huygensd.driver import Driver
+from huygensd.key_watch import KeyWatch
+from huygensd.locator import Locator
+
+log = logging.getLogger(__name__)
+
+_RELOADED = "coordinators", "key_file", "references", "clock.reference_error"
+
+
+class Reloader:
+    def __init__(self, config: Config, driver: Driver, key_watch: KeyWatch, locator: Locator) -> None:
+        self._started = self._config = config
+        self._driver, self._key_watch, self._locator = driver, key_watch, locator
+
+    def reload(self) -> None:
+        troubles = self._driver.troubles
+        troubles.pop("reload", None)
+        try:
+            # A pipe was used up at the start, and opening it again could wait for ever.
+            if self._config.path.is_file() or not self._config.path.exists():
+                self._apply(load_config(self._config.path, self._config.name))
+        except (ConfigError, OSError) as error:
+            troubles["reload"] = f"the settings read earlier stay in use: {str(error).splitlines()[0]}"
+        else:
+            if waiting := [key for key in changed_keys(self._started, self._config) if key not in _RELOADED]:
+                troubles["reload"] = f"restart huygensd to take up the new `{'`, `'.join(waiting)}`"
+        self._key_watch.reload(self._config.key_file)
+
+    def _apply(self, config: Config) -> None:
+        changed = [key for key in changed_keys(self._config, config) if key in _RELOADED]
+        self._config, self._driver.own_error.configured_ns = config, config.reference_error_ns
+        labels = tuple(map(str, config.coordinators))
+        self._driver.node.reconfigure(self._driver.now_ns(), labels, config.references)
+        if "coordinators" in changed:
+            self._locator.relist(config.coordinators)
+        log.info("reloaded %s%s", config.path, f", with new `{'`, `'.join(changed)}`" if changed else "")

@@ -1,0 +1,47 @@
+"""Tells the service manager that the daemon is ready, how it is, and that it is alive. See sd_notify(3)."""
+
+import asyncio
+import contextlib
+import os
+import socket
+
+from huygens._units import format_duration
+from huygensd.driver import Driver
+
+_STATUS_EVERY_S = 2.0
+
+
+def notify(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.sendto(
+                message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address
+            )
+
+
+def _summary(driver: Driver) -> str:
+    status = driver.status([])
+    parts = [str(status.state)]
+    if status.timescale:
+        parts += [
+            f"offset {format_duration(status.offset_ns, signed=True)}",
+            f"bound {format_duration(status.bound_ns)}",
+        ]
+    if status.problems:
+        parts.append("see `huygens status` for problems")
+    return ", ".join(parts)
+
+
+async def attend(driver: Driver) -> None:
+    """The watchdog is fed by the probe thread's rounds, which go on whether or not any peer answers."""
+    if "NOTIFY_SOCKET" not in os.environ:
+        return
+    timeout_us = os.environ.get("WATCHDOG_USEC", "")
+    watched = timeout_us.isdecimal() and os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    period_s = min(int(timeout_us) / 4e6, _STATUS_EVERY_S) if watched else _STATUS_EVERY_S
+    notify("READY=1")
+    rounds = -1
+    while True:
+        before, rounds = rounds, driver.node.feed.last.rounds
+        notify(f"STATUS={_summary(driver)}" + "\nWATCHDOG=1" * (watched and rounds != before))
+        await asyncio.sleep(max(period_s, 0.1))

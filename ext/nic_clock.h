@@ -1,0 +1,30 @@
+/* Relates a NIC's clock to the system clock. The NIC's may count from anywhere, and others may steer it. */
+#ifndef HUYGENS_NIC_CLOCK_H
+#define HUYGENS_NIC_CLOCK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "clocks.h"
+
+/* The kernel's ways to read both clocks, best first. */
+enum nic_method { NIC_PRECISE, NIC_EXTENDED, NIC_BASIC, NIC_METHODS };
+
+struct nic_clock {
+    unsigned interface;
+    int fd; /* of /dev/ptpN */
+    enum nic_method method;
+    struct trail trail; /* the system clock stands where the oscillator usually does, and the NIC's after it */
+};
+
+/* The best method that the driver has, or -1 with errno set. */
+int nic_clock_method(int fd);
+
+/* Reads both clocks, and returns how long that took: the NIC's reading lies somewhere within it.
+ * Negative if the NIC gave none. */
+int64_t nic_clock_read(struct nic_clock *clock);
+
+/* The system clock's reading at a stamp that is older than the last read; 0 if it cannot be told. */
+int64_t nic_clock_to_system(const struct nic_clock *clock, int64_t stamp_ns);
+
+#endif

@@ -1,0 +1,90 @@
+"""Runs every check that the configuration and the daemon's state allow."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from huygens import Client, HuygensError, NotRunning, State, Status
+from huygens._config import Config, load_config
+from huygens._errors import ConfigError
+from huygens._keys import Key, exposure_warning
+from huygens._types import Peer
+from huygens._units import format_duration
+from huygens.cli import role
+from huygens.cli.doctor import host, mesh
+from huygens.cli.doctor.finding import Finding, from_line
+from huygens.linux import rivals
+
+_VISITED = "coordinator ", "nothing is heard from "  # the daemon's problems that a visit explains better
+
+
+def _mistake(check: str, line: str) -> Finding:
+    detail, stop, mend = line.partition(". ")
+    return Finding(check, "problem", detail, mend if stop else "mend the file")
+
+
+def _keys(config: Config) -> tuple[tuple[Key, ...], Finding]:
+    path = config.key_file
+    if os.path.exists(path) and not os.access(path, os.R_OK):
+        return (), Finding(
+            "key", "unknown", f"this user may not read {path}, so no host was greeted", "run this as root"
+        )
+    try:
+        keys = config.read_keys()
+    except ConfigError as error:
+        return (), _mistake("key", str(error))
+    if exposure_warning(path):
+        return keys, Finding("key", "warning", f"{path} is open to every user", f"chmod o-rw {path}")
+    return keys, Finding("key", "ok", ", ".join(key.id.hex() for key in keys))
+
+
+def _daemon(client: Client) -> tuple[Status | None, list[Peer], Finding]:
+    try:
+        status, peers = client.status(), client._peers()
+    except HuygensError as error:
+        verb = "start" if isinstance(error, NotRunning) else "restart"
+        mend = f"systemctl {verb} huygens; `journalctl -u huygens` says why it stopped"
+        return None, [], Finding("daemon", "problem", str(error).partition(". ")[0], mend)
+    if status.state != State.SYNCED:
+        return (
+            status,
+            peers,
+            Finding(
+                "daemon",
+                "problem",
+                f"the state is {status.state}",
+                "see the findings below; joining takes a few seconds",
+            ),
+        )
+    detail = f"synced with {len(status.hosts) - 1} others, bound {format_duration(status.bound_ns)}"
+    return status, peers, Finding("daemon", "ok", detail)
+
+
+def examine(path: Path, run_dir: str | None) -> Iterator[Finding]:
+    """`run_dir` overrides the configuration's."""
+    try:
+        config = load_config(path)
+    except ConfigError as error:
+        yield from (
+            _mistake("configuration", line) for line in str(error).splitlines() if not line.startswith(" ")
+        )
+        yield host.clock_source()
+        return
+    yield Finding("configuration", "ok", f"{path} is valid")
+    keys, finding = _keys(config)
+    yield finding
+    run_dir = run_dir or str(config.run_dir)
+    status, peers, finding = _daemon(Client(run_dir))
+    problems, is_reference = status.problems if status else [], role.is_reference(config)
+    yield finding
+    yield host.clock_source()
+    yield from host.timestamps(config, mesh.interfaces(config))
+    yield host.rights(config, run_dir, is_reference=is_reference)
+    yield host.time_daemons("observe" if is_reference else config.mode, rivals.running())
+    if is_reference:
+        yield host.reference(config)
+    if keys:
+        yield from mesh.visits(config, keys, peers, problems)
+    yield from (
+        from_line("status", "problem", line) for line in problems if not (keys and line.startswith(_VISITED))
+    )

@@ -1,0 +1,152 @@
+"""The doctor's checks of this host: its clock, its NICs, the daemon's rights, and other time daemons."""
+
+import contextlib
+import re
+import socket
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from huygens._config import Config
+from huygens._units import format_duration
+from huygens.cli.doctor.finding import Finding, from_line
+from huygens.linux import clocks, nics
+from huygens.linux.rivals import Rival
+from huygens.linux.run_dir import socket_path
+
+CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0")
+_SLOW_SOURCES = "hpet", "acpi_pm", "jiffies", "refined-jiffies", "pit"
+_CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_TIME": 25}
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return None
+
+
+def clock_source(folder: Path = CLOCK_SOURCES) -> Finding:
+    source = _read(folder / "current_clocksource")
+    if source is None:
+        return Finding("clock source", "unknown", f"{folder} cannot be read", "run this on the host itself")
+    if source not in _SLOW_SOURCES:
+        return Finding("clock source", "ok", source)
+    better = [
+        each for each in (_read(folder / "available_clocksource") or "").split() if each not in _SLOW_SOURCES
+    ]
+    mend = (
+        f"echo {better[0]} > {folder}/current_clocksource"
+        if better
+        else "`dmesg | grep -i tsc` says why the kernel gave up the TSC"
+    )
+    return Finding("clock source", "warning", f"{source} is slow and coarse, which costs microseconds", mend)
+
+
+def _interface(config: Config, name: str) -> Finding:
+    wanted = config.timestamping
+    try:
+        found = nics.abilities(name)
+    except nics.Unusable as failure:
+        return from_line("timestamps", "problem" if config.interfaces else "warning", str(failure))
+    if found.clock and wanted != "software":
+        return Finding("timestamps", "ok", f"{name} has hardware timestamps, on {found.clock}")
+    if wanted == "hardware":
+        return Finding("timestamps", "problem", found.lack, 'set `timestamping` to "auto" or "software"')
+    if not found.software_transmit:
+        detail = f"{name} may not stamp what it sends; if so, the error is microseconds"
+        return Finding(
+            "timestamps",
+            "warning",
+            detail,
+            f"use a driver for which `ethtool -T {name}` lists software-transmit",
+        )
+    other = (
+        'it has hardware ones too, for `timestamping = "auto"`'
+        if found.clock
+        else found.lack.replace(name, "it", 1)
+    )
+    return Finding("timestamps", "ok", f"{name} has software timestamps; {other}")
+
+
+def timestamps(config: Config, interfaces: list[str]) -> Iterator[Finding]:
+    if _read(Path("/proc/sys/net/core/tstamp_allow_data")) == "0":
+        detail = "the kernel withholds transmit timestamps from unprivileged programs"
+        yield Finding("timestamps", "problem", detail, "sysctl -w net.core.tstamp_allow_data=1")
+    if not interfaces:
+        yield Finding(
+            "timestamps", "unknown", "no interface leads to the mesh", "check the routes to the coordinators"
+        )
+    yield from (_interface(config, name) for name in interfaces)
+
+
+def _daemon_capabilities(run_dir: str) -> int | None:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as sock, socket_path(run_dir) as path:
+        sock.settimeout(1)
+        sock.connect(path)
+        (pid,) = struct.unpack_from("=i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        if match := re.search(r"^CapEff:\s*(\w+)", Path(f"/proc/{pid}/status").read_text(), re.M):
+            return int(match[1], 16)
+    return None
+
+
+def rights(config: Config, run_dir: str, *, is_reference: bool) -> Finding:
+    needed = ["CAP_SYS_TIME"] * (config.mode == "steer" and not is_reference)
+    needed += ["CAP_NET_ADMIN"] * (config.timestamping != "software")
+    if not needed:
+        return Finding("rights", "ok", "this configuration needs no capability")
+    held = _daemon_capabilities(run_dir)
+    if held is None:
+        return Finding(
+            "rights", "unknown", f"huygensd needs {' and '.join(needed)}", "start it, and run this again"
+        )
+    if lacking := [each for each in needed if not held >> _CAPABILITIES[each] & 1]:
+        mend = "run `huygens install` again, as root, or grant that to the container"
+        return Finding(
+            "rights",
+            "problem" if "CAP_SYS_TIME" in lacking else "warning",
+            f"huygensd lacks {' and '.join(lacking)}",
+            mend,
+        )
+    return Finding("rights", "ok", f"huygensd has {' and '.join(needed)}")
+
+
+def time_daemons(mode: str, rivals: list[Rival]) -> Finding:
+    """`mode` is the one in force."""
+    names, stop = " and ".join(each.name for each in rivals), " ".join(each.unit for each in rivals)
+    if mode == "steer" and rivals:
+        mend = f'systemctl disable --now {stop} && systemctl reload huygens; or use mode "chrony"'
+        return Finding("time daemons", "problem", f"{names} would fight huygensd for the system clock", mend)
+    if mode == "chrony" and "chronyd" not in (each.name for each in rivals):
+        return Finding(
+            "time daemons", "warning", "no chronyd steers the system clock", "start chronyd, without -x"
+        )
+    if len(rivals) > 1:
+        return Finding(
+            "time daemons", "warning", f"{names} both steer the system clock", f"keep one of: {stop}"
+        )
+    steerer = names or ("huygensd" if mode == "steer" else "no known program")
+    return Finding("time daemons", "ok", f"{steerer} steers the system clock")
+
+
+def reference(config: Config) -> Finding:
+    stated_ns = config.reference_error_ns
+    try:
+        kernel_ns = clocks.discipline().max_error_ns
+    except OSError as error:
+        return Finding(
+            "reference",
+            "unknown",
+            f"the kernel will not say how far its clock is from UTC: {error.strerror}",
+            "allow the adjtimex and clock_adjtime system calls",
+        )
+    if kernel_ns is None:
+        claim = (
+            ""
+            if stated_ns is None
+            else f", though `reference_error` vouches for {format_duration(stated_ns)}"
+        )
+        detail = f"this host is a reference, and its kernel says that its clock is not synchronised{claim}"
+        return Finding("reference", "warning", detail, "run chrony with `rtcsync`, or linuxptp, on this host")
+    error_ns = kernel_ns if stated_ns is None else stated_ns
+    return Finding("reference", "ok", f"this host is a reference, within {format_duration(error_ns)} of UTC")

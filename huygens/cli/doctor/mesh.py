@@ -1,0 +1,83 @@
+"""The doctor's checks of the way to other hosts: names, ports and keys."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+from huygens._config import Config, Endpoint
+from huygens._keys import Key
+from huygens._types import Peer
+from huygens.cli.doctor.finding import Finding
+from huygens.linux import addresses
+from huygens.linux.knock import Door, knock
+
+_MOST_PEERS = 16
+
+
+def interfaces(config: Config) -> list[str]:
+    """Those that probes leave by."""
+    ips = [each.ip for each in addresses.addresses_in(config.networks, config.listen).values()]
+    for endpoint in () if config.networks else config.coordinators:
+        with contextlib.suppress(OSError):
+            ips += [addresses.route_to(each, config.listen).local for each in addresses.resolve(endpoint)]
+    return list(config.interfaces) or addresses.interfaces_of(ips)
+
+
+def _visit(
+    config: Config, keys: tuple[Key, ...], check: str, who: str, endpoint: Endpoint, unheard: bool
+) -> Finding:
+    """`unheard`: the running daemon gets no answer from there."""
+    try:
+        remotes = addresses.resolve(endpoint)
+    except OSError as error:
+        return Finding(
+            check,
+            "problem",
+            f"{who} cannot be resolved: {error.strerror}",
+            "check the name, or give an address",
+        )
+    doors = [knock(each, keys) for each in remotes]
+    port, door = endpoint.port, min(doors, key=list(Door).index, default=Door.SILENT)
+    if door == Door.OPEN and not unheard:
+        return Finding(check, "ok", f"{who} answers, and shares a key")
+    own = config.listen.port
+    detail, mend = {
+        Door.OPEN: (
+            f"{who} answers on another port, but not on this host's port {own}",
+            f"open UDP port {own} on this host, both ways",
+        ),
+        Door.OTHER_KEY: (
+            f"{who} answers, but has none of this host's keys",
+            f"copy the mesh's key to {config.key_file} on both",
+        ),
+        Door.CLOSED: (
+            f"{who} refuses UDP port {port}",
+            "start huygensd there; if it runs, a firewall rejects that port",
+        ),
+        Door.UDP_BLOCKED: (
+            f"{who} is up, but nothing comes back from UDP port {port}",
+            f"open UDP port {port} both ways; if it is open, huygensd there is frozen",
+        ),
+        Door.SILENT: (
+            f"{who} answers neither UDP nor TCP on port {port}",
+            f"check that the host is up, and open port {port} both ways",
+        ),
+    }[door]
+    return Finding(check, "problem", detail, mend)
+
+
+def visits(config: Config, keys: tuple[Key, ...], peers: list[Peer], problems: list[str]) -> list[Finding]:
+    """Every coordinator, and the neighbours that have gone silent."""
+    calls = [
+        (
+            "coordinator",
+            str(each),
+            each,
+            any(line.startswith(f"coordinator {each} does not") for line in problems),
+        )
+        for each in config.coordinators
+    ]
+    for peer in [each for each in peers if each.state == "silent"][:_MOST_PEERS]:
+        host, _, port = peer.address.rpartition(":")
+        calls.append(("peer", f"{peer.name} ({peer.address})", Endpoint(host.strip("[]"), int(port)), True))
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(lambda call: _visit(config, keys, *call), calls))

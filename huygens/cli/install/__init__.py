@@ -1,0 +1,1 @@
+"""`huygens install` and `huygens uninstall`."""

@@ -1,0 +1,229 @@
+"""Puts the service on this host, and takes it off."""
+
+import contextlib
+import grp
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from huygens._config import DEFAULT_PATH, Config, load_config
+from huygens._errors import ConfigError
+from huygens._files import replace
+from huygens._keys import Key, read_keys
+from huygens.cli import role
+from huygens.cli.install import units
+from huygens.linux import rivals
+
+_USER = "huygens"
+_LINK = Path("/usr/local/bin/huygens")
+_PROGRAMS = Path(sys.executable).parent
+_HIDDEN = "/home", "/root", "/tmp", "/var/tmp", "/run/user"  # from the service, by its unit
+
+
+def _run(*command: str) -> None:
+    program = shutil.which(command[0], path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
+    if not program:
+        raise ConfigError(f"this host has no {command[0]}, which the service needs.")
+    done = subprocess.run(
+        [program, *command[1:]], capture_output=True, text=True, errors="replace", check=False
+    )
+    if done.returncode:
+        raise ConfigError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
+
+
+def _systemd_runs() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
+def _write(path: Path, text: str, mode: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace(path, text.encode(), mode)
+
+
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    if path.parent.name.endswith(".service.d"):
+        with contextlib.suppress(OSError):  # it holds somebody else's drop-in
+            path.parent.rmdir()
+
+
+def _user() -> pwd.struct_passwd | None:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwnam(_USER)
+    return None
+
+
+def _has_group() -> bool:
+    with contextlib.suppress(KeyError):
+        return bool(grp.getgrnam(_USER))
+    return False
+
+
+def _config(starter: str | None) -> Config:
+    if DEFAULT_PATH.exists():
+        if starter and DEFAULT_PATH.read_bytes() != starter.encode():
+            raise ConfigError(
+                f"{DEFAULT_PATH} exists, and is left as it is. Edit it, and run this again "
+                "without those options."
+            )
+        return load_config(DEFAULT_PATH)
+    if not starter:
+        raise ConfigError("name the coordinators, as in: --coordinators gpu-001,gpu-002")
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, DEFAULT_PATH.name)
+        draft.write_bytes(starter.encode(errors="replace"))
+        try:
+            return load_config(draft)
+        except ConfigError as error:
+            raise ConfigError(str(error).replace(f"{draft}: ", "")) from None
+
+
+def _check(config: Config, mode: str, *, start: bool) -> None:
+    for path in (_PROGRAMS, Path(sys.executable).resolve(), Path(__file__), config.key_file):
+        if any(map(path.is_relative_to, _HIDDEN)):
+            raise ConfigError(
+                f"the service cannot see {path}. Use ./install.sh, and keep the key in {DEFAULT_PATH.parent}."
+            )
+    if (config.run_dir, config.state_dir) != (Config.run_dir, Config.state_dir):
+        raise ConfigError(
+            f"{DEFAULT_PATH}: the service may write only to the default `run_dir` and `state_dir`. "
+            "Remove those keys."
+        )
+    if start and not _systemd_runs():
+        raise ConfigError("systemd is not running here. To write the files only, add --no-start.")
+    if start and mode == "steer" and (found := rivals.running()):
+        names, stop = " and ".join(each.name for each in found), " ".join(each.unit for each in found)
+        raise ConfigError(
+            f'{names} steers this clock, and mode "steer" would fight it. '
+            f'Run `systemctl disable --now {stop}` first, or use mode "chrony".'
+        )
+
+
+def _new_keys(config: Config, source: Path | None) -> tuple[Key, ...]:
+    """Those to write. A key file that exists is never replaced."""
+    given = read_keys(source) if source else ()
+    if not config.key_file.exists():
+        return given or (Key.generate(),)
+    held = read_keys(config.key_file)
+    if given and not set(given) & set(held):
+        raise ConfigError(
+            f"{config.key_file} holds another key than {source}, and is left as it is. "
+            "Delete it, and run this again."
+        )
+    return ()
+
+
+def install(starter: str | None, key_source: Path | None, *, start: bool) -> Iterator[str]:
+    """Checks everything before it changes anything. Yields what it has done."""
+    os.umask(0o022)
+    config = _config(starter)
+    mode = "observe" if role.is_reference(config) else config.mode
+    _check(config, mode, start=start)
+    keys = _new_keys(config, key_source)
+
+    if not _user():
+        group = ("--gid", _USER) if _has_group() else ("--user-group",)
+        _run(
+            "useradd",
+            "--system",
+            *group,
+            "--no-create-home",
+            "--home-dir",
+            "/",
+            "--shell",
+            "/usr/sbin/nologin",
+            _USER,
+        )
+        yield f"Added the user {_USER}."
+    if starter and not DEFAULT_PATH.exists():
+        _write(DEFAULT_PATH, starter, 0o644)
+        yield f"Wrote {DEFAULT_PATH}."
+    if keys:
+        _write(config.key_file, "".join(key.line() for key in keys), 0o600)
+        yield f"Wrote {config.key_file}." + (
+            "" if key_source else " It is a new key: give the other hosts this file with --key."
+        )
+    for path in (DEFAULT_PATH, config.key_file):
+        shutil.chown(path, group=_USER)
+    DEFAULT_PATH.chmod(DEFAULT_PATH.stat().st_mode | 0o040)
+    config.key_file.chmod(0o640)
+    if not os.path.lexists(_LINK):
+        _LINK.parent.mkdir(parents=True, exist_ok=True)
+        _LINK.symlink_to(_PROGRAMS / "huygens")
+
+    texts = units.needed(config, mode, _PROGRAMS)
+    for path in units.SOURCES:
+        if path in texts:
+            _write(path, texts[path], 0o644)
+        else:
+            _remove(path)
+    _run("systemctl", "enable", *units.UNITS)
+    why = "" if mode == config.mode else ", since this host is a reference"
+    yield f'Enabled {" and ".join(units.UNITS)}, in mode "{mode}"{why}.'
+    if start:
+        yield from _start(udev=units.UDEV_RULES in texts)
+    if mode == "chrony":
+        yield f"Add `{config.refclock_line}` to chrony.conf, and restart chronyd."
+
+
+def _start(*, udev: bool) -> Iterator[str]:
+    if udev:
+        _run("udevadm", "control", "--reload")
+        _run("udevadm", "trigger", "--settle", "--subsystem-match=ptp")
+    _run("systemctl", "daemon-reload")
+    try:
+        _run("systemctl", "restart", units.UNITS[0])
+    except ConfigError:
+        raise ConfigError(
+            "huygensd did not start. `journalctl -u huygens` and `huygens doctor` say why."
+        ) from None
+    yield "Started huygensd. Next: huygens wait-sync && huygens status; if it does not sync, huygens doctor."
+
+
+def uninstall(*, purge: bool) -> Iterator[str]:
+    installed = [path for path in units.SOURCES if path.exists()]
+    if present := [path.name for path in installed if path.name in units.UNITS]:
+        _run("systemctl", "disable", *["--now"] * _systemd_runs(), *present)
+    for path in installed:
+        _remove(path)
+    if present and _systemd_runs():
+        _run("systemctl", "daemon-reload")
+    yield "Stopped the service, and removed its units." if present else "The service was not installed."
+    if any(path.name == "steer.conf" for path in installed):
+        yield "Nothing steers the system clock now: start chrony or systemd-timesyncd."
+    if any(units.SOURCES[path] == "chrony.conf" for path in installed):
+        yield "Take the `refclock SOCK` line out of chrony.conf, and restart chronyd."
+
+    kept = [each for each in (DEFAULT_PATH.parent, Config.state_dir) if each.is_dir()]
+    for folder in [Config.run_dir, *(kept if purge else ())]:
+        shutil.rmtree(folder, ignore_errors=True)
+    if user := _user():
+        # The next account to get these numbers must not inherit the key, or the NICs' clocks.
+        for path in [
+            *kept,
+            *(each for folder in kept for each in folder.rglob("*")),
+            *Path("/dev").glob("ptp[0-9]*"),
+        ]:
+            if os.path.lexists(path) and (
+                path.lstat().st_uid == user.pw_uid or path.lstat().st_gid == user.pw_gid
+            ):
+                os.lchown(path, 0, 0)
+        _run("userdel", _USER)
+        yield f"Removed the user {_USER}."
+    if kept:
+        folders = " and ".join(map(str, kept))
+        yield (
+            f"Removed {folders}."
+            if purge
+            else f"Kept {folders}, with the key. Delete them if you are not coming back."
+        )
+    if _LINK.is_symlink() and _LINK.readlink() == _PROGRAMS / "huygens":
+        _LINK.unlink()
+    if _PROGRAMS == units.PREFIX / "bin":
+        shutil.rmtree(units.PREFIX)
+        yield f"Removed {units.PREFIX}."

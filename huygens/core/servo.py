@@ -1,0 +1,113 @@
+"""Decides what to do to the system clock so that it shows mesh time. A sample goes in, an order comes out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from huygens._types import State
+from huygens._units import SECOND, US
+from huygens.core.piece import Piece
+
+PERIOD_NS = SECOND // 2
+_CLOSING_NS = 4 * PERIOD_NS  # the time constant; a sample that is a period late still does not overshoot
+_RATE_RESOLUTION = 1e-10  # several of the kernel's units
+_MOST_BIAS = 5e-6  # kernels run this close to the rate that they were given
+_BIAS_GAIN = 0.05
+_NOISE_NS = 2 * US
+_SLEWED_SAMPLES = 4  # in a row: a step, or a late change of our own, upsets only one
+
+
+@dataclass(frozen=True)
+class Limits:
+    step_threshold_ns: int
+    max_slew: float
+    max_offset_ns: int
+
+
+class Sample(NamedTuple):
+    raw_ns: int
+    system_ns: int
+    width_ns: int  # within which those two were read
+    rate: float  # of the system clock against the oscillator, as the kernel has it set
+    has_loop: bool  # one of the kernel's own loops is on
+
+
+class Order(NamedTuple):
+    rate: float | None = None  # None: the clock is not ours, so leave all of it alone
+    step_ns: int = 0
+    joins: int | None = None  # the timescale that has now had its one chance of a step
+    max_error_ns: int | None = None  # from UTC; None if the clock is not synchronised to it
+    estimated_error_ns: int = 0
+    refused_ns: int | None = None  # an offset too absurd to correct
+    tracking: bool = False
+
+
+class Servo:
+    def __init__(self, limits: Limits, joined: list[int]) -> None:
+        """`joined`: the timescales that the system clock has been steered to since the host booted."""
+        self._limits, self._joined = limits, set(joined)
+        self._bias = 0.0
+        self._last: Sample | None = None  # as our last order left it
+        self._steering = False
+        self._slewed = 0
+
+    def rival(self, sample: Sample) -> str | None:
+        """What shows that another program steers. Call it with every sample, before `order`."""
+        last, self._last = self._last, sample
+        if not last:
+            return None
+        if abs(sample.rate - last.rate) > _RATE_RESOLUTION:
+            return "changed the system clock's frequency"
+        if sample.has_loop and not last.has_loop:
+            return "switched on the kernel's own discipline of the system clock"
+        span_ns = sample.raw_ns - last.raw_ns
+        # Until we take the clock, a slew may be what a daemon that has been stopped left behind.
+        if not self._steering or span_ns <= 0:
+            return None
+        surprise_ns = sample.system_ns - last.system_ns - span_ns - last.rate * span_ns
+        if abs(surprise_ns) > _MOST_BIAS * span_ns + _NOISE_NS + sample.width_ns + last.width_ns:
+            self._slewed += 1
+        else:
+            self._slewed = 0
+            self._bias += _BIAS_GAIN * (surprise_ns / max(span_ns, PERIOD_NS) - self._bias)
+        return "is slewing the system clock" if self._slewed >= _SLEWED_SAMPLES else None
+
+    def order(self, sample: Sample, piece: Piece | None) -> Order:
+        order = self._decide(sample, piece) if piece else Order()
+        if order.rate is not None:
+            self._steering = True
+            self._last = sample._replace(system_ns=sample.system_ns + order.step_ns, has_loop=False)
+        return order
+
+    def note_rate(self, rate: float) -> None:
+        """Takes the rate that the kernel made of an order."""
+        if self._last:
+            self._last = self._last._replace(rate=rate)
+
+    def coasting_rate(self, piece: Piece) -> float:
+        """Mesh time's own, with no correction of phase in it: the one to leave behind."""
+        return piece.rate - self._bias
+
+    def _decide(self, sample: Sample, piece: Piece) -> Order:
+        state, joined = piece.state_at(sample.raw_ns), piece.timescale in self._joined
+        hold = Order(self.coasting_rate(piece) if self._steering or joined else None)
+        if state == State.UNSYNCED or (state == State.HOLDOVER and not joined):
+            return hold
+        offset_ns = piece.ns_at(sample.raw_ns) - sample.system_ns
+        if abs(offset_ns) > self._limits.max_offset_ns:
+            return hold._replace(refused_ns=offset_ns)
+        self._joined.add(piece.timescale)
+        step_ns = offset_ns if not joined and abs(offset_ns) > self._limits.step_threshold_ns else 0
+        left_ns = offset_ns - step_ns
+        slew = min(max(left_ns / _CLOSING_NS, -self._limits.max_slew), self._limits.max_slew)
+        utc_ns = piece.utc_bound_at(sample.raw_ns + PERIOD_NS)
+        return Order(
+            rate=self.coasting_rate(piece) + slew,
+            step_ns=step_ns,
+            joins=None if joined else piece.timescale,
+            max_error_ns=None if utc_ns is None else utc_ns + abs(left_ns) + sample.width_ns,
+            # A reference states a limit and no estimate, and its error is a part of ours.
+            estimated_error_ns=piece.error_at(sample.raw_ns)
+            + abs(left_ns)
+            + max(piece.utc_margin_ns, 0) // 2,
+            tracking=True,
+        )

@@ -1,0 +1,52 @@
+"""Whom the mesh follows for UTC, and whether `utc_bound_ns` holds against true time."""
+
+import pytest
+
+from huygens._units import MS, US
+from huygens.sim.clocks import Oscillators
+from huygens.sim.world import Setup, World
+from support.worlds import assert_sound, problems, status
+
+
+def world_with(*references):
+    """Each reference is its clock's distance from UTC, and the distance that it owns up to."""
+    names = tuple(f"h{number}" for number in range(1, len(references) + 1))
+    steady = Oscillators(frequency_ppm=0.001, wander_ppb=0.1)
+    world = World(Setup(hosts=5, references=names, oscillators=steady))
+    for name, (wrong_ns, error_ns) in zip(names, references, strict=True):
+        world.hosts[name].clocks.system_base_ns = world.setup.date_ns + wrong_ns
+        world.hosts[name].reference_error_ns = error_ns
+    world.run(15)
+    assert_sound(world.record)
+    return world
+
+
+def from_utc_ns(world):
+    return abs(world.hosts["h5"].read(world.now_ns).ns - world.setup.date_ns - world.now_ns)
+
+
+def test_one_precise_reference_carries_its_time_to_the_fleet():
+    world = world_with((US, 2 * US))
+    assert from_utc_ns(world) < 2 * US < status(world, "h5").utc_bound_ns < 100 * US
+    assert problems(world, "h5") == ""
+
+
+def test_an_unsynchronised_reference_is_flagged_and_outvoted_though_listed_first():
+    world = world_with((3 * MS, None), (US, 2 * US))
+    assert from_utc_ns(world) < status(world, "h5").utc_bound_ns < 100 * US
+    assert "reference h1 says that its clock is not synchronised, so it is outvoted" in problems(world, "h5")
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_one_of_three_that_disagrees_is_flagged_and_outvoted(place):
+    references = [(US, 2 * US), (-US, 2 * US)]
+    references.insert(place, (40 * MS, US))
+    world = world_with(*references)
+    assert from_utc_ns(world) < status(world, "h5").utc_bound_ns < 100 * US
+    assert f"reference h{place + 1} is 40.0 ms from" in problems(world, "h5")
+
+
+def test_with_no_majority_the_bound_covers_every_reference():
+    world = world_with((40 * MS, US), (0, US))
+    assert 39 * MS < from_utc_ns(world) < status(world, "h5").utc_bound_ns < 41 * MS
+    assert "reference h2 is 40.0 ms from reference h1" in problems(world, "h5")

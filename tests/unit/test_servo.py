@@ -1,0 +1,143 @@
+"""The servo against a model of the kernel's clock, scored against the map that it has to follow."""
+
+import dataclasses
+import random
+
+import pytest
+
+from huygens._units import HOUR, MS, SECOND, US
+from huygens.core.servo import PERIOD_NS, Limits, Sample, Servo
+from support.samples import PIECE, TIMESCALE
+
+LIMITS = Limits(step_threshold_ns=100 * MS, max_slew=500e-6, max_offset_ns=1000 * SECOND)
+
+
+class Host:
+    def __init__(self, behind_ns, joined=(), rate=100e-6, bias=0.0, limits=LIMITS):
+        self.piece = dataclasses.replace(PIECE, lag_ns=0)
+        self.raw_ns, self.system_ns = PIECE.start_ns, PIECE.mesh_ns - behind_ns
+        self.rate, self.bias, self.has_loop = rate, bias, False
+        self.servo, self.rng = Servo(limits, list(joined)), random.Random(1)
+        self.steps, self.orders, self.rivals, self.connected = [], [], [], True
+
+    @property
+    def behind_ns(self):
+        return self.piece.ns_at(self.raw_ns) - self.system_ns
+
+    def run(self, seconds):
+        for _ in range(round(seconds * SECOND / PERIOD_NS)):
+            span_ns = round(PERIOD_NS * self.rng.uniform(1, 1.2))
+            self.raw_ns += span_ns
+            self.system_ns += span_ns + round((self.rate + self.bias) * span_ns)
+            if self.connected:
+                line = {"start_ns": self.raw_ns, "mesh_ns": self.piece.ns_at(self.raw_ns)}
+                self.piece = dataclasses.replace(self.piece, synced_until_ns=self.raw_ns + SECOND, **line)
+            sample = Sample(
+                self.raw_ns, self.system_ns + self.rng.randint(-20, 20), 50, self.rate, self.has_loop
+            )
+            self.rivals += filter(None, [self.servo.rival(sample)])
+            self.orders.append(order := self.servo.order(sample, self.piece))
+            if order.rate is not None:
+                self.rate, self.has_loop = order.rate, False
+                self.system_ns += order.step_ns
+                self.steps += [order.step_ns] * bool(order.step_ns)
+                self.servo.note_rate(self.rate)
+            if order.max_error_ns is not None:
+                assert order.max_error_ns >= abs(self.behind_ns) + self.piece.utc_bound_at(self.raw_ns)
+        return self
+
+
+@pytest.mark.parametrize("behind_ns", [2 * SECOND, -999 * SECOND, 101 * MS])
+def test_one_step_on_joining(behind_ns):
+    host = Host(behind_ns).run(5)
+    assert host.steps == [pytest.approx(behind_ns, abs=100 * US)]
+    assert abs(host.behind_ns) < 100
+    assert not host.rivals
+
+
+@pytest.mark.parametrize(("behind_ns", "joined"), [(90 * MS, []), (-90 * MS, []), (150 * MS, [TIMESCALE])])
+def test_otherwise_it_slews_at_a_limited_rate_and_does_not_overshoot(behind_ns, joined):
+    host = Host(behind_ns, joined)
+    for _ in range(340):
+        assert host.run(1).behind_ns * behind_ns / abs(behind_ns) > -100
+    assert max(abs(order.rate - PIECE.rate) for order in host.orders) < 500.01e-6
+    assert (host.steps, host.rivals) == ([], [])
+    assert abs(host.behind_ns) < 100
+
+
+def test_a_new_timescale_earns_one_more_step_and_a_return_to_the_old_one_none():
+    host = Host(2 * SECOND).run(5)
+    for timescale, jump_ns in ((7, 9 * SECOND), (TIMESCALE, -9 * SECOND)):
+        host.piece = dataclasses.replace(
+            host.piece, timescale=timescale, mesh_ns=host.piece.mesh_ns + jump_ns
+        )
+        host.run(5)
+    assert [round(each / SECOND) for each in host.steps] == [2, 9]
+
+
+def test_a_kernel_that_runs_a_little_off_the_rate_it_was_given_leaves_no_offset():
+    assert abs(Host(0, bias=1e-6).run(120).behind_ns) < 100
+
+
+def test_an_absurd_offset_is_refused_and_the_step_is_kept_for_when_it_is_mended():
+    host = Host(-HOUR).run(5)
+    assert {order.rate for order in host.orders} == {None}
+    assert host.orders[-1].refused_ns == pytest.approx(-HOUR, abs=MS)
+    host.system_ns -= HOUR + 3 * SECOND
+    assert [round(each / SECOND) for each in host.run(2).steps] == [3]
+
+
+def test_steps_by_others_are_slewed_back_or_refused_and_make_no_rival():
+    host = Host(0).run(5)
+    host.system_ns += 50 * US
+    assert abs(host.run(20).behind_ns) < 100
+    host.system_ns += HOUR
+    order = host.run(5).orders[-1]
+    assert (order.max_error_ns, order.rate) == (None, pytest.approx(PIECE.rate, abs=1e-7))
+    assert (host.steps, host.rivals) == ([], [])
+
+
+def test_holdover_coasts_with_a_growing_error_and_unsynced_stops_vouching():
+    host = Host(0).run(5)
+    host.connected = False
+    errors_ns = [order.max_error_ns for order in host.run(80).orders[12:]]
+    known = errors_ns[: errors_ns.index(None)]
+    assert known == sorted(known)
+    assert known[-1] > MS
+    assert set(errors_ns[len(known) :]) == {None}
+    assert host.rate == pytest.approx(PIECE.rate, abs=1e-8)
+
+
+def test_a_timescale_is_not_joined_in_holdover():
+    host = Host(2 * SECOND)
+    host.piece, host.connected = dataclasses.replace(host.piece, synced_until_ns=0), False
+    assert {order.rate for order in host.run(5).orders} == {None}
+
+
+def test_without_utc_the_clock_is_steered_but_not_vouched_for():
+    host = Host(SECOND)
+    host.piece = dataclasses.replace(host.piece, utc_margin_ns=-1)
+    assert {order.max_error_ns for order in host.run(5).orders} == {None}
+    assert abs(host.behind_ns) < 100
+
+
+@pytest.mark.parametrize(
+    ("attribute", "change", "words"),
+    [("rate", 0.002e-6, "frequency"), ("has_loop", True, "kernel's own"), ("bias", -20e-6, "slewing")],
+)
+def test_another_daemon_is_noticed(attribute, change, words):
+    host = Host(0).run(5)
+    setattr(host, attribute, getattr(host, attribute) + change)
+    assert words in host.run(3).rivals[0]
+
+
+def test_what_a_stopped_daemon_left_behind_is_no_rival():
+    host = Host(0, bias=500e-6)
+    host.has_loop, host.connected, host.piece = (
+        True,
+        False,
+        dataclasses.replace(host.piece, synced_until_ns=0),
+    )
+    host.run(5)
+    host.connected, host.bias = True, 0.0
+    assert not host.run(10).rivals
