@@ -1,0 +1,91 @@
+# Prometheus alert rules for a Huygens mesh, scraped as job "huygens". See docs/monitoring.md.
+groups:
+  - name: huygens
+    rules:
+      - alert: HuygensDown
+        expr: up{job="huygens"} == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "huygensd on {{ $labels.instance }} cannot be scraped"
+          description: "Run `systemctl status huygens` there."
+
+      - alert: HuygensHostCutOff
+        # Its neighbours speak for it, since it may be out of Prometheus's reach too.
+        expr: |
+          count by (job, src) (rate(huygens_probes_lost_total[1m]) > 0) >= 2
+          unless sum by (job, src) (rate(huygens_probes_received_total[30s])) > 0
+        for: 15s
+        labels: {severity: critical}
+        annotations:
+          summary: "No neighbour hears {{ $labels.src }}"
+          description: "The host is down or cut off, or its huygensd died."
+
+      - alert: HuygensUnsynced
+        expr: huygens_sync_state{state="unsynced"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Mesh time on {{ $labels.instance }} cannot be trusted"
+          description: "Its bound is past max_bound, or probes contradict it. Run `huygens doctor` there."
+
+      - alert: HuygensNotSynced
+        expr: huygens_sync_state{state="synced"} == 0 unless ignoring (state) huygens_sync_state{state="unsynced"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not joined the mesh, or is coasting"
+          description: "Run `huygens doctor` there."
+
+      - alert: HuygensProbeThreadStopped
+        expr: huygens_probe_thread_up == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped probing"
+          description: "Restart huygensd there. Under systemd the watchdog should have."
+
+      - alert: HuygensClockNotDisciplined
+        expr: huygens_clock_disciplined == 0 and ignoring (state) huygens_sync_state{state="synced"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Mesh time does not reach the system clock on {{ $labels.instance }}"
+          description: "Steering has stopped, or chronyd cannot be fed. `huygens status` says why."
+
+      - alert: HuygensSystemClockOff
+        expr: abs(huygens_clock_offset_seconds) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The system clock on {{ $labels.instance }} is {{ $value | humanizeDuration }} from mesh time"
+          description: "Check whatever disciplines it. After a leap second, observing hosts show this for some hours."
+
+      - alert: HuygensUtcUnknown
+        expr: |
+          count by (job) (huygens_clock_bound_seconds) unless count by (job) (huygens_clock_utc_bound_seconds)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No reference vouches for the mesh's distance from UTC"
+          description: "Hosts still agree with each other. Check chrony or PTP on the references."
+
+      - alert: HuygensPathLoss
+        expr: |
+          rate(huygens_probes_lost_total[5m])
+          / (rate(huygens_probes_lost_total[5m]) + rate(huygens_probes_received_total[5m])) > 0.01
+          and on (job, src) sum by (job, src) (rate(huygens_probes_received_total[30s])) > 0
+        for: 6m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.src }} to {{ $labels.dst }} loses {{ $value | humanizePercentage }} on {{ $labels.network }}"
+          description: "`huygens top` shows whether one host is common to such paths."
+
+      - alert: HuygensProblems
+        # A problem of the mesh shows on every host, so they are counted into one alert.
+        expr: count by (job) (huygens_problems > 0)
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} hosts list a problem"
+          description: "Query huygens_problems > 0, and run `huygens status` on one of them."

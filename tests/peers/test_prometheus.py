@@ -1,0 +1,151 @@
+"""The shipped rules and dashboard, with a real Prometheus."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+
+from support.daemons import eventually, program, synced
+
+SHIPPED = Path(__file__).parents[2] / "daemon/deploy/monitoring"
+FETCH = """
+import sys, urllib.request as web
+print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1], timeout=5).read().decode())
+"""
+
+
+def path(name, src, dst):
+    return f'huygens_probes_{name}_total{{src="{src}", dst="{dst}", network="default"}}'
+
+
+def state(name):
+    return f'huygens_sync_state{{state="{name}"}}'
+
+
+# A minute between samples is too long for the rules' short ranges, so each value stands for 15 s.
+ON, OFF, FLOWING = "1x80", "0x80", "0+2250x80"
+WELL = {
+    **dict.fromkeys(
+        ["up{}", state("synced"), "huygens_probe_thread_up{}", "huygens_clock_disciplined{}"], ON
+    ),
+    **dict.fromkeys(
+        [state("unsynced"), "huygens_problems{}", path("lost", "a", "b"), path("lost", "a", "c")], OFF
+    ),
+    **dict.fromkeys([path("received", "a", "b"), path("received", "a", "c")], FLOWING),
+    **{f"huygens_clock_{name}_seconds{{}}": "0.001x80" for name in ("offset", "bound", "utc_bound")},
+}
+SILENT = {path("received", "a", "b"): OFF, path("lost", "a", "b"): FLOWING}
+CASES = [
+    (None, {}),
+    (None, {state("synced"): "1x76 0x3"}),  # a restart
+    (None, {path("lost", "a", "b"): "0x58 700x21"}),  # ten seconds of a link's loss, long ago
+    ("HuygensDown", {"up{}": OFF}),
+    ("HuygensHostCutOff", SILENT | {path("received", "a", "c"): OFF, path("lost", "a", "c"): FLOWING}),
+    ("HuygensPathLoss", SILENT),
+    ("HuygensPathLoss", {path("lost", "a", "b"): "0+50x80"}),
+    ("HuygensUnsynced", {state("synced"): OFF, state("unsynced"): ON, "huygens_clock_disciplined{}": OFF}),
+    ("HuygensNotSynced", {state("synced"): OFF}),
+    ("HuygensProbeThreadStopped", {"huygens_probe_thread_up{}": OFF}),
+    ("HuygensClockNotDisciplined", {"huygens_clock_disciplined{}": OFF}),
+    ("HuygensSystemClockOff", {"huygens_clock_offset_seconds{}": "-0.2x80"}),
+    ("HuygensUtcUnknown", {"huygens_clock_utc_bound_seconds{}": "_x80"}),
+    ("HuygensProblems", {"huygens_problems{}": ON}),
+]
+
+
+def promtool(*arguments):
+    done = subprocess.run([program("promtool", "prometheus"), *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_each_rule_fires_for_its_fault_and_for_no_other(tmp_path):
+    def case(alert, changes):
+        series = [
+            {"series": name.replace("{", '{job="huygens", instance="b", '), "values": values}
+            for name, values in (WELL | changes).items()
+        ]
+        firing = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else []
+        query = {
+            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": "20m",
+            "exp_samples": firing,
+        }
+        return {"name": str(changes), "interval": "15s", "input_series": series, "promql_expr_test": [query]}
+
+    tests = {
+        "rule_files": [str(SHIPPED / "alerts.yml")],
+        "evaluation_interval": "15s",
+        "tests": [case(*each) for each in CASES],
+    }
+    (tmp_path / "tests.yml").write_text(json.dumps(tests))
+    promtool("check", "config", SHIPPED / "prometheus.yml")
+    promtool("test", "rules", tmp_path / "tests.yml")
+    assert set(re.findall(r"alert: (\w+)", (SHIPPED / "alerts.yml").read_text())) == {
+        name for name, _ in CASES if name
+    }
+
+
+@pytest.mark.timeout(240)
+def test_a_scraped_mesh_fills_the_dashboard_and_a_cut_host_fires_its_alert(fleet, namespaces):
+    prometheus, settings = (
+        program("prometheus", "prometheus"),
+        {"metrics": {"listen": ":9890"}, "clock": {"reference_error": "2us"}},
+    )
+    for number, name in enumerate(("h1", "h2", "h3", "h4", "monitor"), 1):
+        namespaces.add(name)
+        namespaces.plug(name, f"198.18.0.{number}/24")
+    daemons = [
+        fleet.add(["198.18.0.1", "198.18.0.2"], namespaces.prefix(f"h{n}"), **settings) for n in (1, 2, 3, 4)
+    ]
+    shipped = (
+        (SHIPPED / "prometheus.yml")
+        .read_text()
+        .replace("15s", "1s")
+        .replace("alerts.yml", str(SHIPPED / "alerts.yml"))
+    )
+    targets = json.dumps([f"198.18.0.{number}:9890" for number in (1, 2, 3, 4)])
+    (fleet.folder / "prometheus.yml").write_text(re.sub(r"targets: .*", f"targets: {targets}", shipped))
+    flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:9090",
+    ]
+    fleet.spawn(
+        [*namespaces.prefix("monitor"), prometheus, *flags], cwd=fleet.folder, stderr=subprocess.DEVNULL
+    )
+    synced(daemons)
+
+    def query(expression):
+        url = "http://127.0.0.1:9090/api/v1/query?" + urlencode({"query": expression})
+        done = subprocess.run(
+            [*namespaces.prefix("monitor"), sys.executable, "-c", FETCH, url], capture_output=True
+        )
+        results = json.loads(done.stdout)["data"]["result"] if done.stdout else []
+        return [each["metric"] for each in results if each["value"][1] != "NaN"]
+
+    dashboard = json.loads((SHIPPED / "dashboard.json").read_text())
+    expressions = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    expressions += [
+        re.fullmatch(r"label_values\((.*), \w+\)", each["query"])[1]
+        for each in dashboard["templating"]["list"][1:]
+    ]
+    assert len(expressions) > 20
+    for expression in expressions:
+        filled = (
+            expression.replace("$job", "huygens").replace("$instance", ".*").replace("$__rate_interval", "1m")
+        )
+        eventually(lambda filled=filled: query(filled) or print(filled), 30)
+    for name in set(re.findall(r"huygens_\w+", (SHIPPED / "alerts.yml").read_text())) - {
+        "huygens_clock_disciplined"
+    }:
+        assert query(name), name
+    assert query('ALERTS{alertstate="firing"}') == []
+
+    namespaces.run("switch", "ip link set h4-0 nomaster")
+    firing = eventually(lambda: time.sleep(2) or query('ALERTS{alertstate="firing"}'), 90)
+    assert [(each["alertname"], each["src"]) for each in firing] == [("HuygensHostCutOff", "h4")]
