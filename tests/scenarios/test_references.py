@@ -4,8 +4,9 @@ import pytest
 
 from huygens._units import MS, US
 from huygens.sim.clocks import Oscillators
+from huygens.sim.prober import StampNoise
 from huygens.sim.world import Setup, World
-from support.worlds import assert_sound, problems, status
+from support.worlds import assert_sound, problems, settled, status
 
 
 def world_with(*references):
@@ -50,3 +51,16 @@ def test_with_no_majority_the_bound_covers_every_reference():
     world = world_with((40 * MS, US), (0, US))
     assert 39 * MS < from_utc_ns(world) < status(world, "h5").utc_bound_ns < 41 * MS
     assert "reference h2 is 40.0 ms from reference h1" in problems(world, "h5")
+
+
+@pytest.mark.parametrize("hosts", [2, 3])
+@pytest.mark.parametrize("victim", ["h1", "h2"])
+def test_a_restarted_hosts_rough_first_rate_does_not_drag_mesh_time_from_the_reference(hosts, victim):
+    world = settled(20, hosts=hosts, coordinators=1, noise=StampNoise(jitter_ns=10_000, tail_ns=10_000))
+    before_ppm = status(world, "h1").frequency_ppm
+    for _ in range(4):
+        world.stop(victim)
+        world.run(0.7)
+        world.start(victim)
+        world.run(8)
+        assert status(world, "h1").frequency_ppm == pytest.approx(before_ppm, abs=0.3)

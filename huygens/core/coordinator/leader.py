@@ -107,7 +107,11 @@ class Leader:
         keepers = np.array([line is not None for line in kept])
         synced = keepers & np.array([report.synced for report in hosts.reports])
         anchor = self._choose_anchor(hosts, keepers)
-        solution = solve(hosts.graph, kept, synced if synced.any() else keepers, anchor, self._settings)
+        steady = synced if synced.any() else keepers
+        if steady.sum() == 2 and steady[anchor]:
+            # Two have no median, and their mean would keep half of every mistake that the newer one mends.
+            steady = np.arange(len(kept)) == anchor
+        solution = solve(hosts.graph, kept, steady, anchor, self._settings)
         self._hand_over(hosts.reports[anchor], abs(solution.moved_ns[anchor]))
         size = self._headcount.next(now_ns, len(kept), electorate.size)
         outcome, followed = self._finish(hosts, solution, Standing(timescale, solution.solved_ns, size))
