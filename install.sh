@@ -10,9 +10,7 @@ fail() {
     exit 2
 }
 
-wheels=
-case ${1:-} in
--h | --help)
+usage() {
     cat <<HELP
 usage: sudo ./install.sh [--wheels DIR] --coordinators HOSTS [OPTIONS]
 
@@ -29,14 +27,28 @@ Run it again, with no options, to upgrade. \`huygens uninstall\` removes it.
 
 Set PYTHON to choose the interpreter.
 HELP
-    exit 0
-    ;;
---wheels)
-    [ -d "${2:-}" ] || fail "--wheels needs a directory. Make one with: pip wheel -w DIR ."
-    wheels=$2
-    shift 2
-    ;;
-esac
+}
+
+# Takes out its own options, and leaves the rest for `huygens install`.
+wheels=
+left=$#
+while [ $left -gt 0 ]; do
+    case $1 in
+    -h | --help)
+        usage
+        exit 0
+        ;;
+    --wheels)
+        [ $left -gt 1 ] && [ -d "$2" ] || fail "--wheels needs a directory. Make one with: pip wheel -w DIR ."
+        wheels=$2
+        shift
+        left=$((left - 1))
+        ;;
+    *) set -- "$@" "$1" ;;
+    esac
+    shift
+    left=$((left - 1))
+done
 
 [ "$(id -u)" = 0 ] || fail "run this as root."
 command -v systemctl >/dev/null || fail "this host has no systemd. Use \`pip install .\`, and run huygensd yourself."

@@ -60,7 +60,7 @@ class Config:
     @property
     def refclock_line(self) -> str:
         """What chrony.conf needs for mode "chrony"."""
-        return f"refclock SOCK {self.chrony_socket} refid HUYG poll 0"
+        return f"refclock SOCK {self.chrony_socket} refid HUYG poll 2"
 
     def read_keys(self) -> tuple[Key, ...]:
         try:

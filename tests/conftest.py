@@ -17,6 +17,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Tests in real time mostly wait, so three lanes share two cores. Those that only compute come last, and yield.
+_LANES = {"guest": "guest", "daemons": "daemons"}
+_COMPUTING = "unit", "native", "scenarios"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name in _COMPUTING)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_LANES.get(item.path.parent.name, "rest")))
+
+
+def pytest_runtest_setup(item):
+    if item.path.parent.name in _COMPUTING and "PYTEST_XDIST_WORKER" in os.environ:
+        os.setpriority(os.PRIO_PROCESS, 0, 19)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """With HUYGENS_NO_SKIPS set, as in CI, a test that cannot run has failed."""

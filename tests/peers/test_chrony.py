@@ -23,7 +23,7 @@ def test_chronyd_selects_us_and_reports_the_injected_offset(fleet):
     reference, host = fleet.on_loopback(2, coordinators=1, clock=clock)
     kernel = reference.drifting_kernel(-20, INJECTED_NS)
     synced([reference, host])
-    line = f"refclock SOCK {folder}/feed refid HUYG poll 0"
+    line = f"refclock SOCK {folder}/feed refid HUYG poll 2"
     eventually(lambda: f"add `{line}` to chrony.conf" in host.problems())
     assert host.metric("huygens_clock_disciplined") == 0
 
@@ -46,7 +46,8 @@ def test_chronyd_selects_us_and_reports_the_injected_offset(fleet):
     eventually(lambda: abs(wrong_ns()) < 10_000)
     assert host.metric("huygens_clock_disciplined") == 1
     assert reference.client.status().mode == "observe"
+    assert int(ask("sources")[5], 8) & 0b111 == 0b111  # its last polls all found samples
 
     reference.kill()
     eventually(lambda: host.metric("huygens_clock_disciplined") == 0)
-    eventually(lambda: ask("sources")[5] == "0", 30)  # none of its last eight polls found a sample
+    eventually(lambda: int(ask("sources")[6]) > 10, 30)  # seconds since the last one

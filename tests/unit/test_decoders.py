@@ -21,6 +21,7 @@ from huygens.core import answers, messages, wire
 from huygens.linux import _native
 from huygens.linux.page_writer import PageWriter
 from huygensd import http
+from huygensd.joined import Joined
 from huygensd.state import StateFile
 from support.exchange import End, converse
 from support.samples import FOLDER, hex_lines
@@ -104,6 +105,15 @@ def test_state_files(folder, data):
     (folder / "state.json").write_bytes(data)
     members = list(StateFile(folder).load().members)
     assert msgspec.msgpack.decode(messages.encode(members), type=list[tuple[messages.Member, int]]) == members
+
+
+@given(damaged((FOLDER / "joined-1.json").read_bytes()))
+def test_records_of_joined_timescales(folder, data):
+    async def timescales():
+        return Joined(folder, folder).timescales
+
+    (folder / "joined.json").write_bytes(data)
+    assert asyncio.run(timescales()) == []  # at best it is another boot's
 
 
 @settings(max_examples=100)

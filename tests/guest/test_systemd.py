@@ -1,0 +1,235 @@
+"""One guest's life, in order: install, steer, restart, freeze, feed chronyd, uninstall."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+
+from huygens._units import MS, SECOND
+from support import guest as guests
+from support import namespaces
+from support.daemons import Fleet, eventually
+
+pytestmark = pytest.mark.timeout(900)
+
+OUTSIDE, INSIDE = "198.18.0.1", "198.18.0.2"
+# Emulation makes the guest's delays, and so its bound, hundreds of times a real host's.
+CONFIG = f"""\
+coordinators = ["{OUTSIDE}"]
+key_file = "/etc/huygens/key"
+[clock]
+mode = "steer"
+max_bound = "50ms"
+"""
+# Only a step moves the system clock against the monotonic one. This also tells the time to whoever asks.
+WITNESS = """
+import json, socket, time
+def gap():
+    tries = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
+    before, system, after = min(tries, key=lambda each: each[2] - each[0])
+    return system - (before + after) // 2
+sock, last, steps = socket.socket(type=socket.SOCK_DGRAM), gap(), []
+sock.bind(("", 7000))
+sock.settimeout(0.2)
+while True:
+    try:
+        question, asker = sock.recvfrom(16)
+        sock.sendto(b"%d" % time.time_ns() if question == b"time" else json.dumps(steps).encode(), asker)
+    except TimeoutError:
+        if abs((now := gap()) - last) > 200_000:
+            steps.append(now - last)
+        last = now
+"""
+ASK = f"""
+import json, socket, time
+sock, tries = socket.socket(type=socket.SOCK_DGRAM), []
+sock.connect(("{INSIDE}", 7000))
+sock.settimeout(20)
+for _ in range(300):
+    before, _, theirs, after = time.time_ns(), sock.send(b"time"), int(sock.recv(64)), time.time_ns()
+    tries.append((after - before, (before + after) // 2, theirs))
+time.sleep(0.5)
+sock.send(b"steps")
+print(json.dumps([*min(tries), json.loads(sock.recv(4096))]))
+"""
+TIMEX = """python3 -c 'import ctypes, time
+timex = (ctypes.c_long * 26)({modes}, 0, {freq})
+assert ctypes.CDLL(None).adjtimex(timex) >= 0
+print(timex[2] / 65536 + (timex[11] - 10000) * 100, timex[3], timex[5] & 0x40)'"""
+
+
+class Site:
+    def __init__(self, fleet, network):
+        network.add("outside")
+        for command in ("tuntap add tap0 mode tap", f"address add {OUTSIDE}/24 dev tap0", "link set tap0 up"):
+            network.run("outside", f"ip {command}")
+        self.prefix, self.key = network.prefix("outside"), fleet.key_file.read_text()
+        self.reference = fleet.add(
+            [OUTSIDE], self.prefix, clock={"reference_error": "2us", "max_bound": "50ms"}
+        )
+        self.kernel = self.reference.drifting_kernel(-7, 30 * MS, seconds=3600)
+        self.guest = guests.Guest(fleet.folder, self.prefix, "tap0")
+
+    def set_up(self):
+        self.guest.await_boot()
+        self.guest.run(f"ip address add {INSIDE}/24 dev eth0 && ip link set eth0 up")
+        self.guest.write("/witness.py", WITNESS)
+
+    def spoil_clock(self):
+        """Two seconds and 100 ppm wrong, with a witness to all that happens to it next."""
+        self.guest.run("systemctl stop witness; systemd-run --unit witness python3 /witness.py")
+        self.await_witness()
+        shift_ns = 2 * SECOND - self.look()[0]
+        self.guest.run(f"python3 -c 'import time; time.clock_settime_ns(0, time.time_ns() + {shift_ns})'")
+        self.guest.run(TIMEX.format(modes=2, freq=100 << 16))
+        self.guest.run("systemctl restart witness")
+        self.await_witness()
+        ahead_ns, _, steps = self.look()
+        assert (ahead_ns, steps) == (pytest.approx(2 * SECOND, abs=100 * MS), [])
+
+    def await_witness(self):
+        eventually(lambda: self.guest.run("ss -Hlun sport = 7000"), 60)
+
+    def look(self):
+        """How far the guest's clock is ahead of the reference's, how wrong that can be, and its steps."""
+        trip_ns, true_ns, theirs_ns, steps = json.loads(
+            subprocess.check_output([*self.prefix, sys.executable, "-c", ASK])
+        )
+        return theirs_ns - self.kernel.system_ns(true_ns), trip_ns // 2, steps
+
+    def is_within_a_millisecond(self):
+        ahead_ns, doubt_ns, _ = self.look()
+        print(f"the guest is {ahead_ns / 1000:.0f} us ahead, give or take {doubt_ns / 1000:.0f}")
+        return abs(ahead_ns) + doubt_ns < MS
+
+    def steps_s(self):
+        return [round(each / SECOND) for each in self.look()[2]]
+
+    def timex(self):
+        """The kernel's frequency in ppm, its maxerror, and whether it says that it is unsynchronised."""
+        return [float(each) for each in self.guest.run(TIMEX.format(modes=0, freq=0)).split()]
+
+    def show(self, name, unit="huygens"):
+        return self.guest.run(f"systemctl show --value -p {name} {unit}")
+
+    def capabilities(self):
+        return int(self.guest.run(f"grep CapEff /proc/{self.show('MainPID')}/status").split()[1], 16)
+
+    def exposure(self, unit="huygens"):
+        print(verdict := self.guest.run(f"systemd-analyze security {unit} | tail -1"))
+        return float(re.search(r"exposure level for \S+ ([0-9.]+)", verdict)[1])
+
+    def await_synced(self):
+        eventually(lambda: time.sleep(1) or self.show("StatusText").startswith("synced"), 120)
+
+
+@pytest.fixture(scope="module")
+def site():
+    if reason := guests.missing() or namespaces.missing():
+        pytest.skip(reason)
+    with namespaces.Namespaces() as network, Fleet() as fleet:
+        made = Site(fleet, network)
+        try:
+            made.set_up()
+            yield made
+        finally:
+            made.guest.close()
+
+
+def test_one_command_brings_up_a_service_that_has_no_rights(site):
+    guest = site.guest
+    guest.write("/key", site.key)
+    site.reference.start()
+    printed = guest.run(f"/src/install.sh --wheels /wheels --coordinators {OUTSIDE} --key /key", 800)
+    assert "Started huygensd" in printed
+    assert (site.show("ActiveState"), site.show("User"), site.capabilities()) == ("active", "huygens", 0)
+    assert guest.run("stat -c %U:%G:%a /etc/huygens/key") == "root:huygens:640"
+    assert max(site.exposure(), site.exposure("huygens-wait")) <= 2.5
+    status, printed = guest.attempt("huygens install --coordinators other")
+    assert (status, "exists, and is left as it is" in printed) == (2, True)
+
+
+def test_steering_steps_once_and_then_keeps_within_a_millisecond(site):
+    guest = site.guest
+    guest.write("/etc/huygens/huygens.toml", CONFIG)
+    site.spoil_clock()
+    assert guest.run("timedatectl show --value -p NTPSynchronized") == "no"
+    guest.run("huygens install && systemctl start huygens-wait", 300)
+    assert site.steps_s() == [-2]
+    eventually(site.is_within_a_millisecond, 60)
+    for _ in range(5):
+        time.sleep(2)
+        assert site.is_within_a_millisecond()
+    assert guest.run("timedatectl show --value -p NTPSynchronized") == "yes"
+    assert (site.timex()[1] < 100_000, site.timex()[2], site.capabilities()) == (True, 0, 1 << 25)
+    assert site.exposure() <= 2.5
+    assert site.show("ActiveState", "time-sync.target") == "active"
+    assert "huygens-wait.service" in site.show("After", "time-sync.target")
+    assert "stepped the system clock by -2." in guest.run("journalctl -u huygens -p warning")
+
+
+def test_a_restart_does_not_step(site):
+    guest = site.guest
+    guest.run("systemctl restart huygens")
+    site.await_synced()
+    eventually(site.is_within_a_millisecond, 60)
+    guest.run("systemctl stop huygens; python3 -c 'import time; time.clock_settime(0, time.time() + 1)'")
+    coasting_ppm = site.timex()[0]
+    guest.run("systemctl start huygens")
+    site.await_synced()
+    eventually(lambda: site.timex()[0] == pytest.approx(coasting_ppm - 500, abs=50))
+    assert site.steps_s() == [-2, 1]  # the second is this test's own
+    guest.run("systemctl stop huygens")
+    assert site.timex()[0] == pytest.approx(coasting_ppm, abs=50)
+    guest.run("python3 -c 'import time; time.clock_settime(0, time.time() - 1)'; systemctl start huygens")
+
+
+def test_the_watchdog_restarts_a_frozen_daemon_but_not_one_that_is_alone(site):
+    guest, pid = site.guest, site.show("MainPID")
+    guest.run("ip link set eth0 down; sleep 13; ip link set eth0 up; systemctl reload huygens")
+    assert site.show("MainPID") == pid
+    guest.run(f"kill -STOP {pid}")
+    eventually(lambda: time.sleep(1) or site.show("MainPID") not in (pid, "0"), 60)
+    site.await_synced()
+    assert "Watchdog timeout" in guest.run("journalctl -u huygens")
+    assert site.steps_s() == [-2, 1, -1]
+
+
+def test_a_real_chronyd_is_noticed_and_then_fed(site):
+    guest = site.guest
+    guest.write(
+        "/etc/chrony/chrony.conf", "refclock SOCK /run/chrony.huygens.sock refid HUYG poll 2\nrtcsync"
+    )
+    guest.run("systemctl start chrony")
+    status, printed = guest.attempt("huygens install")
+    assert (status, "systemctl disable --now chrony" in printed) == (2, True)
+    guest.write("/etc/huygens/huygens.toml", CONFIG.replace("steer", "chrony"))
+    guest.run("huygens install && systemctl restart chrony")
+    eventually(lambda: time.sleep(1) or guest.run("chronyc -c sources").startswith("#,*,HUYG"), 120)
+    eventually(site.is_within_a_millisecond, 90)
+    assert site.capabilities() == 0
+
+
+def test_hardware_timestamps_get_their_rights_and_say_when_there_are_none(site):
+    site.guest.write(
+        "/etc/huygens/huygens.toml", 'timestamping = "auto"\n' + CONFIG.replace("steer", "observe")
+    )
+    site.guest.run("huygens install")
+    eventually(lambda: "eth0 has no hardware timestamps" in site.guest.run("journalctl -u huygens"), 60)
+    assert (site.capabilities(), site.exposure() <= 2.5) == (1 << 12, True)
+
+
+def test_one_command_removes_it(site):
+    guest = site.guest
+    guest.run("huygens uninstall")
+    assert guest.run(
+        "find /etc /opt /run /usr/local /var/lib -name '*huygens*' -not -name '*.sock' -prune | sort"
+    ).split() == [
+        "/etc/huygens",
+        "/var/lib/huygens",
+    ]
+    assert guest.run("find /etc/huygens /var/lib/huygens -nouser -o -nogroup") == ""
+    assert guest.attempt("id huygens || pgrep huygensd")[0] != 0
