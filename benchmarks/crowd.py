@@ -18,7 +18,7 @@ from huygens._keys import read_keys
 from huygens._units import SECOND
 from huygens.core.address import Route
 from huygens.core.cycle import report_phase_ns
-from huygens.core.messages import EDGE, Member, Reply, Report, Stamps, encode, host_id
+from huygens.core.messages import EDGE, Member, Reply, Report, Stamps, Vitals, encode, host_id
 from huygens.core.messages import Path as Delay
 from huygens.core.switchboard import Switchboard
 from huygens.linux.clocks import raw_ns
@@ -112,6 +112,7 @@ class Crowd:
                 self._paths[place],
                 self._digests[place],
                 vote=True,
+                vitals=target and Vitals("synced", target.error_ns, 1_000_000 + place),
             )
             self._switchboard.send(now_ns, self._routes[place], report)
             self._flush()

@@ -17,7 +17,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# Tests in real time mostly wait, so three lanes share two cores. Those that only compute come last, and yield.
+# Tests in real time mostly wait, so three lanes share two cores. Those that compute come last, and yield.
 _LANES = {"guest": "guest", "daemons": "daemons"}
 _COMPUTING = "unit", "native", "scenarios"
 

@@ -28,6 +28,11 @@ def absurdity(offset_ns: int, most_ns: int) -> str:
     )
 
 
+def _sample() -> Sample:
+    kernel = clocks.discipline()
+    return Sample(*clocks.instant(), kernel.rate, kernel.has_loop)
+
+
 class Helm:
     def __init__(self, config: Config, system_clock: SystemClock) -> None:
         self.is_working, self.steps = False, 0
@@ -63,8 +68,7 @@ class Helm:
         if not self._servo:
             steering.check_right()
             self._servo = Servo(self._limits, self._joined.timescales)
-        kernel = clocks.discipline()
-        sample = Sample(*clocks.instant(), kernel.rate, kernel.has_loop)
+        sample = _sample()
         if evidence := self._servo.rival(sample):
             if self._rate is not None:
                 steering.disown()
@@ -77,8 +81,8 @@ class Helm:
         order = self._servo.order(sample, piece)
         if order.rate is not None:
             self._obey(order, order.rate)
-            self._rate = clocks.discipline().rate
-            self._servo.note_rate(self._rate)
+            self._servo.obeyed(after := _sample())
+            self._rate = after.rate
         self.is_working = order.tracking
         if order.refused_ns is None:
             return None

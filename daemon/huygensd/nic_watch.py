@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import os
+import time
 
 from huygens._config import Config
 from huygens._errors import ConfigError
@@ -16,6 +17,7 @@ from huygensd.threads import aside
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 5.0  # a link that resets, or a ptp4l that starts, changes the NIC's setting
+_ASK_AGAIN_S = 600.0  # of a NIC that refused: asking makes some drivers restart their queues
 _AWAIT_ADDRESS_S = 0.05
 
 
@@ -23,6 +25,7 @@ class NicWatch:
     def __init__(self, config: Config, driver: Driver, port: Port) -> None:
         self._config, self._driver, self._port = config, driver, port
         self._nics: dict[str, Nic] = {}
+        self._refusals: dict[str, tuple[float, Incapable]] = {}
         if config.timestamping == "hardware":
             found, failures = self._look([])
             if failures:
@@ -44,8 +47,11 @@ class NicWatch:
 
     def _look(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
         """May block: these calls wait for whoever is configuring the network."""
-        found, failures = {}, []
+        found, failures = {}, list[Unusable]()
         for name in self._config.interfaces or addresses.interfaces_of(ips):
+            if (refusal := self._refusals.get(name)) and time.monotonic() - refusal[0] < _ASK_AGAIN_S:
+                failures.append(refusal[1])
+                continue
             nic = known = self._nics.get(name)
             try:
                 if not nic or not nics.is_current(nic):
@@ -54,6 +60,8 @@ class NicWatch:
                 found[name] = nic
             except Unusable as failure:
                 failures.append(failure)
+                if isinstance(failure, Incapable):
+                    self._refusals[name] = time.monotonic(), failure
                 if nic and nic is not known:
                     os.close(nic.clock)
         return found, failures

@@ -65,6 +65,8 @@ def _claim(config_path: Path, directory: Path, stack: contextlib.ExitStack) -> N
         raise ConfigError(
             f"{config_path}: `run_dir`: another huygensd is using {directory}. Stop it, or choose another."
         ) from None
+    (directory / run_dir.CONFIG).unlink(missing_ok=True)
+    (directory / run_dir.CONFIG).symlink_to(config_path.absolute())
 
 
 def _api_socket(directory: Path, stack: contextlib.ExitStack) -> socket.socket:

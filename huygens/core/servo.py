@@ -13,7 +13,7 @@ _RATE_RESOLUTION = 1e-10  # several of the kernel's units
 _MOST_BIAS = 5e-6  # kernels run this close to the rate that they were given
 _BIAS_GAIN = 0.05
 _NOISE_NS = 2 * US
-_SLEWED_SAMPLES = 4  # in a row: a step, or a late change of our own, upsets only one
+_SLEWED_SAMPLES = 4  # in a row: a step upsets only one
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Servo:
         """`joined`: the timescales that the system clock has been steered to since the host booted."""
         self._limits, self._joined = limits, set(joined)
         self._bias = 0.0
-        self._last: Sample | None = None  # as our last order left it
+        self._last: Sample | None = None
         self._steering = False
         self._slewed = 0
 
@@ -71,23 +71,17 @@ class Servo:
             self._bias += _BIAS_GAIN * (surprise_ns / max(span_ns, PERIOD_NS) - self._bias)
         return "is slewing the system clock" if self._slewed >= _SLEWED_SAMPLES else None
 
-    def order(self, sample: Sample, piece: Piece | None) -> Order:
-        order = self._decide(sample, piece) if piece else Order()
-        if order.rate is not None:
-            self._steering = True
-            self._last = sample._replace(system_ns=sample.system_ns + order.step_ns, has_loop=False)
-        return order
-
-    def note_rate(self, rate: float) -> None:
-        """Takes the rate that the kernel made of an order."""
-        if self._last:
-            self._last = self._last._replace(rate=rate)
+    def obeyed(self, sample: Sample) -> None:
+        """Takes a sample from just after an order with a rate was carried out."""
+        self._last, self._steering = sample, True
 
     def coasting_rate(self, piece: Piece) -> float:
         """Mesh time's own, with no correction of phase in it: the one to leave behind."""
         return piece.rate - self._bias
 
-    def _decide(self, sample: Sample, piece: Piece) -> Order:
+    def order(self, sample: Sample, piece: Piece | None) -> Order:
+        if not piece:
+            return Order()
         state, joined = piece.state_at(sample.raw_ns), piece.timescale in self._joined
         hold = Order(self.coasting_rate(piece) if self._steering or joined else None)
         if state == State.UNSYNCED or (state == State.HOLDOVER and not joined):

@@ -16,7 +16,6 @@ _TS_INFO = struct.Struct("=IIiI12xI12x")  # command, abilities, clock, transmit 
 _SETTING = struct.Struct("=iii")  # flags, transmit type, receive filter
 _TX_SOFTWARE, _ALL_HARDWARE = 0b10, 0b1000101  # SOF_TIMESTAMPING_*
 _TX_OFF, _TX_ON, _FILTER_ALL = 0, 1, 1
-_FILTER_SOME = 2  # a driver's answer: what was asked for, and more
 METHODS = "precise", "extended", "basic"  # enum nic_method of ext/nic_clock.h
 
 
@@ -85,7 +84,7 @@ def switch_on(name: str) -> None:
         ) from None
     except OSError as error:
         raise Incapable(f"{name} refuses to stamp every packet: {error.strerror}") from None
-    if transmit == _TX_OFF or receive not in (_FILTER_ALL, _FILTER_SOME):
+    if transmit == _TX_OFF or receive != _FILTER_ALL:
         raise Incapable(f"{name} was asked to stamp every packet, and set itself to stamp fewer")
 
 

@@ -9,6 +9,7 @@ DEFAULT = "/run/huygens"
 PAGE = "page"
 SOCKET = "api.sock"
 LOCK = "lock"
+CONFIG = "config"  # a link to the file that the daemon was started with
 _LONGEST_SOCKET_PATH = 107
 
 

@@ -166,6 +166,7 @@ def test_steering_steps_once_and_then_keeps_within_a_millisecond(site):
     assert guest.run("timedatectl show --value -p NTPSynchronized") == "yes"
     assert (site.timex()[1] < 100_000, site.timex()[2], site.capabilities()) == (True, 0, 1 << 25)
     assert site.exposure() <= 2.5
+    assert site.show("UnitFileState", "huygens-wait") == "enabled"
     assert site.show("ActiveState", "time-sync.target") == "active"
     assert "huygens-wait.service" in site.show("After", "time-sync.target")
     assert "stepped the system clock by -2." in guest.run("journalctl -u huygens -p warning")
@@ -214,12 +215,12 @@ def test_a_real_chronyd_is_noticed_and_then_fed(site):
 
 
 def test_hardware_timestamps_get_their_rights_and_say_when_there_are_none(site):
-    site.guest.write(
-        "/etc/huygens/huygens.toml", 'timestamping = "auto"\n' + CONFIG.replace("steer", "observe")
-    )
-    site.guest.run("huygens install")
+    site.guest.write("/etc/huygens/huygens.toml", 'timestamping = "auto"\n' + CONFIG)
+    site.guest.run("systemctl stop chrony && huygens install")
     eventually(lambda: "eth0 has no hardware timestamps" in site.guest.run("journalctl -u huygens"), 60)
-    assert (site.capabilities(), site.exposure() <= 2.5) == (1 << 12, True)
+    assert (site.capabilities(), site.exposure() <= 2.5) == (1 << 12 | 1 << 25, True)
+    site.await_synced()
+    assert "huygensd has CAP_SYS_TIME and CAP_NET_ADMIN" in site.guest.run("huygens doctor")
 
 
 def test_one_command_removes_it(site):

@@ -38,7 +38,9 @@ def said(daemon, check):
 
 
 def test_a_well_host_and_then_blocked_ports(hosts, namespaces):
-    shown = doctor(synced(hosts)[1])
+    shown = subprocess.run(
+        synced(hosts)[1].command(PROGRAMS / "huygens", "doctor"), capture_output=True, text=True
+    )
     assert (shown.returncode, "Problems: 0." in shown.stdout) == (0, True), shown.stdout
     assert "eth0 has software timestamps" in shown.stdout
 
@@ -108,5 +110,5 @@ def test_a_slow_clock_source(tmp_path):
 
 def test_a_wrong_configuration(tmp_path):
     (tmp_path / "huygens.toml").write_text('coordinator = ["a"]\nkey_file = "key"\n')
-    shown = cli("doctor", "--config", tmp_path / "huygens.toml")
+    shown = cli("--run-dir", tmp_path, "doctor", "--config", tmp_path / "huygens.toml")
     assert (shown.returncode, "Mend: Did you mean `coordinators" in shown.stdout) == (1, True)

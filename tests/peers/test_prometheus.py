@@ -27,7 +27,7 @@ def state(name):
     return f'huygens_sync_state{{state="{name}"}}'
 
 
-# A minute between samples is too long for the rules' short ranges, so each value stands for 15 s.
+# Twenty minutes, at a value every 15 s.
 ON, OFF, FLOWING = "1x80", "0x80", "0+2250x80"
 WELL = {
     **dict.fromkeys(
@@ -44,6 +44,11 @@ CASES = [
     (None, {}),
     (None, {state("synced"): "1x76 0x3"}),  # a restart
     (None, {path("lost", "a", "b"): "0x58 700x21"}),  # ten seconds of a link's loss, long ago
+    (
+        None,
+        {path("lost", "a", "b"): "0x73 9x6"}
+        | {path("received", "a", dst): "0+2250x74 166500x5" for dst in "bc"},
+    ),  # a stop
     ("HuygensDown", {"up{}": OFF}),
     ("HuygensHostCutOff", SILENT | {path("received", "a", "c"): OFF, path("lost", "a", "c"): FLOWING}),
     ("HuygensPathLoss", SILENT),

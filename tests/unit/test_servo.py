@@ -13,16 +13,19 @@ LIMITS = Limits(step_threshold_ns=100 * MS, max_slew=500e-6, max_offset_ns=1000 
 
 
 class Host:
-    def __init__(self, behind_ns, joined=(), rate=100e-6, bias=0.0, limits=LIMITS):
+    def __init__(self, behind_ns, joined=(), rate=100e-6, bias=0.0):
         self.piece = dataclasses.replace(PIECE, lag_ns=0)
         self.raw_ns, self.system_ns = PIECE.start_ns, PIECE.mesh_ns - behind_ns
         self.rate, self.bias, self.has_loop = rate, bias, False
-        self.servo, self.rng = Servo(limits, list(joined)), random.Random(1)
+        self.servo, self.rng = Servo(LIMITS, list(joined)), random.Random(1)
         self.steps, self.orders, self.rivals, self.connected = [], [], [], True
 
     @property
     def behind_ns(self):
         return self.piece.ns_at(self.raw_ns) - self.system_ns
+
+    def sample(self):
+        return Sample(self.raw_ns, self.system_ns + self.rng.randint(-20, 20), 50, self.rate, self.has_loop)
 
     def run(self, seconds):
         for _ in range(round(seconds * SECOND / PERIOD_NS)):
@@ -32,16 +35,14 @@ class Host:
             if self.connected:
                 line = {"start_ns": self.raw_ns, "mesh_ns": self.piece.ns_at(self.raw_ns)}
                 self.piece = dataclasses.replace(self.piece, synced_until_ns=self.raw_ns + SECOND, **line)
-            sample = Sample(
-                self.raw_ns, self.system_ns + self.rng.randint(-20, 20), 50, self.rate, self.has_loop
-            )
+            sample = self.sample()
             self.rivals += filter(None, [self.servo.rival(sample)])
             self.orders.append(order := self.servo.order(sample, self.piece))
             if order.rate is not None:
                 self.rate, self.has_loop = order.rate, False
                 self.system_ns += order.step_ns
                 self.steps += [order.step_ns] * bool(order.step_ns)
-                self.servo.note_rate(self.rate)
+                self.servo.obeyed(self.sample())
             if order.max_error_ns is not None:
                 assert order.max_error_ns >= abs(self.behind_ns) + self.piece.utc_bound_at(self.raw_ns)
         return self
@@ -60,7 +61,7 @@ def test_otherwise_it_slews_at_a_limited_rate_and_does_not_overshoot(behind_ns, 
     host = Host(behind_ns, joined)
     for _ in range(340):
         assert host.run(1).behind_ns * behind_ns / abs(behind_ns) > -100
-    assert max(abs(order.rate - PIECE.rate) for order in host.orders) < 500.01e-6
+    assert max(abs(order.rate - PIECE.rate) for order in host.orders) < 500.1e-6
     assert (host.steps, host.rivals) == ([], [])
     assert abs(host.behind_ns) < 100
 

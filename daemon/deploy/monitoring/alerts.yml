@@ -13,8 +13,8 @@ groups:
       - alert: HuygensHostCutOff
         # Its neighbours speak for it, since it may be out of Prometheus's reach too.
         expr: |
-          count by (job, src) (rate(huygens_probes_lost_total[1m]) > 0) >= 2
-          unless sum by (job, src) (rate(huygens_probes_received_total[30s])) > 0
+          sum by (job, src) (rate(huygens_probes_lost_total[45s])) > 0
+          unless sum by (job, src) (rate(huygens_probes_received_total[45s])) > 0
         for: 15s
         labels: {severity: critical}
         annotations:
@@ -74,7 +74,7 @@ groups:
         expr: |
           rate(huygens_probes_lost_total[5m])
           / (rate(huygens_probes_lost_total[5m]) + rate(huygens_probes_received_total[5m])) > 0.01
-          and on (job, src) sum by (job, src) (rate(huygens_probes_received_total[30s])) > 0
+          and on (job, src) sum by (job, src) (rate(huygens_probes_received_total[45s])) > 0
         for: 6m
         labels: {severity: warning}
         annotations:

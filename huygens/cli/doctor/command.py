@@ -24,16 +24,11 @@ def _wrapped(words: str) -> str:
 
 @click.command()
 @click.option(
-    "--config",
-    "path",
-    type=output.FILE,
-    default=DEFAULT_PATH,
-    metavar="FILE",
-    help=f"Default: {DEFAULT_PATH}.",
+    "--config", "path", type=output.FILE, metavar="FILE", help=f"Default: the daemon's, else {DEFAULT_PATH}."
 )
 @json_option
 @click.pass_context
-def doctor(context: click.Context, path: Path, as_json: bool) -> None:
+def doctor(context: click.Context, path: Path | None, as_json: bool) -> None:
     """Find what keeps this host from syncing well, and how to mend it.
 
     Checks the configuration, the key, the clock source, timestamps, the daemon's rights and rival time

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from huygens import Client, HuygensError, NotRunning, State, Status
-from huygens._config import Config, load_config
+from huygens._config import DEFAULT_PATH, Config, load_config
 from huygens._errors import ConfigError
 from huygens._keys import Key, exposure_warning
 from huygens._types import Peer
@@ -14,6 +14,7 @@ from huygens.cli import role
 from huygens.cli.doctor import host, mesh
 from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import rivals
+from huygens.linux.run_dir import CONFIG, DEFAULT
 
 _VISITED = "coordinator ", "nothing is heard from "  # the daemon's problems that a visit explains better
 
@@ -60,31 +61,42 @@ def _daemon(client: Client) -> tuple[Status | None, list[Peer], Finding]:
     return status, peers, Finding("daemon", "ok", detail)
 
 
-def examine(path: Path, run_dir: str | None) -> Iterator[Finding]:
+def _daemons_file(run_dir: str | None) -> Path:
+    link = os.path.join(run_dir or DEFAULT, CONFIG)
+    return Path(os.readlink(link)) if os.path.islink(link) and os.path.isfile(link) else DEFAULT_PATH
+
+
+def examine(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
     """`run_dir` overrides the configuration's."""
+    path, config, keys = path or _daemons_file(run_dir), None, tuple[Key, ...]()
     try:
         config = load_config(path)
     except ConfigError as error:
         yield from (
             _mistake("configuration", line) for line in str(error).splitlines() if not line.startswith(" ")
         )
-        yield host.clock_source()
-        return
-    yield Finding("configuration", "ok", f"{path} is valid")
-    keys, finding = _keys(config)
-    yield finding
-    run_dir = run_dir or str(config.run_dir)
+    else:
+        yield Finding("configuration", "ok", f"{path} is valid")
+        keys, finding = _keys(config)
+        yield finding
+    run_dir = run_dir or (str(config.run_dir) if config else DEFAULT)
     status, peers, finding = _daemon(Client(run_dir))
-    problems, is_reference = status.problems if status else [], role.is_reference(config)
+    problems = status.problems if status else []
     yield finding
     yield host.clock_source()
+    if config:
+        yield from _configured(config, run_dir)
+    if config and keys:
+        yield from mesh.visits(config, keys, peers, problems)
+    yield from (
+        from_line("status", "problem", line) for line in problems if not (keys and line.startswith(_VISITED))
+    )
+
+
+def _configured(config: Config, run_dir: str) -> Iterator[Finding]:
+    is_reference = role.is_reference(config)
     yield from host.timestamps(config, mesh.interfaces(config))
     yield host.rights(config, run_dir, is_reference=is_reference)
     yield host.time_daemons("observe" if is_reference else config.mode, rivals.running())
     if is_reference:
         yield host.reference(config)
-    if keys:
-        yield from mesh.visits(config, keys, peers, problems)
-    yield from (
-        from_line("status", "problem", line) for line in problems if not (keys and line.startswith(_VISITED))
-    )

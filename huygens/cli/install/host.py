@@ -148,10 +148,10 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
         yield f"Wrote {config.key_file}." + (
             "" if key_source else " It is a new key: give the other hosts this file with --key."
         )
-    for path in (DEFAULT_PATH, config.key_file):
+    for path, rights in ((DEFAULT_PATH.parent, 0o050), (DEFAULT_PATH, 0o040), (config.key_file, 0o040)):
         shutil.chown(path, group=_USER)
-    DEFAULT_PATH.chmod(DEFAULT_PATH.stat().st_mode | 0o040)
-    config.key_file.chmod(0o640)
+        path.chmod(path.stat().st_mode | rights)
+    config.key_file.chmod(config.key_file.stat().st_mode & 0o640)
     if not os.path.lexists(_LINK):
         _LINK.parent.mkdir(parents=True, exist_ok=True)
         _LINK.symlink_to(_PROGRAMS / "huygens")
@@ -162,9 +162,11 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
             _write(path, texts[path], 0o644)
         else:
             _remove(path)
-    _run("systemctl", "enable", *units.UNITS)
+    # A daemon that only observes has no business holding up a boot.
+    enabled = units.UNITS[:1] if mode == "observe" else units.UNITS
+    _run("systemctl", "enable", *enabled)
     why = "" if mode == config.mode else ", since this host is a reference"
-    yield f'Enabled {" and ".join(units.UNITS)}, in mode "{mode}"{why}.'
+    yield f'Enabled {" and ".join(enabled)}, in mode "{mode}"{why}.'
     if start:
         yield from _start(udev=units.UDEV_RULES in texts)
     if mode == "chrony":
