@@ -14,6 +14,8 @@ MOST_HELD_BACK_NS = 5 * SECOND  # a clock that jumped further ahead than this is
 _SLEW_NS = 200 * MS
 _MOST_SLEW = 500e-6
 _OLDEST_TARGET_NS = 3 * SECOND
+_NEXT_TARGET_NS = 1500 * MS
+_ROUGH_TARGETS = 3  # a daemon's first rest on a window or two, which on a long path say little about the rate
 _WANDER = 4.0  # a calm crystal's, in ns squared per second cubed
 _WIDEST_NS = LARGEST >> 4
 # What was known of UTC outlasts a reference's restart, and widens meanwhile as the kernel's own limit does.
@@ -27,7 +29,7 @@ class Timekeeper:
         self.piece = restored
         self._before = restored
         self._max_drift, self._max_bound_ns, self._out = max_drift, max_bound_ns, out
-        self._followed = False
+        self._followed, self._rough_left = False, _ROUGH_TARGETS
         self._void_ns = 0
         self._vouched = restored  # the last piece for which a reference gave the distance from UTC
 
@@ -63,38 +65,46 @@ class Timekeeper:
         return Vitals(self.state(now_ns).value, min(self.piece.error_at(now_ns), _WIDEST_NS), offset_ns)
 
     def follow(self, now_ns: int, target: Target) -> bool:
-        """Returns False for a target that answers a report too old to trust."""
+        """Returns False for a target that answers a report too old to trust, or is not worth having."""
         reported_ns = target.line.raw_ns
         if reported_ns <= self._void_ns or not 0 <= now_ns - reported_ns <= _OLDEST_TARGET_NS:
             return False
         drift = max(target.drift, self._max_drift)
-        self._followed = True
-        self._publish(
-            now_ns,
-            Piece(
-                start_ns=reported_ns,
-                mesh_ns=target.line.ns,
-                rate=target.line.rate,
-                lag_ns=0,
-                slew_ns=0,
-                bound_ns=target.bound_ns
-                + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns)),
-                drift=drift,
-                error_ns=target.error_ns,
-                error_rate=target.error_rate,
-                wander=_WANDER,
-                synced_until_ns=min(reported_ns, target.evidence_ns) + SYNCED_FOR_NS,
-                max_bound_ns=self._max_bound_ns,
-                utc_margin_ns=self._utc_margin_ns(now_ns, target),
-                timescale=target.standing.timescale,
-                solved_ns=target.standing.solved_ns,
-                electorate=target.standing.electorate,
-                void=False,
-            ),
+        wanted = Piece(
+            start_ns=reported_ns,
+            mesh_ns=target.line.ns,
+            rate=target.line.rate,
+            lag_ns=0,
+            slew_ns=0,
+            bound_ns=target.bound_ns
+            + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns)),
+            drift=drift,
+            error_ns=target.error_ns,
+            error_rate=target.error_rate,
+            wander=_WANDER,
+            synced_until_ns=min(reported_ns, target.evidence_ns) + SYNCED_FOR_NS,
+            max_bound_ns=self._max_bound_ns,
+            utc_margin_ns=self._utc_margin_ns(now_ns, target),
+            timescale=target.standing.timescale,
+            solved_ns=target.standing.solved_ns,
+            electorate=target.standing.electorate,
+            void=False,
         )
+        is_rough = self._rough_left > 0 and wanted.state_at(now_ns + _NEXT_TARGET_NS) == State.UNSYNCED
+        self._rough_left = self._rough_left - 1 if is_rough else 0
+        if is_rough:
+            if self._can_coast(now_ns, wanted.timescale):
+                return False
+            wanted = dataclasses.replace(wanted, synced_until_ns=now_ns)
+        self._followed = True
+        self._publish(now_ns, wanted)
         if target.utc_margin_ns is not None:
             self._vouched = self.piece
         return True
+
+    def _can_coast(self, now_ns: int, timescale: int) -> bool:
+        clock = self.clock(now_ns + _NEXT_TARGET_NS)
+        return clock is not None and clock.timescale == timescale
 
     def _utc_margin_ns(self, now_ns: int, target: Target) -> int:
         last = self._vouched

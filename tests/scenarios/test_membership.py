@@ -7,6 +7,7 @@ import pytest
 from huygens import State
 from huygens._keys import Key
 from huygens._units import SECOND
+from huygens.sim.network import Fabric
 from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, assert_sound, members, problems, settled, status
 
@@ -232,3 +233,17 @@ def test_keys_rotate_without_losing_a_probe():
     world.kill("h4", reboot=True)
     world.start("h4")  # with the old key
     assert world.run(8).only("h4").states == {State.STARTING}
+
+
+@pytest.mark.parametrize("hop_us", [40, 80, 300])
+def test_on_long_paths_a_rough_first_solution_neither_counts_as_synced_nor_spoils_a_restart(hop_us):
+    world = World(Setup(hosts=3, fabric=Fabric(hop_ns=hop_us * 1000)))
+    states = [readings["h3"].state for _, readings in world.run(10).rows if readings["h3"]]
+    assert set(states[states.index(State.SYNCED) :]) == SYNCED
+    for _ in range(4):
+        world.stop("h3")
+        world.run(0.7)
+        world.start("h3")
+        assert State.UNSYNCED not in world.run(4.57).states
+        assert status(world, "h3").state == State.SYNCED
+    assert_sound(world.record)
