@@ -82,7 +82,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     name: Name
     network: Network
     instance: Whole  # drawn when the daemon starts
-    epoch: Whole  # drawn again whenever its oscillator may have jumped
+    epoch: Whole  # changes whenever its oscillator may have jumped
     wanted_ns: Span  # how long the sender will need this link
     next_sequence: Whole
     sent: Column

@@ -64,6 +64,9 @@ class Node:
         self.settings, self._entropy, self._memory = settings, entropy, memory or Memory()
         self._out: list[Action] = []
         self._instance, self._epoch = self._draw(), self._draw()
+        if settings.boot_id:
+            # The oscillator runs on through a restart, so the neighbours keep what they have learnt of it.
+            self._epoch = messages.digest(settings.boot_id.encode()) | 1
         self.switchboard = Switchboard(keys, entropy, self._out)
         self.links = Links(self.switchboard, settings, self._out)
         self.links.assign(self._memory.neighbours)

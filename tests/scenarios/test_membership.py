@@ -235,15 +235,15 @@ def test_keys_rotate_without_losing_a_probe():
     assert world.run(8).only("h4").states == {State.STARTING}
 
 
-@pytest.mark.parametrize("hop_us", [40, 80, 300])
-def test_on_long_paths_a_rough_first_solution_neither_counts_as_synced_nor_spoils_a_restart(hop_us):
-    world = World(Setup(hosts=3, fabric=Fabric(hop_ns=hop_us * 1000)))
-    states = [readings["h3"].state for _, readings in world.run(10).rows if readings["h3"]]
+@pytest.mark.parametrize(("hosts", "hop_us"), [(2, 80), (3, 40), (3, 80), (3, 300), (6, 300)])
+def test_on_long_paths_a_rough_first_solution_neither_counts_as_synced_nor_spoils_a_restart(hosts, hop_us):
+    world = World(Setup(hosts=hosts, fabric=Fabric(hop_ns=hop_us * 1000)))
+    states = [readings["h2"].state for _, readings in world.run(10).rows if readings["h2"]]
     assert set(states[states.index(State.SYNCED) :]) == SYNCED
     for _ in range(4):
-        world.stop("h3")
+        world.stop("h2")
         world.run(0.7)
-        world.start("h3")
+        world.start("h2")
         assert State.UNSYNCED not in world.run(4.57).states
-        assert status(world, "h3").state == State.SYNCED
+        assert status(world, "h2").state == State.SYNCED
     assert_sound(world.record)

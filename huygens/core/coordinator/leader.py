@@ -55,7 +55,7 @@ class Leader:
     def __init__(self, instance: int, settings: Settings) -> None:
         self._instance, self._settings = instance, settings
         self._gauge, self._headcount = Gauge(settings.max_drift, settings.max_bound_ns), Headcount()
-        self._anchor: tuple[str, int] | None = None
+        self._anchor: tuple[int, int] | None = None  # its daemon's instance and epoch
         self._handover_ns = 0.0
 
     def rest(self) -> None:
@@ -78,7 +78,7 @@ class Leader:
             steady = np.array([report.member.name == chosen.name for report in hosts.reports])
         anchor = int(steady.argmax())
         solution = self._solve_from(hosts, steady, chosen)
-        self._anchor, self._handover_ns = (chosen.name, hosts.reports[anchor].epoch), 0.0
+        self._anchor, self._handover_ns = (hosts.reports[anchor].instance, hosts.reports[anchor].epoch), 0.0
         self._headcount.reset()
         return self._finish(hosts, solution, Standing(timescale, solution.solved_ns, steady.size))[0]
 
@@ -123,15 +123,15 @@ class Leader:
 
         def fitness(index: int) -> tuple[bool, int]:
             report = hosts.reports[index]
-            return (report.member.name, report.epoch) != self._anchor, report.bound_ns
+            return (report.instance, report.epoch) != self._anchor, report.bound_ns
 
         return min(np.flatnonzero(keepers).tolist(), key=fitness)
 
     def _hand_over(self, anchor: Report, moved_ns: float) -> None:
         """Hosts still on an older solution were fenced around where the anchor was then."""
         self._handover_ns = max(self._handover_ns - _HANDOVER_SHARE * self._settings.max_drift * SECOND, 0.0)
-        if self._anchor != (anchor.member.name, anchor.epoch):
-            self._anchor = anchor.member.name, anchor.epoch
+        if self._anchor != (anchor.instance, anchor.epoch):
+            self._anchor = anchor.instance, anchor.epoch
             self._handover_ns = max(self._handover_ns, anchor.bound_ns)
         self._handover_ns += min(moved_ns, anchor.bound_ns)
 
