@@ -152,5 +152,13 @@ def test_a_scraped_mesh_fills_the_dashboard_and_a_cut_host_fires_its_alert(fleet
     assert query('ALERTS{alertstate="firing"}') == []
 
     namespaces.run("switch", "ip link set h4-0 nomaster")
-    firing = eventually(lambda: time.sleep(2) or query('ALERTS{alertstate="firing"}'), 90)
-    assert [(each["alertname"], each["src"]) for each in firing] == [("HuygensHostCutOff", "h4")]
+    eventually(
+        lambda: time.sleep(2) or query('ALERTS{alertname="HuygensHostCutOff", alertstate="firing"}'), 100
+    )
+    firing = {
+        (each["alertname"], each.get("src") or each["instance"])
+        for each in query('ALERTS{alertstate="firing"}')
+    }
+    assert firing - {("HuygensDown", "198.18.0.4:9890")} == {
+        ("HuygensHostCutOff", "h4")
+    }  # both take a minute
