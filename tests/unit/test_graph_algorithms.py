@@ -71,3 +71,15 @@ def test_the_fence_holds_whatever_the_asymmetry(seed, size):
 def test_the_fence_takes_the_tightest_of_parallel_edges():
     a, b = np.array([0, 0, 1, 1]), np.array([1, 1, 0, 0])
     assert fence_ns(2, 0, a, b, np.array([9e5, 2e3, 3e3, 9e5]), np.zeros(4))[1] == pytest.approx(3e3, rel=0.1)
+
+
+@pytest.mark.parametrize("wrong", [2, 3])
+@pytest.mark.parametrize("wrong_sigma", [6.0, 9.0, 10.5, 12.0, 15.0])
+def test_precise_edges_that_are_wrong_alike_do_not_outvote_a_hosts_others(wrong, wrong_sigma):
+    """Host 0 has six edges. With three wrong it is a tie, and it stays where it is."""
+    pairs = [(one, other) for one in range(10) for other in range(one + 1, 10) if one or other <= 6]
+    (a, b), rng = np.array(pairs).T, np.random.default_rng(1)
+    sigmas = np.full(len(pairs), 15.0)
+    gaps = rng.normal(0, 10, len(pairs))
+    gaps[:wrong], sigmas[:wrong] = gaps[:wrong] + 5000, wrong_sigma
+    assert np.abs(correct_loops(10, a, b, gaps, sigmas).corrections).max() < 40

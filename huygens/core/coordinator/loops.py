@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import cg
 
-from huygens.core.wire import Floats, Ints
+from huygens.core.wire import Flags, Floats, Ints
 
 _OUTLIER_SIGMAS = 4.0
 _MOST_ROUNDS = 12
@@ -38,6 +38,28 @@ def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -
     return corrections - float(corrections[0])
 
 
+def _weights(sigmas: Floats, excess: Floats) -> Floats:
+    weights: Floats = sigmas**-2 * np.maximum((1 + excess**2) ** -2, _LEAST_PULL / (1 + excess))
+    return weights
+
+
+def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, corrections: Floats) -> Floats:
+    """Moves each host that half of its edges reject to their median; of two, to the smaller correction.
+
+    A few precise edges that are wrong alike can balance the rest by weight, and leave a host between the two.
+    """
+    ends, shifts = np.concatenate((a, b)), np.zeros(len(corrections))
+    degrees = np.bincount(ends, minlength=len(shifts))
+    is_torn = 2 * np.bincount(ends, np.tile(outliers, 2), len(shifts)) >= degrees
+    if is_torn.any():
+        wanted, ends = np.concatenate((residuals, -residuals))[is_torn[ends]], ends[is_torn[ends]]
+        wanted, counts = wanted[np.lexsort((wanted, ends))], degrees[is_torn]
+        starts, moved = counts.cumsum() - counts, corrections[is_torn] - np.median(corrections)
+        low, high = wanted[starts + (counts - 1) // 2], wanted[starts + counts // 2]
+        shifts[is_torn] = np.where(np.abs(moved + low) <= np.abs(moved + high), low, high)
+    return shifts
+
+
 def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> Fit:
     """Minimises the weighted squares of gap + correction[b] - correction[a] over a connected graph.
 
@@ -58,8 +80,11 @@ def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> 
         threshold = max(
             usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2)
         )
-        excess = misses / threshold
-        weights = sigmas**-2 * np.maximum((1 + excess**2) ** -2, _LEAST_PULL / (1 + excess))
+        weights = _weights(sigmas, misses / threshold)
+    if (shifts := _to_majority(a, b, residuals, misses > threshold, corrections)).any():
+        weights = _weights(sigmas, np.abs(residuals + shifts[b] - shifts[a]) / sigmas / threshold)
+        corrections = _least_squares(size, a, b, gaps, weights)
+        residuals = gaps + corrections[b] - corrections[a]
     return Fit(corrections, residuals, weights)
 
 
