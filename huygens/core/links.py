@@ -77,6 +77,8 @@ class Links:
         }
 
     def unreachable(self) -> list[str]:
+        if not self.addresses:  # neighbours may be remembered before any is found
+            return []
         reached = {name for name, _ in self._assigned}
         return [member.name for member in self.neighbours if member.name not in reached]
 

@@ -67,6 +67,7 @@ def test_a_restarted_coordinator_remembers_a_silent_member(fleet):
     time.sleep(0.1)
     wait_synced([first.start(), second])
     eventually(lambda: first.client.status().hosts == ["h1", "h2", "h3"])
+    assert "no network is shared" not in first.log()
 
 
 def test_a_wrong_key_is_explained_at_both_ends_and_mended_without_a_restart(fleet):
