@@ -14,7 +14,6 @@ from huygens.core.ledger import pack_column, unpack_column
 from huygens.core.messages import Line, MeshClock, Path, Stamps, host_id
 from huygens.core.outbound import Outbound
 from huygens.core.path_stats import SILENT_NS, Delays, presumed_sent
-from huygens.core.probe_feed import NO_STAMP
 from huygens.core.settings import Settings
 from huygens.core.stamping import Stamping
 from huygens.core.wire import Ints
@@ -100,9 +99,7 @@ class Link:
         """Takes genuine probes, and returns how many of them were replays."""
         if self.stamping.has_nic:
             self.stamping.note_arrived(nic_ns)
-        if self.stamping.by_nics:
-            return self.inbound.arrive(sequences, np.where(nic_ns == NO_STAMP, 0, nic_ns))
-        return self.inbound.arrive(sequences, software_ns)
+        return self.inbound.arrive(sequences, nic_ns if self.stamping.by_nics else software_ns)
 
     def receive(self, now_ns: int, stamps: Stamps, own_epoch: int) -> None:
         before, self.peer = self.peer, stamps

@@ -5,7 +5,7 @@ import numpy as np
 from huygens.core.actions import Feed
 from huygens.core.ledger import Ledger
 from huygens.core.session import Session
-from huygens.core.stamping import Stamping
+from huygens.core.stamping import Share, Stamping
 from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Event, Ints
 
 _TRAINS_AHEAD = 125  # two and a half seconds, for which probing outlasts a busy or frozen interpreter
@@ -19,10 +19,13 @@ class Outbound:
         self._stamping = stamping
         self.ledger = Ledger(stream * STREAM_SPAN)
         self.untold: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
-        self.user_stamps = False
         self._session: Session | None = None
         self._fed = self.ledger.next // TRAIN_LENGTH
-        self._stamped = self._acknowledged = 0
+        self._kernel_stamps = Share(_EVIDENCE)
+
+    @property
+    def user_stamps(self) -> bool:
+        return not self._kernel_stamps.suffices
 
     def feed(self, session: Session, *, silent: bool) -> Feed:
         unsent = self.ledger.next // TRAIN_LENGTH
@@ -42,7 +45,7 @@ class Outbound:
     def note(self, events: Ints, sequences: Ints, times_ns: Ints) -> None:
         self.ledger.reach(int(sequences.max()) + 1)
         stamped = events == Event.STAMPED
-        self._stamped += int(np.count_nonzero(stamped))
+        self._kernel_stamps.add(int(np.count_nonzero(stamped)), 0)
         if self._stamping.by_nics:
             chosen = events == Event.NIC_STAMPED
             self._stamping.note_stamped(times_ns[chosen])
@@ -59,7 +62,4 @@ class Outbound:
         """
         news = len(self.ledger.note_arrived(sequences, times_ns)[0])
         self._stamping.note_acknowledged(news)
-        self._acknowledged += news
-        if self._acknowledged >= _EVIDENCE:
-            self.user_stamps = self._stamped < self._acknowledged * (0.4 if self.user_stamps else 0.2)
-            self._stamped = self._acknowledged = 0
+        self._kernel_stamps.add(0, news)

@@ -12,7 +12,6 @@ _STALLED_NS = 2 * SECOND
 _BLIND_NS = 2 * SECOND  # until every probe missed around an overflow has been tallied
 _STAMP_PATIENCE = 4  # exchanges
 _DOUBT_KEPT_NS = 4 * SECOND  # longer than a probe serves as evidence for the bound
-NO_STAMP = -1
 
 
 class Batch(NamedTuple):
@@ -29,7 +28,7 @@ class Sorted(NamedTuple):
     departures: Records
     arrivals: Records
     clocks: Records
-    nic_arrivals_ns: Ints  # one for each arrival, or NO_STAMP
+    nic_arrivals_ns: Ints  # one for each arrival, 0 if unknown
 
 
 class ProbeFeed:
@@ -74,7 +73,7 @@ class ProbeFeed:
         sent, stamped = np.bincount(events, minlength=2)[:2].tolist()
         self._unstamped.append(self._unstamped[-1] + sent - stamped)
         self.stamps_missing = max(self.stamps_missing, min(self._unstamped) - self.last.send_errors)
-        arrived, nic_ns = events == Event.ARRIVED, np.full(len(events), NO_STAMP)
+        arrived, nic_ns = events == Event.ARRIVED, np.zeros(len(events), np.int64)
         seconds = np.flatnonzero(events == Event.NIC_ARRIVED)
         nic_ns[seconds - 1] = words[seconds, 0]
         kinds = (events <= Event.STAMPED) | (events == Event.NIC_STAMPED), arrived, events == Event.CLOCKS

@@ -16,17 +16,17 @@ _TOO_FEW, _ENOUGH = 0.2, 0.4  # of them stamped
 _RETRY_NS = 10 * MINUTE  # trying costs the link a few seconds of measurements
 
 
-class _Share:
+class Share:
     """Whether enough probes get a stamp."""
 
-    def __init__(self) -> None:
-        self.suffices = True
+    def __init__(self, evidence: int = _EVIDENCE) -> None:
+        self.suffices, self._evidence = True, evidence
         self._stamped = self._probes = 0
 
     def add(self, stamped: int, probes: int) -> None:
         self._stamped += stamped
         self._probes += probes
-        if self._probes >= _EVIDENCE:
+        if self._probes >= self._evidence:
             self.suffices = self._stamped >= self._probes * (_TOO_FEW if self.suffices else _ENOUGH)
             self._stamped = self._probes = 0
 
@@ -35,7 +35,7 @@ class Stamping:
     def __init__(self) -> None:
         self.has_nic = self.offered = self.by_nics = False
         self.doubt_ns = 0  # what reading both NICs' clocks can take off a delay
-        self._arrivals, self._departures = _Share(), _Share()
+        self._arrivals, self._departures = Share(), Share()
         self._retry_ns: int | None = None
 
     @property
@@ -59,7 +59,7 @@ class Stamping:
     def agree(self, now_ns: int, own_doubt_ns: int | None, peer_doubt_ns: int | None) -> bool:
         """Takes each end's offer, None if it makes none. Returns whether the kind of stamp has changed."""
         if not self._departures.suffices:
-            self._departures, self._retry_ns = _Share(), now_ns + _RETRY_NS
+            self._departures, self._retry_ns = Share(), now_ns + _RETRY_NS
         self.has_nic = own_doubt_ns is not None
         if self._retry_ns is not None and not (self.has_nic and 0 < self._retry_ns - now_ns <= _RETRY_NS):
             self._retry_ns = None
@@ -67,5 +67,5 @@ class Stamping:
         before, self.by_nics = self.by_nics, self.offered and peer_doubt_ns is not None
         self.doubt_ns = (own_doubt_ns or 0) + (peer_doubt_ns or 0) if self.by_nics else 0
         if self.by_nics != before:
-            self._departures = _Share()
+            self._departures = Share()
         return self.by_nics != before
