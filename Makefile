@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
 
-.PHONY: demo test lint bench-accuracy bench-cost bench-scale clean
+.PHONY: demo test lint bench-accuracy bench-cost bench-detection bench-scale clean
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
@@ -16,7 +16,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-accuracy bench-cost bench-scale: .venv/.installed-bench
+bench-accuracy bench-cost bench-detection bench-scale: .venv/.installed-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 clean:

@@ -18,7 +18,18 @@ from huygens._keys import read_keys
 from huygens._units import SECOND
 from huygens.core.address import Route
 from huygens.core.cycle import report_phase_ns
-from huygens.core.messages import EDGE, Member, Reply, Report, Stamps, Vitals, encode, host_id
+from huygens.core.messages import (
+    EDGE,
+    Member,
+    Position,
+    Reply,
+    Report,
+    Stamps,
+    Testimony,
+    Vitals,
+    encode,
+    host_id,
+)
 from huygens.core.messages import Path as Delay
 from huygens.core.switchboard import Switchboard
 from huygens.linux.clocks import raw_ns
@@ -49,6 +60,7 @@ class Crowd:
         self._uptime_ns = np.append(self._rng.integers(10**12, 10**14, count), [0, 0])
         self._rates = np.append(self._rng.uniform(-20e-6, 20e-6, count), [0, 0])
         self._neighbours = np.repeat(np.arange(count)[:, None], _NEIGHBOURS, axis=1)
+        self._positions, self._second = [Position()] * count, 0
         self._digests, self._targets = [0] * count, [None] * count
         figures = 2900, 3100, 9000, 45_000, 20, 30_000, 0.0, 1500, 1500, 10 * SECOND, 0
         self._paths = [
@@ -88,7 +100,7 @@ class Crowd:
 
     def play_second(self):
         """Each host reports at its place in the cycle, as a daemon would."""
-        true_ns = raw_ns()
+        true_ns, self._second = raw_ns(), self._second + 1
         instants_ns = true_ns + -(true_ns + self._mesh_less_true_ns) % SECOND + self._phases_ns
         edges, size = self._edges(instants_ns), _NEIGHBOURS * EDGE.itemsize
         raws_ns = self._oscillators_ns(np.arange(self._count), instants_ns).tolist()
@@ -113,6 +125,17 @@ class Crowd:
                 self._digests[place],
                 vote=True,
                 vitals=target and Vitals("synced", target.error_ns, 1_000_000 + place),
+                testimony=Testimony(
+                    self._members[place].name,
+                    place + 1,
+                    self._second,
+                    self._positions[place],
+                    True,
+                    False,
+                    False,
+                    _NEIGHBOURS,
+                    (),
+                ),
             )
             self._switchboard.send(now_ns, self._routes[place], report)
             self._flush()
@@ -141,6 +164,8 @@ class Crowd:
             if message.target:
                 self._targets[place] = message.target
                 self.answered += 1
+            if message.bulletin:
+                self._positions[place] = message.bulletin.reaches
             if message.neighbours:
                 peers = [self._places[each.name] for each in message.neighbours]
                 self._neighbours[place] = (peers * _NEIGHBOURS)[:_NEIGHBOURS]

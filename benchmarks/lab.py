@@ -63,7 +63,7 @@ def isolated():
 class Lab:
     """True time is the machine's own clock, which no program on a host can read."""
 
-    def __init__(self, network, fleet, hosts, seed, seconds):
+    def __init__(self, network, fleet, hosts, seed, seconds, networks=1):
         self.network, self.fleet, self.rng, self.kernels = network, fleet, np.random.default_rng(seed), []
         grid_s = GRID_NS / SECOND
         for number in range(1, hosts + 1):
@@ -71,6 +71,11 @@ class Lab:
             network.plug(f"h{number}", f"{address(number)}/24")
             daemon = fleet.add([address(1), address(2)], network.prefix(f"h{number}"))
             daemon.flags = []
+            for rail in range(1, networks):
+                network.plug(f"h{number}", f"198.18.{rail}.{number}/24", bridge=rail)
+                daemon.settings["networks"] = {
+                    f"rail{each}": f"198.18.{each}.0/24" for each in range(networks)
+                }
             wander_ppb = self.rng.normal(
                 0, _WANDER_PPB * grid_s**0.5, round((seconds + 60) / grid_s)
             ).cumsum()

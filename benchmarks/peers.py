@@ -16,14 +16,15 @@ from benchmarks.lab import address
 from benchmarks.report import FOLDER
 from huygens._units import SECOND, US
 
-_PACKAGES = {"chronyd": "chrony", "ptp4l": "linuxptp"}
+_PACKAGES = {"chronyd": "chrony", "ptp4l": "linuxptp", "serf": "serf"}
 
 
 @functools.cache
 def program(name):
     """The one on the PATH, or else Debian's: unpacked and not installed, so that no service starts."""
     folder = FOLDER.absolute() / "peers"
-    if found := shutil.which(name) or shutil.which(name, path=folder / "usr/sbin"):
+    unpacked = f"{folder}/usr/sbin:{folder}/usr/bin"
+    if found := shutil.which(name) or shutil.which(name, path=unpacked):
         return found
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -32,7 +33,7 @@ def program(name):
     except (OSError, subprocess.CalledProcessError):
         print(f"This benchmark needs {name} on the PATH, or `apt-get update` to have run.", file=sys.stderr)
         sys.exit(2)
-    return str(folder / "usr/sbin" / name)
+    return shutil.which(name, path=unpacked)
 
 
 def _asker(path):

@@ -293,6 +293,25 @@ static PyObject *prober_end_method(Prober *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *prober_expect_method(Prober *self, PyObject *arguments)
+{
+    uint32_t sessions[MAX_EXPECTED];
+    const char *data;
+    Py_ssize_t size;
+
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "y#", &data, &size))
+        return NULL;
+    if ((size_t)size > sizeof sessions || (size_t)size % sizeof *sessions)
+        return PyErr_Format(PyExc_ValueError, "not a list of at most %d sessions", MAX_EXPECTED);
+    memcpy(sessions, data, (size_t)size);
+    return none_unless(prober_expect(self->prober, sessions, (size_t)size / sizeof *sessions));
+}
+
+static PyObject *prober_alarm_method(Prober *self, PyObject *Py_UNUSED(ignored))
+{
+    return is_open(self) ? PyLong_FromLong(prober_alarm_fd(self->prober)) : NULL;
+}
+
 static PyObject *prober_drain_method(Prober *self, PyObject *Py_UNUSED(ignored))
 {
     const struct record *records;
@@ -311,6 +330,8 @@ static PyMethodDef prober_methods[] = {
     {"feed", (PyCFunction)prober_feed_method, METH_VARARGS, NULL},
     {"use_nics", (PyCFunction)prober_use_nics_method, METH_VARARGS, NULL},
     {"end", (PyCFunction)prober_end_method, METH_VARARGS, NULL},
+    {"expect", (PyCFunction)prober_expect_method, METH_VARARGS, NULL},
+    {"alarm", (PyCFunction)prober_alarm_method, METH_NOARGS, NULL},
     {"drain", (PyCFunction)prober_drain_method, METH_NOARGS, NULL},
     {"close", (PyCFunction)prober_close, METH_NOARGS, NULL},
     {0},

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -50,7 +51,7 @@ struct nics {
 };
 
 struct prober {
-    int fd;
+    int fd, alarm_fd;
     int64_t round_ns;
     pthread_t thread;
     atomic_bool stopping;
@@ -62,6 +63,7 @@ struct prober {
     struct record *filling, *handed;
     struct prober_counts counts;
     struct nics *next_nics;
+    struct silence silence;
 
     /* The thread's own. */
     uint64_t random, send_errors;
@@ -277,7 +279,11 @@ static void finish_round(struct prober *prober)
     struct nics *next_nics = prober->next_nics;
 
     prober->next_nics = NULL;
+    bool alarmed = silence_begins(&prober->silence, prober->round, prober->round_count);
+
     pthread_mutex_unlock(&prober->lock);
+    if (alarmed)
+        eventfd_write(prober->alarm_fd, 1);
     prober->round_count = 0;
     if (next_nics) {
         release_nics(prober->nics);
@@ -313,6 +319,8 @@ static void release(struct prober *prober)
 {
     if (prober->fd >= 0)
         close(prober->fd);
+    if (prober->alarm_fd >= 0)
+        close(prober->alarm_fd);
     for (size_t i = 0; i < prober->stream_count; i++)
         free(prober->streams[i]);
     release_nics(prober->nics);
@@ -354,10 +362,11 @@ struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
     prober->random = seed | 1;
     prober->filling = calloc(MAX_RECORDS, sizeof(struct record));
     prober->handed = calloc(MAX_RECORDS, sizeof(struct record));
+    prober->alarm_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     prober->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (!prober->filling || !prober->handed)
         error = ENOMEM;
-    else if (prober->fd < 0 || stamps_request(prober->fd, false))
+    else if (prober->alarm_fd < 0 || prober->fd < 0 || stamps_request(prober->fd, false))
         error = errno;
     else
         error = start_thread(prober);
@@ -472,6 +481,23 @@ void prober_end_stream(struct prober *prober, uint64_t stream)
         prober->streams[index] = prober->streams[--prober->stream_count];
     }
     pthread_mutex_unlock(&prober->lock);
+}
+
+int prober_alarm_fd(const struct prober *prober)
+{
+    return prober->alarm_fd;
+}
+
+int prober_expect(struct prober *prober, const uint32_t *sessions, size_t count)
+{
+    if (count > MAX_EXPECTED) {
+        errno = E2BIG;
+        return -1;
+    }
+    pthread_mutex_lock(&prober->lock);
+    silence_expect(&prober->silence, sessions, count);
+    pthread_mutex_unlock(&prober->lock);
+    return 0;
 }
 
 size_t prober_drain(struct prober *prober, const struct record **records, struct prober_counts *counts)

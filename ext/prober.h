@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "records.h"
+#include "silence.h"
 
 #define TRAIN_LENGTH 3
 #define TRAIN_SIZE (PROBE_SIZE * TRAIN_LENGTH)
@@ -53,6 +54,11 @@ int prober_use_nics(struct prober *prober, const struct nic *nics, size_t count)
 int prober_feed(struct prober *prober, uint64_t stream, const struct destination *destination,
                 unsigned stride, uint64_t first, const uint8_t *trains, size_t count);
 void prober_end_stream(struct prober *prober, uint64_t stream);
+
+/* The alarm is an eventfd, which becomes readable when the probes of an expected session stop. */
+int prober_alarm_fd(const struct prober *prober);
+/* Returns 0, or -1 and sets errno. */
+int prober_expect(struct prober *prober, const uint32_t *sessions, size_t count);
 
 /* Hands over the records so far. They stay valid until the next call. */
 size_t prober_drain(struct prober *prober, const struct record **records, struct prober_counts *counts);

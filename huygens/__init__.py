@@ -2,15 +2,18 @@
 
 from huygens._errors import (
     AmbiguousTime,
+    CursorExpired,
     HuygensError,
     NotPermitted,
     NotRunning,
     NotSynced,
     OutOfRange,
+    StreamStale,
     Timeout,
     Unavailable,
     UnknownHost,
 )
+from huygens._incidents import Direction, Event, Health, Host, Kind, Phase, Resolution, Snapshot
 from huygens._types import Delay, Elapsed, State, Status, Time
 from huygens.client._async import AsyncClient
 from huygens.client._blocking import Client
@@ -21,15 +24,25 @@ __all__ = [
     "AmbiguousTime",
     "AsyncClient",
     "Client",
+    "CursorExpired",
     "Delay",
+    "Direction",
     "Elapsed",
+    "Event",
+    "Health",
+    "Host",
     "HuygensError",
+    "Kind",
     "NotPermitted",
     "NotRunning",
     "NotSynced",
     "OutOfRange",
+    "Phase",
+    "Resolution",
+    "Snapshot",
     "State",
     "Status",
+    "StreamStale",
     "Time",
     "Timeout",
     "Unavailable",

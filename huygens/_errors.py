@@ -37,5 +37,13 @@ class NotPermitted(HuygensError):
     """This user may not do that."""
 
 
+class CursorExpired(HuygensError):
+    """The daemon cannot give every event after this cursor. Start again from a snapshot."""
+
+
+class StreamStale(HuygensError):
+    """Events may be happening that the stream does not show. Watch again from the last cursor."""
+
+
 class ConfigError(HuygensError):
     """A configuration or key file cannot be used. The message names the file, the cause and the mend."""

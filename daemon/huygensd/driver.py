@@ -1,6 +1,7 @@
 """Feeds the core from the sockets and the clock, and carries out what it asks for."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -9,13 +10,14 @@ from huygens._keys import Key
 from huygens._types import Status
 from huygens._units import SECOND
 from huygens.core import views
-from huygens.core.actions import EndStream, Feed, Publish, Send
+from huygens.core.actions import EndStream, Expect, Feed, Knock, Publish, Send
 from huygens.core.messages import Answer
 from huygens.core.node import Memory, Node
 from huygens.core.piece import Piece
 from huygens.core.settings import Settings
 from huygens.core.system_clock import Knot
 from huygens.linux import clocks
+from huygens.linux.kernel_check import Doorway, Knocker
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
 from huygens.linux.sockets import Port
@@ -24,6 +26,7 @@ from huygensd.rehearsal import Rehearsal
 
 _DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
 _LONGEST_SLEEP_S = 0.5
+_DOORWAY_S = 2.0
 _OVERFLOW_SHOWN_NS = 10 * SECOND
 _OVERFLOW = (
     "messages come faster than they are read, and some are dropped: set net.core.rmem_max to 8388608 and "
@@ -37,11 +40,13 @@ class Driver:
         config: Config,
         keys: tuple[Key, ...],
         port: Port,
+        doorway: Doorway,
         page: PageWriter,
         memory: Memory,
         rehearsal: Rehearsal,
     ) -> None:
         self._port, self._page, self._rehearsal = port, page, rehearsal
+        self._doorway, self._knocker = doorway, Knocker()
         self.own_error = OwnError(config.reference_error_ns)
         self.mode = config.mode  # the one in force
         self.notes: dict[str, str] = {}
@@ -60,6 +65,20 @@ class Driver:
         )
         restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
         self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, memory)
+        self._due_ns, self._told = 0, self.mark
+        self._roused: asyncio.Future[None] | None = None
+        self._news: asyncio.Future[None] | None = None
+
+    @property
+    def mark(self) -> tuple[str, int, int]:
+        """Changes with the incidents."""
+        follower = self.node.witness.follower
+        return follower.log.cursor, follower.docket.position.term, follower.docket.position.serial
+
+    async def news(self, timeout_s: float) -> None:
+        """Waits until the incidents change, or for this long."""
+        self._news = self._news or asyncio.get_running_loop().create_future()
+        await asyncio.wait([self._news], timeout=timeout_s)
 
     def now_ns(self) -> int:
         return self._rehearsal.raw_in(clocks.raw_ns())
@@ -85,16 +104,42 @@ class Driver:
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_reader(self._port, self._read)
+        loop.add_reader(self._port.alarm, self._take_alarm)
         try:
             while True:
-                if self.node.is_reference(self.now_ns()):
-                    self.node.reference_error_ns = self.own_error.now_ns()
-                batch = self._rehearsal.batch_in(self._port.drain())
-                self.node.tick(self.now_ns(), batch)
-                self.act()
-                await asyncio.sleep(min((self.node.next_tick_ns - self.now_ns()) / SECOND, _LONGEST_SLEEP_S))
+                self._tick()
+                self._due_ns, self._roused = self.node.next_tick_ns, loop.create_future()
+                timer = loop.call_later(
+                    min((self._due_ns - self.now_ns()) / SECOND, _LONGEST_SLEEP_S), self._rouse
+                )
+                await self._roused
+                timer.cancel()
         finally:
             loop.remove_reader(self._port)
+            loop.remove_reader(self._port.alarm)
+            self._knocker.close()
+
+    async def keep_doorway(self) -> None:
+        while True:
+            self._doorway.turn_away()
+            await asyncio.sleep(_DOORWAY_S)
+
+    def _tick(self) -> None:
+        if self.node.is_reference(self.now_ns()):
+            self.node.reference_error_ns = self.own_error.now_ns()
+        batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
+        self.node.tick(self.now_ns(), batch, answers)
+        self.act()
+
+    def _rouse(self) -> None:
+        if self._roused and not self._roused.done():
+            self._roused.set_result(None)
+
+    def _take_alarm(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self._port.alarm)
+        self.node.alarm(self.now_ns())
+        self._rouse()
 
     def stop(self) -> None:
         asyncio.get_running_loop().remove_reader(self._port)
@@ -104,20 +149,34 @@ class Driver:
     def _read(self) -> None:
         for _ in range(_DATAGRAMS_PER_TURN):
             if not (received := self._port.receive()):
-                return
+                break
             self.node.receive(self.now_ns(), *received)
-            self.act()
+            self._carry_out()
+        self.act()
+        if self.node.next_tick_ns < self._due_ns:
+            self._rouse()
 
     def act(self) -> None:
+        self._carry_out()
+        if self._told != (mark := self.mark):
+            self._told, news, self._news = mark, self._news, None
+            if news:
+                news.set_result(None)
+
+    def _carry_out(self) -> None:
         while actions := self.node.take_actions():
             for action in actions:
                 match action:
                     case Send():
-                        self._port.send(action.route, action.datagram)
+                        self._port.send(action)
                     case Feed():
                         self._port.feed(action, self._rehearsal.probe_route(action.route))
                     case EndStream():
                         self._port.end(action.stream)
+                    case Expect():
+                        self._port.expect(action.sessions)
+                    case Knock():
+                        self._knocker.knock(action)
                     case Publish() if not self._page.add_piece(self._rehearsal.piece_out(action.piece)):
                         self.node.timekeeper.republish(self.now_ns())
                     case Knot():

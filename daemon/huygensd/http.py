@@ -1,29 +1,32 @@
-"""A small HTTP server for read-only requests. No client, however slow or many, can hold up the daemon."""
+"""A small HTTP server for bodiless requests. No client, however slow or many, can hold up the daemon."""
 
 import asyncio
 import contextlib
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from http import HTTPStatus
 from typing import NamedTuple
 
 import h11
 
-MAX_CONNECTIONS = 256  # on each listener; the oldest makes way for a new one
+MAX_CONNECTIONS = 256  # on each listener; the oldest makes way for a new one, unless it is a stream
+MAX_STREAMS = 128
 MAX_REQUEST_BYTES = 8192
 _READ_TIMEOUT_S = 5.0
 _WRITE_TIMEOUT_S = 10.0
 _BACKLOG = 1024
+_READING = b"GET", b"HEAD"
+_FULL = b'{"error":"Unavailable","message":"huygensd serves %d streams already"}\n' % MAX_STREAMS
 
 
 class Response(NamedTuple):
     status: int
     content_type: str
-    body: bytes
+    body: bytes | AsyncGenerator[bytes, None]
 
 
 Handler = Callable[[str], Awaitable[Response]]
-"""Takes the target of a GET."""
+"""Takes the target of a request."""
 
 
 def plain(status: int, words: str) -> Response:
@@ -36,61 +39,89 @@ async def _read_request(connection: h11.Connection, reader: asyncio.StreamReader
     return event if isinstance(event, h11.Request) else None
 
 
-async def _converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, handler: Handler) -> None:
-    connection, method = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES), b""
-    try:
-        request = await asyncio.wait_for(_read_request(connection, reader), _READ_TIMEOUT_S)
-    except h11.RemoteProtocolError as error:
-        response = plain(error.error_status_hint, "That is not an HTTP request of at most 8 kB.")
-    else:
-        if not request:
-            return
-        method = request.method
-        allowed = method in (b"GET", b"HEAD")
-        response = (
-            await handler(request.target.decode("latin-1")) if allowed else plain(405, "Only GET is allowed.")
+class _Server:
+    def __init__(self, handler: Handler, methods: tuple[bytes, ...] = _READING) -> None:
+        self._handler, self._methods, self._allowed = handler, methods, b", ".join(methods).decode()
+        self.open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
+        self._streams: set[asyncio.StreamWriter] = set()
+
+    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connection, method = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES), b""
+        try:
+            request = await asyncio.wait_for(_read_request(connection, reader), _READ_TIMEOUT_S)
+        except h11.RemoteProtocolError as error:
+            response = plain(error.error_status_hint, "That is not an HTTP request of at most 8 kB.")
+        else:
+            if not request:
+                return
+            if (method := request.method) in self._methods:
+                response = await self._handler(request.target.decode("latin-1"))
+            else:
+                response = plain(405, f"Only {self._methods[0].decode()} is allowed.")
+        if not isinstance(response.body, bytes) and len(self._streams) >= MAX_STREAMS:
+            response = Response(503, "application/json", _FULL)
+        writer.write(connection.send(self._head(response)))
+        if method != b"HEAD" and isinstance(response.body, bytes):
+            writer.write(response.body)
+        elif method != b"HEAD" and not isinstance(response.body, bytes):
+            await self._stream(connection, writer, response.body)
+        writer.close()
+        await asyncio.wait_for(writer.wait_closed(), _WRITE_TIMEOUT_S)
+
+    def _head(self, response: Response) -> h11.Response:
+        headers = [
+            ("Content-Type", response.content_type),
+            ("Allow", self._allowed),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Connection", "close"),
+        ]
+        if isinstance(response.body, bytes):
+            headers.append(("Content-Length", str(len(response.body))))
+        return h11.Response(
+            status_code=response.status, headers=headers, reason=HTTPStatus(response.status).phrase
         )
-    headers = [
-        ("Content-Type", response.content_type),
-        ("Content-Length", str(len(response.body))),
-        ("Allow", "GET, HEAD"),
-        ("X-Content-Type-Options", "nosniff"),
-        ("Connection", "close"),
-    ]
-    head = h11.Response(
-        status_code=response.status, headers=headers, reason=HTTPStatus(response.status).phrase
-    )
-    writer.write(connection.send(head) + (b"" if method == b"HEAD" else response.body))
-    writer.close()
-    await asyncio.wait_for(writer.wait_closed(), _WRITE_TIMEOUT_S)
 
+    async def _stream(
+        self, connection: h11.Connection, writer: asyncio.StreamWriter, body: AsyncGenerator[bytes, None]
+    ) -> None:
+        """A reader may take as long as it likes. Only this task waits for it."""
+        self._streams.add(writer)
+        try:
+            async with contextlib.aclosing(body):
+                async for data in body:
+                    writer.write(connection.send(h11.Data(data)) or b"")
+                    await writer.drain()
+            writer.write(connection.send(h11.EndOfMessage()) or b"")
+        finally:
+            self._streams.discard(writer)
 
-async def serve(sock: socket.socket, handler: Handler) -> None:
-    open_now: dict[asyncio.Task[None], None] = {}
-
-    async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError):  # time-outs too
-            await _converse(reader, writer, handler)
+            await self.converse(reader, writer)
 
-    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         def finish(task: asyncio.Task[None]) -> None:
-            open_now.pop(task, None)
+            self.open.pop(task, None)
             if task.cancelled() or not writer.is_closing() or writer.transport.get_write_buffer_size():
                 writer.transport.abort()
 
-        if len(open_now) >= MAX_CONNECTIONS:
-            del open_now[oldest := next(iter(open_now))]
+        if len(self.open) >= MAX_CONNECTIONS:
+            oldest = next(task for task, its in self.open.items() if its not in self._streams)
+            del self.open[oldest]
             oldest.cancel()
-        task = asyncio.create_task(attend(reader, writer))
-        open_now[task] = None
+        task = asyncio.create_task(self._attend(reader, writer))
+        self.open[task] = writer
         task.add_done_callback(finish)
 
+
+async def serve(sock: socket.socket, handler: Handler, methods: tuple[bytes, ...] = _READING) -> None:
+    connections = _Server(handler, methods)
     # asyncio accepts a backlog's worth at a time, so it gets a short one, and the kernel a long one.
-    server = await asyncio.start_server(accept, sock=sock, backlog=32)
+    server = await asyncio.start_server(connections.accept, sock=sock, backlog=32)
     sock.listen(_BACKLOG)
     try:
         await asyncio.Future()
     finally:
         server.close()
-        for task in list(open_now):
+        for task in list(connections.open):
             task.cancel()

@@ -11,7 +11,7 @@ from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
 from huygens._types import Delay, HostClock
 from huygens.core import answers
 from huygens.core.desk import PAGE_BYTES
-from huygens.core.messages import Answer, PathQuestion, Query, Subject
+from huygens.core.messages import Answer, Order, PathQuestion, Query, Subject
 from huygensd.driver import Driver
 from huygensd.threads import aside
 
@@ -19,9 +19,14 @@ _REPEAT_S = 0.2
 _POLL_S = 0.1
 _PAGE_TIMEOUT_S = 4.0  # long enough for a standby to be asked instead
 _HOSTS_TIMEOUT_S = 0.5
+_ORDER_TIMEOUT_S = 3.5  # long enough for a daemon that was just killed to be missed
 _ROSTER_FETCHES_PER_S = 50  # by the whole mesh together, after its members have changed
 _ROSTER_FETCHES_AT_ONCE = 100
 _MOST_PAGES = answers.MAX_BYTES // PAGE_BYTES
+
+
+def _query(question: PathQuestion | Subject, edition: int = 0, page: int = 0) -> Query:
+    return Query(secrets.randbits(62), question, edition, page)
 
 
 class Inquiries:
@@ -35,7 +40,7 @@ class Inquiries:
         driver.on_answer = self._take
 
     async def delay(self, question: PathQuestion, timeout_s: float) -> Delay:
-        return answers.read_path((await self._ask(question, 0, 0, timeout_s)).data)
+        return answers.read_path((await self._ask(_query(question), timeout_s)).data)
 
     async def delays(self) -> list[Delay]:
         return await aside(functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S)))
@@ -44,6 +49,18 @@ class Inquiries:
         return await aside(
             functools.partial(answers.read_clocks, await self._fetch("clocks", _PAGE_TIMEOUT_S))
         )
+
+    async def members(self, timeout_s: float = _PAGE_TIMEOUT_S) -> list[answers.MemberRow]:
+        return await aside(functools.partial(answers.read_members, await self._fetch("members", timeout_s)))
+
+    async def order(self, order: Order) -> int:
+        """Returns the docket's serial once the judge has carried it out."""
+        try:
+            return (await self._ask(order, _ORDER_TIMEOUT_S)).edition
+        except Timeout:
+            raise Unavailable(
+                "no judge answered, so this may not have been done: try again. `huygens status` says more."
+            ) from None
 
     async def hosts(self) -> list[str]:
         """The roster's names, as last known."""
@@ -76,17 +93,15 @@ class Inquiries:
             waiting.set_result(answer)
 
     async def _fetch(self, subject: Subject, timeout_s: float) -> bytes:
-        first = await self._ask(subject, 0, 0, timeout_s)
+        first = await self._ask(_query(subject), timeout_s)
         rest = [
-            await self._ask(subject, first.edition, page, timeout_s)
+            await self._ask(_query(subject, first.edition, page), timeout_s)
             for page in range(1, min(first.pages, _MOST_PAGES))
         ]
         return b"".join(answer.data for answer in (first, *rest))
 
-    async def _ask(
-        self, question: PathQuestion | Subject, edition: int, page: int, timeout_s: float
-    ) -> Answer:
-        query, loop = Query(secrets.randbits(62), question, edition, page), asyncio.get_running_loop()
+    async def _ask(self, query: Query | Order, timeout_s: float) -> Answer:
+        loop, refusal = asyncio.get_running_loop(), ""
         deadline, why = loop.time() + timeout_s, "no answer came from the mesh"
         try:
             while (left_s := deadline - loop.time()) > 0:
@@ -102,8 +117,8 @@ class Inquiries:
                     return answer
                 if answer.outcome != "pending":
                     raise (UnknownHost if answer.outcome == "unknown" else Unavailable)(answer.reason)
-                why = "probing has begun, but no samples came"
+                why, refusal = "probing has begun, but no samples came", answer.reason
                 await asyncio.sleep(min(_POLL_S, left_s))
         finally:
             self._waiting.pop(query.id, None)
-        raise Timeout(f"{why} within {timeout_s:g} s")
+        raise Unavailable(refusal) if refusal else Timeout(f"{why} within {timeout_s:g} s")

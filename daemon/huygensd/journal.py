@@ -5,6 +5,8 @@ import logging
 import re
 import time
 
+from huygens._errors import CursorExpired
+from huygens._incidents import Phase, headline
 from huygens._types import State
 from huygens._units import format_duration
 from huygensd.driver import Driver
@@ -12,6 +14,7 @@ from huygensd.driver import Driver
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
+_EVENTS_PER_LOOK = 20
 _REPEAT_AFTER_S = 300.0
 _MOST_REMEMBERED = 200  # also the most problems logged in that time, whatever strangers send
 
@@ -23,12 +26,14 @@ class Journal:
         self._steps = 0
         self._logged: dict[str, float] = {}
         self._notes: list[str] = []
+        self._cursor = driver.node.witness.follower.log.cursor
 
     async def run(self) -> None:
         while True:
             self._log_state()
             self._log_problems()
             self._log_notes()
+            self._log_incidents()
             await asyncio.sleep(_LOOK_EVERY_S)
 
     def _log_state(self) -> None:
@@ -61,6 +66,21 @@ class Journal:
             if kind not in self._logged and len(self._logged) < _MOST_REMEMBERED:
                 self._logged[kind] = now
                 log.warning(problem)
+
+    def _log_incidents(self) -> None:
+        """A coordinator logs them all, and any other host those that concern it."""
+        node, events = self._driver.node, self._driver.node.witness.follower.log
+        try:
+            news = events.after(self._cursor)
+        except CursorExpired:
+            news = events.opening()
+        self._cursor, name = events.cursor, node.settings.name
+        news = [each for each in news if node.coordinator or each.host in (None, name) or each.peer == name]
+        for event in news[:_EVENTS_PER_LOOK]:
+            level = logging.INFO if event.phase == Phase.RESOLVED else logging.WARNING
+            log.log(level, "%s %s", event.resolution or event.phase, headline(event))
+        if len(news) > _EVENTS_PER_LOOK:
+            log.warning("and %d more events: see `huygens watch`", len(news) - _EVENTS_PER_LOOK)
 
     def _log_notes(self) -> None:
         notes = self._driver.all_notes()

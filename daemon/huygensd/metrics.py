@@ -20,6 +20,9 @@ from huygensd.http import Response, plain
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _REUSE_S = 0.1  # however many scrape at once, the work is done this seldom
 _PATH = "src", "dst", "network"
+_INCIDENT = "kind", "host", "peer", "network", "direction"
+_SMALL_MESH = 32  # hosts, up to which each exports every incident
+_MOST_INCIDENTS = 2000
 _BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
 
 
@@ -51,6 +54,7 @@ class Metrics(Collector):
         yield from self._clock(status)
         yield from self._roles(status)
         yield from self._paths()
+        yield from self._incidents(status)
         yield from self._health(status)
 
     def _clock(self, status: Status) -> Iterator[Metric]:
@@ -115,6 +119,26 @@ class Metrics(Collector):
             received.add_metric(labels, stats.received)
             lost.add_metric(labels, stats.lost)
         yield from (delays, received, lost)
+
+    def _incidents(self, status: Status) -> Iterator[Metric]:
+        """In a large mesh only coordinators export them all, which keeps the fleet's series few."""
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        reply, near = node.uplink.latest(now_ns), {None, status.name, *status.peers}
+        has_all = node.uplink.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
+        incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
+        series = {
+            tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
+            for each in node.witness.follower.log.open.values()
+            if has_all or each.host in near or each.peer == status.name
+        }
+        for labels in list(series)[:_MOST_INCIDENTS]:
+            incidents.add_metric(labels, 1)
+        yield incidents
+        yield GaugeMetricFamily(
+            "huygens_incidents_current",
+            "1 while this host's view of incidents is current.",
+            node.witness.is_current(now_ns),
+        )
 
     def _health(self, status: Status) -> Iterator[Metric]:
         node, now_ns = self._driver.node, self._driver.now_ns()

@@ -15,12 +15,15 @@ from huygens._config import Config
 from huygens._errors import ConfigError
 from huygens._keys import Key
 from huygens.linux import run_dir
+from huygens.linux.kernel_check import Doorway
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.sockets import Port, bound_socket
 from huygensd import http, systemd
 from huygensd.api import Api
+from huygensd.control import Control
 from huygensd.discipline import Discipline
 from huygensd.driver import Driver
+from huygensd.feed import Feed
 from huygensd.inquiries import Inquiries
 from huygensd.journal import Journal
 from huygensd.key_watch import KeyWatch
@@ -29,7 +32,7 @@ from huygensd.metrics import Metrics
 from huygensd.nic_watch import NicWatch
 from huygensd.rehearsal import Rehearsal
 from huygensd.reload import Reloader
-from huygensd.state import StateFile
+from huygensd.state import StateFiles
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +75,7 @@ def _claim(config_path: Path, directory: Path, stack: contextlib.ExitStack) -> N
 def _api_socket(directory: Path, stack: contextlib.ExitStack) -> socket.socket:
     sock, path = stack.enter_context(socket.socket(socket.AF_UNIX)), directory / run_dir.SOCKET
     path.unlink(missing_ok=True)
-    with run_dir.socket_path(str(directory)) as short:
+    with run_dir.socket_path(str(path)) as short:
         sock.bind(short)
     stack.callback(path.unlink, missing_ok=True)
     path.chmod(0o666)
@@ -105,12 +108,14 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
             _claim(config.path, config.run_dir, stack)
         with _blaming(config.path, "listen", config.listen):
             port = stack.enter_context(contextlib.closing(Port(config.listen)))
+            doorway = stack.enter_context(contextlib.closing(Doorway(config.listen)))
         with _blaming(config.path, "run_dir", config.run_dir):
             page = stack.enter_context(contextlib.closing(PageWriter(config.run_dir)))
             api_socket = _api_socket(config.run_dir, stack)
-        state = StateFile(config.state_dir)
-        driver = Driver(config, keys, port, page, state.load(), rehearsal)
+        state = StateFiles(config.state_dir)
+        driver = Driver(config, keys, port, doorway, page, state.load(), rehearsal)
         inquiries, key_watch = Inquiries(driver), KeyWatch(config.key_file, keys, driver)
+        feed = Feed(driver, inquiries)
         locator, discipline = Locator(config, driver), Discipline(config, driver)
         nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, driver, port)))
         reloader = Reloader(config, driver, key_watch, locator)
@@ -136,13 +141,16 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
             jobs = (
                 locator.run(),
                 driver.run(),
+                driver.keep_doorway(),
                 discipline.run(),
                 nic_watch.run(),
-                http.serve(api_socket, Api(config, driver, inquiries).answer),
+                http.serve(api_socket, Api(config, driver, inquiries, feed).handle),
+                Control(config.state_dir, driver, inquiries, feed).run(),
                 _serve_metrics(config, driver, discipline),
                 inquiries.keep_hosts(),
                 key_watch.run(),
-                state.keep(driver),
+                state.keep_state(driver),
+                state.keep_incidents(driver),
                 Journal(driver).run(),
                 systemd.attend(driver),
             )
@@ -152,7 +160,7 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
             driver.stop()
             for task in tasks:
                 task.cancel()
-        state.save(state.snapshot(driver))
+        state.save(driver)
         log.info("stopped")
 
 

@@ -1,16 +1,34 @@
-"""The state file: the neighbours and a coordinator's roster, kept across restarts. See docs/formats.md."""
+"""What a daemon hands on to the next: the mesh as it knew it, and the incidents. See docs/formats.md."""
 
 import asyncio
 import functools
 import logging
+import time
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
+from huygens import _event_log
 from huygens._files import replace
-from huygens.core.messages import Member, Neighbours, Span
-from huygens.core.node import Memory
+from huygens._incidents import Event
+from huygens._json import from_json
+from huygens.core.health import docket, follower
+from huygens.core.links import Baselines
+from huygens.core.messages import (
+    Figures,
+    Member,
+    Name,
+    Neighbours,
+    Network,
+    Source,
+    Span,
+    Text,
+    Whole,
+    Word,
+    Words,
+)
+from huygens.core.node import Memory, Node
 from huygensd.driver import Driver
 from huygensd.threads import aside
 
@@ -18,55 +36,128 @@ log = logging.getLogger(__name__)
 
 _MAX_BYTES = 64 << 20
 _SAVE_EVERY_S = 5.0
+_BYTES_PER_S = 100_000  # of incidents, on average; a small file is so written at once
+_T = TypeVar("_T")
 
 
 class _State(msgspec.Struct):
     version: Literal[1]
     members: tuple[tuple[Member, Span], ...]
     neighbours: Neighbours = ()
+    baselines: Baselines = ()
 
 
-class StateFile:
-    """Time does not depend on it, so any trouble with it is a warning and a cold start."""
+class _Event(msgspec.Struct):
+    """An Event, held to the limits of the wire, and open to a later release's words."""
+
+    cursor: Name
+    incident: Name
+    phase: Word
+    kind: Word
+    resolution: Word | None
+    host: Name | None
+    boot_id: Text | None
+    peer: Name | None
+    network: Network | None
+    direction: Word | None
+    since_ns: Whole | None
+    source: Source | None
+    causes: Words
+    evidence: Figures
+
+
+class _Incidents(msgspec.Struct):
+    version: Literal[1]
+    docket: docket.Saved | None
+    floor: Name
+    events: tuple[_Event, ...]
+    open: tuple[_Event, ...]
+
+
+def _events(stored: tuple[_Event, ...]) -> tuple[Event, ...]:
+    return tuple(from_json(Event, msgspec.structs.asdict(each)) for each in stored)
+
+
+def _outline(node: Node) -> object:
+    """Changes when the state is worth saving again. A baseline's small moves are not."""
+    slow = [(name, network, baseline.is_slow) for name, network, baseline in node.links.baselines()]
+    return node.coordinator and node.coordinator.roster.changes, node.links.neighbours, slow
+
+
+class StateFiles:
+    """Time does not depend on them, so any trouble with one is a warning and a cold start."""
 
     def __init__(self, directory: Path) -> None:
-        self._path = directory / "state.json"
+        self._state, self._incidents = directory / "state.json", directory / "incidents.json"
 
     def load(self) -> Memory:
+        state = self._read(self._state, _State) or _State(1, ())
+        saved = None
+        if kept := self._read(self._incidents, _Incidents):
+            saved = follower.Saved(
+                kept.docket, _event_log.Saved(kept.floor, _events(kept.events), _events(kept.open))
+            )
+        return Memory(state.members, state.neighbours, state.baselines, saved)
+
+    @staticmethod
+    def _read(path: Path, kind: type[_T]) -> _T | None:
         try:
-            with self._path.open("rb") as file:
-                state = msgspec.json.decode(file.read(_MAX_BYTES), type=_State)
-            return Memory(state.members, state.neighbours)
+            with path.open("rb") as file:
+                return msgspec.json.decode(file.read(_MAX_BYTES), type=kind)
         except FileNotFoundError:
             pass
         except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-            log.warning("%s cannot be used, so this is a cold start: %s", self._path, error)
-        return Memory()
-
-    @staticmethod
-    def snapshot(driver: Driver) -> bytes:
-        return msgspec.json.encode(_State(1, *driver.node.memory(driver.now_ns())))
-
-    def save(self, data: bytes) -> str | None:
-        """Returns what went wrong, if anything did."""
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            replace(self._path, data)
-        except OSError as error:
-            return (
-                f"{self._path} cannot be written: {error.strerror}. Check `state_dir`; time is not affected"
-            )
+            log.warning("%s cannot be used, so this is a cold start: %s", path, error)
         return None
 
-    async def keep(self, driver: Driver) -> None:
-        saved_digest = None
+    @staticmethod
+    def _state_data(driver: Driver) -> bytes:
+        memory = driver.node.memory(driver.now_ns())
+        return msgspec.json.encode(_State(1, memory.members, memory.neighbours, memory.baselines))
+
+    @staticmethod
+    def _incidents_data(driver: Driver) -> bytes:
+        saved = driver.node.witness.follower.saved()
+        return msgspec.json.encode({"version": 1, "docket": saved.docket, **saved.log._asdict()})
+
+    @staticmethod
+    def _write(path: Path, data: bytes) -> str | None:
+        """Returns what went wrong, if anything did."""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            replace(path, data)
+        except OSError as error:
+            return f"{path} cannot be written: {error.strerror}. Check `state_dir`; time is not affected"
+        return None
+
+    def save(self, driver: Driver) -> None:
+        self._write(self._state, self._state_data(driver))
+        self._write(self._incidents, self._incidents_data(driver))
+
+    async def _save_aside(self, driver: Driver, path: Path, data: bytes) -> bool:
+        if trouble := await aside(functools.partial(self._write, path, data)):
+            driver.troubles[path.name] = trouble
+        else:
+            driver.troubles.pop(path.name, None)
+        return not trouble
+
+    async def keep_state(self, driver: Driver) -> None:
+        saved = None
         while True:
-            node = driver.node
-            digest = node.coordinator.roster.digest if node.coordinator else 0, node.links.neighbours
-            if digest != saved_digest:
-                if trouble := await aside(functools.partial(self.save, self.snapshot(driver))):
-                    driver.troubles["state"] = trouble
-                else:
-                    saved_digest = digest
-                    driver.troubles.pop("state", None)
+            outline = _outline(driver.node)
+            if outline != saved and await self._save_aside(driver, self._state, self._state_data(driver)):
+                saved = outline
             await asyncio.sleep(_SAVE_EVERY_S)
+
+    async def keep_incidents(self, driver: Driver) -> None:
+        """A cursor that was never saved expires with a crash, so each change is saved as soon as can be."""
+        saved = None
+        while True:
+            if (mark := driver.mark) == saved:
+                await driver.news(_SAVE_EVERY_S)
+                continue
+            data, started = self._incidents_data(driver), time.monotonic()
+            if await self._save_aside(driver, self._incidents, data):
+                saved = mark
+            pause_s = min(len(data) / _BYTES_PER_S, 30) if saved == mark else _SAVE_EVERY_S
+            await asyncio.sleep(pause_s - (time.monotonic() - started))

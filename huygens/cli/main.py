@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from huygens import Client, HuygensError
-from huygens.cli import look, set_up
+from huygens.cli import failures, look, set_up
+from huygens.cli.bridge import bridge
 from huygens.cli.demo.command import demo
 from huygens.cli.doctor.command import doctor
 from huygens.cli.install.command import install, uninstall
@@ -39,6 +40,7 @@ def huygens(context: click.Context, run_dir: str | None) -> None:
       huygens demo                    watch five daemons agree, on this machine
       huygens status                  is this host synced, and if not, why?
       huygens delay gpu-001 gpu-017   the one-way delay between any two hosts
+      huygens watch                   which hosts and paths are failing, as it happens
 
     Exit status: 0 fine, 1 the thing checked is bad, 2 wrong use or could not tell.
     """
@@ -58,6 +60,12 @@ for command in (
     look.peers,
     look.delay,
     top,
+    failures.watch,
+    failures.check,
+    failures.drain,
+    failures.undrain,
+    failures.forget,
+    bridge,
 ):
     huygens.add_command(command)
 

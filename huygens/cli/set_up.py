@@ -11,7 +11,7 @@ from huygens import Client, NotRunning, State, Time, Timeout
 from huygens._config import DEFAULT_PATH, Config, load_config
 from huygens._errors import ConfigError
 from huygens._files import read_text, replace
-from huygens._json import time_to_json
+from huygens._json import to_json
 from huygens._keys import MAX_KEYS, Key, exposure_warning, read_keys
 from huygens._units import format_duration, parse_duration_ns
 from huygens.cli import output
@@ -164,6 +164,6 @@ def wait_sync(client: Client, max_offset: str | None, timeout: float, as_json: b
         click.echo("\n  - ".join(lines), err=True)
         sys.exit(1)
     if as_json:
-        output.print_json(time_to_json(now))
+        output.print_json(to_json(now))
     else:
         output.show(f"Synced: error {format_duration(now.error_ns)}, bound {format_duration(now.bound_ns)}.")

@@ -1,12 +1,20 @@
 """The client for asyncio. It imports asyncio late, since that would triple the cost of `import huygens`."""
 
-from typing import Self
+import contextlib
+import dataclasses
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Self
 
+from huygens._incidents import DEFAULT_SOURCE, Event, Snapshot
 from huygens._types import Delay, Status, Time
 from huygens.client import _requests
 from huygens.client._base import BaseClient
 from huygens.client._requests import Request, T
+from huygens.client._stream import Stream
 from huygens.linux.run_dir import socket_path
+
+if TYPE_CHECKING:
+    from asyncio import StreamReader, StreamWriter
 
 
 class AsyncClient(BaseClient):
@@ -40,18 +48,70 @@ class AsyncClient(BaseClient):
         """What this host's daemon knows of itself and of the mesh."""
         return await self._fetch(_requests.status())
 
+    async def snapshot(self) -> Snapshot:
+        """Every host and every open incident, at one instant, with the cursor to watch from."""
+        return await self._fetch(_requests.snapshot())
+
+    def watch(self, after: str | None = None, timeout: float | None = None) -> AsyncGenerator[Event, None]:
+        """The changes after a cursor, in order; without one, the open incidents and then the changes.
+
+        It ends after `timeout` seconds. It raises StreamStale or CursorExpired rather than miss anything.
+        """
+        return self._follow(Stream(after, timeout))
+
+    async def drain(
+        self, host: str, reason: str = "", source: str = DEFAULT_SOURCE, ttl: float | None = None
+    ) -> None:
+        """Asks controllers to move work off a host, until `undrain` or for `ttl` seconds. For root."""
+        await self._order(_requests.order("drain", host, source, reason, ttl))
+
+    async def undrain(self, host: str, source: str = DEFAULT_SOURCE) -> None:
+        """Ends one source's drain, if there is one. Those of other sources stay. For root."""
+        await self._order(_requests.order("undrain", host, source))
+
+    async def forget(self, host: str) -> None:
+        """Removes a host that is gone for good, and resolves its incidents. For root."""
+        await self._order(_requests.order("forget", host, DEFAULT_SOURCE))
+
+    async def _order(self, request: Request[None]) -> None:
+        await self._fetch(dataclasses.replace(request, control=await self._fetch(_requests.control())))
+
+    async def _send(self, request: Request[T]) -> "tuple[StreamReader, StreamWriter]":
+        import asyncio
+
+        with socket_path(request.socket(self._run_dir)) as path:
+            reader, writer = await asyncio.open_unix_connection(path)
+        writer.write(request.message)
+        return reader, writer
+
     async def _fetch(self, request: Request[T]) -> T:
         import asyncio
 
         try:
             async with asyncio.timeout(request.timeout_s):
-                with socket_path(self._run_dir) as path:
-                    reader, writer = await asyncio.open_unix_connection(path)
-                try:
-                    writer.write(request.message)
+                reader, writer = await self._send(request)
+                with contextlib.closing(writer):
                     response = await reader.read()
-                finally:
-                    writer.close()
         except OSError as error:
             raise request.failure(error, self._run_dir) from None
         return request.result(response)
+
+    async def _follow(self, stream: Stream) -> AsyncGenerator[Event, None]:
+        import asyncio
+
+        try:
+            reader, writer = await self._send(stream.request)
+        except OSError as error:
+            raise stream.request.failure(error, self._run_dir) from None
+        with contextlib.closing(writer):
+            while (wait_s := stream.wait_s()) is not None:
+                try:
+                    async with asyncio.timeout(wait_s):
+                        data = await reader.read(1 << 16)
+                except TimeoutError:
+                    stream.time_out()
+                    return
+                except OSError:
+                    data = b""
+                for event in stream.take(data):
+                    yield event

@@ -1,14 +1,18 @@
 """The client for ordinary code."""
 
+import dataclasses
 import socket
 import struct
 import time
+from collections.abc import Generator
 from typing import Self
 
+from huygens._incidents import DEFAULT_SOURCE, Event, Snapshot
 from huygens._types import Delay, HostClock, Peer, Status, Time
 from huygens.client import _requests
 from huygens.client._base import BaseClient
 from huygens.client._requests import Request, T
+from huygens.client._stream import Stream
 from huygens.linux.run_dir import socket_path
 
 
@@ -41,22 +45,71 @@ class Client(BaseClient):
         """What this host's daemon knows of itself and of the mesh."""
         return self._fetch(_requests.status())
 
+    def snapshot(self) -> Snapshot:
+        """Every host and every open incident, at one instant, with the cursor to watch from."""
+        return self._fetch(_requests.snapshot())
+
+    def watch(self, after: str | None = None, timeout: float | None = None) -> Generator[Event, None, None]:
+        """The changes after a cursor, in order; without one, the open incidents and then the changes.
+
+        It ends after `timeout` seconds. It raises StreamStale or CursorExpired rather than miss anything.
+        """
+        return self._follow(Stream(after, timeout))
+
+    def drain(
+        self, host: str, reason: str = "", source: str = DEFAULT_SOURCE, ttl: float | None = None
+    ) -> None:
+        """Asks controllers to move work off a host, until `undrain` or for `ttl` seconds. For root."""
+        self._order(_requests.order("drain", host, source, reason, ttl))
+
+    def undrain(self, host: str, source: str = DEFAULT_SOURCE) -> None:
+        """Ends one source's drain, if there is one. Those of other sources stay. For root."""
+        self._order(_requests.order("undrain", host, source))
+
+    def forget(self, host: str) -> None:
+        """Removes a host that is gone for good, and resolves its incidents. For root."""
+        self._order(_requests.order("forget", host, DEFAULT_SOURCE))
+
+    def _order(self, request: Request[None]) -> None:
+        self._fetch(dataclasses.replace(request, control=self._fetch(_requests.control())))
+
     def _peers(self) -> list[Peer]:
         return self._fetch(_requests.peers())
 
     def _clocks(self) -> list[HostClock]:
         return self._fetch(_requests.clocks())
 
+    def _send(self, sock: socket.socket, request: Request[T]) -> None:
+        # Only a blocking connect waits for room in a busy daemon's backlog.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("@ll", 2, 0))
+        with socket_path(request.socket(self._run_dir)) as path:
+            sock.connect(path)
+        sock.settimeout(request.timeout_s)
+        sock.sendall(request.message, socket.MSG_NOSIGNAL)
+
     def _fetch(self, request: Request[T]) -> T:
         """A connection for each call: there is then nothing for threads or a forked child to share."""
         try:
-            with socket.socket(socket.AF_UNIX) as sock, socket_path(self._run_dir) as path:
-                # Only a blocking connect waits for room in a busy daemon's backlog.
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("@ll", 2, 0))
-                sock.connect(path)
-                sock.settimeout(request.timeout_s)
-                sock.sendall(request.message, socket.MSG_NOSIGNAL)
+            with socket.socket(socket.AF_UNIX) as sock:
+                self._send(sock, request)
                 response = b"".join(iter(lambda: sock.recv(1 << 16), b""))
         except OSError as error:
             raise request.failure(error, self._run_dir) from None
         return request.result(response)
+
+    def _follow(self, stream: Stream) -> Generator[Event, None, None]:
+        with socket.socket(socket.AF_UNIX) as sock:
+            try:
+                self._send(sock, stream.request)
+            except OSError as error:
+                raise stream.request.failure(error, self._run_dir) from None
+            while (wait_s := stream.wait_s()) is not None:
+                try:
+                    sock.settimeout(wait_s)
+                    data = sock.recv(1 << 16)
+                except TimeoutError:
+                    stream.time_out()
+                    return
+                except OSError:
+                    data = b""
+                yield from stream.take(data)

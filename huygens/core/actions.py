@@ -1,6 +1,7 @@
 """What the core asks its driver to do. The daemon and the simulator carry out the same list."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from huygens.core.address import Route
 from huygens.core.messages import Answer
@@ -12,6 +13,7 @@ from huygens.core.system_clock import Knot
 class Send:
     route: Route
     datagram: bytes
+    fills_mtu: bool = False
 
 
 @dataclass(slots=True)
@@ -32,10 +34,31 @@ class EndStream:
 
 
 @dataclass(slots=True)
+class Expect:
+    """The driver calls `Node.alarm` when the probes of one of these sessions stop."""
+
+    sessions: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Knock:
+    """Begins a TCP connection. The driver passes what comes of it, if anything does, to `Node.tick`."""
+
+    number: int
+    route: Route
+
+
+class Knocked(Enum):
+    OPENED = auto()
+    REFUSED = auto()
+    UNABLE = auto()  # this host could not even try
+
+
+@dataclass(slots=True)
 class Publish:
     """If the piece's start has passed, the driver calls `Timekeeper.republish` instead of publishing it."""
 
     piece: Piece
 
 
-Action = Send | Feed | EndStream | Publish | Knot | Answer
+Action = Send | Feed | EndStream | Expect | Knock | Publish | Knot | Answer

@@ -2,13 +2,13 @@
 
 import dataclasses
 import zlib
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from huygens._errors import Unavailable
 from huygens._types import Delay, HostClock, State
-from huygens.core.messages import Name, Path, Span, Vitals, Whole
+from huygens.core.messages import Member, Name, Path, Span, Vitals, Whole
 
 MAX_BYTES = 256 << 20
 _T = TypeVar("_T")
@@ -34,6 +34,17 @@ def read_path(data: bytes) -> Delay:
 def read_hosts(data: bytes) -> tuple[int, list[str]]:
     """The roster's digest, and its names."""
     return _decode(data, tuple[Whole, list[Name]], compressed=True)
+
+
+class MemberRow(NamedTuple):
+    member: Member
+    age_ns: Span  # of its last report
+    is_heard: bool
+    vitals: Vitals | None
+
+
+def read_members(data: bytes) -> list[MemberRow]:
+    return _decode(data, list[MemberRow], compressed=True)
 
 
 def read_clocks(data: bytes) -> list[HostClock]:

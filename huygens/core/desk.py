@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 PAGE_BYTES = 8192
 _FIRST_SAMPLES_NS = 2500 * MS  # a new link that has shown nothing by now is reported as it is
 _EDITION_NS = 500 * MS
+_SMALL_MESH = 1000  # hosts, up to which a change of members is worth a new edition at once
 _MOST_EDITIONS = 8
 _MOST_PASSED_ON = 4096
 
@@ -29,7 +30,7 @@ def _refusal(query: Query, outcome: str, reason: str) -> Answer:
 class Desk:
     def __init__(self, links: Links, switchboard: Switchboard) -> None:
         self._links, self._switchboard = links, switchboard
-        self._editions: dict[int, tuple[str, bytes]] = {}  # by the instant each was made
+        self._editions: dict[int, tuple[tuple[str, int], bytes]] = {}  # by the instant each was made
         self._passed_on: dict[int, Route] = {}
 
     def ask_locally(self, now_ns: int, own: Self, query: Query) -> Answer | None:
@@ -135,12 +136,13 @@ class Desk:
 
     def _page(self, now_ns: int, query: Query, subject: str, roster: "Roster") -> Answer:
         """A large answer is frozen as an edition, which the asker fetches a page at a time."""
+        title = subject, roster.changes if len(roster.entries) <= _SMALL_MESH else 0
         edition = query.edition or max(
-            (made_ns for made_ns, (about, _) in self._editions.items() if about == subject), default=0
+            (made_ns for made_ns, (about, _) in self._editions.items() if about == title), default=0
         )
         if not query.edition and (edition not in self._editions or abs(now_ns - edition) > _EDITION_NS):
             edition = now_ns
-            self._editions[edition] = subject, zlib.compress(_compile(now_ns, subject, roster), 1)
+            self._editions[edition] = title, zlib.compress(_compile(now_ns, subject, roster), 1)
             for made_ns in sorted(self._editions):
                 if len(self._editions) > _MOST_EDITIONS or now_ns - made_ns > 30 * SECOND:
                     del self._editions[made_ns]
@@ -156,6 +158,18 @@ class Desk:
 def _compile(now_ns: int, subject: str, roster: "Roster") -> bytes:
     if subject == "hosts":
         return encode((roster.digest, sorted(roster.entries)))
+    if subject == "members":
+        return encode(
+            [
+                (
+                    entry.member,
+                    max(now_ns - entry.seen_ns, 0),
+                    entry.is_fresh(now_ns),
+                    entry.report.vitals if entry.report else None,
+                )
+                for _, entry in sorted(roster.entries.items())
+            ]
+        )
     if subject == "clocks":
         return encode(
             [

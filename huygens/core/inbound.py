@@ -1,5 +1,6 @@
 """The probes that one peer sends us: which arrived, and which are lost."""
 
+from huygens.core.health.quality import Loss
 from huygens.core.ledger import Ledger
 from huygens.core.path_stats import SILENT_NS, Delays, PathStats
 from huygens.core.wire import PROBES_PER_SECOND, STREAM_SPAN, Ints
@@ -7,7 +8,8 @@ from huygens.core.wire import PROBES_PER_SECOND, STREAM_SPAN, Ints
 
 class Inbound:
     def __init__(self, now_ns: int) -> None:
-        self.stats = PathStats(now_ns)
+        self.stats, self.loss = PathStats(now_ns), Loss()
+        self.heard = 0  # probes that were news
         self.ledger: Ledger | None = None
         self.untold: list[tuple[Ints, Ints]] = []  # arrivals that the peer has yet to hear of
         self._news, self._opened_ns = False, now_ns
@@ -38,6 +40,7 @@ class Inbound:
         fresh, fresh_ns = self.ledger.note_arrived(sequences, times_ns)
         if len(fresh):
             self.untold.append((fresh, fresh_ns))
+            self.heard += len(fresh)
             self._arrivals += len(fresh)
             self._unsettled_arrivals += len(fresh) - int(fresh.searchsorted(self._settled))
             self._news = True
@@ -60,4 +63,6 @@ class Inbound:
         # The first probes of a stream may have been made for the daemon that ran here before.
         excused = excused or now_ns - self._opened_ns < SILENT_NS
         self.stats.add(now_ns, self._arrivals, 0 if excused else lost, delays)
+        if not excused:
+            self.loss.add(self._arrivals, lost)
         self._news, self._arrivals = False, 0

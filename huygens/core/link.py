@@ -9,6 +9,9 @@ from huygens._units import SECOND
 from huygens.core.address import Route
 from huygens.core.doubt import Doubt, is_lopsided
 from huygens.core.edge import Edge, EdgeEstimator
+from huygens.core.health.full_size import FullSizeProbes
+from huygens.core.health.pulse import Pulse
+from huygens.core.health.quality import Baseline, Lateness
 from huygens.core.inbound import Inbound
 from huygens.core.ledger import pack_column, unpack_column
 from huygens.core.messages import Line, MeshClock, Path, Stamps, host_id
@@ -19,6 +22,7 @@ from huygens.core.stamping import Stamping
 from huygens.core.wire import Ints
 
 _FRESH_LINE_NS = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
+_SLOW_AFTER_NS = 2 * SECOND
 _STAMP_AGE_NS = 2 * SECOND  # clocks are compared at probes up to about this old
 
 
@@ -41,7 +45,14 @@ def _delays_ns(sent_ns: Ints, sender: Line, arrived_ns: Ints, receiver: Line) ->
 
 class Link:
     def __init__(
-        self, now_ns: int, name: str, network: str, route: Route, stream: int, settings: Settings
+        self,
+        now_ns: int,
+        name: str,
+        network: str,
+        route: Route,
+        stream: int,
+        settings: Settings,
+        baseline: Baseline | None,
     ) -> None:
         self.name, self.network, self.route, self.peer_id = name, network, route, host_id(name)
         self.stamping = Stamping()
@@ -53,6 +64,8 @@ class Link:
         self.edge: Edge | None = None
         self.estimator = EdgeEstimator(settings)
         self.doubt = Doubt()
+        self.pulse, self.full_size = Pulse(now_ns), FullSizeProbes(stream)
+        self.lateness = Lateness(settings.max_drift, baseline)
         self._settings = settings
         self._miss_ns = 0
         self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
@@ -67,6 +80,10 @@ class Link:
 
     def is_live(self, now_ns: int) -> bool:
         return self.peer is not None and not self.departed and not self.is_silent(now_ns)
+
+    def is_slowed(self, now_ns: int) -> bool:
+        """Whether so little is heard from the peer that it is probed only seldom."""
+        return now_ns - max(self.heard_ns, self.pulse.probed_ns) > _SLOW_AFTER_NS
 
     def stamps(self, now_ns: int, own: Self) -> Stamps:
         self._agree_on_stamps(now_ns, own)
@@ -86,6 +103,9 @@ class Link:
             contradicts=self._accusation[0] if now_ns < self._accusation[1] else 0,
             can_relay=own.can_relay,
             nic_doubt_ns=own.nic_doubt_ns if self.stamping.offered else None,
+            slowed=self.is_slowed(now_ns),
+            barred=self.pulse.is_barred,
+            full_size=self.full_size.received,
         )
 
     def _agree_on_stamps(self, now_ns: int, own: Self) -> None:
@@ -106,7 +126,11 @@ class Link:
         self.heard_ns, self.departed = now_ns, False
         self.peer_wants_until_ns = now_ns + stamps.wanted_ns
         if before and before.instance != stamps.instance:
-            self.inbound.ledger = None
+            self.inbound.ledger, self.full_size.received = None, 0
+        self.pulse.hear(now_ns)
+        self.full_size.acknowledge(stamps.full_size)
+        if stamps.slowed:
+            self.full_size.excuse()
         self.inbound.announce(now_ns, stamps.next_sequence)
         if self.inbound.ledger:
             self.inbound.ledger.note_sent(*unpack_column(stamps.sent))
@@ -119,6 +143,7 @@ class Link:
     def restart(self) -> None:
         """One of the two oscillators may have jumped."""
         self.estimator.restart()
+        self.lateness.forget_clocks()
         self.outbound.ledger.discard()
         if self.inbound.ledger:
             self.inbound.ledger.discard()
@@ -147,6 +172,9 @@ class Link:
                     self._accusation = self.peer.epoch, now_ns + SILENT_NS
                 elif len(inward):
                     delays = Delays(inward, round(math.hypot(own.error_ns, theirs.error_ns)), bound_ns)
+                    self.lateness.compare_clocks(now_ns, own, theirs)
+            if len(sent_ns) and len(left_ns) and not self.contradiction_ns(now_ns):
+                self.lateness.add(now_ns, (left_ns, arrived_ns), (sent_ns, echoed_ns))
         self.inbound.tally(now_ns, delays, excused=blind or self.departed)
 
     def contradiction_ns(self, now_ns: int) -> int | None:

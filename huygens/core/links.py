@@ -8,8 +8,21 @@ import numpy as np
 from huygens._units import MINUTE, SECOND
 from huygens.core.actions import Action, EndStream
 from huygens.core.address import LocalAddress, Route, is_link_local, is_loopback
+from huygens.core.health.quality import Baseline
 from huygens.core.link import Link, Self
-from huygens.core.messages import EDGE, MOST_DOUBTED, Goodbye, Member, MeshClock, Stamps, encode
+from huygens.core.messages import (
+    EDGE,
+    MOST_DOUBTED,
+    FullSize,
+    Goodbye,
+    Member,
+    MeshClock,
+    Name,
+    Network,
+    Stamps,
+    encode,
+)
+from huygens.core.probe_feed import Arrivals
 from huygens.core.settings import Settings
 from huygens.core.switchboard import Switchboard
 from huygens.core.wire import STREAM_SPAN, Ints, Records, Reject
@@ -18,8 +31,9 @@ MAX_LINKS = 256  # the probe thread's limit
 MAX_ON_DEMAND = 32
 ON_DEMAND_NS = MINUTE
 _LINGER_NS = 5 * SECOND  # a coordinator that has just started may not know every neighbour yet
-_SLOW_AFTER_NS = 2 * SECOND
 _MOST_PATH_BYTES = 48_000  # what is left of a message once every edge is in it
+
+Baselines = tuple[tuple[Name, Network, Baseline], ...]
 
 
 def _is_address(ip: str) -> bool:
@@ -39,13 +53,23 @@ def _groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 class Links:
-    def __init__(self, switchboard: Switchboard, settings: Settings, out: list[Action]) -> None:
+    def __init__(
+        self, switchboard: Switchboard, settings: Settings, out: list[Action], baselines: Baselines
+    ) -> None:
+        self._remembered = {(name, network): baseline for name, network, baseline in baselines}
         self.addresses: tuple[LocalAddress, ...] = ()
         self.all: dict[tuple[str, str], Link] = {}
         self._switchboard, self._settings, self._out = switchboard, settings, out
         self.neighbours: tuple[Member, ...] = ()
         self._assigned: dict[tuple[str, str], Route] = {}
         self._streams = 0
+
+    def baselines(self) -> Baselines:
+        known = {
+            key: each for key, each in self._remembered.items() if key in self._assigned or not self.addresses
+        }
+        known |= {key: link.lateness.baseline for key, link in self.all.items() if link.lateness.baseline}
+        return tuple((*key, baseline) for key, baseline in known.items())
 
     def routes_to(self, member: Member) -> dict[str, Route]:
         """One route for each network that we share. Both ends choose alike: IPv4 first, loopback last."""
@@ -98,8 +122,9 @@ class Links:
         if len(self.all) >= MAX_LINKS:
             return None
         self._streams += 1
-        link = self.all[name, network] = Link(now_ns, name, network, route, self._streams, self._settings)
-        return link
+        baseline = self._remembered.pop((name, network), None)
+        self.all[name, network] = Link(now_ns, name, network, route, self._streams, self._settings, baseline)
+        return self.all[name, network]
 
     def exchange(self, now_ns: int, own: Self) -> None:
         """Brings the set up to date, and sends every peer its stamps."""
@@ -113,6 +138,8 @@ class Links:
                 self._out.append(EndStream(self.all.pop(key).outbound.ledger.stream))
             else:
                 self._exchange(now_ns, own, link)
+                if not link.pulse.silence and (number := link.full_size.take_due()):
+                    self._switchboard.send_padded(link.route, FullSize(own.name, link.network, number))
 
     def _exchange(self, now_ns: int, own: Self, link: Link) -> None:
         self._switchboard.send(now_ns, link.route, link.stamps(now_ns, own))
@@ -120,7 +147,7 @@ class Links:
 
     def _feed(self, now_ns: int, link: Link) -> None:
         if link.peer and not link.departed and (session := self._switchboard.session_to(link.route)):
-            self._out.append(link.outbound.feed(session, silent=now_ns - link.heard_ns > _SLOW_AFTER_NS))
+            self._out.append(link.outbound.feed(session, silent=link.is_slowed(now_ns)))
 
     def receive(self, now_ns: int, own: Self, route: Route, stamps: Stamps) -> None:
         link = self.all.get((stamps.name, stamps.network))
@@ -137,6 +164,10 @@ class Links:
             self._exchange(now_ns, own, link)
         elif resumed or (session and not link.outbound.is_fed_by(session)):
             self._feed(now_ns, link)
+
+    def receive_full_size(self, probe: FullSize) -> None:
+        if link := self.all.get((probe.name, probe.network)):
+            link.full_size.received = probe.number
 
     def see_off(self, goodbye: Goodbye) -> None:
         for link in self.all.values():
@@ -156,7 +187,8 @@ class Links:
             if link := by_stream.get(stream):
                 link.outbound.note(events[rows], sequences[rows], times_ns[rows])
 
-    def take_arrivals(self, records: Records, nic_ns: Ints) -> None:
+    def take_arrivals(self, now_ns: int, batch: Arrivals, rounds: int) -> None:
+        records, nic_ns, collected = batch
         by_route = {link.route: link for link in self.all.values()}
         rejections = self._switchboard.rejections
         for number, rows in _groups(records["session"].astype(np.int64)):
@@ -169,7 +201,10 @@ class Links:
             sequences, times_ns = arrivals["sequence"][genuine].astype(np.int64), arrivals["time_ns"][genuine]
             rejections.add(Reject.BAD_TAG, len(rows) - len(sequences))
             if len(sequences) and (link := by_route.get(session.route)):
-                rejections.add(Reject.REPLAY, link.arrive(sequences, times_ns, nic_ns[rows][genuine]))
+                rows, heard = rows[genuine], link.inbound.heard
+                rejections.add(Reject.REPLAY, link.arrive(sequences, times_ns, nic_ns[rows]))
+                if link.inbound.heard > heard:
+                    link.pulse.hear_probe(now_ns, number, int(collected[rows[sequences.argmax()]]), rounds)
 
     def contradiction_ns(self, now_ns: int) -> int:
         """How far this host's clock is off, if most of the links that can tell say that it is."""

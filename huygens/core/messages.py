@@ -11,17 +11,24 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
+from huygens._incidents import PROSE_PATTERN, SOURCE_PATTERN
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN
 from huygens.core.wire import Reject, Rejected
 
 LARGEST = 1 << 62
 MOST_RATE = 0.1
 MOST_DOUBTED = 16
+MOST_FINDINGS = 256
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Network = Annotated[str, Meta(pattern=NETWORK_PATTERN)]
 Ip = Annotated[str, Meta(pattern=r"\A[0-9a-f:.]{2,45}\Z")]
 Text = Annotated[str, Meta(pattern=r"\A[ -~]{0,1024}\Z")]
+Word = Annotated[str, Meta(pattern=r"\A[a-z0-9_]{0,32}\Z")]  # of a set that later releases may add to
+Words = Annotated[tuple[Word, ...], Meta(max_length=8)]
+Source = Annotated[str, Meta(pattern=SOURCE_PATTERN)]
+Prose = Annotated[str, Meta(pattern=PROSE_PATTERN)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 Whole = Annotated[int, Meta(ge=0, le=LARGEST)]
 Signed = Annotated[int, Meta(ge=-LARGEST, le=LARGEST)]
 Span = Annotated[int, Meta(ge=0, le=LARGEST >> 4)]
@@ -92,6 +99,9 @@ class Stamps(_Struct, frozen=True, tag=1):
     contradicts: Whole  # the receiver's epoch, if probes contradict the two hosts' bounds; else 0
     can_relay: bool
     nic_doubt_ns: Span | None = None  # given if its NIC can stamp this link: the delay in reading its clock
+    slowed: bool = False  # it hears nothing from the receiver, and so probes it seldom
+    barred: bool = False  # its connections to the receiver's TCP port fail
+    full_size: Whole = 0  # the number of the last full-size probe that it got
 
 
 class Standing(_Struct, frozen=True):
@@ -137,7 +147,7 @@ class Path(_Struct, frozen=True):
     max_ns: Signed | None
     error_ns: Whole | None
     bound_ns: Whole | None
-    loss: Annotated[float, Meta(ge=0, le=1)]
+    loss: Share
     sent: Whole
     samples: Whole
     window_ns: Whole
@@ -150,6 +160,87 @@ class Vitals(_Struct, frozen=True):
     state: Text
     error_ns: Span
     offset_ns: Signed
+
+
+class Finding(_Struct, frozen=True):
+    """What a host finds wrong with one of its links. See docs/failure-detection.md."""
+
+    peer: Name
+    network: Network
+    silence: Word = ""  # a Silence, if no probes come
+    silent_ns: Span = 0  # since the last probe
+    lifeless_ns: Span = 0  # since the last sign of life, from the daemon or its kernel
+    everywhere: bool = False  # every other link to that peer is silent too
+    qualified: bool = False  # the kernel check worked while the peer was well
+    lapsed: bool = False  # it was lost a moment ago
+    causes: Words = ()  # of trouble on the path from the peer; "mtu" is on the path to it
+    loss: Share = 0.0
+    delay_ns: Signed | None = None
+    baseline_ns: Signed | None = None
+    error_ns: Whole | None = None
+
+
+class Position(_Struct, frozen=True, order=True):
+    """A place in the history of the docket. Each judge that takes over begins a higher term."""
+
+    term: Whole = 0
+    serial: Whole = 0
+
+
+class Testimony(_Struct, frozen=True, tag=8):
+    """Part of every report; and sent alone, to every coordinator, when a neighbour is lost."""
+
+    name: Name
+    instance: Whole
+    number: Whole  # rises, so that one that is overtaken is ignored
+    position: Position
+    current: bool  # it hears a judge
+    watched: bool  # a program there waits for events
+    abstains: bool
+    steady: Count  # neighbours that it hears without a break
+    findings: Annotated[tuple[Finding, ...], Meta(max_length=MOST_FINDINGS)]
+
+
+Figure = (
+    Signed
+    | Annotated[float, Meta(ge=-1e18, le=1e18)]
+    | Prose
+    | Annotated[tuple[Name, ...], Meta(max_length=16)]
+)
+Figures = Annotated[dict[Word, Figure], Meta(max_length=16)]
+
+
+class Case(_Struct, frozen=True):
+    """An incident, as it last changed."""
+
+    id: Whole
+    kind: Word
+    opened: Whole  # the docket's serial then
+    serial: Whole
+    since_ns: Whole
+    host: Name | None = None
+    boot_id: Text | None = None
+    peer: Name | None = None
+    network: Network | None = None
+    direction: Word | None = None
+    source: Source | None = None
+    causes: Words = ()
+    evidence: Figures = {}
+    until_ns: Whole | None = None  # when a drain ends by itself
+    resolution: Word | None = None
+
+
+class Bulletin(_Struct, frozen=True, tag=9):
+    """The cases that changed after `base`, as far as `reaches`. A base of zeros starts the docket anew."""
+
+    judge: Name
+    presiding: bool  # the judge itself sends it, so it is news of the present
+    base: Position
+    reaches: Position
+    latest: Whole  # the sender's last serial
+    floor: Whole  # resolved cases up to this serial are no longer kept
+    open: Count
+    cases: tuple[Case, ...] = ()
 
 
 class Report(_Struct, frozen=True, tag=2):
@@ -174,6 +265,7 @@ class Report(_Struct, frozen=True, tag=2):
         tuple[Name, ...], Meta(max_length=MOST_DOUBTED)
     ] = ()  # neighbours at odds with the mesh
     vitals: Vitals | None = None
+    testimony: Testimony | None = None
 
 
 class Target(_Struct, frozen=True):
@@ -205,6 +297,8 @@ class Reply(_Struct, frozen=True, tag=3):
     neighbours: Neighbours | None = None
     neighbours_digest: Whole = 0
     relayed: bool = False
+    bulletin: Bulletin | None = None
+    outnumbered: bool = False  # this coordinator hears a minority of the running hosts
 
 
 class Forward(_Struct, frozen=True, tag=4):
@@ -227,7 +321,7 @@ class PathQuestion(_Struct, frozen=True):
     other: Member | None = None  # the far end, added by the coordinator that passes the question on
 
 
-Subject = Literal["hosts", "paths", "clocks"]
+Subject = Literal["hosts", "paths", "clocks", "members"]
 
 
 class Query(_Struct, frozen=True, tag=6):
@@ -247,7 +341,35 @@ class Answer(_Struct, frozen=True, tag=7):
     pages: Count = 1
 
 
-Message = Stamps | Report | Reply | Forward | Goodbye | Query | Answer
+class Catchup(_Struct, frozen=True, tag=10):
+    """Asks for a bulletin."""
+
+    position: Position
+
+
+class Order(_Struct, frozen=True, tag=11):
+    """From an operator to the judge. The Answer's edition is the docket's serial once it is carried out."""
+
+    id: Whole
+    verb: Literal["drain", "undrain", "forget"]
+    host: Name
+    source: Source | None = None
+    reason: Prose = ""
+    ttl_ns: Span | None = None
+
+
+class FullSize(_Struct, frozen=True, tag=12):
+    """Travels in a datagram that fills the MTU."""
+
+    name: Name
+    network: Network
+    number: Whole
+
+
+Message = (
+    Stamps | Report | Reply | Forward | Goodbye | Query | Answer
+    | Testimony | Bulletin | Catchup | Order | FullSize
+)  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode
 _decoder = msgspec.msgpack.Decoder(Message)

@@ -4,29 +4,37 @@ Every `now_ns` is a reading of the host's raw oscillator.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from huygens._keys import Key
 from huygens._types import State
 from huygens._units import SECOND
 from huygens.core import messages
-from huygens.core.actions import Action
+from huygens.core.actions import Action, Knocked
 from huygens.core.address import LocalAddress, Route, is_loopback
 from huygens.core.cycle import Cycle, Step
 from huygens.core.desk import Desk
+from huygens.core.health.follower import Saved
+from huygens.core.health.witness import Witness
 from huygens.core.link import Self
-from huygens.core.links import Links
+from huygens.core.links import Baselines, Links
 from huygens.core.messages import (
     Answer,
+    Bulletin,
+    Catchup,
     Forward,
+    FullSize,
     Goodbye,
     Member,
+    Order,
     PathQuestion,
     Query,
     Reference,
     Reply,
     Report,
     Stamps,
+    Testimony,
 )
 from huygens.core.piece import Piece
 from huygens.core.probe_feed import Batch, ProbeFeed
@@ -49,6 +57,13 @@ class Memory(NamedTuple):
 
     members: tuple[tuple[Member, int], ...] = ()  # a coordinator's roster, each with how long it was silent
     neighbours: tuple[Member, ...] = ()
+    baselines: Baselines = ()
+    incidents: Saved | None = None
+
+
+def _has_come(due_ns: int | None, now_ns: int) -> bool:
+    """An instant far ahead means that the oscillator jumped back."""
+    return due_ns is not None and not 0 < due_ns - now_ns < 2 * SECOND
 
 
 class Node:
@@ -68,13 +83,24 @@ class Node:
             # The oscillator runs on through a restart, so the neighbours keep what they have learnt of it.
             self._epoch = messages.digest(settings.boot_id.encode()) | 1
         self.switchboard = Switchboard(keys, entropy, self._out)
-        self.links = Links(self.switchboard, settings, self._out)
+        self.links = Links(self.switchboard, settings, self._out, self._memory.baselines)
         self.links.assign(self._memory.neighbours)
         self.uplink = Uplink(now_ns, settings.coordinators, self.switchboard)
         self.timekeeper = Timekeeper(settings.max_drift, settings.max_bound_ns, restored, self._out)
         self.system_clock, self.feed = SystemClock(), ProbeFeed(now_ns)
         self.coordinator: Coordinator | None = None
         self.reference_error_ns: int | None = None  # the driver keeps this current
+        self.witness = Witness(
+            now_ns,
+            (settings.name, self._instance),
+            self.links,
+            self.feed,
+            self.uplink,
+            self.switchboard,
+            self._out,
+            self._memory.incidents,
+            self._forget,
+        )
         self._desk = Desk(self.links, self.switchboard)
         self._cycle = Cycle(now_ns, messages.host_id(settings.name))
         self._neighbours_digest = 0
@@ -83,14 +109,24 @@ class Node:
 
     @property
     def next_tick_ns(self) -> int:
-        return 0 if self.coordinator and self.coordinator.has_replies else self._cycle.next_ns
+        coordinator, never_ns = self.coordinator, self._cycle.next_ns
+        if coordinator and coordinator.has_replies:
+            return 0
+        hearing_ns = coordinator.judge.due_ns if coordinator else None
+        return min(never_ns, self.witness.lookout.due_ns or never_ns, hearing_ns or never_ns)
 
     def memory(self, now_ns: int) -> Memory:
         members = self._memory.members
         if self.coordinator:
             entries = self.coordinator.roster.entries.values()
             members = tuple((each.member, max(now_ns - each.seen_ns, 0)) for each in entries)
-        return Memory(members, self.links.neighbours)
+        return Memory(members, self.links.neighbours, self.links.baselines(), self.witness.follower.saved())
+
+    def time_ns(self, raw_ns: int) -> int:
+        """Mesh time, or failing that the system clock: incidents are dated whatever the state of sync."""
+        piece = self.timekeeper.piece
+        line = piece.line if piece else self.system_clock.line()
+        return min(max(line.at(raw_ns), 0), messages.LARGEST) if line else 0
 
     def take_actions(self) -> list[Action]:
         actions = self._out.copy()
@@ -122,8 +158,15 @@ class Node:
             self.coordinator and self.coordinator.is_sought(now_ns)
         )
 
-    def tick(self, now_ns: int, batch: Batch) -> None:
+    def alarm(self, now_ns: int) -> None:
+        """Some peer's probes have stopped. A tick is then due."""
+        self.witness.lookout.due_ns = now_ns
+
+    def tick(self, now_ns: int, batch: Batch, answers: Iterable[tuple[int, Knocked]]) -> None:
         self.feed.add(now_ns, batch)
+        self.witness.lookout.take_answers(now_ns, answers)
+        if _has_come(self.witness.lookout.due_ns, now_ns):
+            self._listen(now_ns)
         piece, reply = self.timekeeper.piece, self.uplink.latest(now_ns)
         mesh_ns = piece.line.at(now_ns) if piece else now_ns
         for step in self._cycle.take_due(now_ns, mesh_ns, reply.hosts if reply else 0):
@@ -134,8 +177,11 @@ class Node:
             elif step == Step.REPORT:
                 self._report(now_ns)
             elif self.coordinator:
+                self.witness.stands_by = self.uplink.own_rank is not None
                 self.coordinator.step(now_ns, can_relay=self.uplink.can_relay(now_ns))
         if self.coordinator:
+            if _has_come(self.coordinator.judge.due_ns, now_ns):
+                self.coordinator.judge.hear_alarms(now_ns)
             self.coordinator.send_replies(now_ns)
 
     def receive(self, now_ns: int, source: Route, datagram: bytes) -> None:
@@ -155,14 +201,33 @@ class Node:
                 self.links.see_off(message)
                 if self.coordinator:
                     self.coordinator.roster.see_off(message)
+                    self.coordinator.judge.wake(now_ns)
+            case FullSize():
+                self.links.receive_full_size(message)
+            case Testimony() if self.coordinator:
+                self.coordinator.judge.take_alarm(now_ns, message)
+            case Order() if self.coordinator:
+                self.coordinator.judge.take_order(now_ns, route, message)
+            case Bulletin():
+                self.witness.receive(now_ns, route, message)
+            case Catchup():
+                presides = bool(self.coordinator and self.coordinator.judge.court)
+                self.witness.share(now_ns, route, message.position, presiding=presides)
             case Query():
                 roster = self.coordinator.roster if self.coordinator else None
                 self._desk.receive(now_ns, self.own(now_ns), route, message, roster)
             case Answer() if not self._desk.pass_back(now_ns, message):
                 self._out.append(message)
 
-    def ask(self, now_ns: int, query: Query) -> bool:
+    def ask(self, now_ns: int, query: Query | Order) -> bool:
         """Sends a question once; an Answer action may follow. False if there is nobody to ask."""
+        follower = self.witness.follower
+        if isinstance(query, Order):
+            self.uplink.broadcast(now_ns, query)
+            return True
+        if query.question == "members" and follower.route and follower.hears_judge(now_ns):
+            self.switchboard.send(now_ns, follower.route, query)
+            return True
         if answer := self._desk.ask_locally(now_ns, self.own(now_ns), query):
             self._out.append(answer)
             return True
@@ -188,12 +253,21 @@ class Node:
     def _draw(self) -> int:
         return int.from_bytes(self._entropy(8)) >> 2 | 1
 
+    def _forget(self, name: str) -> None:
+        if self.coordinator:
+            self.coordinator.roster.forget(name)
+
+    def _listen(self, now_ns: int) -> None:
+        self.links.take_arrivals(now_ns, self.feed.take_arrivals(), self.feed.last.rounds)
+        self.witness.look(now_ns)
+
     def _exchange(self, now_ns: int) -> None:
-        records = self.feed.take()
-        self._out += self.system_clock.observe(records.clocks["time_ns"], records.clocks["system_ns"])
-        self.links.take_departures(records.departures)
-        self.links.take_arrivals(records.arrivals, records.nic_arrivals_ns)
+        departures, clocks = self.feed.take()
+        self._out += self.system_clock.observe(clocks["time_ns"], clocks["system_ns"])
+        self.links.take_departures(departures)
+        self._listen(now_ns)
         self.links.exchange(now_ns, self.own(now_ns))
+        self.witness.check_side(now_ns, self.time_ns(now_ns))
 
     def _digest(self, now_ns: int) -> None:
         clock, blind = self.timekeeper.clock(now_ns), self.feed.is_blind(now_ns)
@@ -236,11 +310,14 @@ class Node:
             neighbours_digest=self._neighbours_digest,
             doubted=self.links.doubted(now_ns),
             vitals=self.timekeeper.vitals(now_ns, self.system_clock.line()),
+            testimony=self.witness.testimony(now_ns),
         )
         self.uplink.report(now_ns, report, self.links.relays(now_ns))
 
     def _take_reply(self, now_ns: int, route: Route, reply: Reply) -> None:
         self.uplink.receive(now_ns, route, reply, self._instance)
+        if reply.bulletin:
+            self.witness.receive(now_ns, route, reply.bulletin, relayed=reply.relayed)
         if reply.neighbours is not None:
             self._neighbours_digest = reply.neighbours_digest
             self.links.assign(reply.neighbours)
@@ -250,14 +327,21 @@ class Node:
     def _coordinate(self, now_ns: int, route: Route, report: Report) -> None:
         if not self.coordinator:
             from huygens.core.coordinator.coordinator import Coordinator  # brings in scipy
+            from huygens.core.coordinator.roster import Roster
+            from huygens.core.judge.judge import Judge
 
-            piece, members = self.timekeeper.piece, self._memory.members
+            piece, identity = self.timekeeper.piece, (self.settings.name, self._instance)
+            roster, follower = (
+                Roster(now_ns, self._memory.members, self.settings.method.rings),
+                self.witness.follower,
+            )
+            judge = Judge(now_ns, identity, roster, follower, self.uplink, self.switchboard, self.time_ns)
             resumes = bool(piece and abs(now_ns - piece.synced_until_ns) < _RESUMED_WITHIN_NS)
             self.coordinator = Coordinator(
                 now_ns,
                 self.settings,
                 self._instance,
-                members,
+                judge,
                 self.switchboard,
                 self._entropy,
                 resumes=resumes,

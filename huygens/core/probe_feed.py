@@ -24,11 +24,15 @@ class Batch(NamedTuple):
     nic_doubt_ns: int | None = None  # the longest read of a NIC's clock; None if no NIC stamps
 
 
-class Sorted(NamedTuple):
-    departures: Records
-    arrivals: Records
-    clocks: Records
-    nic_arrivals_ns: Ints  # one for each arrival, 0 if unknown
+class Arrivals(NamedTuple):
+    records: Records
+    nic_ns: Ints  # 0 if unknown
+    rounds: Ints  # the number of the round that collected each
+
+
+def _words(batches: list[bytes]) -> Ints:
+    """Plain words are far quicker to select from than records are."""
+    return np.frombuffer(b"".join(batches), np.int64).reshape(-1, RECORD.itemsize // 8)
 
 
 class ProbeFeed:
@@ -36,6 +40,7 @@ class ProbeFeed:
         self.last = Batch(np.empty(0, RECORD), 0, 0, 0)
         self.stamps_missing = 0
         self._waiting: list[bytes] = []
+        self._unheard: list[bytes] = []  # the same batches, until their arrivals are taken
         self._turned_ns = self._called_ns = self._blind_until_ns = now_ns
         self._unstamped = deque([0], maxlen=_STAMP_PATIENCE + 1)
         self._nic_doubts: deque[tuple[int, int]] = deque()
@@ -47,6 +52,7 @@ class ProbeFeed:
             self._blind_until_ns = now_ns + _BLIND_NS
         self.last, self._called_ns = batch, now_ns
         self._waiting.append(batch.records.tobytes())
+        self._unheard.append(self._waiting[-1])
         if batch.nic_doubt_ns is not None:
             self._nic_doubts.append((now_ns, batch.nic_doubt_ns))
             while abs(now_ns - self._nic_doubts[0][0]) > _DOUBT_KEPT_NS:
@@ -65,17 +71,24 @@ class ProbeFeed:
         """Whether this host may have missed probes by its own fault."""
         return now_ns < self._blind_until_ns
 
-    def take(self) -> Sorted:
-        # Plain words are far quicker to select from than records are.
-        words = np.frombuffer(b"".join(self._waiting), np.int64).reshape(-1, RECORD.itemsize // 8)
-        self._waiting = []
+    def take_arrivals(self) -> Arrivals:
+        """These are wanted at any moment, to see who has gone quiet."""
+        words, self._unheard = _words(self._unheard), []
+        events = words[:, 1]
+        arrived, nic_ns = np.flatnonzero(events == Event.ARRIVED), np.zeros(len(events), np.int64)
+        seconds = np.flatnonzero(events == Event.NIC_ARRIVED)
+        nic_ns[seconds - 1] = words[seconds, 0]
+        ends = np.flatnonzero(events == Event.CLOCKS)
+        rounds = ends.searchsorted(arrived) + (self.last.rounds - len(ends) + 1)
+        return Arrivals(words[arrived].view(RECORD).ravel(), nic_ns[arrived], rounds)
+
+    def take(self) -> tuple[Records, Records]:
+        """The departures and the readings of the clocks, once in each exchange."""
+        words, self._waiting = _words(self._waiting), []
         events = words[:, 1]
         sent, stamped = np.bincount(events, minlength=2)[:2].tolist()
         self._unstamped.append(self._unstamped[-1] + sent - stamped)
         self.stamps_missing = max(self.stamps_missing, min(self._unstamped) - self.last.send_errors)
-        arrived, nic_ns = events == Event.ARRIVED, np.zeros(len(events), np.int64)
-        seconds = np.flatnonzero(events == Event.NIC_ARRIVED)
-        nic_ns[seconds - 1] = words[seconds, 0]
-        kinds = (events <= Event.STAMPED) | (events == Event.NIC_STAMPED), arrived, events == Event.CLOCKS
-        departures, arrivals, clocks = (words[kind].view(RECORD).ravel() for kind in kinds)
-        return Sorted(departures, arrivals, clocks, nic_ns[arrived])
+        kinds = (events <= Event.STAMPED) | (events == Event.NIC_STAMPED), events == Event.CLOCKS
+        departures, clocks = (words[kind].view(RECORD).ravel() for kind in kinds)
+        return departures, clocks

@@ -86,8 +86,15 @@ class Switchboard:
         if not contact.greeted_ns or abs(now_ns - contact.greeted_ns) >= _GREETING_GAP_NS:
             self._greet(now_ns, route, contact)
 
+    def send_padded(self, route: Route, message: Message) -> None:
+        """Sends a short message in a datagram as large as the route takes, if there is a session."""
+        if session := self.session_to(route):
+            (datagram,) = session.seal(messages.encode(message))
+            self._out.append(Send(route, wire.padded(datagram), fills_mtu=True))
+
     def receive(self, now_ns: int, route: Route, datagram: bytes) -> tuple[Route, Message] | None:
         """The message that this datagram completes, and the route on which to answer it."""
+        datagram = wire.unpadded(datagram)
         try:
             kind = wire.kind_of(datagram)
             if kind == Kind.SEALED and len(datagram) > wire.SEALED.size + TAG_BYTES:

@@ -70,6 +70,11 @@ class Uplink:
             return self._led[1]
         return self._coordinators[self.vote(now_ns)].fresh_reply(now_ns)
 
+    def ahead(self, now_ns: int) -> list[str] | None:
+        """The coordinators listed before this host that still answer. None if it is not on the list."""
+        replies = [each.fresh_reply(now_ns) for each in self._coordinators[: self.own_rank]]
+        return None if self.own_rank is None else [reply.coordinator for reply in replies if reply]
+
     def can_relay(self, now_ns: int) -> bool:
         return self._led_directly_ns is not None and now_ns - self._led_directly_ns < _DIRECT_NS
 

@@ -34,6 +34,17 @@ def problems(node: Node, now_ns: int) -> list[str]:
         found.append(
             f"probes to and from {some(impossible)} arrive before they left: one end has wrong stamps"
         )
+    whole = [each for each in links if not each.inbound.loss.is_high]
+    if barred := [each for each in whole if each.pulse.is_barred]:
+        found.append(
+            f"TCP connections to {some(each.name for each in barred)} fail, so this host cannot tell a "
+            f"dead daemon there from a dead host: open TCP port {barred[0].route.port}"
+        )
+    if shut_out := [each.name for each in whole if each.is_live(now_ns) and each.peer and each.peer.barred]:
+        found.append(
+            f"TCP connections from {some(shut_out)} fail, so this host's loss may never be `host_down`: "
+            f"open TCP port {node.settings.port}"
+        )
     if apart := node.links.unreachable():
         found.append(f"no network is shared with {some(apart)}: check [networks] and the hosts' addresses")
     if unstamped := [each.name for each in links if each.timestamping == "user"]:

@@ -20,6 +20,7 @@ class Kind(IntEnum):
     WELCOME = 2
     NOTICE = 3
     SEALED = 4
+    PADDED = 5
 
 
 class Reject(StrEnum):
@@ -51,15 +52,30 @@ def kind_of(datagram: bytes) -> int:
     return datagram[3]
 
 
+def padded(datagram: bytes) -> bytes:
+    """The driver adds the zeros, since it knows the MTU."""
+    return PADDED.pack(header(Kind.PADDED), len(datagram)) + datagram
+
+
+def unpadded(datagram: bytes) -> bytes:
+    if not datagram.startswith(_PADDED):
+        return datagram
+    return datagram[PADDED.size : PADDED.size + int.from_bytes(datagram[4 : PADDED.size])]
+
+
+_PADDED = header(Kind.PADDED)
 # Header, key id, the sender's session number, its nonce, and the nonce that it answers. A tag follows.
 GREETING = struct.Struct(f"!4s4sI{NONCE_BYTES}s{NONCE_BYTES}s")
 # Header, the receiver's session number, counter, part, parts. A piece of a message and a tag follow.
 SEALED = struct.Struct("!4sIQBB")
 PART_BYTES = MAX_DATAGRAM - SEALED.size - TAG_BYTES
+# Header, and the length of the sealed datagram that follows. Zeros after that fill the path's MTU.
+PADDED = struct.Struct("!4sH")
 
 TRAIN_LENGTH = 3  # one packet that warms the caches, then the coded pair
 ROUND_NS = 20_000_000  # mean time between a stream's trains
 PROBES_PER_SECOND = TRAIN_LENGTH * 10**9 // ROUND_NS
+QUIET_ROUNDS = 6  # without a probe from a peer, after which the thread raises its alarm; as in ext/silence.h
 # Each stream of probes numbers them from a multiple of this, so a number also names its stream.
 STREAM_SPAN = TRAIN_LENGTH << 36
 

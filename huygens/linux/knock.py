@@ -12,13 +12,15 @@ from huygens.core.address import Route
 from huygens.core.messages import Query
 from huygens.core.switchboard import Switchboard
 from huygens.linux.addresses import Remote
+from huygens.linux.kernel_check import RESET_ON_CLOSE
 
 _WAIT_S = 0.7
-_TRIES = 3  # greetings that go unanswered
+_TRIES = 3  # that go unanswered
 
 
 class Door(Enum):
     OPEN = auto()
+    TCP_BLOCKED = auto()  # it answers on UDP alone
     OTHER_KEY = auto()
     CLOSED = auto()  # its kernel or a firewall says that nothing listens
     UDP_BLOCKED = auto()  # its kernel answers on TCP alone
@@ -57,12 +59,17 @@ def _greet(sock: socket.socket, key: Key) -> Door:
     return Door.SILENT
 
 
-def _kernel_answers(remote: Remote) -> bool:
-    try:
-        _connected(remote, socket.SOCK_STREAM).close()
-    except OSError as error:
-        return isinstance(error, ConnectionRefusedError)
-    return True
+def _try_tcp(remote: Remote) -> Door:
+    for _ in range(_TRIES):
+        try:
+            with _connected(remote, socket.SOCK_STREAM) as sock:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+            return Door.OPEN
+        except ConnectionRefusedError:
+            return Door.CLOSED
+        except OSError:
+            continue
+    return Door.SILENT
 
 
 def knock(remote: Remote, keys: tuple[Key, ...]) -> Door:
@@ -76,4 +83,6 @@ def knock(remote: Remote, keys: tuple[Key, ...]) -> Door:
         return Door.CLOSED
     except OSError:
         door = Door.SILENT
-    return Door.UDP_BLOCKED if door == Door.SILENT and _kernel_answers(remote) else door
+    if door == Door.OPEN and _try_tcp(remote) != Door.OPEN:
+        return Door.TCP_BLOCKED
+    return Door.UDP_BLOCKED if door == Door.SILENT and _try_tcp(remote) != Door.SILENT else door

@@ -10,6 +10,7 @@ PAGE = "page"
 SOCKET = "api.sock"
 LOCK = "lock"
 CONFIG = "config"  # a link to the file that the daemon was started with
+CONTROL = "control.sock"  # in the state directory
 _LONGEST_SOCKET_PATH = 107
 
 
@@ -24,14 +25,13 @@ def boot_id() -> str:
 
 
 @contextlib.contextmanager
-def socket_path(run_dir: str) -> Iterator[str]:
-    """A path to the API socket that fits a socket address, however deep the directory lies."""
-    path = os.path.join(run_dir, SOCKET)
+def socket_path(path: str) -> Iterator[str]:
+    """A path to the same socket that fits a socket address, however deep its directory lies."""
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield path
         return
-    directory = os.open(run_dir, os.O_PATH)
+    directory = os.open(os.path.dirname(path), os.O_PATH)
     try:
-        yield f"/proc/self/fd/{directory}/{SOCKET}"
+        yield f"/proc/self/fd/{directory}/{os.path.basename(path)}"
     finally:
         os.close(directory)

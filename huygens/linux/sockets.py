@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import os
 import secrets
 import socket
 import struct
@@ -12,13 +13,15 @@ import numpy as np
 
 from huygens._config import Endpoint
 from huygens.core import wire
-from huygens.core.actions import Feed
+from huygens.core.actions import Feed, Send
 from huygens.core.address import Route, is_link_local
 from huygens.core.probe_feed import Batch
 from huygens.linux import _native
 from huygens.linux.nics import Nic
 
-_IP_PKTINFO = 8
+_IP_PKTINFO, _IP_MTU, _IPV6_MTU = 8, 14, 24
+_IP_BIND_ADDRESS_NO_PORT = 24
+_LARGEST_MTU = 9216  # loopback has more than any switch
 _SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # SK_MEMINFO_DROPS
 # SO_TIMESTAMPING, with SOF_TIMESTAMPING_TX_HARDWARE and _TX_SOFTWARE
 _BOTH_TRANSMIT_STAMPS = socket.SOL_SOCKET, 37, struct.pack("=I", 0b11)
@@ -47,6 +50,30 @@ def bound_socket(endpoint: Endpoint, kind: socket.SocketKind, *, shared: bool = 
         sock.close()
         raise
     return sock
+
+
+def socket_toward(route: Route, kind: socket.SocketKind) -> socket.socket:
+    """A non-blocking socket that has begun to connect, from the route's own address."""
+    six = ":" in route.remote
+    scope = (0, route.interface) if six else ()
+    sock = socket.socket(socket.AF_INET6 if six else socket.AF_INET, kind | socket.SOCK_NONBLOCK)
+    try:
+        sock.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+        sock.bind((route.local, 0, *scope))
+        if (error := sock.connect_ex((route.remote, route.port, *scope))) not in (0, errno.EINPROGRESS):
+            raise OSError(error, os.strerror(error))
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def _largest_datagram(route: Route) -> int:
+    """What the kernel believes the path takes. A router that corrects it is no black hole."""
+    with socket_toward(route, socket.SOCK_DGRAM) as sock:
+        if sock.family == socket.AF_INET6:
+            return min(sock.getsockopt(socket.IPPROTO_IPV6, _IPV6_MTU), _LARGEST_MTU) - 48
+        return min(sock.getsockopt(socket.IPPROTO_IP, _IP_MTU), _LARGEST_MTU) - 28
 
 
 class Port:
@@ -88,10 +115,11 @@ class Port:
             )
         return 0
 
-    def send(self, route: Route, datagram: bytes) -> None:
+    def send(self, send: Send) -> None:
         """A datagram that the kernel will not take is lost like any other: the protocol repeats itself."""
         with contextlib.suppress(OSError):
-            address, source = _addressing(route, self._six)
+            address, source = _addressing(send.route, self._six)
+            datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
             self._socket.sendmsg([datagram], [source], 0, address)
 
     def receive(self) -> tuple[Route, bytes] | None:
@@ -122,6 +150,14 @@ class Port:
 
     def end(self, stream: int) -> None:
         self._prober.end(stream)
+
+    @property
+    def alarm(self) -> int:
+        """An eventfd, readable once the probes of an expected session have stopped."""
+        return self._prober.alarm()
+
+    def expect(self, sessions: Sequence[int]) -> None:
+        self._prober.expect(struct.pack(f"!{len(sessions)}I", *sessions))
 
     def drain(self) -> Batch:
         data, rounds, send_errors, dropped, doubt_ns = self._prober.drain()

@@ -1,8 +1,10 @@
 """One simulated host: its clocks, and the daemon that may be running on it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from huygens._keys import Key
+from huygens.core.actions import Knocked
 from huygens.core.address import LocalAddress
 from huygens.core.node import Memory, Node
 from huygens.core.piece import Piece
@@ -19,6 +21,10 @@ class Daemon:
     frozen_until_ns: int = 0
     thread_alive: bool = True
     tick_ns: int = 0  # true time of its next tick
+    due_ns: int = 0  # when the node then wanted it, on its own oscillator
+    answers: list[tuple[int, int, Knocked]] = field(
+        default_factory=list
+    )  # when each comes, and to which knock
 
 
 @dataclass
@@ -30,6 +36,8 @@ class Host:
     keys: tuple[Key, ...]
     reference_error_ns: int | None = None
     daemon: Daemon | None = None
+    is_on: bool = True
+    tcp_firewall: Literal["drop", "reject"] | None = None
     memory: Memory | None = None  # as the last clean stop saved it
     page: list[Piece] = field(default_factory=list)  # the last pieces published; it outlives the daemon
 

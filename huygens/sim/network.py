@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from huygens.core.wire import Floats, Ints
 
+MTU = 1500
 _HEADERS_BYTES = 42
 _BURST_BYTES = 1500 * 16  # cross traffic comes in bursts of this mean size, exponentially distributed
 
@@ -39,6 +40,7 @@ class PathFault:
     loss: float = 0.0
     extra_ns: int = 0
     probes_only: bool = False
+    mtu: int = MTU  # larger packets vanish
 
 
 def _leave_ns(
@@ -75,6 +77,11 @@ class Network:
         self.loads: dict[str, float] = defaultdict(lambda: fabric.load)  # of the port toward an address
         self.faults: dict[tuple[str, str], PathFault] = defaultdict(PathFault)
         self.loss = fabric.loss
+
+    def carry_one(self, src_ip: str, dst_ip: str, sent_ns: int, size: int) -> int:
+        if size > self.faults[src_ip, dst_ip].mtu:
+            return -1
+        return int(self.carry(src_ip, dst_ip, np.array([[sent_ns]]), size, probes=False).item())
 
     def carry(self, src_ip: str, dst_ip: str, sent_ns: Ints, size: int, *, probes: bool) -> Ints:
         """Arrival times for rows of packets; -1 for those that are lost."""

@@ -10,7 +10,7 @@ from huygens._units import SECOND, US
 from huygens.core.actions import Feed
 from huygens.core.address import Route
 from huygens.core.probe_feed import Batch
-from huygens.core.wire import PROBE, RECORD, ROUND_NS, TRAIN_LENGTH, Event, Floats, Ints
+from huygens.core.wire import PROBE, QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH, Event, Floats, Ints
 from huygens.linux.trail import Trail
 from huygens.sim.clocks import HostClocks
 
@@ -63,6 +63,7 @@ class SimulatedProber:
         self._round_ns, self._rounds, self._slowness = start_ns, 0, 0.0
         self._pending = [np.empty((0, _DATA + _WORDS), np.int64)]
         self._trail = Trail()
+        self._heard_ns: dict[str, int] = {}  # by source, until its silence has been announced
 
     def feed(self, feed: Feed) -> None:
         trains = np.frombuffer(feed.trains, np.int64).reshape(-1, TRAIN_LENGTH, _WORDS)
@@ -129,7 +130,17 @@ class SimulatedProber:
         wire_ns: Ints = stamped_ns + np.rint(stack_ns).astype(np.int64)
         return wire_ns
 
+    def take_alarm(self, true_ns: int) -> bool:
+        """Whether some source has gone quiet since the last call."""
+        limit_ns = true_ns - (QUIET_ROUNDS + 2) * ROUND_NS
+        quiet = [source for source, heard_ns in self._heard_ns.items() if heard_ns < limit_ns]
+        for source in quiet:
+            del self._heard_ns[source]
+        return bool(quiet)
+
     def arrive(self, source: str, true_ns: Ints, probes: Ints) -> None:
+        if len(true_ns):
+            self._heard_ns[source] = int(true_ns[-1])
         stamped_ns = true_ns + np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns))).astype(
             np.int64
         )

@@ -11,23 +11,25 @@ import numpy as np
 
 from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
-from huygens.core.actions import EndStream, Feed, Publish, Send
+from huygens.core.actions import EndStream, Feed, Knock, Knocked, Publish, Send
 from huygens.core.address import LocalAddress, Route
 from huygens.core.coordinator.roster import ring_neighbours
-from huygens.core.messages import Answer, Query, host_id
+from huygens.core.messages import Answer, Order, Query, host_id
 from huygens.core.method import Method
-from huygens.core.node import DEFAULT_NETWORK, Node
+from huygens.core.node import DEFAULT_NETWORK, Memory, Node
 from huygens.core.settings import Settings
 from huygens.core.wire import PROBE, Ints
 from huygens.sim.clocks import HostClocks, Oscillators
 from huygens.sim.host import Daemon, Host
-from huygens.sim.network import Fabric, Network, PathFault
+from huygens.sim.network import MTU, Fabric, Network, PathFault
 from huygens.sim.prober import SimulatedProber, StampNoise
 from huygens.sim.record import Record
 
 PORT = 4890
 _SAMPLE_NS = 230 * MS  # so that samples fall all over the one-second cycle
 _PROBE_STEP_NS = 200 * MS
+_ALARM_STEP_NS = 100 * MS
+_SYN_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Setup:
     fabric: Fabric = field(default_factory=Fabric)
     method: Method = field(default_factory=Method)
     noise: StampNoise = field(default_factory=StampNoise)
+    alarms: bool = (
+        False  # without them silence is noticed at the next exchange, and the simulation is quicker
+    )
 
 
 class World:
@@ -61,6 +66,8 @@ class World:
         self._order, self._probed_ns = itertools.count(1), 0
         self._answers: dict[int, Answer] = {}
         self.at(_SAMPLE_NS, self._sample)
+        if setup.alarms:
+            self.at(_ALARM_STEP_NS, self._raise_alarms)
         for name in self.hosts if start else ():
             self.at(int(self._rng.integers(300 * MS)), functools.partial(self.start, name))
 
@@ -124,6 +131,7 @@ class World:
             node.uplink.locate(
                 rank, (Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT),), ""
             )
+        host.is_on = True
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
         self._act(host)
 
@@ -134,9 +142,24 @@ class World:
         self.kill(name)
 
     def kill(self, name: str, *, reboot: bool = False) -> None:
-        self.hosts[name].daemon = None
+        host = self.hosts[name]
+        if host.daemon:  # a daemon saves these as they change
+            kept = host.node.memory(self.raw_ns(name))
+            host.memory = (host.memory or Memory())._replace(
+                baselines=kept.baselines, incidents=kept.incidents
+            )
+        host.daemon = None
         if reboot:
-            self.hosts[name].page.clear()
+            host.page.clear()
+
+    def power_off(self, name: str) -> None:
+        """Its next start is a new boot."""
+        self.kill(name, reboot=True)
+        host = self.hosts[name]
+        host.is_on, host.settings = (
+            False,
+            dataclasses.replace(host.settings, boot_id=f"boot-{next(self._order)}-{name}"),
+        )
 
     def freeze(self, name: str, seconds: float) -> None:
         if daemon := self.hosts[name].daemon:
@@ -157,7 +180,7 @@ class World:
     def congest(self, name: str, load: float) -> None:
         self.network.loads[self.hosts[name].addresses[0].ip] = load
 
-    def ask(self, name: str, query: Query, seconds: float = 3) -> Answer | None:
+    def ask(self, name: str, query: Query | Order, seconds: float = 3) -> Answer | None:
         """Repeats a question until it is answered, as the daemon does."""
         for _ in range(round(seconds * 10)):
             self.hosts[name].node.ask(self.raw_ns(name), query)
@@ -183,6 +206,24 @@ class World:
                 if daemon.thread_alive:
                     daemon.prober.run(self.now_ns, self._carry_probes)
 
+    def _raise_alarms(self) -> None:
+        self._probe(0)
+        for host in self.hosts.values():
+            daemon = host.daemon
+            if daemon and self.now_ns >= daemon.frozen_until_ns and daemon.prober.take_alarm(self.now_ns):
+                daemon.node.alarm(host.clocks.raw_at(self.now_ns))
+                self._act(host)
+        self.at(self.now_ns + _ALARM_STEP_NS, self._raise_alarms)
+
+    def _knock(self, daemon: Daemon, knock: Knock) -> None:
+        local, remote, peer = knock.route.local, knock.route.remote, self._by_ip[knock.route.remote]
+        there_ns = self.network.carry_one(local, remote, self.now_ns, _SYN_BYTES)
+        if there_ns < 0 or peer.tcp_firewall == "drop" or not (peer.is_on or peer.tcp_firewall):
+            return
+        if (back_ns := self.network.carry_one(remote, local, there_ns, _SYN_BYTES)) >= 0:
+            is_open = peer.daemon and not peer.tcp_firewall
+            daemon.answers.append((back_ns, knock.number, Knocked.OPENED if is_open else Knocked.REFUSED))
+
     def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints) -> None:
         daemon = self._by_ip[route.remote].daemon
         if daemon and daemon.thread_alive:
@@ -196,7 +237,9 @@ class World:
         if self.now_ns >= daemon.frozen_until_ns:
             self._probe(_PROBE_STEP_NS)
             daemon.node.reference_error_ns = host.reference_error_ns
-            daemon.node.tick(host.clocks.raw_at(self.now_ns), daemon.prober.drain(self.now_ns))
+            answers = [(number, outcome) for at_ns, number, outcome in daemon.answers if at_ns <= self.now_ns]
+            daemon.answers = [each for each in daemon.answers if each[0] > self.now_ns]
+            daemon.node.tick(host.clocks.raw_at(self.now_ns), daemon.prober.drain(self.now_ns), answers)
         self._act(host)
 
     def _deliver(self, route: Route, datagram: bytes) -> None:
@@ -214,13 +257,14 @@ class World:
         assert daemon
         for action in daemon.node.take_actions():
             match action:
-                case Send(route, datagram):
-                    sent_ns = np.array([[self.now_ns]])
-                    arrive_ns = self.network.carry(
-                        route.local, route.remote, sent_ns, len(datagram), probes=False
-                    ).item()
-                    if arrive_ns >= 0:
+                case Send(route, datagram, fills_mtu):
+                    size = MTU if fills_mtu else len(datagram)
+                    if (
+                        arrive_ns := self.network.carry_one(route.local, route.remote, self.now_ns, size)
+                    ) >= 0:
                         self.at(arrive_ns, functools.partial(self._deliver, route, datagram))
+                case Knock():
+                    self._knock(daemon, action)
                 case Feed():
                     daemon.prober.feed(action)
                 case EndStream(stream):
@@ -229,7 +273,8 @@ class World:
                     host.page = [*host.page[-7:], piece]
                 case Answer():
                     self._answers[action.id] = action
-        if daemon.tick_ns <= self.now_ns:
-            wait_ns = min(max(daemon.node.next_tick_ns - host.clocks.raw_at(self.now_ns), 1), SECOND // 2)
+        if daemon.tick_ns <= self.now_ns or daemon.node.next_tick_ns < daemon.due_ns:
+            daemon.due_ns = daemon.node.next_tick_ns
+            wait_ns = min(max(daemon.due_ns - host.clocks.raw_at(self.now_ns), 1), SECOND // 2)
             daemon.tick_ns = max(self.now_ns + wait_ns, daemon.frozen_until_ns)
             self.at(daemon.tick_ns, functools.partial(self._tick, host, daemon))

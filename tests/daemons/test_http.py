@@ -84,7 +84,7 @@ def test_the_metrics_say_what_the_client_says_in_base_units(mesh):
 
 def test_promtool_accepts_the_metrics(mesh):
     checked = subprocess.run(
-        [program("promtool", "prometheus"), "check", "metrics"],
+        [program("promtool", "Debian: prometheus"), "check", "metrics"],
         input=mesh[0].scrape(),
         text=True,
         capture_output=True,

@@ -10,18 +10,6 @@ from support import bursts
 from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
 
 
-@pytest.fixture
-def hosts(namespaces, fleet):
-    def make(count, address="198.18.0.{}/24", coordinators=("198.18.0.1", "198.18.0.2"), **settings):
-        for number in range(1, count + 1):
-            namespaces.add(f"h{number}")
-            namespaces.plug(f"h{number}", address.format(number))
-            fleet.add(list(coordinators), namespaces.prefix(f"h{number}"), **settings)
-        return fleet.daemons
-
-    return make
-
-
 def test_hosts_are_synced_within_ten_seconds_of_starting(hosts):
     daemons, started = hosts(5), time.monotonic()
     synced(daemons)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <net/if.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <string.h>
 #include <time.h>
@@ -110,6 +111,11 @@ int main(void)
     CHECK(longest_read_ns == 1000);
     CHECK(prober_use_nics(prober, (struct nic[]){{1, STDERR_FILENO}, {2, -1}}, 2) == -1 && errno == ENOTTY);
     CHECK(prober_use_nics(prober, NULL, MAX_NICS + 1) == -1 && errno == E2BIG);
+    struct pollfd alarm = {prober_alarm_fd(prober), POLLIN, 0};
+
+    CHECK(poll(&alarm, 1, 0) == 0);
+    CHECK(prober_expect(prober, &(uint32_t){7}, 1) == 0 && poll(&alarm, 1, 10000) == 1);
+    CHECK(prober_expect(prober, NULL, MAX_EXPECTED + 1) == -1 && errno == E2BIG);
     check_limits(prober, &to);
     prober_stop(prober);
     return 0;

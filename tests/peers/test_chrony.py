@@ -14,8 +14,8 @@ INJECTED_NS = 1234 * MS
 
 def test_chronyd_selects_us_and_reports_the_injected_offset(fleet):
     chronyd, chronyc, folder = (
-        program("chronyd", "chrony"),
-        program("chronyc", "chrony"),
+        program("chronyd", "Debian: chrony"),
+        program("chronyc", "Debian: chrony"),
         fleet.folder / "chrony",
     )
     folder.mkdir(0o700)

@@ -64,7 +64,9 @@ CASES = [
 
 
 def promtool(*arguments):
-    done = subprocess.run([program("promtool", "prometheus"), *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [program("promtool", "Debian: prometheus"), *arguments], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -98,7 +100,7 @@ def test_each_rule_fires_for_its_fault_and_for_no_other(tmp_path):
 @pytest.mark.timeout(240)
 def test_a_scraped_mesh_fills_the_dashboard_and_a_cut_host_fires_its_alert(fleet, namespaces):
     prometheus, settings = (
-        program("prometheus", "prometheus"),
+        program("prometheus", "Debian: prometheus"),
         {"metrics": {"listen": ":9890"}, "clock": {"reference_error": "2us"}},
     )
     for number, name in enumerate(("h1", "h2", "h3", "h4", "monitor"), 1):

@@ -60,11 +60,11 @@ def free_port():
 _PORTS = iter(range(12000 + os.getpid() % 40 * 500, 32768))
 
 
-def program(name, package):
+def program(name, source):
     """Another project's program, or the test is skipped."""
     import pytest
 
-    return shutil.which(name) or pytest.skip(f"needs {name} (Debian: {package})")
+    return shutil.which(name) or pytest.skip(f"needs {name} ({source})")
 
 
 def cli(*arguments, **options):

@@ -60,11 +60,31 @@ class Namespaces:
         """Makes the switch's port toward a host a slow queue."""
         self.run("switch", f"tc qdisc replace dev {host}-0 root tbf rate {rate} burst 1600 limit 400000")
 
-    def drop(self, host, match=""):
+    def unplug(self, host, bridge=0):
+        """The switch silently drops all that the host sends or is sent. Its link stays up."""
+        subprocess.run(
+            ["ip", "-n", f"{self._prefix}-switch", "link", "set", f"{host}-{bridge}", "nomaster"], check=True
+        )
+
+    def replug(self, host, bridge=0):
+        self.run("switch", f"ip link set {host}-{bridge} master br{bridge}")
+
+    def add_uplink(self, host):
+        """Adds a hop, <host>-up, to what the host sends. A queue in the host would come before its stamps."""
+        for command in (
+            f"add {host}-side up type bridge mcast_snooping 0",
+            f"add {host}-up type veth peer name {host}-down",
+            f"set {host}-up master {host}-side up",
+            f"set {host}-down master br0 up",
+            f"set {host}-0 master {host}-side",
+        ):
+            self.run("switch", f"ip link {command}")
+
+    def drop(self, host, match="", verdict="drop"):
         """Silently drops what arrives at a host."""
         self.run(host, "nft add table inet faults")
         self.run(host, "nft add chain inet faults input { type filter hook input priority 0 ; }")
-        self.run(host, f"nft add rule inet faults input iifname != lo {match} drop")
+        self.run(host, f"nft add rule inet faults input iifname != lo {match} {verdict}")
 
     def mend(self, host):
         self.run(host, "nft flush ruleset")

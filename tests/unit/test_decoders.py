@@ -22,7 +22,7 @@ from huygens.linux import _native
 from huygens.linux.page_writer import PageWriter
 from huygensd import http
 from huygensd.joined import Joined
-from huygensd.state import StateFile
+from huygensd.state import StateFiles
 from support.exchange import End, converse
 from support.samples import FOLDER, hex_lines
 
@@ -103,7 +103,7 @@ def test_configuration_and_key_files(folder, data):
 @given(damaged((FOLDER / "state-1.json").read_bytes()))
 def test_state_files(folder, data):
     (folder / "state.json").write_bytes(data)
-    members = list(StateFile(folder).load().members)
+    members = list(StateFiles(folder).load().members)
     assert msgspec.msgpack.decode(messages.encode(members), type=list[tuple[messages.Member, int]]) == members
 
 
@@ -144,7 +144,7 @@ def test_http_requests(data):
             ours.sendall(data)
             ours.shutdown(socket.SHUT_WR)
             reader, writer = await asyncio.open_connection(sock=theirs)
-            await http._converse(reader, writer, handler)
+            await http._Server(handler).converse(reader, writer)
             writer.close()
             await writer.wait_closed()
             return ours.recv(1 << 16)

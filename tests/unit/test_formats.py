@@ -17,7 +17,7 @@ from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
 from huygensd.joined import Joined
-from huygensd.state import StateFile
+from huygensd.state import StateFiles
 from support import samples
 from support.exchange import KEY, End
 from support.samples import NS, PIECE, TIMESCALE
@@ -47,7 +47,7 @@ def test_datagrams():
 
 def test_state(tmp_path):
     shutil.copy(samples.FOLDER / "state-1.json", tmp_path / "state.json")
-    assert StateFile(tmp_path).load() == (((samples.MEMBER, 7 * SECOND),), (samples.MEMBER,))
+    assert StateFiles(tmp_path).load()[:2] == (((samples.MEMBER, 7 * SECOND),), (samples.MEMBER,))
 
 
 def test_joined(tmp_path):

@@ -58,6 +58,7 @@ spec:
                   fieldPath: spec.nodeName
           ports:
             - {name: mesh, containerPort: 4890, protocol: UDP}
+            - {name: kernel-check, containerPort: 4890, protocol: TCP}
             - {name: metrics, containerPort: 9890}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

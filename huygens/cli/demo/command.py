@@ -1,4 +1,4 @@
-"""The demo's script: agree on time, measure delays, then slow one direction of one path."""
+"""The demo's script: agree on time, measure delays, slow one direction of one path, and lose a host."""
 
 import contextlib
 import signal
@@ -10,7 +10,7 @@ import click
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from huygens import HuygensError, State
+from huygens import HuygensError, Kind, Phase, State
 from huygens._units import MS, format_duration
 from huygens.cli import output
 from huygens.cli.demo import scenes
@@ -19,8 +19,10 @@ from huygens.cli.demo.fleet import Glance, Host, fleet, glance
 from huygens.cli.output import json_option
 
 _SYNC_LIMIT_S = 25
-_CALM_S = 10
-_SLOW_S = 8
+_CALM_S = 8
+_SLOW_S = 7
+_LOST_LIMIT_S = 15
+_LAST_PICTURE_S = 2
 _HOLD_NS = 2 * MS
 _FRAME_S = 0.25
 
@@ -75,6 +77,33 @@ class _Stage:
         if plain and delays:
             output.show(*(piece for part in parts for piece in ("", part)))
 
+    def show(self, caption: str, part: RenderableType, *, is_last: bool) -> None:
+        if not self._quiet and self._live.console.is_terminal:
+            self._live.update(scenes.frame(caption, part), refresh=True)
+            time.sleep(_LAST_PICTURE_S * is_last)
+        elif not self._quiet and is_last:
+            output.show(f"\n{caption}", "", part)
+
+
+def _lose(victim: Host, watcher: Host, stage: _Stage) -> list[scenes.News]:
+    caption = f"4/4  {victim.name} goes silent, as if unplugged. A program on {watcher.name} watches."
+    news: list[scenes.News] = []
+    stage.show(caption, scenes.timeline(news), is_last=False)
+    events = watcher.client.watch(watcher.client.snapshot().cursor, _LOST_LIMIT_S)
+    cut_ns = time.monotonic_ns()
+    with victim.unplugged(), contextlib.closing(events):
+        for event in events:
+            if event.host == victim.name and event.phase == Phase.OPENED:
+                news.append(
+                    scenes.News(
+                        time.monotonic_ns() - cut_ns, event.kind, event.host, event.evidence["summary"]
+                    )
+                )
+                stage.show(caption, scenes.timeline(news), is_last=event.kind == Kind.HOST_DOWN)
+                if event.kind == Kind.HOST_DOWN:
+                    return news
+    raise HuygensError(f"{victim.name} was not found to be down: this machine may be too busy")
+
 
 def _typical_spread_ns(act: Iterator[list[Glance]]) -> int:
     spreads_ns = sorted(map(_spread_ns, act))
@@ -84,7 +113,7 @@ def _typical_spread_ns(act: Iterator[list[Glance]]) -> int:
 def _perform(hosts: list[Host], stage: _Stage) -> scenes.Result:
     before_ns = _spread_ns(glance(hosts))
     for glances in stage.act(
-        "1/3  Five real daemons start, on simulated clocks that disagree.", _SYNC_LIMIT_S, delays=False
+        "1/4  Five real daemons start, on simulated clocks that disagree.", _SYNC_LIMIT_S, delays=False
     ):
         timescales = [
             each.time.timescale for each in glances if each.time and each.time.state == State.SYNCED
@@ -94,17 +123,18 @@ def _perform(hosts: list[Host], stage: _Stage) -> scenes.Result:
     else:
         raise HuygensError(f"the daemons did not sync: {'; '.join(hosts[0].client.status().problems)}")
     calm_ns = _typical_spread_ns(
-        stage.act("2/3  They share one timescale, so one-way delays can be measured.", _CALM_S)
+        stage.act("2/4  They share one timescale, so one-way delays can be measured.", _CALM_S)
     )
     src, dst = hosts[2], hosts[3]
     with contextlib.closing(Detour(dst.port, _HOLD_NS / 1e9)) as detour:
         src.detour({dst.port: detour.port})
-        caption = f"3/3  Probes from {src.name} to {dst.name} now take a {_HOLD_NS // MS} ms detour."
+        caption = f"3/4  Probes from {src.name} to {dst.name} now take a {_HOLD_NS // MS} ms detour."
         slowed_ns = _typical_spread_ns(stage.act(caption, _SLOW_S, pair=(src.name, dst.name)))
+        news = _lose(hosts[4], hosts[2], stage)
     there, back = stage.delays.get((src.name, dst.name)), stage.delays.get((dst.name, src.name))
     if not there or not back or there.p50_ns is None or back.p50_ns is None:
         raise HuygensError("no delays were measured on the slowed path: this machine may be too busy")
-    return scenes.Result(before_ns, calm_ns, slowed_ns, there, back)
+    return scenes.Result(before_ns, calm_ns, slowed_ns, there, back, news)
 
 
 @click.command()

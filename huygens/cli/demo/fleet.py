@@ -15,9 +15,9 @@ from pathlib import Path
 from huygens import Client, HuygensError, Time
 from huygens._files import replace
 from huygens._keys import Key
+from huygens.cli.demo.blackout import LOOPBACK, blackout
 from huygens.linux.clocks import raw_ns, withhold_clock_setting
 
-LOOPBACK = "127.0.0.1"
 # Each host's system clock starts this far off, in milliseconds, and gains this many ppm.
 _OSCILLATORS = {
     "alder": (0.0, 12.0),
@@ -47,6 +47,15 @@ class Host:
         self.write_script(detours)
         if self.process:
             self.process.send_signal(signal.SIGHUP)
+
+    @contextlib.contextmanager
+    def unplugged(self) -> Iterator[None]:
+        if self.process:
+            self.process.kill()
+            self.process.communicate()
+        self.process = None
+        with blackout(self.port):
+            yield
 
     def system_offset_ns(self) -> int:
         return self.offset_ns + round((raw_ns() - self.since_ns) * self.frequency_ppm / 1e6)
@@ -83,10 +92,17 @@ def glance(hosts: list[Host]) -> list[Glance]:
 
 def _free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)) for _ in range(count)]
-        for sock in sockets:
-            sock.bind((LOOPBACK, 0))
-        return [sock.getsockname()[1] for sock in sockets]
+        ports: list[int] = []
+        while len(ports) < count:
+            tcp, udp = (
+                stack.enter_context(socket.socket(type=kind))
+                for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)
+            )
+            tcp.bind((LOOPBACK, 0))
+            with contextlib.suppress(OSError):
+                udp.bind(tcp.getsockname())
+                ports.append(tcp.getsockname()[1])
+        return ports
 
 
 def _start(host: Host, hosts: list[Host]) -> subprocess.Popen[bytes]:

@@ -18,14 +18,23 @@ _MARKS_PER_DECADE = 3
 
 
 @dataclass(frozen=True)
+class News:
+    after_ns: int  # from the host's going silent until a watcher had the event
+    kind: str
+    host: str
+    evidence: str
+
+
+@dataclass(frozen=True)
 class Result:
-    """The gap between the two clocks furthest apart in each act, and the slowed path's two directions."""
+    """The gap between the two clocks furthest apart in each act, the slowed path, and the lost host."""
 
     spread_at_start_ns: int
     spread_synced_ns: int
     spread_slowed_ns: int
     there: Delay
     back: Delay
+    lost: list[News]
 
 
 def _bar(error_ns: int) -> Text:
@@ -73,13 +82,25 @@ def comparison(src: str, dst: str, delays: Matrix) -> RenderableType:
     return output.table(["PATH", "ONE-WAY (Huygens)", "RTT/2 (ping)"], rows, 1)
 
 
+def timeline(news: list[News]) -> RenderableType:
+    lines = [
+        Text.assemble(
+            f"{format_duration(each.after_ns):>8}  ",
+            (f"{each.kind} {each.host}", "bold red"),
+            f"\n{'':10}{each.evidence}",
+        )
+        for each in news
+    ]
+    return Group(*lines)
+
+
 def frame(caption: str, *parts: RenderableType) -> RenderableType:
     spaced = [piece for part in parts for piece in (Text(), part)]
     return Group(Text(caption, "bold cyan"), *spaced)
 
 
 def verdict(result: Result) -> str:
-    there, back = result.there, result.back
+    there, back, down = result.there, result.back, result.lost[-1]
     assert there.p50_ns is not None
     assert back.p50_ns is not None
     return (
@@ -88,5 +109,6 @@ def verdict(result: Result) -> str:
         "with the detour.\n"
         f"RTT/2 says {format_duration((there.p50_ns + back.p50_ns) / 2)} each way.\nIn truth {there.src} -> "
         f"{there.dst} takes {format_duration(there.p50_ns)}, the way back {format_duration(back.p50_ns)}.\n"
+        f"{down.host} was known to be down {format_duration(down.after_ns)} after it went silent.\n"
         "Measured over loopback, with simulated oscillators."
     )

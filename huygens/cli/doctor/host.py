@@ -12,7 +12,7 @@ from huygens._units import format_duration
 from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import clocks, nics
 from huygens.linux.rivals import Rival
-from huygens.linux.run_dir import socket_path
+from huygens.linux.run_dir import SOCKET, socket_path
 
 CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0")
 _SLOW_SOURCES = "hpet", "acpi_pm", "jiffies", "refined-jiffies", "pit"
@@ -81,7 +81,11 @@ def timestamps(config: Config, interfaces: list[str]) -> Iterator[Finding]:
 
 
 def _daemon_capabilities(run_dir: str) -> int | None:
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as sock, socket_path(run_dir) as path:
+    with (
+        contextlib.suppress(OSError),
+        socket.socket(socket.AF_UNIX) as sock,
+        socket_path(f"{run_dir}/{SOCKET}") as path,
+    ):
         sock.settimeout(1)
         sock.connect(path)
         (pid,) = struct.unpack_from("=i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))

@@ -45,6 +45,10 @@ def _visit(
             f"{who} answers on another port, but not on this host's port {own}",
             f"open UDP port {own} on this host, both ways",
         ),
+        Door.TCP_BLOCKED: (
+            f"{who} answers on UDP but not on TCP, so its loss would never be `host_down`",
+            f"open TCP port {port} there",
+        ),
         Door.OTHER_KEY: (
             f"{who} answers, but has none of this host's keys",
             f"copy the mesh's key to {config.key_file} on both",

@@ -1,7 +1,6 @@
 """Takes reports, decides each second whether to lead, and answers every reporter."""
 
 from collections import deque
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -9,9 +8,10 @@ from huygens._units import MINUTE, MS, SECOND
 from huygens.core.address import Route
 from huygens.core.coordinator.leader import Leader, Outcome
 from huygens.core.coordinator.quorum import Electorate, electorates, is_majority
-from huygens.core.coordinator.roster import FRESH_NS, MAX_HOSTS, Entry, Roster
+from huygens.core.coordinator.roster import FRESH_NS, MAX_HOSTS, Entry
 from huygens.core.coordinator.suspects import suspects
-from huygens.core.messages import Member, Reply, Report, Target, text
+from huygens.core.judge.judge import Judge
+from huygens.core.messages import Reply, Report, Target, text
 from huygens.core.settings import Settings
 from huygens.core.switchboard import Entropy, Switchboard
 
@@ -30,7 +30,7 @@ class Coordinator:
         now_ns: int,
         settings: Settings,
         instance: int,
-        remembered: Sequence[tuple[Member, int]],
+        judge: Judge,
         switchboard: Switchboard,
         entropy: Entropy,
         *,
@@ -38,7 +38,7 @@ class Coordinator:
     ) -> None:
         """`resumes`: this host was synced just now, so its count of the mesh is current."""
         self._resumes = resumes
-        self.roster = Roster(now_ns, remembered, settings.method.rings)
+        self.judge, self.roster = judge, judge.evidence.roster
         self._settings, self._instance, self._switchboard, self._entropy = (
             settings,
             instance,
@@ -67,15 +67,19 @@ class Coordinator:
             self._turn_away(
                 now_ns, route, report, f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`"
             )
-        elif not report.relayed:
-            self._rank = report.rank
+        else:
+            if report.testimony:
+                self.judge.evidence.take(now_ns, report.testimony)
+            if not report.relayed:
+                self._rank = report.rank
 
     def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
         reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed)
         self._switchboard.send(now_ns, route, reply)
 
     def step(self, now_ns: int, *, can_relay: bool) -> None:
-        self.roster.refresh(now_ns, self._settings.forget_after_ns)
+        forget_after_ns = self._settings.forget_after_ns
+        self.judge.step(now_ns, self.roster.refresh(now_ns, forget_after_ns), forget_after_ns)
         heard = [entry for entry in self.roster.entries.values() if entry.is_fresh(now_ns)]
         outcome = self._decide(
             now_ns, [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
@@ -154,6 +158,7 @@ class Coordinator:
             hosts=len(self.roster.entries),
             roster_digest=self.roster.digest,
             problems=problems,
+            outnumbered=self.judge.is_outnumbered,
         )
 
     def _answer(self, now_ns: int, entry: Entry, target: Target | None, problems: tuple[str, ...]) -> None:
@@ -166,6 +171,7 @@ class Coordinator:
             target=target,
             neighbours=entry.neighbours if news else None,
             neighbours_digest=entry.neighbours_digest,
+            bulletin=self.judge.bulletin_for(entry.member.name),
         )
         # A host that is relayed for gets a direct reply too, or it would never learn that it can stop.
         if entry.route:

@@ -27,6 +27,7 @@ class Entry:
     route: Route | None = None  # of its last direct report
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
+    rebooted_ns: int | None = None  # until the judge has told of it
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
 
@@ -58,6 +59,7 @@ class Roster:
         """`remembered` holds members from before a restart, each with how long it had been silent."""
         self.entries: dict[str, Entry] = {}
         self.digest, self._rings = 0, rings
+        self.changes = 0  # to who the members are, or where
         self._live: set[str] = set()
         self._changed = True
         for member, silent_ns in remembered[:MAX_HOSTS]:
@@ -67,8 +69,11 @@ class Roster:
         entry = self.entries[member.name] = Entry(
             member, host_id(member.name), digest(encode(member)), seen_ns
         )
-        self._changed = True
+        self._note_change()
         return entry
+
+    def _note_change(self) -> None:
+        self._changed, self.changes = True, self.changes + 1
 
     def holder(self, now_ns: int, report: Report) -> Entry | None:
         """Another running host with the reporter's name. It keeps the name for as long as it reports."""
@@ -91,7 +96,10 @@ class Roster:
                 return None
             entry = self._add(report.member, now_ns)
         elif entry.member != report.member:
-            entry.member, entry.digest, self._changed = report.member, digest(encode(report.member)), True
+            if entry.member.boot_id != report.member.boot_id:
+                entry.rebooted_ns = now_ns
+            entry.member, entry.digest = report.member, digest(encode(report.member))
+            self._note_change()
         if not report.relayed:
             entry.route = route
         last = entry.report
@@ -110,18 +118,21 @@ class Roster:
         if entry and entry.report and entry.report.instance == goodbye.instance:
             entry.departed, entry.standing = True, goodbye.standing
 
-    def refresh(self, now_ns: int, forget_after_ns: int) -> None:
-        """Forgets those long silent, and deals out neighbours again if anything has changed."""
+    def forget(self, name: str) -> None:
+        if self.entries.pop(name, None):
+            self._note_change()
+
+    def refresh(self, now_ns: int, forget_after_ns: int) -> list[str]:
+        """Forgets those long silent, whom it returns, and deals out neighbours again if need be."""
         forget_after_ns = max(forget_after_ns, FRESH_NS)
-        for name in [
-            name for name, entry in self.entries.items() if now_ns - entry.seen_ns > forget_after_ns
-        ]:
-            del self.entries[name]
-            self._changed = True
+        forgotten = [name for name, entry in self.entries.items() if now_ns - entry.seen_ns > forget_after_ns]
+        for name in forgotten:
+            self.forget(name)
         live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < _LIVE_NS}
         if self._changed or live != self._live:
             self._changed, self._live = False, live
             self._deal()
+        return forgotten
 
     def _deal(self) -> None:
         """Silent members stay probed. Rings over the live ones alone keep those connected regardless."""

@@ -1,0 +1,73 @@
+# Apply this after huygens.yaml. It only logs what it would do, until you add --apply. See docs/bridges.md.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: huygens-bridge, namespace: huygens}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: huygens-bridge}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: huygens-bridge}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: huygens-bridge}
+subjects: [{kind: ServiceAccount, name: huygens-bridge, namespace: huygens}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: huygens-bridge, namespace: huygens}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: huygens-bridge, namespace: huygens}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: huygens-bridge}
+subjects: [{kind: ServiceAccount, name: huygens-bridge, namespace: huygens}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: huygens-bridge, namespace: huygens}
+spec:
+  # On two nodes, since the one that is lost may hold the bridge.
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/name: huygens-bridge}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: huygens-bridge}
+    spec:
+      serviceAccountName: huygens-bridge
+      priorityClassName: system-cluster-critical
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: DoNotSchedule
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: huygens-bridge}
+      containers:
+        - name: bridge
+          image: huygens:latest
+          imagePullPolicy: IfNotPresent
+          command: [huygens, bridge, kubernetes, --taint, --all-nodes]
+          resources:
+            requests: {cpu: 20m, memory: 128Mi}
+            limits: {memory: 512Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: run, mountPath: /run/huygens, readOnly: true}
+            # For the control socket, by which it forgets hosts.
+            - {name: state, mountPath: /var/lib/huygens, readOnly: true}
+      volumes:
+        - name: run
+          hostPath: {path: /run/huygens, type: Directory}
+        - name: state
+          hostPath: {path: /var/lib/huygens, type: Directory}

@@ -1,0 +1,46 @@
+#include "silence.h"
+
+#include <string.h>
+
+#define SESSION_OFFSET 4
+
+static size_t place_of(const struct silence *silence, uint32_t session)
+{
+    size_t place = 0;
+
+    while (place < silence->count && silence->sessions[place] != session)
+        place++;
+    return place;
+}
+
+void silence_expect(struct silence *silence, const uint32_t *sessions, size_t count)
+{
+    struct silence before = *silence;
+
+    for (silence->count = 0; silence->count < count; silence->count++) {
+        size_t place = place_of(&before, sessions[silence->count]);
+
+        silence->sessions[silence->count] = sessions[silence->count];
+        silence->missed[silence->count] = place < before.count ? before.missed[place] : 0;
+    }
+}
+
+bool silence_begins(struct silence *silence, const struct record *records, size_t count)
+{
+    bool heard[MAX_EXPECTED + 1] = {0}, begins = false;
+
+    for (size_t i = 0; i < count; i++) {
+        uint32_t session;
+
+        memcpy(&session, records[i].data + SESSION_OFFSET, sizeof session);
+        if (records[i].kind == RECORD_ARRIVED)
+            heard[place_of(silence, session)] = true;
+    }
+    for (size_t i = 0; i < silence->count; i++) {
+        if (heard[i])
+            silence->missed[i] = 0;
+        else if (silence->missed[i] < QUIET_ROUNDS)
+            begins |= ++silence->missed[i] == QUIET_ROUNDS;
+    }
+    return begins;
+}

@@ -1,0 +1,89 @@
+"""One daemon's events in order, and the cursors into them. The fake mesh keeps the same."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from huygens._errors import CursorExpired
+from huygens._incidents import Event, Phase
+
+KEPT_EVENTS = 2048
+# Ends the cursor of an open incident that has more to come after it: resuming there gives them all again.
+_AGAIN = "-open"
+
+
+class Saved(NamedTuple):
+    floor: str  # the cursor before the first event kept
+    events: tuple[Event, ...]
+    open: tuple[Event, ...]
+
+
+def _number(cursor: str) -> int:
+    digits = cursor.rpartition("-")[2]
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else -1
+
+
+class EventLog:
+    def __init__(self, run: str, saved: Saved | None = None) -> None:
+        """Each cursor names the `run` that made it, so none is used twice after a crash lost the last few."""
+        self._run = run
+        saved = saved or Saved(f"{run}-0", (), ())
+        self._floor, self._events = saved.floor, deque(saved.events)
+        self.open = {each.incident: each for each in saved.open}
+
+    @property
+    def cursor(self) -> str:
+        return self._events[-1].cursor if self._events else self._floor
+
+    def saved(self) -> Saved:
+        return Saved(self._floor, tuple(self._events), tuple(self.open.values()))
+
+    def _next_cursor(self) -> str:
+        return f"{self._run}-{_number(self.cursor) + 1}"
+
+    def add(self, event: Event) -> Event:
+        event = replace(event, cursor=self._next_cursor())
+        self._events.append(event)
+        if len(self._events) > KEPT_EVENTS:
+            self._floor = self._events.popleft().cursor
+        if event.phase == Phase.RESOLVED:
+            self.open.pop(event.incident, None)
+        else:
+            self.open[event.incident] = event
+        return event
+
+    def note_gap(self) -> None:
+        """Events were missed, so no cursor given out so far can be honoured."""
+        self._floor = self._next_cursor()
+        self._events.clear()
+
+    def opening(self) -> list[Event]:
+        """The open incidents, for a reader that knows of none."""
+        return _as_opened(self.open.values(), self.cursor)
+
+    def after(self, cursor: str) -> list[Event]:
+        """Every event since. Raises CursorExpired."""
+        plain = cursor.removesuffix(_AGAIN)
+        skipped = _number(plain) - _number(self._floor)
+        known = 0 <= skipped <= len(self._events)
+        if not known or plain != (self._events[skipped - 1].cursor if skipped else self._floor):
+            raise CursorExpired(
+                f"the events after cursor {cursor[:80]!r} are not all known on this host: "
+                "take a new snapshot, or watch without a cursor"
+            )
+        events = list(islice(self._events, skipped, None))
+        if plain == cursor:
+            return events
+        firsts = {each.incident: each for each in reversed(events)}
+        untouched = [each for each in self.open.values() if each.incident not in firsts]
+        touched = [each for each in firsts.values() if each.phase != Phase.OPENED]
+        return _as_opened([*untouched, *touched], plain) + events
+
+
+def _as_opened(incidents: Iterable[Event], cursor: str) -> list[Event]:
+    events = [
+        replace(each, cursor=cursor + _AGAIN, phase=Phase.OPENED, resolution=None) for each in incidents
+    ]
+    return [*events[:-1], replace(events[-1], cursor=cursor)] if events else []

@@ -1,0 +1,162 @@
+"""The values of failure detection: incidents, and the health that follows from them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from huygens._types import State
+
+SOURCE_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._:/@-]{0,62}\Z"
+DEFAULT_SOURCE = "manual"
+MOST_REASON_LETTERS = 256
+MOST_TTL_S = 366 * 86400
+# A reason reaches terminals and logs: it holds nothing that moves the cursor or turns the text around.
+_UNSAFE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+PROSE_PATTERN = rf"\A[^{_UNSAFE}]{{0,1024}}\Z"
+
+
+class Kind(StrEnum):
+    """What an incident says has happened."""
+
+    HOST_SUSPECT = "host_suspect"
+    HOST_DOWN = "host_down"
+    HOST_DEGRADED = "host_degraded"
+    HOST_DRAINING = "host_draining"
+    HOST_RESTARTED = "host_restarted"
+    PATH_DOWN = "path_down"
+    PATH_DEGRADED = "path_degraded"
+    PARTITION = "partition"
+    AGENT_STOPPED = "agent_stopped"
+    AGENT_LOST = "agent_lost"
+    CLOCK_UNSYNCED = "clock_unsynced"
+
+
+class Phase(StrEnum):
+    OPENED = "opened"
+    UPDATED = "updated"
+    RESOLVED = "resolved"
+
+
+class Resolution(StrEnum):
+    RECOVERED = "recovered"
+    SUPERSEDED = "superseded"
+    REMOVED = "removed"
+
+
+class Direction(StrEnum):
+    """As the incident's `host` sees it."""
+
+    TX = "tx"
+    RX = "rx"
+    BOTH = "both"
+
+
+class Health(StrEnum):
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    DRAINING = "draining"
+    DOWN = "down"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One change to an incident. It holds all that is then known of the incident."""
+
+    cursor: str
+    incident: str
+    phase: Phase
+    kind: Kind
+    resolution: Resolution | None = None
+    host: str | None = None
+    boot_id: str | None = None
+    peer: str | None = None
+    network: str | None = None
+    direction: Direction | None = None
+    since_ns: int | None = None
+    source: str | None = None
+    causes: tuple[str, ...] = ()
+    evidence: dict[str, Any] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """A member of the mesh."""
+
+    name: str
+    boot_id: str | None
+    addresses: list[str] = field(hash=False)
+    state: State | None
+    health: Health
+    last_seen_ns: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The hosts and the open incidents, as they stood at `cursor`."""
+
+    hosts: list[Host]
+    incidents: list[Event]
+    cursor: str
+
+
+SILENCES = Kind.HOST_DOWN, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
+# What `host_down` supersedes.
+UNDER_HOST_DOWN = set(Kind) - {Kind.HOST_DOWN, Kind.HOST_DRAINING, Kind.HOST_RESTARTED, Kind.PARTITION}
+# The first of these that is open against a host gives its health.
+_HEALTHS = {
+    Kind.HOST_DOWN: Health.DOWN,
+    Kind.HOST_DRAINING: Health.DRAINING,
+    Kind.HOST_DEGRADED: Health.DEGRADED,
+    Kind.HOST_SUSPECT: Health.UNKNOWN,
+    Kind.AGENT_LOST: Health.UNKNOWN,
+    Kind.AGENT_STOPPED: Health.UNKNOWN,
+}
+
+
+def gravest(incidents: Iterable[Event]) -> dict[str, Event]:
+    """The incident that decides the health of each host that is not healthy."""
+    order = list(_HEALTHS)
+    telling = sorted(
+        (each for each in incidents if each.kind in _HEALTHS), key=lambda e: -order.index(e.kind)
+    )
+    return {each.host: each for each in telling if each.host}
+
+
+def health_given(incident: Event | None, *, is_heard: bool) -> Health:
+    return _HEALTHS[incident.kind] if incident else Health.HEALTHY if is_heard else Health.UNKNOWN
+
+
+def headline(event: Event) -> str:
+    """The kind, its subject and the gist of its evidence, on one line."""
+    arrows = {Direction.TX: "->", Direction.RX: "<-", Direction.BOTH: "<->"}
+    ends = [arrows.get(event.direction or Direction.BOTH), event.peer] if event.peer else [event.direction]
+    words = [
+        event.kind,
+        event.host,
+        *ends,
+        event.network and f"on {event.network}",
+        event.source and f"by {event.source}",
+    ]
+    summary = event.evidence.get("summary") if event.phase != Phase.RESOLVED else None
+    return " ".join(filter(None, words)) + (f": {summary}" if summary else "")
+
+
+def check_drain_arguments(source: str, ttl: float | None = None) -> None:
+    if not isinstance(source, str) or not re.search(SOURCE_PATTERN, source):
+        raise ValueError(f"source must be up to 63 letters, digits and . _ : / @ -, not {source!r:.80}")
+    if ttl is not None and not 0 < ttl <= MOST_TTL_S:
+        raise ValueError(f"ttl must be above 0 seconds and at most a year, or None, not {ttl}")
+
+
+def check_watch_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be at least 0 seconds, or None, not {timeout}")
+
+
+def tidy_reason(reason: str) -> str:
+    """One line. A health check's output is cut rather than refused, since the drain matters more."""
+    line = " ".join(re.sub(f"[{_UNSAFE}]", " ", reason[:100_000]).split())
+    return line if len(line) <= MOST_REASON_LETTERS else line[: MOST_REASON_LETTERS - 3] + "..."

@@ -1,0 +1,1 @@
+"""What every host does for failure detection: it watches its links, and follows the judge."""

@@ -1,0 +1,5 @@
+"""A mesh with no daemon, for the tests of programs that use Huygens. See docs/testing.md."""
+
+from huygens.testing._mesh import FakeMesh
+
+__all__ = ["FakeMesh"]

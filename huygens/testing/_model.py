@@ -1,0 +1,202 @@
+"""What a fake mesh knows, and its answers."""
+
+import itertools
+import secrets
+import threading
+import time
+from dataclasses import replace
+
+from huygens._errors import NotSynced, StreamStale, Unavailable, UnknownHost
+from huygens._event_log import EventLog
+from huygens._incidents import (
+    DEFAULT_SOURCE,
+    SILENCES,
+    UNDER_HOST_DOWN,
+    Event,
+    Host,
+    Kind,
+    Phase,
+    Resolution,
+    Snapshot,
+    gravest,
+    health_given,
+)
+from huygens._types import Delay, State, Status, Time
+from huygens._units import MS, SECOND, US
+
+NETWORK = "default"
+_USUAL_PATH = 10 * US, 0.0
+_ERROR_NS = 20
+_BOUNDS_NS = {State.SYNCED: 10 * US, State.HOLDOVER: 100 * US, State.UNSYNCED: 10 * MS}
+_PROBES_PER_SECOND = 150
+_STALE = "the fake mesh was made stale"
+
+
+class Model:
+    def __init__(self, names: list[str]) -> None:
+        self.lock = threading.RLock()
+        self.states = dict.fromkeys(names, State.SYNCED)
+        self.paths: dict[tuple[str, str], tuple[int, float]] = {}
+        self.log, self.is_stale, self.now_ns = EventLog(secrets.token_hex(5)), False, time.time_ns()
+        self._timescale, self._numbers = secrets.token_hex(8), itertools.count(1)
+        self._boots = dict.fromkeys(names, 1)
+        self._drains_end_ns: dict[str, int] = {}
+
+    def member(self, name: str) -> str:
+        if name not in self.states:
+            raise UnknownHost(f"the mesh has no host named {name}")
+        return name
+
+    def _need_view(self) -> None:
+        if self.is_stale:
+            raise Unavailable(_STALE)
+
+    def advance(self, span_ns: int) -> None:
+        with self.lock:
+            self.now_ns += span_ns
+            for incident in [key for key, end_ns in self._drains_end_ns.items() if end_ns <= self.now_ns]:
+                self.resolve(incident, Resolution.RECOVERED)
+
+    def time(self, host: str, ns: int) -> Time:
+        if (state := self.states.get(host, State.STARTING)) == State.STARTING:
+            raise NotSynced("this host has no mesh time yet")
+        bound_ns = _BOUNDS_NS[state]
+        return Time(ns, _ERROR_NS, bound_ns, ns - bound_ns, ns + bound_ns, None, state, self._timescale)
+
+    def status(self, host: str) -> Status:
+        names, state = sorted(self.states), self.states.get(host, State.STARTING)
+        has_time = state != State.STARTING
+        return Status(
+            name=host,
+            state=state,
+            timescale=self._timescale if has_time else None,
+            offset_ns=0 if has_time else None,
+            frequency_ppm=0.0 if has_time else None,
+            error_ns=_ERROR_NS if has_time else None,
+            bound_ns=_BOUNDS_NS.get(state),
+            coordinator=None if self.is_stale else names[0],
+            hosts=names,
+            peers=[name for name in names if name != host],
+            timestamping="software",
+            mode="observe",
+            utc_bound_ns=None,
+            clock_steps=0,
+            rejected={},
+            problems=[],
+            notes=[],
+        )
+
+    def delay(self, src: str, dst: str, network: str | None, window: float) -> Delay:
+        states = [self.states[self.member(name)] for name in (src, dst)]
+        if network not in (None, NETWORK):
+            raise UnknownHost(f"{src} and {dst} share no network named {network}")
+        self._need_view()
+        delay_ns, loss = self.paths.get((src, dst), _USUAL_PATH)
+        sent = round(window * _PROBES_PER_SECOND)
+        path = Delay(
+            src,
+            dst,
+            NETWORK,
+            loss=loss,
+            sent=sent,
+            samples=round(sent * (1 - loss)),
+            window_ns=round(window * SECOND),
+        )
+        if not path.samples or not set(states) <= {State.SYNCED, State.HOLDOVER}:
+            return path
+        path = replace(
+            path, error_ns=round(_ERROR_NS * 2**0.5), bound_ns=sum(_BOUNDS_NS[each] for each in states)
+        )
+        return replace(path, min_ns=delay_ns, p50_ns=delay_ns, p99_ns=delay_ns, max_ns=delay_ns)
+
+    def _boot_id(self, host: str) -> str:
+        return f"{host}-boot-{self._boots[host]}"
+
+    def _about(self, host: str | None) -> list[Event]:
+        return [each for each in self.log.open.values() if host and host in (each.host, each.peer)]
+
+    def open(self, event: Event) -> str:
+        with self.lock:
+            host, incident = event.host, f"{next(self._numbers):016x}"
+            if host and event.kind == Kind.HOST_RESTARTED:
+                self._boots[host] += 1
+            source = event.source or (DEFAULT_SOURCE if event.kind == Kind.HOST_DRAINING else None)
+            boot_id = self._boot_id(host) if host else None
+            self.log.add(
+                replace(event, incident=incident, boot_id=boot_id, since_ns=self.now_ns, source=source)
+            )
+            for lesser in self._about(host) if event.kind == Kind.HOST_DOWN else ():
+                if lesser.kind in UNDER_HOST_DOWN:
+                    self.resolve(lesser.incident, Resolution.SUPERSEDED)
+            return incident
+
+    def resolve(self, incident: str, resolution: Resolution) -> None:
+        with self.lock:
+            if incident not in self.log.open:
+                raise ValueError(f"no incident {incident!r} is open")
+            self._drains_end_ns.pop(incident, None)
+            self.log.add(replace(self.log.open[incident], phase=Phase.RESOLVED, resolution=resolution))
+
+    def snapshot(self) -> Snapshot:
+        with self.lock:
+            self._need_view()
+            incidents, hosts = self.log.opening(), []
+            worst, silent = gravest(incidents), {each.host for each in incidents if each.kind in SILENCES}
+            for name, state in sorted(self.states.items()):
+                health = health_given(worst.get(name), is_heard=True)
+                seen_ns = worst[name].since_ns if name in silent else self.now_ns
+                address = f"fd00::{list(self._boots).index(name) + 1:x}"
+                hosts.append(
+                    Host(
+                        name,
+                        self._boot_id(name),
+                        [address],
+                        None if name in silent else state,
+                        health,
+                        seen_ns,
+                    )
+                )
+            return Snapshot(hosts, incidents, self.log.cursor)
+
+    def events(self, after: str | None) -> tuple[list[Event], str]:
+        with self.lock:
+            events = self.log.opening() if after is None else self.log.after(after)
+            if self.is_stale:
+                raise StreamStale(_STALE)
+            return events, self.log.cursor
+
+    def _drain_by(self, host: str, source: str) -> Event | None:
+        self._need_view()
+        return next((each for each in self._about(self.member(host)) if each.source == source), None)
+
+    def drain(self, host: str, reason: str, source: str, ttl: float | None) -> None:
+        with self.lock:
+            evidence = {"summary": reason or "no reason was given", "reason": reason}
+            if not (drain := self._drain_by(host, source)):
+                incident = self.open(
+                    Event(
+                        "", "", Phase.OPENED, Kind.HOST_DRAINING, host=host, source=source, evidence=evidence
+                    )
+                )
+            elif drain.evidence != evidence or ttl or drain.incident in self._drains_end_ns:
+                incident = self.log.add(replace(drain, phase=Phase.UPDATED, evidence=evidence)).incident
+            else:
+                return
+            self._drains_end_ns.pop(incident, None)
+            if ttl:
+                self._drains_end_ns[incident] = self.now_ns + round(ttl * SECOND)
+
+    def undrain(self, host: str, source: str) -> None:
+        with self.lock:
+            if drain := self._drain_by(host, source):
+                self.resolve(drain.incident, Resolution.RECOVERED)
+
+    def forget(self, host: str) -> None:
+        with self.lock:
+            self._need_view()
+            incidents = self._about(self.member(host))
+            if not any(each.host == host and each.kind in SILENCES for each in incidents):
+                raise Unavailable(f"huygensd runs on {host}, and would join again at once: stop it first")
+            for each in incidents:
+                self.resolve(each.incident, Resolution.REMOVED)
+            del self.states[host]

@@ -1,0 +1,165 @@
+"""The bridge, with a real kube-apiserver, kube-scheduler and etcd, under the shipped account's rights."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.daemons import PROGRAMS, eventually, program, synced
+
+MANIFESTS = Path(__file__).parents[2] / "daemon/deploy/kubernetes"
+SOURCE = "conda-forge: kubernetes-server, kubernetes-client, etcd"
+USERS = {"admin": "admin,1,system:masters", "bridge": "system:serviceaccount:huygens:huygens-bridge,2"}
+
+
+class Cluster:
+    """There is no kubelet and no controller manager, so nothing but the bridge marks a node."""
+
+    def __init__(self, namespaces, fleet):
+        namespaces.add("cluster")
+        self._prefix, self._fleet, self._folder = namespaces.prefix("cluster"), fleet, fleet.folder
+        (self._folder / "tokens").write_text(
+            "".join(f"{name}-token,{user}\n" for name, user in USERS.items())
+        )
+        for name in USERS:
+            server = {
+                "server": "https://127.0.0.1:6443",
+                "certificate-authority": "certs/apiserver.crt",
+                "tls-server-name": "kubernetes",
+            }
+            config = {
+                "clusters": [{"name": "test", "cluster": server}],
+                "users": [{"name": name, "user": {"token": f"{name}-token"}}],
+                "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
+            }
+            (self._folder / name).write_text(json.dumps(config | {"current-context": "test"}))
+        self.start(program("etcd", SOURCE), "--unsafe-no-fsync", "--data-dir=etcd")
+        self.start(
+            program("kube-apiserver", SOURCE),
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--advertise-address=198.18.0.100",
+            "--service-cluster-ip-range=198.19.0.0/24",
+            "--cert-dir=certs",
+            "--token-auth-file=tokens",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=test",
+            "--service-account-key-file=certs/apiserver.key",
+            "--service-account-signing-key-file=certs/apiserver.key",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
+        eventually(lambda: self.kubectl("get --raw /readyz", check=False) == "ok", 120)
+        self.start(
+            program("kube-scheduler", SOURCE), "--kubeconfig=admin", "--leader-elect=false", "--secure-port=0"
+        )
+        self.kubectl(f"apply -f {MANIFESTS}/huygens.yaml -f {MANIFESTS}/bridge.yaml")
+
+    def start(self, *command):
+        log = self._folder / f"{len(list(self._folder.glob('*.log')))}.log"
+        with log.open("w") as file:
+            process = self._fleet.spawn([*self._prefix, *command], cwd=self._folder, stdout=file, stderr=file)
+        process.log = log.read_text
+        return process
+
+    def bridge(self, daemon, *flags):
+        usual = "bridge", "kubernetes", "--kubeconfig=bridge", "--namespace=huygens", "--max-nodes=2"
+        return self.start(PROGRAMS / "huygens", "--run-dir", daemon.run_dir, *usual, *flags)
+
+    def kubectl(self, words, document=None, *, check=True):
+        command = [
+            *self._prefix,
+            program("kubectl", SOURCE),
+            "--kubeconfig=admin",
+            "--cache-dir=cache",
+            *words.split(),
+        ]
+        done = subprocess.run(
+            command, cwd=self._folder, input=json.dumps(document), capture_output=True, text=True
+        )
+        assert not (check and done.returncode), done.stderr
+        return done.stdout
+
+    def add_node(self, name, cpu):
+        room = {"cpu": cpu, "memory": "8Gi", "pods": "10"}
+        status = {"allocatable": room, "capacity": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        self.kubectl(
+            "create -f -", {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
+        )
+
+    def place_pod(self, name):
+        """Where the scheduler binds a pod that would rather be on h5."""
+        preference = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["h5"]}]}
+        affinity = {
+            "nodeAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]
+            }
+        }
+        spec = {"containers": [{"name": "main", "image": "none"}], "affinity": affinity}
+        self.kubectl(
+            "create -f -", {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+        )
+        return eventually(lambda: self.kubectl(f"get pod {name} -o jsonpath={{.spec.nodeName}}"), 60)
+
+    def marks(self, name):
+        node = json.loads(self.kubectl(f"get node {name} -o json"))
+        conditions = [
+            each.get("reason", each["type"])
+            for each in node["status"]["conditions"]
+            if each["status"] == "True"
+        ]
+        taints = [f"{each['key']}={each['value']}" for each in node["spec"].get("taints", [])]
+        return {*conditions, *taints, *["cordoned"] * node["spec"].get("unschedulable", False)}
+
+
+@pytest.mark.timeout(400)
+def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespaces, fleet):
+    cluster = Cluster(namespaces, fleet)
+    for number in range(1, 6):
+        namespaces.add(name := f"h{number}")
+        namespaces.plug(name, f"198.18.0.{number}/24")
+        fleet.add(["198.18.0.1", "198.18.0.2"], namespaces.prefix(name))
+        cluster.add_node(name, "8")
+    cluster.kubectl("taint node h5 theirs=kept:PreferNoSchedule"), cluster.kubectl("cordon h4")
+    daemons = synced(fleet.daemons)
+    daemons[0].client.drain("h4")
+
+    dry = cluster.bridge(daemons[0], "--taint", "--once")
+    assert (dry.wait(60), "would mark h4" in dry.log()) == (0, True), dry.log()
+    assert cluster.marks("h4") == {"Ready", "cordoned"}
+    assert cluster.kubectl("get leases -n huygens") == ""
+
+    flags = "--taint", "--cordon", "--apply"
+    doomed = cluster.bridge(daemons[4], *flags)
+    eventually(lambda: "mark h4" in doomed.log(), 60)
+    standby = cluster.bridge(daemons[2], *flags)
+    eventually(lambda: "standing by" in standby.log(), 60)
+    assert cluster.marks("h4") == {"Ready", "cordoned", "HostDraining", "huygens/unhealthy=draining"}
+
+    doomed.kill()
+    namespaces.unplug("h5")
+    lost = {"Ready", "theirs=kept", "cordoned", "HostDown", "huygens/unhealthy=down"}
+    eventually(lambda: cluster.marks("h5") == lost, 60)
+    cluster.kubectl("taint node h5 theirs-")
+    assert cluster.place_pod("during") in ("h1", "h2", "h3")
+    cluster.kubectl("taint node h5 theirs=new:PreferNoSchedule")
+
+    standby.terminate()
+    assert standby.wait(20) == 0
+    again = cluster.bridge(daemons[2], *flags)
+    eventually(lambda: "hosts are nodes here" in again.log(), 60)
+    daemons[0].client.undrain("h4")
+    eventually(lambda: cluster.marks("h4") == {"Ready", "cordoned"})
+    assert "h5" not in again.log()
+
+    namespaces.replug("h5")
+    eventually(lambda: cluster.marks("h5") == {"Ready", "theirs=new"}, 90)
+    cluster.kubectl("taint node h5 theirs-")
+    assert cluster.place_pod("after") == "h5"
+
+    cluster.kubectl("delete node h4")
+    namespaces.unplug("h4")
+    daemons[3].kill()
+    eventually(lambda: "forget h4" in again.log(), 60)
+    view = daemons[2].client.snapshot()
+    assert [host.name for host in view.hosts] == ["h1", "h2", "h3", "h5"]
+    assert [each for each in view.incidents if "h4" in (each.host, each.peer)] == []

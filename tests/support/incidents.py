@@ -1,0 +1,65 @@
+"""Reads what a simulated host tells its programs, and gives orders from it."""
+
+import itertools
+
+from huygens._units import SECOND
+from huygens.core.messages import Order
+from support.worlds import settled
+
+_NUMBERS = itertools.count(1)
+
+
+def watched(hosts=7, seconds=10, **setup):
+    """A calm mesh whose probe threads raise alarms."""
+    world = settled(seconds, hosts=hosts, alarms=True, **setup)
+    assert all(is_current(world, name) and not history(world, name) for name in world.hosts)
+    return world
+
+
+def log(world, name="h3"):
+    return world.hosts[name].node.witness.follower.log
+
+
+def is_current(world, name):
+    return world.hosts[name].node.witness.is_current(world.raw_ns(name))
+
+
+def history(world, name="h3"):
+    return list(log(world, name).saved().events)
+
+
+def _gist(event):
+    return " ".join(filter(None, (event.kind, event.host, event.peer, event.direction)))
+
+
+def opened(world, name="h3"):
+    """Every incident so far, such as "host_degraded h5 rx", but those of sync."""
+    return [
+        _gist(each)
+        for each in history(world, name)
+        if each.phase == "opened" and each.kind != "clock_unsynced"
+    ]
+
+
+def still_open(world, name="h3"):
+    return sorted(_gist(each) for each in log(world, name).open.values() if each.kind != "clock_unsynced")
+
+
+def story(world, name="h3"):
+    return [
+        f"{each.resolution or each.phase} {_gist(each)}"
+        for each in history(world, name)
+        if each.phase != "updated"
+    ]
+
+
+def order(world, asker, verb, host, source="test", reason="", ttl_s=None):
+    return world.ask(asker, Order(next(_NUMBERS), verb, host, source, reason, ttl_s and ttl_s * SECOND), 4)
+
+
+def ail(world, host, direction, network=0, **faults):
+    """Sets faults on every path from a host ("tx"), to it ("rx"), or both."""
+    for other in world.hosts.keys() - {host}:
+        for ends in [(host, other)] * (direction != "rx") + [(other, host)] * (direction != "tx"):
+            for name, value in faults.items():
+                setattr(world.path(*ends, network), name, value)

@@ -1,0 +1,57 @@
+"""The handles that only a fake mesh has. tests/daemons/test_contract.py holds it to the real one."""
+
+import pytest
+
+import huygens
+from huygens.testing import FakeMesh
+
+
+@pytest.mark.parametrize("kind", [huygens.Client, huygens.AsyncClient])
+def test_no_call_is_left_to_look_for_a_daemon(kind):
+    mesh = FakeMesh()
+    fake = mesh.client() if kind is huygens.Client else mesh.async_client()
+    inherited = {name for name in dir(kind) if name[0] != "_" and name not in vars(type(fake))}
+    assert isinstance(fake, kind)
+    assert inherited == {"close", "since", "stamp", "wait_sync"}
+
+
+def test_delays_and_states():
+    mesh = FakeMesh(["a", "b"])
+    client = mesh.client()
+    mesh.set_delay("a", "b", 5_000_000, loss=0.1)
+    there, back = client.delays()
+    assert (there.p99_ns, there.samples / there.sent, back.p99_ns) == (5_000_000, 0.9, 10_000)
+    mesh.set_state("a", "unsynced")
+    assert (client.delay("a", "b").p50_ns, client.delay("a", "b").loss) == (None, 0.1)
+    assert mesh.client("b").since(client.stamp()) is None
+    with pytest.raises(huygens.NotSynced):
+        client.time_ns()
+    mesh.set_state("a", "starting")
+    assert client.status().timescale is None
+    with pytest.raises(huygens.Timeout):
+        client.wait_sync(timeout=0)
+
+
+def test_incidents_and_gaps():
+    mesh = FakeMesh(["a", "b"])
+    client = mesh.client()
+    before = client.snapshot()
+    incident = mesh.open_incident("host_degraded", "b", direction="rx", causes=["loss"])
+    mesh.open_incident("host_restarted", "a")
+    restarted, degraded = client.snapshot().hosts
+    assert (restarted.health, degraded.health) == ("healthy", "degraded")
+    assert restarted.boot_id != before.hosts[0].boot_id
+    mesh.resolve_incident(incident)
+    *_, last = client.watch(before.cursor, timeout=0)
+    assert (last.incident, last.resolution, last.direction, last.causes) == (
+        incident,
+        "recovered",
+        "rx",
+        ("loss",),
+    )
+    mesh.expire_cursors()
+    with pytest.raises(huygens.CursorExpired):
+        next(client.watch(last.cursor))
+    for wrong in (("path_down", "a"), ("partition", "a"), ("host_down",), ("host_gone", "a")):
+        with pytest.raises(ValueError, match=r"takes|not a valid"):
+            mesh.open_incident(*wrong)
