@@ -9,8 +9,9 @@ from collections import Counter
 from benchmarks import report
 from benchmarks.lab import Lab, isolated
 from huygens._units import MS, SECOND
-from huygens.sim.world import Setup, World
+from huygens.sim.world import Setup
 from support.daemons import eventually, wait_synced
+from support.sketch import Sketch
 from support.watchers import Watcher
 
 _HOSTS, _LOSS_PERCENT = 10, 1
@@ -99,7 +100,7 @@ def _upset(world, rng, name):
 
 def _host_hour(seed):
     """Returns the incidents that any host was told of, and whether the death at the end was found."""
-    world = World(Setup(seed=seed, hosts=_HOSTS, alarms=True))
+    world = Sketch(Setup(seed=seed, hosts=_HOSTS))
     rng, busy, end_s = world.spawn(), set(), _SETTLE_S + 3600 / _HOSTS
     world.network.loss = _LOSS_PERCENT / 100
     world.run(_SETTLE_S)

@@ -36,7 +36,8 @@ class Uplink:
         self._switchboard = switchboard
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
-        self._leader_heard_ns = now_ns
+        self._judged: tuple[int, Route] | None = None  # the last bulletin that came directly
+        self._leader_heard_ns = now_ns  # or the judge, who is another only while there is no sync
         self._relayed_for: dict[str, Route] = {}
 
     def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
@@ -75,8 +76,19 @@ class Uplink:
         replies = [each.fresh_reply(now_ns) for each in self._coordinators[: self.own_rank]]
         return None if self.own_rank is None else [reply.coordinator for reply in replies if reply]
 
-    def can_relay(self, now_ns: int) -> bool:
+    def is_outnumbered(self, now_ns: int) -> bool:
+        """Whether coordinators answer, and each of them hears too few hosts to judge."""
+        replies = [reply for each in self._coordinators if (reply := each.fresh_reply(now_ns))]
+        return bool(replies) and all(reply.outnumbered for reply in replies)
+
+    def _is_led_directly(self, now_ns: int) -> bool:
         return self._led_directly_ns is not None and now_ns - self._led_directly_ns < _DIRECT_NS
+
+    def _route_to_judge(self, now_ns: int) -> Route | None:
+        return self._judged[1] if self._judged and now_ns - self._judged[0] < _DIRECT_NS else None
+
+    def can_relay(self, now_ns: int) -> bool:
+        return self._is_led_directly(now_ns) or self._route_to_judge(now_ns) is not None
 
     def _routes(self, now_ns: int, coordinator: _Coordinator) -> tuple[Route, ...]:
         if coordinator.route and coordinator.fresh_reply(now_ns):
@@ -102,20 +114,26 @@ class Uplink:
             self._switchboard.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
 
     def forward(self, now_ns: int, route: Route, report: Report) -> None:
-        if self._led and not self._led[1].relayed and self.can_relay(now_ns):
+        """To the leader, with a vote for it; where none leads, to the judge, without."""
+        leader = (
+            self._led[2] if self._led and not self._led[1].relayed and self._is_led_directly(now_ns) else None
+        )
+        if onward := leader or self._route_to_judge(now_ns):
             self._relayed_for.pop(report.member.name, None)
             self._relayed_for[report.member.name] = route
             if len(self._relayed_for) > _MOST_RELAYED:
                 del self._relayed_for[next(iter(self._relayed_for))]
-            self._switchboard.send(now_ns, self._led[2], replace(report, vote=True, relayed=True))
+            self._switchboard.send(now_ns, onward, replace(report, vote=bool(leader), relayed=True))
 
     def pass_back(self, now_ns: int, reply: Reply) -> None:
         if route := self._relayed_for.pop(reply.to, None):
             self._switchboard.send(now_ns, route, reply)
 
     def receive(self, now_ns: int, route: Route, reply: Reply, own_instance: int) -> None:
-        if reply.leading and not reply.relayed:
+        if (reply.leading or reply.bulletin) and not reply.relayed:
             self._leader_heard_ns = now_ns
+        if reply.bulletin and not reply.relayed:
+            self._judged = now_ns, route
         for rank, coordinator in enumerate(self._coordinators):
             if not reply.relayed and (route in coordinator.routes or route == coordinator.route):
                 coordinator.route, coordinator.reply, coordinator.heard_ns = route, reply, now_ns

@@ -90,7 +90,7 @@ def test_readers_that_never_read_stall_nothing_and_learn_of_their_gap(fleet):
 def test_the_route_is_chunked_json_lines(mesh):
     mesh[0].client.drain("h2", reason="<b>")
     with requested(mesh[0].run_dir / "api.sock", "GET /v1/watch HTTP/1.1\r\nHost: x") as stream:
-        assert b"Transfer-Encoding: chunked\r\n" in iter(stream.readline, b"\r\n")
+        assert b"Transfer-Encoding: chunked\r\n" in list(iter(stream.readline, b"\r\n"))
         event, beat = (json.loads([stream.readline() for _ in range(3)][1]) for _ in range(2))
     mesh[0].client.undrain("h2")
     assert (event["kind"], event["evidence"]["reason"]) == ("host_draining", "<b>")

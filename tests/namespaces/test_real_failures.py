@@ -32,7 +32,7 @@ def test_a_silent_host_is_down_and_so_is_one_that_powers_off_cleanly(hosts, name
     with watching(daemons) as watcher:
         namespaces.unplug("h1")
         assert watcher.wait_for("host_down", "h1")[0]
-        assert daemons[3].metric("huygens_incident", kind="host_down", host="h1") == 1
+        assert daemons[2].metric("huygens_incident", kind="host_down", host="h1") == 1
         assert [each.kind for each in eventually(lambda: daemons[0].client.snapshot().incidents)] == [
             "partition"
         ]

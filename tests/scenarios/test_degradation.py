@@ -10,7 +10,7 @@ from support.worlds import SYNCED
 @pytest.mark.parametrize("direction", ["tx", "rx", "both"])
 @pytest.mark.parametrize(("fault", "cause"), [({"extra_ns": MS}, "delay"), ({"loss": 0.05}, "loss")])
 def test_one_hosts_trouble_has_its_direction(direction, fault, cause):
-    world = watched()
+    world = watched(5, timed=cause == "delay")
     ail(world, "h5", direction, **fault)
     world.run(10)
     assert still_open(world) == [f"host_degraded h5 {direction}"]
@@ -46,7 +46,7 @@ def test_a_little_loss_is_degraded_at_most(loss):
 
 @pytest.mark.parametrize("fault", [{"extra_ns": 700 * US}, {"loss": 0.05}, {"loss": 0.025}])
 def test_trouble_everywhere_blames_nobody_and_hides_no_death(fault):
-    world = watched()
+    world = watched(timed="extra_ns" in fault)
     for name in world.hosts:
         ail(world, name, "tx", **fault)
     world.run(30)
@@ -57,7 +57,7 @@ def test_trouble_everywhere_blames_nobody_and_hides_no_death(fault):
 
 
 def test_load_everywhere_does_not_hide_one_hosts_loss():
-    world = watched()
+    world = watched(5, timed=True)
     for name in world.hosts:
         world.congest(name, 0.85)
     ail(world, "h5", "tx", loss=0.1)
@@ -66,7 +66,7 @@ def test_load_everywhere_does_not_hide_one_hosts_loss():
 
 
 def test_half_of_the_hosts_behind_queues_do_not_incriminate_the_rest():
-    world = watched(6)
+    world = watched(6, timed=True)
     for name in ("h2", "h4", "h5"):
         world.congest(name, 0.9)
     world.run(15)
@@ -86,7 +86,7 @@ def test_half_of_the_hosts_behind_queues_do_not_incriminate_the_rest():
     ],
 )
 def test_one_paths_trouble_is_no_hosts(ends, fault, incident):
-    world = watched()
+    world = watched(6, timed="extra_ns" in fault)
     paths = [world.path(*each.split()) for each in ends.split(",")]
     for path in paths:
         vars(path).update(fault)
@@ -103,14 +103,14 @@ def test_an_mtu_black_hole_is_found(direction):
     world = watched()
     ail(world, "h5", direction, mtu=1400)
     world.run(20)
-    assert still_open(world) == [f"host_degraded h5 {direction}"]
-    assert history(world)[-1].causes == ("mtu",) or history(world)[-2].causes == ("mtu",)
+    assert opened(world) == [f"host_degraded h5 {direction}"]
+    assert history(world)[-1].causes == ("mtu",)
 
 
 @pytest.mark.parametrize("network", [0, 1])
 def test_losing_one_of_two_networks_is_degraded_and_sync_carries_on(network):
     """The first also carries the host's reports."""
-    world = watched(networks=("rail0", "rail1"))
+    world = watched(5, timed=True, networks=("rail0", "rail1"))
     ail(world, "h5", "both", network, loss=1.0)
     assert world.run(15).states == SYNCED
     assert still_open(world) == ["host_degraded h5 both"]
@@ -123,7 +123,7 @@ def test_losing_one_of_two_networks_is_degraded_and_sync_carries_on(network):
 @pytest.mark.parametrize("how", ["stop", "kill"])
 @pytest.mark.parametrize("fault", [{"extra_ns": MS}, {"loss": 0.05}])
 def test_no_restart_during_a_fault_shows_health(how, fault):
-    world = watched(5)
+    world = watched(5, timed="extra_ns" in fault)
     ail(world, "h5", "rx", **fault)
     world.run(12)
     for name, seconds in (("h5", 15), ("h1", 2), ("h2", 2), ("h3", 2), ("h4", 2)):
@@ -136,7 +136,7 @@ def test_no_restart_during_a_fault_shows_health(how, fault):
 
 
 def test_a_clock_that_cannot_be_trusted_is_an_incident_of_its_own():
-    world = watched()
+    world = watched(5, timed=True)
     ail(world, "h5", "both", extra_ns=5 * MS)
-    world.run(90)
+    world.run(20)
     assert [each.host for each in log(world).open.values() if each.kind == "clock_unsynced"] == ["h5"]

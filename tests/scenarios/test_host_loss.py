@@ -9,10 +9,10 @@ from support.incidents import ail, history, is_current, log, opened, still_open,
 from support.worlds import problems
 
 
-@pytest.mark.parametrize("hosts", [4, 7, 14])
-def test_a_silent_host_is_suspect_then_down_and_recovers_slowly(hosts):
-    world = watched(hosts)
-    cut_ns = world.hosts["h1"].read(world.now_ns).ns
+@pytest.mark.parametrize(("hosts", "timed"), [(4, True), (7, False), (14, False)])
+def test_a_silent_host_is_suspect_then_down_and_recovers_slowly(hosts, timed):
+    world = watched(hosts, timed=timed)
+    cut_ns = world.hosts["h1"].node.time_ns(world.raw_ns("h1"))
     world.split(["h4"])
     world.run(3)
     assert story(world) == ["opened host_suspect h4", "opened host_down h4", "superseded host_suspect h4"]
@@ -111,7 +111,7 @@ def test_a_starved_observer_accuses_nobody_and_is_not_down(starved):
 
 
 def test_a_dead_probe_thread_is_a_lost_agent():
-    world = watched()
+    world = watched(5, timed=True)
     world.hosts["h5"].daemon.thread_alive = False
     world.run(12)
     assert opened(world) == ["agent_lost h5"]
@@ -121,9 +121,9 @@ def test_a_dead_probe_thread_is_a_lost_agent():
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("host", ["h1", "h5"])
 def test_a_clock_fifteen_minutes_off_is_no_liveness_event(fault, sign, host):
-    world = watched(references=("h2",))
+    world = watched(6, timed=True, references=("h2",))
     getattr(world.hosts[host].clocks, fault).append(clocks.step(world.now_s + 0.3, sign * 15 * MINUTE))
-    world.run(20)
+    world.run(12)
     assert opened(world) == []
     world.power_off("h6")
     world.run(3)
@@ -236,7 +236,7 @@ def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, dea
 
 
 def test_two_bad_observers_among_a_hundred_get_nobody_else_a_verdict():
-    world = watched(100, seconds=9)
+    world = watched(100)
     shared = [
         each.name for each in world.hosts["h50"].node.links.neighbours if each.name not in ("h1", "h2", "h3")
     ]

@@ -4,14 +4,19 @@ import itertools
 
 from huygens._units import SECOND
 from huygens.core.messages import Order
+from huygens.sim.world import Setup
+from support.sketch import Sketch
 from support.worlds import settled
 
 _NUMBERS = itertools.count(1)
 
 
-def watched(hosts=7, seconds=10, **setup):
-    """A calm mesh whose probe threads raise alarms."""
-    world = settled(seconds, hosts=hosts, alarms=True, **setup)
+def watched(hosts=7, *, timed=False, **setup):
+    """A calm mesh. Only a `timed` one has delays and mesh time, and it is ten times slower to simulate."""
+    if timed:
+        world = settled(hosts=hosts, alarms=True, **setup)
+    else:
+        (world := Sketch(Setup(hosts=hosts, **setup))).run(10)
     assert all(is_current(world, name) and not history(world, name) for name in world.hosts)
     return world
 

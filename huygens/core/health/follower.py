@@ -154,10 +154,10 @@ class Follower:
         self.log.add(dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution))
 
     def stand_apart(self, since_ns: int, why: str) -> None:
-        """No judge sits on the minority's side, so each host there says so itself, under the same id."""
+        """On a side with no judge each host says so itself, and most under the same id."""
         if not any(each.kind == Kind.PARTITION for each in self.log.open.values()):
             position = self.docket.position
-            evidence = {"summary": f"this host is on the smaller side: {why}", "side": "minority"}
+            evidence = {"summary": why}
             name = f"{_APART}{position.term:x}-{position.serial}"
             self.log.add(Event("", name, Phase.OPENED, Kind.PARTITION, since_ns=since_ns, evidence=evidence))
 

@@ -12,13 +12,18 @@ from huygens.core.messages import LARGEST, Finding
 _ANSWER_NS = 2 * SECOND  # a knock has no answer after this
 
 
+def is_mass_loss(lost: int, running: int) -> bool:
+    """Too many at once for each to be at fault. An even split has no majority to judge it."""
+    return (lost >= 3 and 3 * lost >= running) or (lost >= 2 and 2 * lost >= running)
+
+
 def _span(ns: int) -> int:
     return min(max(ns, 0), LARGEST >> 4)
 
 
 def _causes(link: Link, now_ns: int) -> tuple[str, ...]:
     found = {
-        "loss": link.inbound.loss.is_high and not link.pulse.silence,
+        "loss": link.inbound.loss.is_high and now_ns - link.pulse.probed_ns < 2 * SECOND,
         "delay": link.lateness.is_slow(now_ns),
         "flapping": link.pulse.is_flapping(now_ns),
         "mtu": link.full_size.vanish and not link.pulse.silence,

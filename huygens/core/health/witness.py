@@ -6,7 +6,7 @@ from huygens._units import MS, SECOND, some
 from huygens.core.actions import Action
 from huygens.core.address import Route
 from huygens.core.health.follower import Follower, Saved
-from huygens.core.health.lookout import Lookout
+from huygens.core.health.lookout import Lookout, is_mass_loss
 from huygens.core.links import Links
 from huygens.core.messages import Bulletin, Catchup, Position, Testimony
 from huygens.core.probe_feed import ProbeFeed
@@ -111,12 +111,9 @@ class Witness:
         if unheard_ns < _APART_NS or self._feed.is_blind(now_ns):
             return
         settled = {case.host for case in self.follower.docket.open.values() if case.kind == "host_down"}
-        lost, reply = self.lookout.lost() - settled, self._uplink.latest(now_ns)
-        if lost and len(lost) >= len(self.lookout.steady(now_ns)):
-            why = f"it hears no judge, and has lost {some(lost)}"
-        elif reply and reply.outnumbered:
-            why = f"its coordinator, {reply.coordinator}, hears too few hosts"
-        else:
-            return
-        self._is_apart = True
-        self.follower.stand_apart(max(time_ns - unheard_ns, 0), why)
+        lost, steady = self.lookout.lost() - settled, len(self.lookout.steady(now_ns))
+        is_outnumbered = self._uplink.is_outnumbered(now_ns) or len(lost) > steady
+        if lost and (is_outnumbered or is_mass_loss(len(lost), len(lost) + steady + 1)):
+            self._is_apart = True
+            why = f"this host hears no judge, and has lost {some(lost)}"
+            self.follower.stand_apart(max(time_ns - unheard_ns, 0), why)

@@ -15,13 +15,14 @@ from huygens.core.messages import Figures, Finding
 
 UNREACHABLE = "unreachable"
 # Each family is explained by itself, so that load on every path does not hide one host's loss.
-_FAMILIES = {UNREACHABLE: "loss", "loss": "loss", "flapping": "loss", "delay": "delay", "mtu": "mtu"}
+FAMILIES = {UNREACHABLE: "loss", "loss": "loss", "flapping": "loss", "delay": "delay", "mtu": "mtu"}
 _CUT_NS = 500 * MS
 _COMMON = 0.7  # of a host's paths in one direction
 _MOST_ELSEWHERE = 0.5  # of the paths that do not touch it
 _WIDESPREAD, _LEAST_WIDESPREAD = 0.25, 4  # of all paths, unexplained
 # Trouble shows on its paths a second or two apart, and a host should be blamed before they are.
 _WAITS_NS = {Kind.HOST_DEGRADED: 1800 * MS, Kind.PATH_DOWN: 1800 * MS, Kind.PATH_DEGRADED: 3800 * MS}
+_MTU_WAIT_NS = 4 * SECOND  # more, since links send their full-size probes at different times
 _NOTICE_NS = 3 * SECOND  # about how long an observer takes to be sure of loss or delay
 
 
@@ -74,10 +75,12 @@ class Blame:
         peer, network = finding.peer, finding.network
         if observer in self._gone or peer in self._gone or peer not in self._evidence.roster.entries:
             return
+        if (sender := self._evidence.statements.get(peer)) and sender.testimony.abstains:
+            return  # it may have sent nothing
         is_cut = finding.silence not in ("", Silence.NEW, Silence.STOPPED) and finding.silent_ns >= _CUT_NS
-        for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & _FAMILIES.keys():
+        for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
-            self._groups[network, _FAMILIES[cause]][ends].append(_Ailment(*ends, cause, observer, finding))
+            self._groups[network, FAMILIES[cause]][ends].append(_Ailment(*ends, cause, observer, finding))
             self._ailing[observer, network].add(peer)
             self._ailing[peer, network].add(observer)
 
@@ -155,5 +158,5 @@ class Blame:
             sides.pop() if len(sides) == 1 else Direction.BOTH,
             tuple(sorted({each.cause for each in ailments})),
             figures,
-            _WAITS_NS[kind],
+            _WAITS_NS[kind] + _MTU_WAIT_NS * any(each.cause == "mtu" for each in ailments),
         )

@@ -10,6 +10,7 @@ from huygens._incidents import UNDER_HOST_DOWN, Direction, Kind, Resolution
 from huygens._units import MINUTE, SECOND
 from huygens.core.coordinator.roster import Roster
 from huygens.core.health.docket import Docket
+from huygens.core.judge.blame import FAMILIES
 from huygens.core.judge.charge import Charge
 from huygens.core.messages import Case, digest
 
@@ -21,7 +22,6 @@ _SHORT_HOLDS_NS: dict[str, int] = dict.fromkeys(
 _LONGEST_HOLD_NS = MINUTE
 _SETTLED_NS = 5 * SECOND
 _AMENDED_NS = 1800_000_000  # for which a new direction or cause must stand
-_PATHS = Kind.PATH_DOWN, Kind.PATH_DEGRADED
 _REVERSED: dict[str | None, Direction] = {Direction.TX: Direction.RX, Direction.RX: Direction.TX}
 
 _Key = tuple[str, frozenset[str | None], str | None]
@@ -41,8 +41,10 @@ def _covers(graver: Case | Charge, lesser: Case | Charge) -> bool:
         case Kind.HOST_DEGRADED if lesser.kind == Kind.HOST_SUSPECT:
             return "flapping" in graver.causes
         case Kind.HOST_DEGRADED:
-            same = lesser.network == graver.network and set(lesser.causes) & set(graver.causes)
-            return lesser.kind in _PATHS and bool(same)
+            is_lossy = any(FAMILIES.get(cause) == "loss" for cause in graver.causes)
+            return lesser.network == graver.network and (
+                lesser.kind == Kind.PATH_DEGRADED or (lesser.kind == Kind.PATH_DOWN and is_lossy)
+            )
         case Kind.PATH_DOWN:
             return lesser.kind == Kind.PATH_DEGRADED and _key(lesser)[1:] == _key(graver)[1:]
         case Kind.AGENT_STOPPED:

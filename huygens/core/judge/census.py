@@ -10,11 +10,6 @@ from huygens.core.messages import Position
 _MISSED_NS = 1500 * MS  # a report
 
 
-def is_mass_loss(lost: int, running: int) -> bool:
-    """Too many at once for each to be at fault. An even split has no majority to judge it."""
-    return (lost >= 3 and 3 * lost >= running) or (lost >= 2 and 2 * lost >= running)
-
-
 class Census:
     def __init__(self, now_ns: int, evidence: Evidence, liveness: Liveness, settled: Collection[str]) -> None:
         self.running = self.present = self.voters = 0

@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterator
 from huygens._incidents import Kind, Resolution
 from huygens._units import MINUTE, SECOND, format_duration, some
 from huygens.core.health.docket import Docket
+from huygens.core.health.lookout import is_mass_loss
 from huygens.core.judge.blame import Blame
 from huygens.core.judge.casebook import Casebook
-from huygens.core.judge.census import Census, is_mass_loss
+from huygens.core.judge.census import Census
 from huygens.core.judge.charge import MOST_NAMED, Charge
 from huygens.core.judge.evidence import Evidence
 from huygens.core.judge.liveness import Liveness

@@ -6,6 +6,8 @@ from huygens.core.address import Route
 from huygens.core.coordinator.roster import FRESH_NS, Roster
 from huygens.core.messages import Testimony
 
+_SMALL_MESH = 64  # hosts, up to which all are told at once, watched or not
+
 
 class Statement(NamedTuple):
     testimony: Testimony
@@ -51,9 +53,10 @@ class Evidence:
 
     def watchers(self, now_ns: int) -> list[tuple[Route, Testimony]]:
         """The hosts that want each change at once."""
-        fresh = filter(None, (self.fresh(now_ns, name) for name in sorted(self._watched)))
-        watching = [each.testimony for each in fresh if each.testimony.watched]
-        self._watched = {each.name for each in watching}
+        is_small = len(self.statements) <= _SMALL_MESH
+        fresh = filter(None, (self.fresh(now_ns, name) for name in sorted(self.statements if is_small else self._watched)))
+        watching = [each.testimony for each in fresh if is_small or each.testimony.watched]
+        self._watched = {each.name for each in watching if each.watched}
         return [(route, each) for each in watching if (route := self.roster.entries[each.name].route)]
 
     def prune(self) -> None:

@@ -12,7 +12,8 @@ from huygens.core.address import Route
 from huygens.core.coordinator.quorum import is_majority
 from huygens.core.coordinator.roster import Roster
 from huygens.core.health.follower import Follower
-from huygens.core.judge.census import Census, is_mass_loss
+from huygens.core.health.lookout import is_mass_loss
+from huygens.core.judge.census import Census
 from huygens.core.judge.court import Court
 from huygens.core.judge.evidence import Evidence
 from huygens.core.judge.liveness import Liveness
