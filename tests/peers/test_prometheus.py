@@ -27,6 +27,10 @@ def state(name):
     return f'huygens_sync_state{{state="{name}"}}'
 
 
+def incident(kind, instance="b"):
+    return f'huygens_incident{{kind="{kind}", host="c", instance="{instance}"}}'
+
+
 # Twenty minutes, at a value every 15 s.
 ON, OFF, FLOWING = "1x80", "0x80", "0+2250x80"
 WELL = {
@@ -36,6 +40,7 @@ WELL = {
     **dict.fromkeys(
         [state("unsynced"), "huygens_problems{}", path("lost", "a", "b"), path("lost", "a", "c")], OFF
     ),
+    "huygens_incidents_current{}": ON,
     **dict.fromkeys([path("received", "a", "b"), path("received", "a", "c")], FLOWING),
     **{f"huygens_clock_{name}_seconds{{}}": "0.001x80" for name in ("offset", "bound", "utc_bound")},
 }
@@ -59,6 +64,11 @@ CASES = [
     ("HuygensClockNotDisciplined", {"huygens_clock_disciplined{}": OFF}),
     ("HuygensSystemClockOff", {"huygens_clock_offset_seconds{}": "-0.2x80"}),
     ("HuygensUtcUnknown", {"huygens_clock_utc_bound_seconds{}": "_x80"}),
+    (None, {incident("agent_lost"): ON, incident("host_suspect"): ON, incident("partition"): ON}),
+    ("HuygensHostDown", {incident("host_down"): ON, incident("host_down", "d"): ON}),
+    ("HuygensHostDegraded", {incident("host_degraded"): ON}),
+    ("HuygensPartition", {incident("partition"): ON, incident("partition", "d"): ON}),
+    ("HuygensNoJudge", {"huygens_incidents_current{}": OFF, incident("host_down"): ON}),
     ("HuygensProblems", {"huygens_problems{}": ON}),
 ]
 
@@ -73,7 +83,10 @@ def promtool(*arguments):
 def test_each_rule_fires_for_its_fault_and_for_no_other(tmp_path):
     def case(alert, changes):
         series = [
-            {"series": name.replace("{", '{job="huygens", instance="b", '), "values": values}
+            {
+                "series": name.replace("{", '{job="huygens", ' + 'instance="b", ' * ("instance" not in name)),
+                "values": values,
+            }
             for name, values in (WELL | changes).items()
         ]
         firing = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else []
@@ -142,6 +155,7 @@ def test_a_scraped_mesh_fills_the_dashboard_and_a_cut_host_fires_its_alert(fleet
         for each in dashboard["templating"]["list"][1:]
     ]
     assert len(expressions) > 20
+    daemons[0].client.drain("h3")  # so that there is an incident to draw
     for expression in expressions:
         filled = (
             expression.replace("$job", "huygens").replace("$instance", ".*").replace("$__rate_interval", "1m")
@@ -158,9 +172,10 @@ def test_a_scraped_mesh_fills_the_dashboard_and_a_cut_host_fires_its_alert(fleet
         lambda: time.sleep(2) or query('ALERTS{alertname="HuygensHostCutOff", alertstate="firing"}'), 100
     )
     firing = {
-        (each["alertname"], each.get("src") or each["instance"])
+        (each["alertname"], each.get("src") or each.get("host") or each["instance"])
         for each in query('ALERTS{alertstate="firing"}')
     }
     assert firing - {("HuygensDown", "198.18.0.4:9890")} == {
-        ("HuygensHostCutOff", "h4")
+        ("HuygensHostCutOff", "h4"),
+        ("HuygensHostDown", "h4"),
     }  # both take a minute

@@ -1,5 +1,7 @@
 """Which silences are a dead host, and which are not."""
 
+import itertools
+
 import pytest
 
 from huygens._units import MINUTE, MS, SECOND
@@ -108,6 +110,16 @@ def test_a_starved_observer_accuses_nobody_and_is_not_down(starved):
         world.freeze(starved, 2)
         world.run(5.3)
     assert set(opened(world)) <= {f"agent_lost {starved}"}
+
+
+@pytest.mark.parametrize(("overflows", "incidents"), [(True, []), (False, ["host_degraded h5 rx"])])
+def test_an_observer_whose_socket_overflows_abstains(overflows, incidents):
+    world = watched()
+    prober, dropped = world.hosts["h5"].daemon.prober, itertools.count(0, overflows)
+    prober.drain = lambda *when, drain=prober.drain: drain(*when)._replace(dropped=next(dropped))
+    ail(world, "h5", "rx", loss=0.2)
+    world.run(20)
+    assert opened(world) == incidents
 
 
 def test_a_dead_probe_thread_is_a_lost_agent():

@@ -15,8 +15,17 @@ PIECE = Piece(
     SECOND, NS, 12e-6, 40, 200 * MS, 9000, 15e-6, 20, 1e-9, 4, 6 * SECOND, MS, 70, TIMESCALE, NS, 5, False
 )
 COLUMN = m.Column(300, 5 * SECOND, bytes(range(12)))
+POSITION = m.Position(1 << 16, 3)
+FINDING = m.Finding("gpu-002", "rail0", "quiet", 3, 2, True, True, False, ("loss",), 0.25, 9000, 8000, 70)
+TESTIMONY = m.Testimony("gpu-001", 11, 31, POSITION, True, True, False, 7, (FINDING,))
+EVIDENCE = {"summary": "Zoë's fans", "observers": ("gpu-001",), "loss": 0.25, "delay_ns": 9000}
+CASE = m.Case(
+    37, "host_degraded", 2, 3, NS, "gpu-002", "a-boot", None, "rail0", "tx", None, ("loss",), EVIDENCE
+)
+BULLETIN = m.Bulletin("gpu-001", True, m.Position(), POSITION, 3, 0, 1, (CASE,))
 REPORT = m.Report(
-    MEMBER, 11, 13, 5 * SECOND, STANDING, LINE, True, 9000, m.Reference(0, LINE, 2000), b"", b"\x90", 17
+    *(MEMBER, 11, 13, 5 * SECOND, STANDING, LINE, True, 9000, m.Reference(0, LINE, 2000), b"", b"\x90", 17),
+    testimony=TESTIMONY,
 )
 TARGET = m.Target(STANDING, LINE, 9000, 4 * SECOND, 15e-6, 20, 1e-9, 70)
 MESSAGES = [
@@ -33,12 +42,22 @@ MESSAGES = [
         m.MeshClock(TIMESCALE, LINE, 20, 9000),
         0,
         True,
+        barred=True,
+        full_size=5,
     ),
     REPORT,
-    m.Reply("gpu-001", "gpu-002", 19, True, True, False, 5, 23, ("a problem",), TARGET, (MEMBER,), 17),
+    m.Reply(
+        *("gpu-001", "gpu-002", 19, True, True, False, 5, 23, ("a problem",), TARGET, (MEMBER,), 17),
+        bulletin=BULLETIN,
+    ),
     m.Forward(REPORT),
     m.Goodbye("gpu-001", 11, STANDING),
     m.Query(29, m.PathQuestion("gpu-002", "gpu-001", None, 10 * SECOND, MEMBER)),
+    TESTIMONY,
+    BULLETIN,
+    m.Catchup(POSITION),
+    m.Order(41, "drain", "gpu-002", "dcgm", "ECC errors", 60 * SECOND),
+    m.FullSize("gpu-001", "rail0", 5),
     m.Answer(29, "ok", b"data"),
 ]
 

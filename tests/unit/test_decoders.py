@@ -14,17 +14,19 @@ from hypothesis import strategies as st
 import huygens
 from huygens._config import load_config
 from huygens._errors import ConfigError
+from huygens._incidents import headline
 from huygens._keys import read_keys
 from huygens._units import SECOND
-from huygens.client import _requests, _stamp
+from huygens.client import _requests, _stamp, _stream
 from huygens.core import answers, messages, wire
+from huygens.core.health.follower import Follower
 from huygens.linux import _native
 from huygens.linux.page_writer import PageWriter
 from huygensd import http
 from huygensd.joined import Joined
 from huygensd.state import StateFiles
 from support.exchange import End, converse
-from support.samples import FOLDER, hex_lines
+from support.samples import FOLDER, MEMBER, hex_lines
 
 NOW = huygens.Time(1_800_000_000 * SECOND, 1, 2, 0, 0, None, huygens.State.SYNCED, "0123456789abcdef")
 
@@ -72,11 +74,12 @@ def test_probes(data):
 
 
 PATH = messages.Path("a", "b", "default", 1, 2, 3, 4, 5, 6, 0.5, 8, 4, 9, 1)
+ANSWERS = PATH, (1, ["a"]), [("b", 1, messages.encode([PATH]))], [(MEMBER, 1, True, None)]
 
 
 @given(
-    damaged(*map(messages.encode, (PATH, (1, ["a"]), [("b", 1, messages.encode([PATH]))]))),
-    st.sampled_from([answers.read_path, answers.read_hosts, answers.read_paths]),
+    damaged(*map(messages.encode, ANSWERS)),
+    st.sampled_from([answers.read_path, answers.read_hosts, answers.read_paths, answers.read_members]),
     st.booleans(),
 )
 def test_answers(data, read, compress):
@@ -105,6 +108,16 @@ def test_state_files(folder, data):
     (folder / "state.json").write_bytes(data)
     members = list(StateFiles(folder).load().members)
     assert msgspec.msgpack.decode(messages.encode(members), type=list[tuple[messages.Member, int]]) == members
+
+
+@given(damaged((FOLDER / "incidents-1.json").read_bytes()))
+def test_incident_files(folder, data):
+    (folder / "incidents.json").write_bytes(data)
+    follower = Follower(2, StateFiles(folder).load()[3], print)
+    assert follower.log.after(follower.log.cursor) == []
+    assert all(headline(each) for each in follower.log.opening())
+    if follower.docket.judge:
+        assert messages.decode(messages.encode(follower.docket.bulletin(messages.Position(), presiding=True)))
 
 
 @given(damaged((FOLDER / "joined-1.json").read_bytes()))
@@ -164,3 +177,18 @@ def test_http_requests(data):
 def test_http_responses(data, request):
     with contextlib.suppress(huygens.HuygensError):
         assert isinstance(request.result(data), huygens.Status | list)
+
+
+@given(
+    damaged(
+        b'HTTP/1.0 200 OK\r\n\r\n{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
+        b'HTTP/1.0 410 No\r\n\r\n{"error":"CursorExpired","message":"no"}\n',
+        b'HTTP/1.0 200 OK\r\n\r\n["incident"]\n"error"\n7\n',
+    ),
+    st.integers(1, 50),
+)
+def test_streams(data, step):
+    stream = _stream.Stream(None, None)
+    with contextlib.suppress(huygens.HuygensError):
+        for start in range(0, len(data), step):
+            assert all(isinstance(each, huygens.Event) for each in stream.take(data[start : start + step]))

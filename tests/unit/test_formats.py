@@ -13,6 +13,7 @@ from huygens._config import load_config
 from huygens._units import SECOND
 from huygens.client import _stamp
 from huygens.core import messages, wire
+from huygens.core.health.follower import Follower
 from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
@@ -38,16 +39,31 @@ def test_a_later_releases_fields_are_skipped(message):
     assert messages.decode(messages.encode([*fields, {"new": [1]}])) == message
 
 
-def test_datagrams():
-    (hello, welcome, sealed, probe), end = samples.hex_lines("datagrams-1.hex"), End(2)
-    end.receive([hello, sealed])
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_datagrams(is_padded):
+    (hello, welcome, sealed, probe, padded), end = samples.hex_lines("datagrams-1.hex"), End(2)
+    end.receive([hello, padded if is_padded else sealed])
     assert (end.take(), end.heard) == ([welcome], samples.MESSAGES[-1:])
     assert end.board.session_to(end.route).check_probes(np.frombuffer(probe, wire.PROBE)).all()
 
 
 def test_state(tmp_path):
     shutil.copy(samples.FOLDER / "state-1.json", tmp_path / "state.json")
-    assert StateFiles(tmp_path).load()[:2] == (((samples.MEMBER, 7 * SECOND),), (samples.MEMBER,))
+    assert StateFiles(tmp_path).load()[:3] == (
+        ((samples.MEMBER, 7 * SECOND),),
+        (samples.MEMBER,),
+        (("gpu-001", "rail0", (8000, 7000, True)),),
+    )
+
+
+def test_incidents(tmp_path):
+    shutil.copy(samples.FOLDER / "incidents-1.json", tmp_path / "incidents.json")
+    follower = Follower(2, StateFiles(tmp_path).load()[3], print)
+    assert follower.docket.bulletin(messages.Position(), presiding=True) == samples.BULLETIN
+    (event,) = follower.log.after("0000000001-0")
+    assert follower.log.opening() == [event]
+    assert (event.kind, event.host, event.direction, event.since_ns) == ("host_degraded", "gpu-002", "tx", NS)
+    assert event.evidence["summary"] == samples.EVIDENCE["summary"]
 
 
 def test_joined(tmp_path):

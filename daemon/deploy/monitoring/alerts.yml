@@ -21,6 +21,42 @@ groups:
           summary: "No neighbour hears {{ $labels.src }}"
           description: "The host is down or cut off, or its huygensd died."
 
+      - alert: HuygensHostDown
+        # Many hosts export each incident. One whose view is stale may be behind.
+        expr: |
+          max by (job, host) (huygens_incident{kind="host_down"} and on (job, instance) huygens_incidents_current == 1)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} is down"
+          description: "Its neighbours lost it, and its kernel stopped answering. `huygens watch` has the evidence."
+
+      - alert: HuygensPartition
+        # One host that is cut off says so too, of itself. That is HuygensHostDown.
+        expr: count by (job) (huygens_incident{kind="partition"}) > 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The mesh is split"
+          description: "No host is judged, and the bridges change nothing, until it heals. Look at the network."
+
+      - alert: HuygensHostDegraded
+        expr: |
+          max by (job, host, network, direction) (
+            huygens_incident{kind="host_degraded"} and on (job, instance) huygens_incidents_current == 1
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} is degraded on {{ $labels.network }}, direction {{ $labels.direction }}"
+          description: "`huygens check {{ $labels.host }}` says whether by loss, delay, flapping or its MTU."
+
+      - alert: HuygensNoJudge
+        expr: max by (job) (huygens_incidents_current) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Failures are not being detected"
+          description: "No coordinator hears a majority. Run `huygens status` on one."
+
       - alert: HuygensUnsynced
         expr: huygens_sync_state{state="unsynced"} == 1
         for: 1m

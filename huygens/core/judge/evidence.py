@@ -54,7 +54,10 @@ class Evidence:
     def watchers(self, now_ns: int) -> list[tuple[Route, Testimony]]:
         """The hosts that want each change at once."""
         is_small = len(self.statements) <= _SMALL_MESH
-        fresh = filter(None, (self.fresh(now_ns, name) for name in sorted(self.statements if is_small else self._watched)))
+        fresh = filter(
+            None,
+            (self.fresh(now_ns, name) for name in sorted(self.statements if is_small else self._watched)),
+        )
         watching = [each.testimony for each in fresh if is_small or each.testimony.watched]
         self._watched = {each.name for each in watching if each.watched}
         return [(route, each) for each in watching if (route := self.roster.entries[each.name].route)]
