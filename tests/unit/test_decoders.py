@@ -181,7 +181,7 @@ def test_http_responses(data, request):
 
 @given(
     damaged(
-        b'HTTP/1.0 200 OK\r\n\r\n{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
+        b'\r\n\r\n{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
         b'HTTP/1.0 410 No\r\n\r\n{"error":"CursorExpired","message":"no"}\n',
         b'HTTP/1.0 200 OK\r\n\r\n["incident"]\n"error"\n7\n',
     ),
