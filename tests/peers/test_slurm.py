@@ -32,6 +32,7 @@ def test_a_node_is_drained_and_resumed_and_other_peoples_marks_stay(namespaces, 
         "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
     }
     namespaces.add("cluster")
+    namespaces.plug("cluster", "198.18.0.99/24")  # Slurm resolves nothing on a host with only loopback
 
     def run(*command):
         done = subprocess.run(
@@ -47,7 +48,7 @@ def test_a_node_is_drained_and_resumed_and_other_peoples_marks_stay(namespaces, 
             fleet.spawn([*namespaces.prefix("cluster"), *command], env=environment, stdout=log, stderr=log)
         return (fleet.folder / name).read_text
 
-    start("slurmctld.log", slurmctld, "-D")
+    start("slurmctld.log", "unshare", "--pid", "--kill-child", "setsid", "--wait", slurmctld, "-D")
     for number in range(1, 6):
         namespaces.add(name := f"h{number}")
         namespaces.plug(name, f"198.18.0.{number}/24")
