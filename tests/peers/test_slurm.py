@@ -41,7 +41,8 @@ def test_a_node_is_drained_and_resumed_and_other_peoples_marks_stay(namespaces, 
         return done.stdout + done.stderr
 
     def state(name):
-        return run("sinfo", "-hN", "-p", "all", "-n", name, "-o", "%T %E").strip()
+        """A star says that no slurmd has answered."""
+        return run("sinfo", "-hN", "-p", "all", "-n", name, "-o", "%T %E").strip().replace("*", "")
 
     def start(name, *command):
         with (fleet.folder / name).open("w") as log:
