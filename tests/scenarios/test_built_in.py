@@ -16,13 +16,14 @@ NO_TRACE = "clos", "hardware", "detour", "warm-holdover"  # error_ns cannot know
 
 
 @functools.cache
-def played(name):
-    return trial.run(scenario.load(name), SEED)
+def played(name, seed=SEED):
+    return trial.run(scenario.load(name), seed)
 
 
 @pytest.mark.parametrize("name", scenario.BUILT_IN)
 def test_the_bound_holds_and_the_error_is_honest(name):
-    score = trial.score([played(name)])
+    more = range(SEED + 1, SEED + 4) if name == "holdover" else ()  # a coast is one draw for each host
+    score = trial.score([played(name), *(played(name, seed) for seed in more)])
     assert score.bound_violations == 0
     assert name in NO_TRACE or 0.4 < score.claimed_rms_ns / score.rms_ns < 2.5
 

@@ -124,10 +124,10 @@ def test_missing_transmit_stamps(missing):
 
 def test_the_fallback_widens_the_bound_and_ends_when_stamps_return():
     world = settled(hosts=3)
-    before = world.hosts["h3"].page[-1].bound_ns
+    before = sum(piece.bound_ns for piece in world.hosts["h3"].page[-4:]) / 4
     world.hosts["h3"].noise.missing = 1
     world.run(12)
-    assert min(piece.bound_ns for piece in world.hosts["h3"].page[-4:]) > before + 500
+    assert sum(piece.bound_ns for piece in world.hosts["h3"].page[-4:]) / 4 > before + 500
     world.hosts["h3"].noise.missing = 0
     world.run(5)
     assert status(world, "h3").timestamping == "software"

@@ -60,6 +60,7 @@ class Follower:
         self.heard_ns: int | None = None  # when the copy was last known to be whole and up to date
         self._on_forgotten = on_forgotten
         self._draft: _Draft | None = None
+        self._own_term: int | None = None  # the last that this host wrote, of which no other knows more
 
     def saved(self) -> Saved:
         return Saved(self.docket.saved(), self.log.saved())
@@ -74,11 +75,13 @@ class Follower:
 
     def preside(self, now_ns: int) -> None:
         """This host is the judge, so its copy is the docket."""
-        self._draft, self.heard_ns = None, now_ns
+        self._draft, self.heard_ns, self._own_term = None, now_ns, self.docket.position.term
 
     def receive(self, now_ns: int, route: Route | None, bulletin: Bulletin) -> bool:
         """Returns whether there is more to ask for."""
         position, base, reaches = self.position, bulletin.base, bulletin.reaches
+        if reaches.term == self._own_term:
+            return False
         if reaches.term < self.docket.position.term and (self.hears_judge(now_ns) or not bulletin.presiding):
             return False
         if bulletin.presiding and route:

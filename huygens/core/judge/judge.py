@@ -197,8 +197,8 @@ class Judge:
     def _preside(self, now_ns: int, last_term: int) -> None:
         self._term = ((last_term >> _TERM_BITS) + 1) << _TERM_BITS | self._instance % (1 << _TERM_BITS)
         self._elected_ns = None
-        self._follower.preside(now_ns)
         self._docket.begin_term(self._name, self._term)
+        self._follower.preside(now_ns)
         self._court = Court(now_ns, self._docket, self.evidence, self._to_mesh)
 
     def _push(self, now_ns: int) -> None:
