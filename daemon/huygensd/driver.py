@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 from collections.abc import Callable
 
@@ -27,6 +28,7 @@ from huygensd.rehearsal import Rehearsal
 _DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
 _LONGEST_SLEEP_S = 0.5
 _DOORWAY_S = 2.0
+_LEAST_GARBAGE, _OBJECTS_PER_HOST = 700, 10
 _OVERFLOW_SHOWN_NS = 10 * SECOND
 _OVERFLOW = (
     "messages come faster than they are read, and some are dropped: set net.core.rmem_max to 8388608 and "
@@ -129,6 +131,9 @@ class Driver:
             self.node.reference_error_ns = self.own_error.now_ns()
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
         self.node.tick(self.now_ns(), batch, answers)
+        if self.node.coordinator:
+            # A solve makes a few short-lived objects a host. They must not set off searches of the whole heap.
+            gc.set_threshold(_LEAST_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.roster.entries))
         self.act()
 
     def _rouse(self) -> None:

@@ -118,7 +118,7 @@ class Coordinator:
             return Outcome() if listening else self._consider_founding(now_ns, heard, voters, known)
         self._able, self._quorate_ns = True, now_ns
         # Of two timescales that meet, the weaker is not solved even if its hosts vote for us.
-        if not electorate.is_quorum(voters):
+        if len(voters) < len(heard) and not electorate.is_quorum(voters):
             self._leader.rest()
             return Outcome()
         outcome = self._leader.continue_(now_ns, heard, electorate)
