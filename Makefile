@@ -1,16 +1,20 @@
 PYTHON ?= python3
+TORCH ?= torch==2.13.0
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
 
-.PHONY: demo test lint bench-accuracy bench-cost bench-detection bench-scale clean
+.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-migration bench-scale clean
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
 
-test: .venv/.installed-dev
+demo-migration: .venv/.installed-torch
+	@$(BIN)/python examples/show_migration.py
+
+test: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -18,6 +22,9 @@ lint: .venv/.installed-dev
 
 bench-accuracy bench-cost bench-detection bench-scale: .venv/.installed-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
+
+bench-migration: .venv/.installed-bench .venv/.installed-torch build/torchft
+	PYTHONPATH=tests:build/torchft $(BIN)/python -m benchmarks.migration $(ARGS)
 
 clean:
 	rm -rf .venv build *.egg-info huygens/linux/*.so
@@ -32,6 +39,16 @@ $(BIN)/pip:
 .venv/.installed-bench: .venv/.installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	@touch $@
+
+.venv/.installed-torch: | .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH)
+	@touch $@
+
+build/torchft: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --target $@.new 'opentelemetry-sdk==1.39.*' \
+		'opentelemetry-exporter-otlp-proto-http==1.39.*'
+	$(BIN)/pip install --quiet --disable-pip-version-check --target $@.new --no-deps torchft==0.2.0
+	@mv $@.new $@
 
 .venv/.installed-dev: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'

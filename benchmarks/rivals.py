@@ -1,0 +1,127 @@
+"""Starts the same job under Huygens, torchrun and torchft, and does the same things to each."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from benchmarks.lab import Lab, address, isolated
+from support.daemons import eventually, wait_synced
+from support.training import Run
+
+HOSTS, TIMEOUT_S = 9, 2
+_RENDEZVOUS = "is_host=0,keep_alive_interval=1,keep_alive_max_attempt=2,last_call_timeout=1"
+_STORE_PORT = 29400
+
+
+class Contest(Run):
+    def hosts_of_ranks(self):
+        notes = [
+            (each["at"], each["rank"], host) for host in self._daemons for each in self.notes(host, "stepped")
+        ]
+        latest = {rank: host for _, rank, host in sorted(notes)}
+        return [latest[rank] for rank in sorted(latest)]
+
+    def signal_host(self, host, number):
+        """All but its daemon."""
+        pids = subprocess.check_output(["ip", "netns", "pids", self.network.prefix(host)[-1]]).split()
+        for pid in set(map(int, pids)) - {self._daemons[host].process.pid}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def cut(self, rank):
+        """Returns when. The host's processes are then killed unheard, to leave the cores to the others."""
+        host, began = self.hosts_of_ranks()[rank], time.monotonic()
+        self.network.unplug(host)
+        self.signal_host(host, signal.SIGKILL)
+        return began
+
+    def resumed_after_s(self, began, ranks=3):
+        """Until that many ranks have stepped. A step that was ending as the fault began does not count."""
+
+        def moment():
+            later = {}
+            for each in sorted(self.notes(what="stepped"), key=lambda each: each["at"]):
+                if each["at"] > began + 0.3:
+                    later.setdefault(each["rank"], each["at"])
+            return len(later) >= ranks and max(later.values())
+
+        return eventually(moment, 200) - began
+
+    def stall(self, seconds):
+        host, began = self.hosts_of_ranks()[1], time.monotonic()
+        self.signal_host(host, signal.SIGSTOP)
+        time.sleep(seconds)
+        self.signal_host(host, signal.SIGCONT)
+        return began
+
+
+@contextlib.contextmanager
+def contest(trainer="migrating", **settings):
+    with isolated() as (network, fleet):
+        lab = Lab(network, fleet, HOSTS, 1, 900)
+        wait_synced(lab.daemons)
+        with Contest(
+            network, lab.daemons, fleet.folder / "run", f"benchmarks.trainers:{trainer}", **settings
+        ) as run:
+            try:
+                yield run
+            finally:
+                for daemon in lab.daemons:
+                    run.signal_host(daemon.name, signal.SIGKILL)
+
+
+def begin_torchrun(run, spares, steps, interval):
+    """The spares are agents that wait in the rendezvous. The job is held before its first step."""
+
+    def start(number):
+        settings = {"folder": str(run.folder), "name": f"h{number}", "steps": steps}
+        command = [
+            *(sys.executable, "-m", "torch.distributed.run", "--nnodes=3", "--max-restarts=100"),
+            *("--monitor-interval=0.1", f"--local-addr={address(number)}", "--rdzv-backend=c10d"),
+            *(f"--rdzv-endpoint={address(1)}:{_STORE_PORT}", "--rdzv-id=job", f"--rdzv-conf={_RENDEZVOUS}"),
+            *(
+                "-m",
+                "benchmarks.trainers",
+                json.dumps(settings | {"interval": interval, "timeout_s": TIMEOUT_S}),
+            ),
+        ]
+        with (run.folder / f"h{number}.log").open("a") as log:
+            environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "OMP_NUM_THREADS": "1"}
+            subprocess.Popen(
+                [*run.network.prefix(f"h{number}"), *command], env=environment, stdout=log, stderr=log
+            )
+
+    run.set(gate=0)
+    run.start("store", "h1", "benchmarks.trainers:store", address(1), _STORE_PORT)
+    for number in (2, 3, 4):
+        start(number)
+    eventually(lambda: len(run.notes(what="started")) == 3, 120)
+    for number in range(5, 5 + spares):
+        start(number)
+    time.sleep(3 * spares)
+    run.set(gate=10**9)
+    run.wait_for_step(1)
+
+
+def begin_torchft(run, timeout_s):
+    beacon = f"{address(1)}:{_STORE_PORT}"
+    run.start("lighthouse", "h1", "benchmarks.trainers:lighthouse", beacon, timeout_s)
+    time.sleep(3)
+    for rank, number in enumerate((2, 3, 4)):
+        name = f"h{number}"
+        run.start(
+            name,
+            name,
+            "benchmarks.trainers:tolerant",
+            beacon,
+            address(number),
+            run.folder,
+            name,
+            rank,
+            timeout_s,
+        )
+    run.wait_for_step(1)

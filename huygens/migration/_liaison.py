@@ -1,0 +1,133 @@
+"""A worker's connection to its controller, kept by a thread. The controller takes its end for our death."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import socket
+import termios
+import threading
+import time
+import weakref
+from typing import Any
+
+from msgspec.structs import replace
+
+from huygens.migration import _protocol
+from huygens.migration._protocol import BEAT_S, UNHEARD_S, Dismissal, Hello, Plan, Report, line
+
+log = logging.getLogger("huygens.migration")
+
+_RETRY_S = 0.2
+_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """Or a data loader's workers would keep the connection open after our death."""
+    for each in _sockets:
+        each.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
+
+
+def _has_unacknowledged(sock: socket.socket) -> bool:
+    """If not, the controller is only stalled, and another connection would not help."""
+    return any(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)))
+
+
+class Liaison:
+    def __init__(self, address: tuple[str, int], hello: Hello) -> None:
+        self.changed = threading.Condition()
+        self.plan: Plan | None = None
+        self.dismissal: Dismissal | None = None
+        self.heard = time.monotonic()
+        self.ends = "", ""  # our address, and the controller's
+        self._address, self._hello, self._report = address, hello, Report()
+        self._socket: socket.socket | None = None
+        self._sending, self._closed = threading.Lock(), threading.Event()
+        threading.Thread(target=self._keep, name="huygens-liaison", daemon=True).start()
+
+    def note(self, **fields: Any) -> None:
+        """For the next beat."""
+        self._report = replace(self._report, **fields)
+
+    def tell(self, **fields: Any) -> None:
+        self.note(**fields)
+        self._send_report()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._socket:
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _send_report(self) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            if self._socket:
+                self._socket.sendall(line(self._report), socket.MSG_NOSIGNAL)
+
+    def _keep(self) -> None:
+        """A connection that fell silent stays open until the controller has answered on a newer one."""
+        stale: list[socket.socket] = []
+        is_lost = False
+        while not self._closed.is_set() and not self.dismissal:
+            before = self.heard
+            try:
+                sock = socket.create_connection(self._address, UNHEARD_S)
+                _sockets.add(sock)
+                stale.append(sock)
+                self._converse(sock, stale)
+            except (OSError, *_protocol.UNREADABLE) as error:
+                is_lost &= self.heard == before
+                if not is_lost and not self._closed.is_set() and not (self.plan and self.plan.is_over):
+                    host, port = self._address
+                    log.warning(
+                        "huygens: no controller answers at %s:%d, so it is tried again: %s", host, port, error
+                    )
+                is_lost = True
+                if stale and not isinstance(error, TimeoutError) and stale[-1] is self._socket:
+                    stale.pop().close()
+                self._closed.wait(_RETRY_S)
+        for each in stale:
+            each.close()
+
+    def _converse(self, sock: socket.socket, stale: list[socket.socket]) -> None:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with self._sending:
+            self._socket, self.ends = sock, (sock.getsockname()[0], sock.getpeername()[0])
+            self._hello = replace(self._hello, plan=self.plan, attempt=self._hello.attempt + 1)
+            sock.sendall(line(self._hello), socket.MSG_NOSIGNAL)
+        sock.settimeout(BEAT_S)
+        pending, sent, unanswered = b"", 0.0, 0
+        while not self.dismissal and not self._closed.is_set():
+            if time.monotonic() - sent >= BEAT_S * 0.9:
+                self._send_report()
+                sent, unanswered = time.monotonic(), unanswered + 1
+            try:
+                data = sock.recv(1 << 16)
+            except TimeoutError:
+                if unanswered * BEAT_S > UNHEARD_S and _has_unacknowledged(sock):
+                    raise
+                continue
+            if not data or len(pending) > _protocol.MOST_LINE_BYTES:
+                raise ConnectionError("it closed the connection")
+            *lines, pending = (pending + data).split(b"\n")
+            for each in lines:
+                self._take(_protocol.from_controller(each))
+            unanswered = 0
+            while len(stale) > 1:
+                stale.pop(0).close()
+
+    def _take(self, message: object) -> None:
+        with self.changed:
+            self.heard = time.monotonic()
+            if isinstance(message, Dismissal):
+                self.dismissal = message
+            elif isinstance(message, Plan):
+                self.plan = message
+                if self._hello.worker in message.ranks:
+                    self._hello = replace(self._hello, had_rank=True)
+            else:
+                return
+            self.changed.notify_all()

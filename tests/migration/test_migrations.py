@@ -1,0 +1,182 @@
+"""Real trainers, daemons and a controller on namespaces. Every run must end as one without faults does."""
+
+import functools
+import time
+
+import pytest
+
+from support import namespaces
+from support.daemons import Fleet, eventually, synced
+from support.training import Run
+
+STEPS, GATE = 40, 10
+LARGE = {"ballast": 64 << 20, "steps": 5}
+
+
+@pytest.fixture(scope="module")
+def mesh():
+    if reason := namespaces.missing():
+        pytest.skip(reason)
+    with namespaces.Namespaces() as network, Fleet() as fleet:
+        for number in range(1, 10):
+            network.add(f"h{number}")
+            network.plug(f"h{number}", f"198.18.0.{number}/24")
+            fleet.add(["198.18.0.1"], network.prefix(f"h{number}"))
+        yield network, synced(fleet.daemons)
+
+
+@pytest.fixture(scope="module")
+def calm(mesh, tmp_path_factory):
+    @functools.cache
+    def weights(**settings):
+        with Run(*mesh, tmp_path_factory.mktemp("calm"), **{"steps": STEPS} | settings) as run:
+            run.begin(spares=0)
+            return run.finish()
+
+    return weights
+
+
+@pytest.fixture
+def make_run(mesh, tmp_path):
+    network, daemons = mesh
+    yield lambda **settings: Run(network, daemons, tmp_path, **{"steps": STEPS} | settings)
+    for each in daemons:
+        network.replug(each.name)
+        network.mend(each.name)
+        daemons[0].client.undrain(each.name)
+
+
+@pytest.fixture
+def run(make_run, calm):
+    calm()
+    with make_run() as made:
+        yield made
+
+
+def address(host):
+    return f"198.18.0.{host[1:]}"
+
+
+def cut_after(network, host, megabytes):
+    """The host falls silent in the midst of its traffic."""
+    network.run(host, "nft add table inet faults")
+    network.run(host, f"nft add quota inet faults spent over {megabytes} mbytes")
+    for hook in ("input", "output"):
+        network.run(host, f"nft add chain inet faults {hook} {{ type filter hook {hook} priority 0 ; }}")
+        network.run(host, f"nft add rule inet faults {hook} quota name spent drop")
+
+
+def test_a_drain_moves_a_rank_between_two_steps(run, calm, mesh):
+    hosts = run.begin(spares=2, gate=GATE)
+    run.set(pause=0.15, gate=STEPS - 1)
+    mesh[1][0].client.drain(hosts[1])
+    assert run.exit_code(hosts[1]) == 0
+    assert run.finish() == calm()
+    assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[3], hosts[2]], [])
+    assert (run.exit_code(hosts[4]), run.notes(hosts[4], "seated")) == (0, [])
+
+
+@pytest.mark.parametrize(("rank", "step"), [(2, GATE), (0, 14), (1, STEPS - 1)])
+def test_a_silent_host_is_replaced_and_cannot_rejoin(run, calm, rank, step):
+    hosts = run.begin(spares=1, gate=step)
+    run.network.unplug(hosts[rank])
+    if step < STEPS - 1:
+        run.set(gate=STEPS - 1)
+        run.wait_for_step(STEPS - 1)
+        run.network.replug(hosts[rank])
+        assert run.exit_code(hosts[rank]) == 0
+        assert "no longer needed" in run.log(hosts[rank])
+    assert run.finish() == calm()
+    assert (run.finishers()[rank], run.repeated_steps()) == (hosts[3], [step])
+    assert max(each["step"] for each in run.notes(hosts[rank], "stepped")) == step
+
+
+def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run, calm):
+    expected = calm(**LARGE)
+    with make_run(**LARGE) as run:
+        hosts = run.begin(spares=2, gate=2)
+        cut_after(run.network, hosts[1], 40)
+        cut_after(run.network, hosts[3], 30)
+        assert run.finish() == expected
+        assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[4], hosts[2]], [2])
+        assert [each["what"] for each in run.notes(hosts[3])] == ["started", "seated"]
+
+
+def test_the_donor_is_lost_while_it_sends(make_run, calm):
+    expected = calm(**LARGE)
+    with make_run(**LARGE) as run:
+        hosts = run.begin(spares=2, gate=2)
+        run.network.unplug(hosts[1])
+        cut_after(run.network, hosts[0], 100)  # the stuck all-reduce takes less, and the state more
+        assert run.finish() == expected
+        assert (run.finishers(), run.repeated_steps()) == ([hosts[4], hosts[3], hosts[2]], [2])
+        assert run.log().count("begins at step 2") == 2
+
+
+def test_a_flapping_link_costs_one_migration(run, calm):
+    hosts = run.begin(spares=2, gate=GATE)
+    run.set(pause=0.3, gate=STEPS - 1)
+    while not run.notes(hosts[3], "stepped"):
+        run.network.unplug(hosts[1])
+        time.sleep(0.4)
+        run.network.replug(hosts[1])
+        time.sleep(0.8)
+    assert run.finish() == calm()
+    assert run.finishers() == [hosts[0], hosts[3], hosts[2]]
+    assert len(run.repeated_steps()) <= 1
+    assert not run.notes(hosts[4], "seated")
+
+
+def test_a_cut_between_two_ranks_moves_one_end(run, calm):
+    hosts = run.begin(spares=2, gate=GATE)
+    run.network.drop(hosts[0], f"ip saddr {address(hosts[1])}")
+    run.network.drop(hosts[1], f"ip saddr {address(hosts[0])}")
+    assert run.finish() == calm()
+    assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[3], hosts[2]], [GATE])
+
+
+def test_a_stall_and_a_lost_daemon_move_nothing_and_a_death_does(run, calm, mesh):
+    hosts = run.begin(spares=1, gate=GATE)
+    daemon = next(each for each in mesh[1] if each.name == hosts[0])
+    daemon.kill()
+    with run.stalled(hosts[1]):
+        run.set(gate=20)
+        time.sleep(5)
+    daemon.start()
+    run.wait_for_step(20)
+    assert not run.notes(hosts[3], "seated")
+    run.kill(hosts[2])
+    assert run.finish() == calm()
+    assert run.finishers() == [*hosts[:2], hosts[3]]
+
+
+def test_without_a_spare_survivors_save_and_wait_and_the_checkpoint_resumes(run, calm):
+    hosts = run.begin(spares=0, gate=GATE)
+    run.kill(hosts[0])
+    run.set(gate=20)
+    run.wait_for_words("waits: no spare on a host known to be healthy can take rank 0", hosts[1])
+    run.wait_for_words("step-000000010.pt", hosts[1])
+    late = run.start_worker(hosts[0], spare=True)
+    run.wait_for_step(20)
+    run.kill(late)
+    run.set(gate=30)
+    run.wait_for_words("step-000000020.pt", hosts[1])
+    run.kill(*run.processes)
+    run.start_controller()
+    for host in hosts:
+        run.start_worker(host)
+    assert run.finish() == calm()
+    assert "begins at step 20, from a checkpoint" in run.log()
+
+
+def test_the_controllers_death_loses_nothing_even_if_a_host_follows(run, calm):
+    hosts = run.begin(spares=1, gate=GATE)
+    run.kill("controller")
+    run.set(gate=20)
+    run.wait_for_step(20)
+    run.network.unplug(hosts[2])
+    run.set(gate=30)
+    eventually((run.folder / "saved/step-000000020.pt").exists, 30)
+    run.start_controller()
+    assert run.finish() == calm()
+    assert (run.finishers(), run.repeated_steps()) == ([*hosts[:2], hosts[3]], [20])

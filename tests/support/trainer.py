@@ -1,0 +1,85 @@
+"""A trainer that has every kind of state, and tells a test how far it is."""
+
+import hashlib
+import json
+import os
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from huygens.migration import Job
+
+
+class Diary:
+    def __init__(self, folder, name):
+        self._folder, self._name = Path(folder), name
+
+    def note(self, what, **fields):
+        with (self._folder / f"{self._name}.jsonl").open("a") as file:
+            print(json.dumps({"what": what, "at": time.monotonic(), **fields}), file=file)
+
+    def hold(self, step):
+        """At the step that the file `gate` names, so that a test is never outrun."""
+        while step >= int((self._folder / "gate").read_text()):
+            time.sleep(0.01)
+
+
+class Noisy(Dataset):
+    def __len__(self):
+        return 84  # seven batches a rank, so that runs cross many epochs
+
+    def __getitem__(self, index):
+        noise = torch.randn(8) * random.random() + np.random.normal()  # noqa: NPY002
+        return torch.arange(8.0).mul(index).sin() + noise / 10, index % 4
+
+
+class Model(nn.Module):
+    def __init__(self, ballast):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(8, 96), nn.BatchNorm1d(96), nn.Dropout(0.2), nn.Linear(96, 96))
+        self.head, self.seldom = nn.Linear(96, 4), nn.Linear(96, 4)
+        self.ballast = nn.Parameter(torch.linspace(-1, 1, ballast // 4))
+
+    def forward(self, inputs):
+        hidden = self.body(inputs) * (1 + self.ballast.mean())
+        return (self.seldom if random.random() < 0.2 else self.head)(hidden)
+
+
+def fingerprint(model, optimizer):
+    moments = [each for state in optimizer.state.values() for each in state.values()]
+    digests = sorted(hashlib.sha256(each.numpy().tobytes()).digest() for each in moments)
+    digests += [hashlib.sha256(each.numpy().tobytes()).digest() for each in model.state_dict().values()]
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def train(controller, folder, name, steps, ballast=64, spare=False):
+    diary = Diary(folder, name)
+    torch.set_num_threads(1)
+    torch.manual_seed(0 if not spare else os.getpid())
+    model, data = Model(ballast), Noisy()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.95)
+    diary.note("started")
+    with Job(controller, model, optimizer, scheduler, checkpoints=folder / "saved", spare=spare) as job:
+        diary.note("seated", rank=job.rank)
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(os.getpid() if spare else 1 + job.rank)
+        loader = DataLoader(data, 4, sampler=DistributedSampler(data, job.world_size, job.rank))
+        for inputs, labels in job.batches(loader, steps):
+            diary.hold(job.step)
+            nn.functional.cross_entropy(model(inputs), labels).backward()
+            diary.note("computed", rank=job.rank, step=job.step)
+            job.average_gradients()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            scheduler.step()
+            optimizer.zero_grad()
+            diary.note("stepped", rank=job.rank, step=job.step)
+            torch.rand(os.getpid() % 7)  # as an evaluation on one rank might
+            time.sleep(float((folder / "pause").read_text()))
+        diary.note("finished", rank=job.rank, weights=fingerprint(model, optimizer))
