@@ -55,6 +55,7 @@ class Config:
     max_drift_ppm: float = 15
     max_bound_ns: int = MS
     reference_error_ns: int | None = None
+    retention_ns: int = 30 * DAY
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
 
     @property
@@ -230,9 +231,10 @@ _KEYS = {
     "clock.max_drift_ppm": _Setting("max_drift_ppm", _number(0.1, 1000), "15"),
     "clock.max_bound": _Setting("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
     "clock.reference_error": _Setting("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
+    "history.retention": _Setting("retention_ns", _duration(0, _CENTURY_NS), '"30d"'),
     "metrics.listen": _Setting("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
 }
-_TABLES = ("clock", "metrics")
+_TABLES = ("clock", "history", "metrics")
 
 
 def _spelling(key: str) -> str:

@@ -12,6 +12,7 @@ from huygens._types import Status
 from huygens._units import SECOND
 from huygens.core import views
 from huygens.core.actions import EndStream, Expect, Feed, Knock, Publish, Send
+from huygens.core.chronicle import Chronicle
 from huygens.core.messages import Answer
 from huygens.core.node import Memory, Node
 from huygens.core.piece import Piece
@@ -66,6 +67,7 @@ class Driver:
             forget_after_ns=config.forget_after_ns,
         )
         restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
+        self.chronicle = Chronicle(last) if config.retention_ns else None
         self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, memory)
         self._due_ns, self._told = 0, self.mark
         self._roused: asyncio.Future[None] | None = None
@@ -132,7 +134,7 @@ class Driver:
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:
-            # A solve makes a few short-lived objects a host. They must not set off searches of the whole heap.
+            # A solve's short-lived objects must not set off searches of the whole heap.
             gc.set_threshold(_LEAST_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.roster.entries))
         self.act()
 
@@ -182,9 +184,21 @@ class Driver:
                         self._port.expect(action.sessions)
                     case Knock():
                         self._knocker.knock(action)
-                    case Publish() if not self._page.add_piece(self._rehearsal.piece_out(action.piece)):
-                        self.node.timekeeper.republish(self.now_ns())
+                    case Publish():
+                        self._publish(self._rehearsal.piece_out(action.piece))
                     case Knot():
-                        self._page.add_knot(self._rehearsal.knot_out(action))
+                        self._trace(self._rehearsal.knot_out(action))
                     case Answer():
                         self.on_answer(action)
+
+    def _publish(self, piece: Piece) -> None:
+        if not self._page.add_piece(piece):
+            self.node.timekeeper.republish(self.now_ns())
+        elif self.chronicle:
+            self.chronicle.add_piece(piece)
+
+    def _trace(self, knot: Knot) -> None:
+        self._page.add_knot(knot)
+        if self.chronicle:
+            self.chronicle.reference, self.chronicle.mode = self.node.timekeeper.reference, self.mode
+            self.chronicle.add_knot(knot)

@@ -24,6 +24,7 @@ from huygensd.control import Control
 from huygensd.discipline import Discipline
 from huygensd.driver import Driver
 from huygensd.feed import Feed
+from huygensd.history import History
 from huygensd.inquiries import Inquiries
 from huygensd.journal import Journal
 from huygensd.key_watch import KeyWatch
@@ -115,7 +116,7 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
         state = StateFiles(config.state_dir)
         driver = Driver(config, keys, port, doorway, page, state.load(), rehearsal)
         inquiries, key_watch = Inquiries(driver), KeyWatch(config.key_file, keys, driver)
-        feed = Feed(driver, inquiries)
+        feed, history = Feed(driver, inquiries), History(config, driver)
         locator, discipline = Locator(config, driver), Discipline(config, driver)
         nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, driver, port)))
         reloader = Reloader(config, driver, key_watch, locator)
@@ -151,6 +152,7 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
                 key_watch.run(),
                 state.keep_state(driver),
                 state.keep_incidents(driver),
+                history.run(),
                 Journal(driver).run(),
                 systemd.attend(driver),
             )
@@ -161,6 +163,7 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
             for task in tasks:
                 task.cancel()
         state.save(driver)
+        await history.stop()
         log.info("stopped")
 
 

@@ -6,10 +6,14 @@ import click
 
 from huygens import Client, HuygensError
 from huygens.cli import failures, look, set_up
+from huygens.cli.analyze import analyze
+from huygens.cli.audit import audit
 from huygens.cli.bridge import bridge
 from huygens.cli.demo.command import demo
 from huygens.cli.doctor.command import doctor
 from huygens.cli.install.command import install, uninstall
+from huygens.cli.merge import merge
+from huygens.cli.migrate import migrate
 from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top
 
@@ -66,6 +70,10 @@ for command in (
     failures.undrain,
     failures.forget,
     bridge,
+    migrate,
+    audit,
+    merge,
+    analyze,
 ):
     huygens.add_command(command)
 

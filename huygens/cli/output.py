@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 _STYLES = {"synced": "green", "tracking": "green", "holdover": "yellow", "unsynced": "red", "silent": "red"}
 _STYLES |= {"lopsided": "yellow", "impossible": "red"}
 _UNLIMITED_WIDTH = 10_000
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def print_json(document: object) -> None:
@@ -30,6 +32,11 @@ def show(*parts: RenderableType) -> None:
         for part in parts:
             console.print(part)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def plain(text: str) -> str:
+    """Spells out whatever in a file's text could move the cursor or turn the line around."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def state(word: str) -> Text:

@@ -279,6 +279,7 @@ class Target(_Struct, frozen=True):
     error_ns: Span
     error_rate: Growth
     utc_margin_ns: Span | None
+    reference: Name | None = None  # the one that mesh time follows
 
 
 class Reply(_Struct, frozen=True, tag=3):

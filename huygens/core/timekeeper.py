@@ -27,6 +27,7 @@ class Timekeeper:
         self, max_drift: float, max_bound_ns: int, restored: Piece | None, out: list[Action]
     ) -> None:
         self.piece = restored
+        self.reference: str | None = None  # that the last target followed
         self._before = restored
         self._max_drift, self._max_bound_ns, self._out = max_drift, max_bound_ns, out
         self._followed, self._rough_left = False, _ROUGH_TARGETS
@@ -96,7 +97,7 @@ class Timekeeper:
             if self._can_coast(now_ns, wanted.timescale):
                 return False
             wanted = dataclasses.replace(wanted, synced_until_ns=now_ns)
-        self._followed = True
+        self._followed, self.reference = True, target.reference
         self._publish(now_ns, wanted)
         if target.utc_margin_ns is not None:
             self._vouched = self.piece

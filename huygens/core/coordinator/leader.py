@@ -186,5 +186,6 @@ class Leader:
                 error_ns,
                 error_rate,
                 utc_margin_ns,
+                followed.name if followed else None,
             )
         return outcome, followed

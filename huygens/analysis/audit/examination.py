@@ -1,0 +1,200 @@
+"""Goes through one host's history, and finds every moment that it does not prove to be within the
+tolerance.
+"""
+
+from array import array
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from huygens._history import NO_HASH, Context, Header, Stop, Stretch
+from huygens.analysis import histories
+from huygens.analysis.histories import Break, Volume
+
+MOST_BREAKS = 1000
+NO_RECORD, STOPPED, UNWRITTEN = "no record", "huygensd was stopped", "the history could not be written"
+OVER, UNTRACEABLE = "over the tolerance", "no traceable reference"
+_SEAM_NS = 1000  # rounding, where two stretches meet
+
+
+class Terms(NamedTuple):
+    tolerance_ns: int
+    clock: str  # "mesh" or "system"
+    since_ns: int | None = None
+    until_ns: int | None = None
+
+
+@dataclass
+class Lapse:
+    """An excursion or a gap, in mesh time."""
+
+    start_ns: int
+    end_ns: int
+    causes: list[str]
+    worst_ns: int | None = None
+
+
+@dataclass
+class Trace:
+    """The worst of each few seconds, for a plot. Their length doubles as the history grows."""
+
+    bin_ns: int = 1
+    bins: dict[int, list[int]] = field(default_factory=dict)
+
+    def add(self, at_ns: int, mesh_ns: int, system_ns: int) -> None:
+        worst = self.bins.setdefault(at_ns // self.bin_ns, [0, 0])
+        worst[0], worst[1] = max(worst[0], mesh_ns), max(worst[1], system_ns)
+        while len(self.bins) > 1000:
+            bins, self.bins, self.bin_ns = self.bins, {}, self.bin_ns * 2
+            for key, each in bins.items():
+                self.bins[key // 2] = list(map(max, each, self.bins.get(key // 2, each)))
+
+
+@dataclass
+class Findings:
+    name: str
+    since_ns: int = 0
+    until_ns: int = 0
+    records: int = 0
+    proven_ns: int = 0
+    worst_mesh_ns: int | None = None
+    worst_system_ns: int | None = None
+    excursions: list[Lapse] = field(default_factory=list)
+    gaps: list[Lapse] = field(default_factory=list)
+    steps: list[tuple[int, int]] = field(default_factory=list)  # when, and by how much
+    breaks: list[Break] = field(default_factory=list)
+    references: set[str] = field(default_factory=set)
+    timescales: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    head: str = NO_HASH
+    anchors: set[str] = field(default_factory=set)  # those asked for that are in the chain
+    trace: Trace = field(default_factory=Trace)
+
+    @property
+    def passes(self) -> bool:
+        return bool(self.proven_ns) and not (self.excursions or self.gaps or self.breaks)
+
+
+def _extend(lapses: list[Lapse], new: Lapse) -> None:
+    last = lapses[-1] if lapses else None
+    if not last or not last.start_ns <= new.start_ns <= last.end_ns + _SEAM_NS:
+        lapses.append(new)
+        return
+    last.end_ns, last.causes = max(last.end_ns, new.end_ns), list(dict.fromkeys(last.causes + new.causes))
+    last.worst_ns = max(filter(None, (last.worst_ns, new.worst_ns)), default=None)
+
+
+class _Examination:
+    def __init__(self, name: str, terms: Terms, anchors: Collection[str]) -> None:
+        self.found, self._terms, self._anchors = Findings(name), terms, anchors
+        self._context, self._offset_ns = Context(), 0
+        self._starts_ns, self._ends_ns = array("q"), array("q")  # of unbroken runs of records
+        self._causes: dict[int, str] = {}  # of the gap after each run
+
+    def _note_break(self, found: Break) -> None:
+        if len(self.found.breaks) < MOST_BREAKS:
+            self.found.breaks.append(found)
+
+    def _explain_gap(self, cause: str) -> None:
+        if self._ends_ns:
+            self._causes[self._ends_ns[-1]] = cause
+
+    def read(self, volume: Volume, before: Header | None) -> None:
+        found, header = self.found, volume.header
+        if before and before.chain == header.chain and header.previous != found.head:
+            what = (
+                "records were removed from the end of the file"
+                if header.number == before.number + 1
+                else "files are missing"
+            )
+            self._note_break(Break(str(volume.path), 1, f"{what} before this one"))
+        elif before and before.chain != header.chain:
+            found.notes.append(
+                f"a new chain begins with {volume.path.name}, and nothing ties it to the one before"
+            )
+        elif not before and header.previous != NO_HASH:
+            found.notes.append(
+                f"the files before {volume.path.name} were not given, or are past their retention"
+            )
+        if header.why == "resume":
+            self._explain_gap(UNWRITTEN)
+        for found.head, record in histories.read(volume, self._note_break):
+            found.records += 1
+            if record and found.head in self._anchors:
+                found.anchors.add(found.head)
+            if isinstance(record, Stretch):
+                self._weigh(record)
+            elif isinstance(record, Context):
+                self._context = record
+            elif isinstance(record, Stop):
+                self._explain_gap(STOPPED)
+
+    def _weigh(self, stretch: Stretch) -> None:
+        found, terms, (start_ns, end_ns) = self.found, self._terms, stretch.mesh_span
+        if stretch.state == "starting":  # it has no mesh time, so the last offset stands in
+            start_ns, end_ns = start_ns + self._offset_ns, end_ns + self._offset_ns
+        else:
+            self._offset_ns = stretch.offset_ns + stretch.gain_ns
+        start_ns, end_ns = max(start_ns, terms.since_ns or 0), min(end_ns, terms.until_ns or 1 << 62)
+        if end_ns <= start_ns:
+            return
+        if self._ends_ns and self._starts_ns[-1] <= start_ns <= self._ends_ns[-1] + _SEAM_NS:
+            self._ends_ns[-1] = max(self._ends_ns[-1], end_ns)
+        else:
+            self._starts_ns.append(start_ns)
+            self._ends_ns.append(end_ns)
+        found.references.update(filter(None, [self._context.reference]))
+        found.timescales.update(filter(None, [self._context.timescale]))
+        if stretch.step_ns:
+            found.steps.append((start_ns, stretch.step_ns))
+        causes, bound_ns = [str(stretch.state)] * (stretch.state in ("starting", "unsynced")), None
+        if (mesh_ns := stretch.utc_bound_ns) is not None:
+            system_ns = (
+                mesh_ns
+                + stretch.doubt_ns
+                + max(abs(stretch.offset_ns), abs(stretch.offset_ns + stretch.gain_ns))
+            )
+            found.worst_mesh_ns = max(found.worst_mesh_ns or 0, mesh_ns)
+            found.worst_system_ns = max(found.worst_system_ns or 0, system_ns)
+            found.trace.add((start_ns + end_ns) // 2, mesh_ns, system_ns)
+            bound_ns = mesh_ns if terms.clock == "mesh" else system_ns
+            if bound_ns > terms.tolerance_ns:
+                causes = [OVER, *["holdover"] * (stretch.state == "holdover"), *causes]
+        elif stretch.state != "starting":
+            causes.append(UNTRACEABLE)
+        if causes:
+            _extend(found.excursions, Lapse(start_ns, end_ns, list(causes), bound_ns))
+
+    def _gaps(self) -> Iterator[Lapse]:
+        reached_ns = self.found.since_ns
+        for start_ns, end_ns in [
+            *sorted(zip(self._starts_ns, self._ends_ns, strict=True)),
+            (self.found.until_ns, 0),
+        ]:
+            if start_ns > reached_ns + _SEAM_NS:
+                yield Lapse(reached_ns, start_ns, [self._causes.get(reached_ns, NO_RECORD)])
+            reached_ns = max(reached_ns, end_ns)
+
+    def conclude(self) -> Findings:
+        found, terms = self.found, self._terms
+        found.since_ns = terms.since_ns or min(self._starts_ns, default=terms.until_ns or 0)
+        found.until_ns = terms.until_ns or max(self._ends_ns, default=found.since_ns)
+        unordered, found.excursions, found.gaps = found.excursions, [], list(self._gaps())
+        for each in sorted(unordered, key=lambda each: each.start_ns):
+            _extend(found.excursions, each)
+        lapsed_ns = sum(each.end_ns - each.start_ns for each in found.excursions + found.gaps)
+        found.proven_ns = max(found.until_ns - found.since_ns - lapsed_ns, 0)
+        if not self._starts_ns:
+            found.notes.append("no record falls in the period")
+        return found
+
+
+def examine(
+    name: str, volumes: list[Volume], terms: Terms, anchors: Collection[str], advance: Callable[[], None]
+) -> Findings:
+    examination, before = _Examination(name, terms, anchors), None
+    for volume in volumes:
+        examination.read(volume, before)
+        before = volume.header
+        advance()
+    return examination.conclude()

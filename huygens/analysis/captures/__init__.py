@@ -1,0 +1,1 @@
+"""Puts several hosts' packet captures on one clock."""

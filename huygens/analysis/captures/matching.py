@@ -1,0 +1,107 @@
+"""Finds the packets that two captures share, and which of the two sent each."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from huygens._units import SECOND
+from huygens.analysis.captures.sightings import Packets
+from huygens.core.svm import Points, fit_corridor
+from huygens.core.wire import Ints
+
+_SAMPLES = 2000
+_MOST_ROUTES = 64  # pairs of addresses between two hosts, the busiest first
+_SLACK_PPB = 1e7  # a slope as steep as this costs as much as it gains over the whole span
+
+
+class Flight(NamedTuple):
+    """Packets in one direction, each end by its own clock."""
+
+    left_ns: Ints
+    arrived_ns: Ints
+    missed_ns: Ints  # when those left that should have been seen to arrive, and were not
+
+
+@dataclass
+class Edge:
+    a: int
+    b: int
+    forth: Flight
+    back: Flight
+
+
+class Line(NamedTuple):
+    """How far b's clock is ahead when a's shows `at_ns`, and its gain.
+
+    Whole numbers, since these may be years.
+    """
+
+    at_ns: int
+    ahead_ns: int
+    rate: float
+    floor_ns: float
+
+
+def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float) -> Line:
+    """Each side is a's stamps and b's. Packets from a are above the offset, by their delay."""
+    at_ns, ahead_ns = int(above[0][0]), int(above[1][0] - above[0][0])
+    sides = []
+    for a_ns, b_ns in (above, below):
+        some = a_ns.argsort()[:: -(-len(a_ns) // _SAMPLES)]
+        sides.append(
+            Points((a_ns[some] - at_ns) / SECOND, (b_ns[some] - a_ns[some] - ahead_ns).astype(np.float64))
+        )
+    span_s = max(float(np.ptp(np.concatenate([each.time_s for each in sides]))), 1e-6)
+    stiffness = span_s / _SLACK_PPB if interleave(above[0], below[0]) else 1e9
+    found = fit_corridor(sides[0], sides[1], stiffness, share)
+    return Line(
+        at_ns + round(found.time_s * SECOND),
+        ahead_ns + round(found.offset_ns),
+        found.slope_ppb / SECOND,
+        found.floor_ns,
+    )
+
+
+def interleave(one_ns: Ints, other_ns: Ints) -> bool:
+    """If not, a line of any slope may pass between the two directions."""
+    return bool(one_ns.min() < other_ns.max() and other_ns.min() < one_ns.max())
+
+
+def _flight(sender: Packets, receiver: Packets, own: Ints, theirs: Ints, routes: list[int]) -> Flight:
+    taken, missed = np.isin(sender.routes[own], routes), np.isin(sender.routes, routes) & sender.is_lone
+    missed[own] = False
+    return Flight(sender.first_ns[own[taken]], receiver.last_ns[theirs[taken]], sender.first_ns[missed])
+
+
+def match(a: int, b: int, one: Packets, other: Packets) -> Edge | int:
+    """Gives the number of shared packets if they do not go both ways.
+
+    A capture does not say which addresses are its own. But only one of the two answers leaves a corridor.
+    """
+    _, ours, theirs = np.intersect1d(one.names, other.names, assume_unique=True, return_indices=True)
+    routes = one.routes[ours]
+    counts = dict(zip(*(each.tolist() for each in np.unique(routes, return_counts=True)), strict=True))
+    both_ways = sorted(
+        (each for each in counts if each % 2 and each ^ 1 in counts),
+        key=lambda each: -counts[each] - counts[each ^ 1],
+    )
+    outward = []
+    for route in both_ways[:_MOST_ROUTES]:
+        sides = [
+            (one.first_ns[ours[routes == each]], other.first_ns[theirs[routes == each]])
+            for each in (route, route ^ 1)
+        ]
+        is_outward = (
+            rough_line(sides[0], sides[1], 0.25).floor_ns > rough_line(sides[1], sides[0], 0.25).floor_ns
+        )
+        if interleave(sides[0][0], sides[1][0]) or len(both_ways) == 1:
+            outward.append(route if is_outward else route ^ 1)
+    if not outward:
+        return len(ours)
+    return Edge(
+        a,
+        b,
+        _flight(one, other, ours, theirs, outward),
+        _flight(other, one, theirs, ours, [each ^ 1 for each in outward]),
+    )

@@ -1,0 +1,135 @@
+"""Reduces a capture to when it saw each packet, under a name that the packet has in every capture.
+
+The name leaves out what changes on the way: link headers, hop counts, checksums, and the length, since
+offload cuts and joins segments. A large segment so has the name of the first piece that is cut from it.
+"""
+
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from huygens._units import US
+from huygens.analysis.captures import headers
+from huygens.analysis.captures.headers import TCP, UDP
+from huygens.analysis.captures.pcap import CaptureFile
+from huygens.analysis.files import InputError
+from huygens.core.wire import Flags, Ints
+
+MOST_PACKETS = 20_000_000
+DETAIL_BYTES = 64  # of a datagram's payload, or a segment's options
+_ECHO_NS = 200 * US  # `-i any` sees a packet on a bond, a bridge or a VLAN, and again on its port
+_SYN_FIN_RST = 0x07
+_MIXERS = np.random.default_rng(0).integers(1 << 63, size=DETAIL_BYTES // 8, dtype=np.uint64) * np.uint64(
+    2
+) + np.uint64(1)
+
+
+@dataclass
+class Sightings:
+    file: CaptureFile
+    links: set[int]
+    span_ns: tuple[int, int]
+    ns: Ints
+    heads: Ints  # a hash of the headers
+    details: NDArray[np.uint8]
+    routes: Ints  # twice the number of its pair of addresses, and one more in one of the two directions
+    is_lone: Flags  # offload never joins it to another
+    detail_bytes: int  # that the snap length left of every packet
+
+
+@dataclass
+class Packets:
+    """Those that one capture saw once, in the order of their names."""
+
+    names: NDArray[np.uint64]
+    first_ns: Ints
+    last_ns: Ints
+    routes: Ints
+    is_lone: Flags
+
+
+def sight(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]) -> Sightings:
+    """`pairs` numbers the routes, alike for all captures."""
+    rows, details, links, detail_bytes = array("q"), bytearray(), set(), DETAIL_BYTES
+    reached: dict[bytes, int] = {}
+    first_ns, last_ns, count = 1 << 62, 0, 0
+    for count, (ns, link, length, data) in enumerate(file.frames(), 1):
+        first_ns, last_ns = min(first_ns, ns), max(last_ns, ns)
+        links.add(link)
+        if count % 10_000 == 0:
+            advance()
+            if count > MOST_PACKETS:
+                raise InputError(
+                    f"{file.path} has over {MOST_PACKETS:,} packets. Cut it with editcap, or a filter"
+                )
+        if not (found := headers.transport(link, data, length)):
+            continue
+        addresses, protocol, at, size, identification = found
+        if protocol == UDP and len(data) >= at + 4:
+            head, start, wanted, is_lone = data[at : at + 4], at + 8, size - 8, True
+        elif protocol == TCP and len(data) >= at + 14:
+            start, wanted = at + 20, (data[at + 12] >> 4) * 4 - 20
+            carried, flags = size - 20 - wanted, data[at + 13] & _SYN_FIN_RST
+            head, is_lone = data[at : at + 12] + bytes([carried > 0 or flags << 1]), carried <= 0
+            if carried > 0 and _is_sent_again(
+                reached, addresses + head[:4], int.from_bytes(head[4:8]), carried
+            ):
+                continue
+        else:
+            continue
+        wanted = min(max(wanted, 0), DETAIL_BYTES)
+        if len(detail := data[start : start + wanted]) < wanted:
+            detail_bytes = min(detail_bytes, len(detail))
+        if (route := pairs.get(addresses)) is None:
+            half = len(addresses) // 2
+            route = pairs[addresses] = pairs.get(addresses[half:] + addresses[:half], 2 * len(pairs) + 1) ^ 1
+        rows.extend((ns, hash(addresses + head + identification), route, is_lone))
+        details += detail.ljust(DETAIL_BYTES, b"\0")
+    if not rows:
+        raise InputError(f"{file.path}: {_why_none(count, links)}")
+    ns_column, heads, routes, lone = np.frombuffer(rows, np.int64).reshape(-1, 4).T
+    table = np.frombuffer(details, np.uint8).reshape(-1, DETAIL_BYTES)
+    return Sightings(
+        file, links, (first_ns, last_ns), ns_column, heads, table, routes, lone > 0, detail_bytes
+    )
+
+
+def _why_none(count: int, links: set[int]) -> str:
+    if unknown := links - headers.LINKS.keys():
+        return f"its link type, {min(unknown)}, is not Ethernet, raw IP or `-i any`"
+    if count:
+        return "it has no TCP or UDP packets, or too little of each: use a snap length of 128"
+    return "it has no packets"
+
+
+def _is_sent_again(reached: dict[bytes, int], flow: bytes, sequence: int, carried: int) -> bool:
+    """Whether it starts below the flow's furthest byte.
+
+    A first copy inside a larger segment has another name.
+    """
+    furthest, end = reached.get(flow), (sequence + carried) & 0xFFFFFFFF
+    behind = 0 if furthest is None else (furthest - sequence) & 0xFFFFFFFF
+    if not 0 < behind < 1 << 26 or carried > behind:
+        reached[flow] = end
+    return 0 < behind < 1 << 26
+
+
+def name_packets(seen: Sightings, detail_bytes: int) -> Packets:
+    """A name that comes again later cannot be matched safely, and is dropped."""
+    seen.details[:, detail_bytes:] = 0
+    names = seen.heads.astype(np.uint64)
+    for column, mixer in zip(seen.details.view(np.uint64).T, _MIXERS, strict=True):
+        names = (names ^ column) * mixer
+        names ^= names >> np.uint64(32)
+    order = np.lexsort((seen.ns, names))
+    names, ns = names[order], seen.ns[order]
+    firsts = np.flatnonzero(np.concatenate(([True], names[1:] != names[:-1])))
+    lasts = np.append(firsts[1:], len(names)) - 1
+    once = ns[lasts] - ns[firsts] <= _ECHO_NS
+    firsts, lasts = firsts[once], lasts[once]
+    return Packets(
+        names[firsts], ns[firsts], ns[lasts], seen.routes[order[firsts]], seen.is_lone[order[firsts]]
+    )

@@ -1,0 +1,138 @@
+"""From capture files to an alignment, or to the reason why there is none; and to one merged capture."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from huygens._units import some
+from huygens.analysis.captures import matching, sightings
+from huygens.analysis.captures.alignment import Alignment, Clock
+from huygens.analysis.captures.exchanges import Exchange, Finder, Party
+from huygens.analysis.captures.matching import Edge, Flight
+from huygens.analysis.captures.pcap import CaptureFile, Frame, Writer
+from huygens.analysis.files import InputError
+
+MOST_CLOCKS = 64
+_BATCH = 2000  # frames; a capture of several queues is out of order by fewer
+
+
+def _cut_warnings(files: Sequence[CaptureFile]) -> list[str]:
+    return [
+        f"{each.path} is cut short or damaged, and was read as far as that" for each in files if each.is_cut
+    ]
+
+
+class Captures:
+    def __init__(self, paths: dict[str, Path], advance: Callable[[int], None]) -> None:
+        self._files, pairs = [CaptureFile(each) for each in paths.values()], dict[bytes, int]()
+        seen = [
+            sightings.sight(file, pairs, lambda: advance(sum(each.position for each in self._files)))
+            for file in self._files
+        ]
+        clocks = [
+            Clock(name, each.file.resolution_ns, each.span_ns) for name, each in zip(paths, seen, strict=True)
+        ]
+        self._links, detail_bytes = [each.links for each in seen], min(each.detail_bytes for each in seen)
+        packets = [sightings.name_packets(seen.pop(0), detail_bytes) for _ in clocks]
+        matches = {
+            (a, b): matching.match(a, b, packets[a], packets[b])
+            for a, b in itertools.combinations(range(len(clocks)), 2)
+        }
+        _check_connected(list(paths), matches)
+        self.alignment = Alignment(clocks, [each for each in matches.values() if isinstance(each, Edge)])
+        self.alignment.warnings += _cut_warnings(self._files)
+
+    def _restated(self, index: int) -> Iterator[tuple[int, int, Frame]]:
+        frames, clock = self._files[index].frames(), self.alignment.clocks[index]
+        held: list[tuple[int, int, Frame]] = []
+        while batch := list(itertools.islice(frames, _BATCH)):
+            times_ns = clock.to_mesh(np.array([each.ns for each in batch])).tolist()
+            held += [(ns, index, each._replace(ns=ns)) for ns, each in zip(times_ns, batch, strict=True)]
+            held.sort(key=lambda each: each[0])
+            yield from held[:-_BATCH]
+            held = held[-_BATCH:]
+        yield from held
+
+    def write_merged(self, file: IO[bytes]) -> None:
+        writer, names = Writer(file), [each.name for each in self.alignment.clocks]
+        for name, links in zip(names, self._links, strict=True):
+            for link in sorted(links):
+                writer.declare(name, link)
+        for _, index, frame in heapq.merge(*map(self._restated, range(len(names)))):
+            writer.write(names[index], frame)
+
+
+def _check_connected(names: list[str], matches: dict[tuple[int, int], Edge | int]) -> None:
+    edges, placed = [each for each in matches.values() if isinstance(each, Edge)], {0}
+    for each in edges:
+        if np.array_equal(each.forth.left_ns, each.forth.arrived_ns):
+            raise InputError(
+                f"{names[each.a]} and {names[each.b]} are the same capture. Take one on each host"
+            )
+    while crossing := [each for each in edges if (each.a in placed) != (each.b in placed)]:
+        placed |= {crossing[0].a, crossing[0].b}
+    if len(placed) == len(names):
+        return
+    inside, outside = (
+        some(name for index, name in enumerate(names) if (index in placed) == is_in)
+        for is_in in (True, False)
+    )
+    shared = sum(
+        each for (a, b), each in matches.items() if isinstance(each, int) and (a in placed) != (b in placed)
+    )
+    if shared:
+        raise InputError(
+            f"the {shared:,} packets that {outside} shares with {inside} go in one direction only, "
+            "so offset cannot be "
+            "told from delay. Capture both directions of a conversation"
+        )
+    raise InputError(
+        f"{outside} shares no TCP or UDP packet with {inside}. Capture on hosts that talk to each "
+        "other, at the same "
+        "time, with no NAT or proxy between them. Packets that are all alike cannot be matched"
+    )
+
+
+def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Party, list[Exchange]]]:
+    """Each server is a clock, as if it had made a capture too."""
+    found = Finder().read(file := CaptureFile(path))
+    if not found:
+        raise InputError(
+            f"{path} holds no whole NTP or PTP exchange (of PTP, only end-to-end ones count). "
+            "To align ordinary traffic, give captures from two or more hosts"
+        )
+    busiest = dict(sorted(found.items(), key=lambda each: (-len(each[1]), each[0]))[: MOST_CLOCKS - 1])
+    clients, edges = Counter((each.protocol, each.server) for each in found), []
+    tables = [np.array(each).T for each in busiest.values()]
+    clocks = [
+        Clock(
+            name,
+            file.resolution_ns,
+            (min(int(each[0].min()) for each in tables), max(int(each[3].max()) for each in tables)),
+        )
+    ]
+    for party, (sent_ns, received_ns, answered_ns, returned_ns) in zip(busiest, tables, strict=True):
+        label = f"{party.protocol} {party.server}" + f" for {party.client}" * (clients[party[:2]] > 1)
+        edges.append(
+            Edge(
+                0,
+                len(clocks),
+                Flight(sent_ns, received_ns, sent_ns[:0]),
+                Flight(answered_ns, returned_ns, sent_ns[:0]),
+            )
+        )
+        clocks.append(Clock(label, 1, (int(received_ns.min()), int(answered_ns.max()))))
+    alignment = Alignment(clocks, edges)
+    alignment.warnings += _cut_warnings([file])
+    if len({each[::2] for each in found}) > len({each.protocol for each in found}):
+        alignment.warnings.append(
+            "several clients are in this capture. Only figures for the host that made it mean anything"
+        )
+    if len(found) > len(busiest):
+        alignment.warnings.append(f"only the busiest {len(busiest)} of {len(found)} conversations are fitted")
+    return alignment, found

@@ -1,0 +1,99 @@
+"""Finds hosts' histories, and reads those of their records that the hash chain bears out."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from huygens import _history
+from huygens._history import MOST_LINE_BYTES, Header, Record
+from huygens.analysis.files import CUT_SHORT, InputError, reading
+
+
+class Volume(NamedTuple):
+    """One file."""
+
+    path: Path
+    header: Header
+
+
+class Break(NamedTuple):
+    file: str
+    line: int
+    why: str
+
+
+def _paths(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        mend = ". Use sudo, or a copy" * isinstance(error, PermissionError)
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}{mend}")
+
+    if os.path.isfile(root):
+        yield root
+        return
+    for folder, _, names in os.walk(root, onerror=refuse):
+        yield from (
+            Path(folder, each) for each in sorted(names) if each.endswith((".history", ".history.gz"))
+        )
+
+
+def find(roots: Iterable[Path], tell: Callable[[Break], None]) -> dict[str, list[Volume]]:
+    """Each host's files in order. Of two copies of one, the longer is taken."""
+    found: dict[str, dict[tuple[str, int], Volume]] = defaultdict(dict)
+    for root in roots:
+        if not (paths := list(_paths(root))):
+            raise InputError(f"{root} holds no history. A daemon writes one in STATE_DIR/history")
+        for path in paths:
+            with reading(path) as (file, _):
+                first = file.readline(MOST_LINE_BYTES)
+            header = _history.parse(first)[2]
+            if not isinstance(header, Header):
+                if path == root:
+                    raise InputError(f"{path} is no history: it does not begin with a header")
+                if first.strip(b"\0"):  # a crash can leave a new file empty
+                    tell(Break(str(path), 1, "it does not begin with a header, so none of it is used"))
+            elif header.version > _history.VERSION:
+                raise InputError(
+                    f"{path} has version {header.version}, which needs a later release of huygens"
+                )
+            else:
+                twin = found[header.host].get(key := (header.chain, header.number))
+                if not twin or twin.path.stat().st_size < path.stat().st_size:
+                    found[header.host][key] = Volume(path, header)
+    if not found:
+        raise InputError("none of those files is a history")
+    return {host: _in_order(list(volumes.values())) for host, volumes in sorted(found.items())}
+
+
+def _in_order(volumes: list[Volume]) -> list[Volume]:
+    volumes.sort(key=lambda each: each.header.number)
+    began = {each.header.chain: each.header.date for each in reversed(volumes)}
+    return sorted(volumes, key=lambda each: (began[each.header.chain], each.header.chain))
+
+
+def read(volume: Volume, tell: Callable[[Break], None]) -> Iterator[tuple[str, Record | None]]:
+    """Each line's hash, and its record if that is sound.
+
+    A last line without an end is what a crash leaves.
+    """
+    previous, number = volume.header.previous, 0
+    with reading(volume.path) as (file, _):
+        try:
+            while data := file.readline(MOST_LINE_BYTES):
+                if not data.endswith(b"\n") and (len(data) < MOST_LINE_BYTES or b"\0" in data):
+                    continue
+                number += 1
+                digest, body, record = _history.parse(data)
+                is_linked = _history.link(previous, body) == digest
+                if not is_linked:
+                    why = (
+                        "this record was edited, or the one before it removed"
+                        if record
+                        else "this is no record"
+                    )
+                    tell(Break(str(volume.path), number, why))
+                previous = digest if is_linked or data[64:65] == b" " else previous
+                yield previous, record if is_linked else None
+        except CUT_SHORT:
+            tell(Break(str(volume.path), number + 1, "its gzip data is damaged from here on"))

@@ -1,0 +1,1 @@
+"""Puts several hosts' logs in one order."""

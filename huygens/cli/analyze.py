@@ -1,0 +1,149 @@
+"""The verb that puts packet captures on one clock."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from huygens import HuygensError
+from huygens._json import rfc3339
+from huygens._units import format_duration
+from huygens.analysis.captures.exchanges import Exchange, Party
+from huygens.analysis.files import writing
+from huygens.cli import output
+from huygens.cli.progress import progress
+
+if TYPE_CHECKING:
+    from huygens.analysis.captures.alignment import Alignment
+
+_MOST_FILES = 64
+_SHOWN_EXCHANGES = 10
+
+
+def _named(captures: Sequence[str]) -> dict[str, Path]:
+    given = [
+        each.split("=", 1) if "=" in each and not os.path.exists(each) else ["", each] for each in captures
+    ]
+    stems = [name or Path(path.removesuffix(".gz")).stem for name, path in given]
+    names = [
+        stem if stems.count(stem) == 1 else name or path
+        for stem, (name, path) in zip(stems, given, strict=True)
+    ]
+    if len(set(names)) < len(names) or len(names) > _MOST_FILES:
+        raise click.UsageError(f"Give up to {_MOST_FILES} captures, one for each host, and each once.")
+    return {output.plain(name): Path(path) for name, (_, path) in zip(names, given, strict=True)}
+
+
+def _document(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> dict[str, object]:
+    rows = [
+        party._asdict()
+        | {"sent_ns": each.sent_ns, "sent_rfc3339": rfc3339(each.sent_ns)}
+        | {"offset_ns": each.offset_ns, "round_trip_ns": each.round_trip_ns}
+        for party, found in exchanges.items()
+        for each in found
+    ]
+    return {
+        "clocks": [each._asdict() for each in alignment.estimates()],
+        "delays": alignment.delays(),
+        "middle_ns": alignment.middle_ns,
+        "middle_rfc3339": rfc3339(alignment.middle_ns),
+        **({"exchanges": rows} if rows else {}),
+        "warnings": alignment.warnings,
+    }
+
+
+def _show(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> None:
+    clocks = [
+        [
+            name,
+            f"{offset_ns / 1e9:+.9f} s",
+            "-" if ppm is None else f"{ppm:+.3f} ppm",
+            format_duration(bound_ns),
+        ]
+        for name, offset_ns, ppm, bound_ns in alignment.estimates()
+    ]
+    delays = [
+        [
+            each.src,
+            each.dst,
+            *map(format_duration, (each.min_ns, each.p50_ns, each.p99_ns, each.max_ns)),
+            output.percent(each.loss),
+            f"{each.samples:,}",
+        ]
+        for each in alignment.delays()
+    ]
+    output.show(
+        f"An offset is the clock of {clocks[0][0]} less the other's, at "
+        f"{rfc3339(alignment.middle_ns)[:23]}Z.\n",
+        output.table(["CLOCK", "OFFSET", "FREQUENCY", "BOUND"], clocks, 1),
+        "",
+        output.table(["FROM", "TO", "MIN", "P50", "P99", "MAX", "LOSS", "PACKETS"], delays, 2),
+    )
+    for party, found in list(exchanges.items())[:_SHOWN_EXCHANGES]:
+        rows = [
+            [rfc3339(each.sent_ns), f"{each.offset_ns / 1e9:+.9f} s", format_duration(each.round_trip_ns)]
+            for each in found[:_SHOWN_EXCHANGES]
+        ]
+        more = f": the first {len(rows)} of {len(found):,}; --json has all" * (len(found) > len(rows))
+        output.show(
+            f"\n{party.protocol.upper()} exchanges of {party.client} with {party.server}{more}",
+            output.table(["SENT", "OFFSET", "ROUND TRIP"], rows, 1),
+        )
+
+
+@click.command()
+@click.argument("captures", nargs=-1, required=True, metavar="[NAME=]FILE...")
+@click.option(
+    "--plot", type=output.FILE, metavar="FILE", help="Draw the bounds and the corridor: .png, .svg or .pdf."
+)
+@click.option(
+    "--write",
+    "-w",
+    type=output.FILE,
+    metavar="FILE",
+    help="Write all packets on the first's clock, as pcapng.",
+)
+@output.json_option
+def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as_json: bool) -> None:
+    """Find the clocks' offsets, and one-way delays, from packet captures made on several hosts.
+
+    It needs no daemon: only TCP or UDP traffic, both ways, that two captures share. Given one
+    capture, it reports the NTP and PTP exchanges in it.
+
+    \b
+    Examples:
+      huygens analyze web.pcap db.pcap --plot corridor.png --write merged.pcapng
+      huygens analyze ntp.pcap
+    """
+    paths, exchanges = _named(captures), dict[Party, list[Exchange]]()
+    if write and (len(paths) < 2 or any(each.exists() and not each.is_file() for each in paths.values())):
+        raise click.UsageError("--write takes two or more captures, in files that can be read twice.")
+    try:
+        from huygens.analysis.captures import study
+        from huygens.analysis.captures.plot import FORMATS, draw
+    except ModuleNotFoundError as error:
+        raise HuygensError(
+            f"this needs {error.name}. Run: {sys.executable} -m pip install cvxpy matplotlib scapy"
+        ) from None
+    if plot and plot.suffix.lower()[1:] not in FORMATS:
+        raise click.UsageError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot.name!r}.")
+    if len(paths) == 1:
+        alignment, exchanges = study.from_exchanges(*next(iter(paths.items())))
+    else:
+        with progress(
+            "Reading", sum(each.stat().st_size for each in paths.values() if os.path.isfile(each))
+        ) as advance:
+            studied = study.Captures(paths, advance)
+        alignment = studied.alignment
+        if write:
+            with writing(write, paths.values()) as file:
+                studied.write_merged(file)
+    if plot:
+        with writing(plot, paths.values()) as file:
+            draw(alignment, file, plot.suffix.lower()[1:])
+    output.print_json(_document(alignment, exchanges)) if as_json else _show(alignment, exchanges)
+    for each in alignment.warnings:
+        click.echo(f"huygens: {output.plain(each)}.", err=True)

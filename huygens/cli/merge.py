@@ -1,0 +1,174 @@
+"""The verb that merges hosts' logs in mesh time."""
+
+import contextlib
+import functools
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from huygens._json import rfc3339
+from huygens._units import some
+from huygens.analysis import histories
+from huygens.analysis.files import InputError, writing
+from huygens.analysis.logs import order
+from huygens.analysis.logs.clock_map import ClockMap
+from huygens.analysis.logs.formats import FORMATS
+from huygens.analysis.logs.source import Entry, Reading, Source
+from huygens.analysis.logs.stamps import parse_zone
+from huygens.cli import output
+from huygens.cli.audit import DEFAULT_HISTORY
+from huygens.cli.progress import progress
+
+_MOST_BREAKS_SHOWN = 5
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text
+
+    return parse
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[str], object], str]] = {
+    "zone": ("--timezone", parse_zone, "Of times that name none: UTC, Europe/Berlin, +01:00."),
+    "kind": ("--format", _one_of(*FORMATS), "text, json or csv. Default: by the content."),
+    "field": ("--time-field", str, "The key or column with the time. Dots lead into nested JSON."),
+    "date_order": ("--date-order", _one_of("dmy", "mdy"), "dmy or mdy, for a date such as 03/04/2026."),
+    "repeated": (
+        "--repeated",
+        _one_of("in-order", "first", "last"),
+        "in-order, first or last, for a time that occurred twice.",
+    ),
+}
+
+
+def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, (flag, _, words) in reversed(_SETTINGS.items()):
+        command = click.option(flag, name, multiple=True, metavar="[HOST=]VALUE", help=words)(command)
+    return command
+
+
+def _sources(logs: Sequence[str], settings: dict[str, tuple[str, ...]]) -> list[Source]:
+    sources = []
+    for each in logs:
+        host, _, path = each.partition("=")
+        if not host or not path:
+            raise click.UsageError(f"Name the host that wrote {each!r}, as in gpu-001=app.log.")
+        sources.append(Source(host, Path(os.path.expanduser(path))))
+    for name, values in settings.items():
+        flag, parse, _ = _SETTINGS[name]
+        for text in sorted(values, key=lambda each: "=" in each):
+            whom, _, value = text.rpartition("=")
+            if not (chosen := [each for each in sources if whom in ("", each.host, str(each.path))]):
+                raise click.UsageError(f"{flag}: {whom!r} is none of the hosts or files given.")
+            for source in chosen:
+                try:
+                    setattr(source, name, parse(value))
+                except ValueError as error:
+                    raise click.UsageError(f"{flag}: {error}.") from None
+    return sources
+
+
+def _read(sources: list[Source], roots: Sequence[Path], sorter: order.Sorter) -> tuple[int, list[str]]:
+    """Gives the number of entries, and what is to be said of the files."""
+    breaks: dict[histories.Break, None] = {}
+    found, count, remarks, done = histories.find(roots, breaks.setdefault), 0, [], 0
+    if unknown := {each.host for each in sources} - found.keys():
+        raise InputError(
+            f"there is no history of {some(unknown)}, only of {some(found, 8)}. Add "
+            "--history with a copy of it"
+        )
+    sizes = [os.path.getsize(each.path) if os.path.isfile(each.path) else 0 for each in sources]
+    with progress("Reading", sum(sizes)) as advance:
+        for index, source in enumerate(sources):
+            clock = ClockMap(found[source.host], breaks.setdefault)
+            reading = Reading(index, source, clock, lambda position, done=done: advance(done + position))  # type: ignore[misc]
+            for entry in reading.entries():
+                sorter.add(entry)
+            count, done = count + reading.count, done + sizes[index]
+            remarks += [f"{source.path}: {each}" for each in reading.remarks()]
+    return count, remarks + [
+        f"{each.file}, line {each.line}: {each.why}" for each in list(breaks)[:_MOST_BREAKS_SHOWN]
+    ]
+
+
+def _as_text(width: int, source: Source, entry: Entry, is_undecided: bool) -> str:
+    mark = "?" if entry.bound_ns is None else "~" if is_undecided else " "
+    text = output.plain(entry.text).replace("\n", "\n" + " " * (34 + width))
+    return f"{rfc3339(entry.ns)} {mark} {source.host:<{width}} {text}\n"
+
+
+def _as_json(source: Source, entry: Entry, is_undecided: bool) -> str:
+    instants = {
+        "ns": entry.ns,
+        "rfc3339": rfc3339(entry.ns),
+        "system_ns": entry.system_ns,
+        "system_rfc3339": rfc3339(entry.system_ns),
+    }
+    doubts = {"bound_ns": entry.bound_ns, "resolution_ns": entry.resolution_ns, "undecided": is_undecided}
+    place = {"timescale": entry.timescale, "host": source.host, "file": str(source.path), "line": entry.line}
+    return json.dumps({**instants, **doubts, **place, "text": entry.text}) + "\n"
+
+
+def _marked(entries: Iterator[Entry], hosts: list[str]) -> Iterator[tuple[Entry, bool]]:
+    before = None
+    for entry in entries:
+        yield entry, bool(before and order.is_undecided(before, entry, hosts))
+        before = entry
+
+
+@click.command()
+@click.argument("logs", nargs=-1, required=True, metavar="HOST=FILE...")
+@click.option(
+    "--history",
+    "roots",
+    multiple=True,
+    type=output.FILE,
+    metavar="PATH",
+    help="A folder with the hosts' histories beneath it. Default: this host's.",
+)
+@_setting_options
+@click.option("--output", "-o", "target", type=output.FILE, metavar="FILE", help="Default: standard output.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each entry.")
+def merge(
+    logs: tuple[str, ...], roots: tuple[Path, ...], target: Path | None, as_json: bool, **settings: Any
+) -> None:
+    """Restate the times in hosts' logs as mesh time, and print all their entries in order.
+
+    An entry marked ~ may have come before the one above it. For one marked ? its host's history has no bound.
+    It reads text, JSON Lines, `journalctl -o json` and CSV, gzipped or not.
+
+    \b
+    Examples:
+      huygens merge --history copies/ gpu-001=a.log gpu-002=b.jsonl.gz
+      huygens merge --history copies/ gpu-001=a.log fra-1=orders.csv --timezone fra-1=Europe/Berlin
+    """
+    sources, undecided = _sources(logs, settings), 0
+    hosts = [each.host for each in sources]
+    word = _as_json if as_json else functools.partial(_as_text, max(map(len, hosts)))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    with contextlib.ExitStack() as stack:
+        file = (
+            stack.enter_context(writing(target, [each.path for each in sources]))
+            if target
+            else sys.stdout.buffer
+        )
+        count, remarks = _read(sources, roots or [DEFAULT_HISTORY], sorter := order.Sorter(stack))
+        for each in remarks:
+            click.echo(f"huygens: {output.plain(each)}", err=True)
+        with progress("Writing", count, is_wanted=bool(target) or os.path.isfile("/dev/stdout")) as advance:
+            for done, (entry, is_undecided) in enumerate(_marked(sorter.in_order(), hosts)):
+                file.write(word(sources[entry.source], entry, is_undecided).encode(errors="backslashreplace"))
+                undecided += is_undecided
+                if done % 20_000 == 0:
+                    advance(done)
+        file.flush()
+    click.echo(f"{count:,} entries. {undecided:,} may have come before the one above.", err=True)

@@ -1,0 +1,161 @@
+import gzip
+import json
+import re
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from huygens._history import Stop
+from huygens._units import MS, SECOND, US
+from support.histories import NOON, keep, seconds, verb
+
+
+def audit(folder, *flags):
+    result = verb(
+        "audit", folder, *(flags if "--preset" in flags else ("--tolerance=100us", *flags)), "--json"
+    )
+    report = json.loads(result.stdout)
+    assert result.exit_code == (not report["passes"])
+    return report
+
+
+def spans(lapses):
+    return [
+        ((each["start_ns"] - NOON) / SECOND, (each["end_ns"] - NOON) / SECOND, *each["causes"])
+        for each in lapses
+    ]
+
+
+def test_every_excursion_and_gap_is_listed(tmp_path):
+    keep(tmp_path, "well", seconds(0, 100))
+    first = (
+        seconds(0, 3, state="starting", utc_bound_ns=None)
+        + seconds(3, 20)
+        + seconds(20, 25, 0, "holdover", 90 * US)
+    )
+    first += seconds(25, 30, 0, "holdover", 400 * US) + seconds(30, 40) + seconds(40, 45, utc_bound_ns=None)
+    keep(
+        tmp_path,
+        "ill",
+        [*first, *seconds(45, 50), Stop()],
+        seconds(52, 60),
+        seconds(70, 72, 0, "unsynced") + seconds(72, 80),
+    )
+    ill, well = audit(tmp_path)["hosts"]
+    assert (well["passes"], well["proven_ns"], ill["passes"], ill["proven_ns"]) == (
+        True,
+        100 * SECOND,
+        False,
+        53 * SECOND,
+    )
+    assert spans(ill["excursions"]) == [
+        (0, 3, "starting"),
+        (25, 30, "over the tolerance", "holdover"),
+        (40, 45, "no traceable reference"),
+        (70, 72, "unsynced"),
+    ]
+    assert spans(ill["gaps"]) == [(50, 52, "huygensd was stopped"), (60, 70, "no record")]
+    assert ill["excursions"][1]["worst_ns"] == 400 * US
+    assert len(audit(tmp_path, "--preset", "mifid2-1ms")["hosts"][0]["excursions"]) == 3
+    assert audit(tmp_path, "--since=2026-03-01T13:00:04+01:00", "--until=2026-03-01 12:00:24")["passes"]
+    assert re.search(
+        r"excursion +2026-03-01T12:00:25.000Z .* 400 us", verb("audit", tmp_path, "--tolerance=100us").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--since=2026-03-01"],
+        ["--until=2026-03-02"],
+        ["--since=2027-01-01"],
+        ["--since=2020-01-01", "--until=2020-01-02"],
+    ],
+)
+def test_time_without_a_record_never_passes(tmp_path, flags):
+    keep(tmp_path, "h1", seconds(0, 10))
+    assert not audit(tmp_path, *flags)["passes"]
+
+
+def test_a_system_clock_that_is_off_is_told_of_and_can_be_audited(tmp_path):
+    keep(tmp_path, "h1", seconds(0, 10, offset_ns=20 * MS))
+    report = audit(tmp_path)
+    assert (report["passes"], "--clock system" in report["warnings"][0]) == (True, True)
+    assert (
+        audit(tmp_path, "--clock=system")["hosts"][0]["excursions"][0]["worst_ns"] == 20 * MS + 30 * US + 50
+    )
+    assert audit(tmp_path, "--clock=system", "--preset", "cat-50ms")["passes"]
+
+
+def test_any_line_edited_removed_doubled_or_moved_is_found(tmp_path):
+    paths = keep(tmp_path, "h1", seconds(0, 3), seconds(3, 6), seconds(6, 9))
+    anchor = "--anchor=" + audit(tmp_path)["hosts"][0]["head"]
+    assert audit(tmp_path, anchor)["passes"]
+    for path in paths:
+        lines = (whole := path.read_bytes()).splitlines(keepends=True)
+        for index, line in enumerate(lines):
+            edited = (
+                line.replace(b"30000", b"20000").replace(b"gps-1", b"gps-2").replace(b"a-boot", b"b-boot")
+            )
+            for changed in ([edited], [], [line, line], [lines[index - 1]]):
+                path.write_bytes(b"".join([*lines[:index], *changed, *lines[index + 1 :]]))
+                report = audit(tmp_path, anchor)
+                assert report["hosts"][0]["breaks"] or report["warnings"], (path, index, changed)
+                assert not report["passes"]
+        path.write_bytes(whole)
+    paths[1].unlink()
+    assert "files are missing" in audit(tmp_path)["hosts"][0]["breaks"][0]["why"]
+
+
+def test_copies_as_people_keep_them(tmp_path):
+    paths = keep(tmp_path / "a", "h1", seconds(0, 3), seconds(3, 6))
+    clean = audit(tmp_path)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    paths[0].with_suffix(".history.gz").write_bytes(gzip.compress(paths[0].read_bytes()))
+    paths[0].unlink()
+    paths[1].write_bytes(paths[1].read_bytes().replace(b"\n", b"\r\n"))
+    assert audit(tmp_path / "a") == audit(tmp_path) == clean
+
+
+def test_the_report_fetches_nothing_and_keeps_names_as_text(tmp_path):
+    (path,) = keep(tmp_path / "<script>alert(1)\x1b", "h1", seconds(0, 5) + seconds(5, 9, utc_bound_ns=MS))
+    path.write_bytes(path.read_bytes().replace(b"30000", b"20000", 1))
+    result = verb("audit", tmp_path, "--tolerance=100us", "--html", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "\x1b" not in result.stdout
+    assert not re.search(r"<script|src=|href=|url\(|http:", page)
+    assert all(
+        each in page for each in ("&lt;script&gt;", '<rect class="excursion" x=', "not a certification")
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "either --tolerance"),
+        (["--tolerance=100"], "with its unit"),
+        (["--tolerance=1ms", "--since=yesterday"], "such as 2026-03-01"),
+        (["--tolerance=1ms", "--since=2026-13-01"], "such as 2026-03-01"),
+        (["--tolerance=1ms", "--anchor=abc"], "64 hex digits"),
+        (["--tolerance=1ms", "absent"], "No such file"),
+        (["--tolerance=1ms", __file__], "is no history"),
+        (["--tolerance=1ms", "--html=absent/report.html"], "cannot be written"),
+    ],
+)
+def test_wrong_use_names_its_cause(tmp_path, arguments, words):
+    keep(tmp_path, "h1", seconds(0, 3))
+    result = verb("audit", tmp_path, *arguments)
+    assert (result.exit_code, words in result.stderr) == (2, True)
+
+
+@settings(max_examples=100)
+@given(st.integers(0, 900), st.binary(min_size=1, max_size=8), st.integers(0, 9))
+def test_damage_anywhere_is_never_a_pass(tmp_path_factory, place, noise, lost):
+    folder = tmp_path_factory.mktemp("damage")
+    first, _ = keep(folder, "h1", seconds(0, 5), seconds(5, 8))
+    whole = first.read_bytes()
+    first.write_bytes(changed := whole[:place] + noise + whole[place + lost :])
+    result = verb("audit", folder, "--tolerance=1ms", "--html", folder / "report.html")
+    assert result.exit_code or changed.replace(b"\r", b"") == whole

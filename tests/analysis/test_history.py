@@ -1,0 +1,124 @@
+"""The history says what the clocks truly did, within its budget, and outlasts crashes."""
+
+import json
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from huygens import _history
+from huygens._history import Stretch
+from huygens._units import DAY, HOUR, MS, SECOND, US
+from huygens.analysis import histories
+from huygens.analysis.logs.clock_map import ClockMap
+from huygens.core.chronicle import Chronicle
+from huygens.core.piece import Piece
+from huygens.core.system_clock import SystemClock
+from support import samples
+from support.histories import NOON, keep, seconds, verb
+
+TICK_NS = 20 * MS
+
+
+def piece(start_ns, lag_ns=0):
+    mesh_ns, until_ns = NOON + start_ns + round(12e-6 * start_ns), start_ns + 5 * SECOND
+    return Piece(
+        start_ns, mesh_ns, 12e-6, lag_ns, 200 * MS, 9000, 15e-6, 20, 0, 0, until_ns, MS, 2000, 1, 0, 3, False
+    )
+
+
+def chronicled(raws_ns, system_ns, reference="gps-1"):
+    chronicle, clock = Chronicle(None), SystemClock()
+    chronicle.reference = reference
+    for batch in range(0, len(raws_ns), 25):
+        if batch % 50 == 0:
+            chronicle.add_piece(piece(int(raws_ns[batch])))
+        for knot in clock.observe(raws_ns[batch : batch + 25], system_ns[batch : batch + 25]):
+            chronicle.add_knot(knot)
+    chronicle.close()
+    return chronicle.records
+
+
+def unruly(seed, span_s, steps):
+    """A system clock, at every millisecond, that is slewed and stepped at random."""
+    rng, raws_ns = np.random.default_rng(seed), np.arange(span_s * 1000) * MS
+    rates = rng.choice([0, 20e-6, -200e-6, 500e-6], span_s * 2).repeat(500)
+    jumps_ns = np.zeros(len(raws_ns))
+    places = rng.choice(np.arange(1, len(raws_ns) // 100 - 1), steps, replace=False) * 100 + rng.integers(
+        20, size=steps
+    )
+    jumps_ns[places] = rng.choice([-1, 1], steps) * rng.choice([50 * US, MS, 30 * MS, SECOND, HOUR], steps)
+    return raws_ns, NOON + 7 * MS + raws_ns + (np.roll(rates, 7) * MS + jumps_ns).cumsum().astype(np.int64)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_reading_is_restated_within_its_bound_through_slews_and_steps(tmp_path, seed):
+    raws_ns, system_ns = unruly(seed, 30, steps=seed)
+    keep(tmp_path, "h1", chronicled(raws_ns[::20], system_ns[::20]))
+    clock, bounds_ns = ClockMap(histories.find([tmp_path], pytest.fail)["h1"], pytest.fail), []
+    for raw_ns, reading_ns in zip(raws_ns[:-100:3].tolist(), system_ns[:-100:3].tolist(), strict=True):
+        true_ns = piece(0).ns_at(raw_ns)
+        nearest = min(clock.restate(reading_ns), key=lambda each: abs(each.ns - true_ns))
+        assert abs(nearest.ns - true_ns) <= nearest.bound_ns - 9000 + 100  # mesh time itself is exact here
+        bounds_ns.append(nearest.bound_ns)
+    assert np.median(bounds_ns) < 200 * US
+
+
+@pytest.mark.parametrize(("steps", "most_mb"), [(0, 15), (5000, 20)])
+def test_a_day_takes_at_most_twenty_megabytes_whatever_the_clock_does(steps, most_mb):
+    raws_ns, system_ns = unruly(1, 1200, steps)
+    records = chronicled(raws_ns[::20], system_ns[::20], "r" * 253)
+    size = sum(len(_history.line("", each)[1]) for each in records)
+    burst = 200_000 * bool(steps)
+    assert (size - burst) * DAY / raws_ns[-1] + burst < most_mb * 1e6
+    stretches = [each for each in records if isinstance(each, Stretch)]
+    assert stretches[-1].mesh_span[1] > NOON + 1190 * SECOND or steps
+
+
+def test_files_turn_at_midnight_and_the_oldest_days_go(tmp_path):
+    days = [each for day in range(6) for each in seconds(0, 2, start_ns=NOON + day * DAY)]
+    leap = seconds(0, 2, start_ns=NOON + 9000 * DAY)
+    paths = keep(tmp_path, "h1", days[:6], days[6:] + leap, days=3)
+    assert [each.name[7:-8] for each in paths] == [
+        "4-2026-03-04",
+        "5-2026-03-05",
+        "6-2026-03-06",
+        "7-2050-10-21",
+    ]
+    (host,) = json.loads(verb("audit", tmp_path, "--tolerance=1ms", "--json").stdout)["hosts"]
+    assert (host["breaks"], len(host["notes"])) == ([], 1)
+
+
+@pytest.mark.parametrize("tail", [b"", b"0123abc", bytes(9000)], ids=["none", "half a line", "zeros"])
+@pytest.mark.parametrize("empty_file", [False, True])
+def test_a_crash_breaks_no_chain(tmp_path, tail, empty_file):
+    (path,) = keep(tmp_path, "h1", seconds(0, 10))
+    path.write_bytes(path.read_bytes()[: -30 if tail else None] + tail)
+    if empty_file:
+        path.with_name("00000002-2026-03-01.history").touch()
+    keep(tmp_path, "h1", seconds(15, 20))
+    (host,) = (report := json.loads(verb("audit", tmp_path, "--tolerance=1ms", "--json").stdout))["hosts"]
+    assert (host["breaks"], report["warnings"]) == ([], [])
+    assert [(each["end_ns"], each["causes"]) for each in host["gaps"]] == [
+        (NOON + 15 * SECOND, ["no record"])
+    ]
+
+
+def test_the_sample_of_version_one():
+    (host,) = json.loads(verb("audit", samples.FOLDER / "history-1", "--tolerance=100us", "--json").stdout)[
+        "hosts"
+    ]
+    assert (host["name"], host["references"], host["breaks"], host["gaps"]) == ("gpu-001", ["gps-1"], [], [])
+    assert [(each["start_ns"], each["worst_ns"]) for each in host["excursions"]] == [
+        (NOON + 2 * SECOND, 200 * US)
+    ]
+    assert [each["step_ns"] for each in host["steps"]] == [50 * US]
+
+
+def test_a_later_releases_fields_are_skipped_and_its_version_is_refused(tmp_path):
+    stretch = replace(seconds(0, 1)[0], step_ns=1)
+    assert _history.parse(_history.line("", stretch)[1].replace(b"]", b',"new"]'))[2] == stretch
+    (path,) = keep(tmp_path, "h1", seconds(0, 1))
+    path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":2'))
+    result = verb("audit", tmp_path, "--tolerance=1ms")
+    assert (result.exit_code, "needs a later release" in result.stderr) == (2, True)
