@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 
 # Tests in real time mostly wait, so three lanes share two cores. Those that compute come last, and yield.
-_LANES = {"guest": "guest", "daemons": "daemons"}
+_LANES = {"guest": "guest", "analysis": "guest", "daemons": "daemons", "migration": "daemons"}
 _COMPUTING = "unit", "native", "scenarios"
 
 

@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-FORMING = timedelta(seconds=20)
+_FORMING = timedelta(seconds=20)
 _COLLECTIVE = timedelta(minutes=30)  # a stalled rank is waited for
+_SEVERED_S = 0.5
 _UNUSED_TAG = 1
 _HEAD_BYTES, _FIRST_SLOT_BYTES = 8, 12 << 10
 _T = TypeVar("_T")
@@ -38,7 +39,7 @@ def _gloo(store: dist.Store, rank: int, size: int, address: str) -> Any:
     interfaces = filter(None, os.environ.get("GLOO_SOCKET_IFNAME", "").split(","))
     options._devices = [gloo.create_device(interface=each) for each in interfaces]
     options._devices = options._devices or [gloo.create_device(hostname=address)]
-    options._timeout = FORMING
+    options._timeout = _FORMING
     return gloo(store, rank, size, options)
 
 
@@ -51,8 +52,8 @@ class Group:
         self._slot_bytes = _FIRST_SLOT_BYTES
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._is_parked = False
-        self.thread = threading.Thread(target=self._work, name="huygens-group", daemon=True)
-        self.thread.start()
+        self._thread = threading.Thread(target=self._work, name="huygens-group", daemon=True)
+        self._thread.start()
 
     def submit(self, task: Callable[[], _T]) -> Future[_T]:
         future: Future[_T] = Future()
@@ -72,11 +73,23 @@ class Group:
         self._group = None
 
     def park(self) -> None:
-        """Returns at once. The thread ends when its task has failed."""
+        """Returns at once. The thread ends when its task does."""
         if not self._is_parked:
             self._is_parked = True
             self._sever()
             self._tasks.put(None)
+
+    @property
+    def is_working(self) -> bool:
+        return self._thread.is_alive()
+
+    def join(self) -> None:
+        """A thread that left torch while Python was exiting would abort the process.
+
+        So one that is about to is waited for. One that was cut off half way through a message is not: gloo
+        wakes it only at the collective's timeout.
+        """
+        self._thread.join(_SEVERED_S if self._group else 2 * _FORMING.total_seconds())
 
     def _sever(self) -> None:
         """A receive that times out makes gloo close all of the group's connections, which fails its work."""
@@ -88,7 +101,7 @@ class Group:
             group.abort()
 
     def form(self, addresses: tuple[str, str], port: int, prefix: str) -> None:
-        store = dist.PrefixStore(prefix, dist.TCPStore(addresses[1], port, timeout=FORMING))
+        store = dist.PrefixStore(prefix, dist.TCPStore(addresses[1], port, timeout=_FORMING))
         if self._backend == "gloo":
             group = _gloo(store, self.rank, self.size, addresses[0])
         else:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from huygens.migration._group import FORMING, Group
+from huygens.migration._group import Group
 from huygens.migration._liaison import Liaison
 from huygens.migration._protocol import VERSION, Hello, MigrationError, Plan, Release, Worker, text
 
@@ -127,7 +127,7 @@ class Member:
                 break
         for each in self._groups:
             each.park()
-        self._groups = [each for each in self._groups if each.thread.is_alive()]
+        self._groups = [each for each in self._groups if each.is_working]
         self._groups.append(group := Group(self.rank, self.size, backend, device))
         self.generation, ends = generation, self._liaison.ends
         self.run(lambda: group.form(ends, self._store_port, f"{plan.job}/{generation}"))
@@ -156,11 +156,8 @@ class Member:
             self._liaison.changed.notify_all()
 
     def close(self) -> None:
-        """A thread that left torch while Python was exiting would abort the process, so they are
-        waited for.
-        """
         self._liaison.close()
         for each in self._groups:
             each.park()
         for each in self._groups:
-            each.thread.join(2 * FORMING.total_seconds())
+            each.join()

@@ -163,6 +163,15 @@ def test_offload_and_retransmissions(tmp_path, version):
     assert (report["warnings"], [each["loss"] for each in report["delays"]]) == ([], [0, 0])
 
 
+def test_a_false_match_is_outvoted_and_told_of(tmp_path):
+    traffic = Traffic().mesh("ab", count=1000)
+    ns, packet = traffic.seen["b"][100]
+    traffic.seen["b"][100] = ns - 50 * MS, packet
+    report = traffic.analyze(tmp_path)
+    assert report["clocks"][1]["frequency_ppm"] == pytest.approx(-37, abs=0.1)
+    assert report["warnings"][0].startswith("packets that still seem to arrive before they left: 1.")
+
+
 def test_a_clock_that_is_slewed_bends_the_fit(tmp_path):
     traffic = Traffic()
     traffic.wander = lambda host, true_ns: (host == "b") * 150 * US * np.sin(true_ns / SPAN_NS * 2 * np.pi)

@@ -94,7 +94,9 @@ def replies_before_requests(path):
     )
     for interface, source, own, other, sequence, size, syn, fin, ack in tshark(path, *fields):
         if source == address(int(interface) + 1):
-            sent[own, other] = int(sequence) + int(size) + sum(each in ("1", "True") for each in (syn, fin))
+            end = int(sequence) + int(size) + sum(each in ("1", "True") for each in (syn, fin))
+            if (end - sent.get((own, other), end)) % 2**32 < 2**31:  # or it is a retransmission
+                sent[own, other] = end
             early += int(ack) > 0 and (
                 (other, own) not in sent or 0 < (int(ack) - sent[other, own]) % 2**32 < 2**31
             )

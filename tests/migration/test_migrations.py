@@ -93,7 +93,7 @@ def test_a_silent_host_is_replaced_and_cannot_rejoin(run, calm, rank, step):
 
 def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run, calm):
     expected = calm(**LARGE)
-    with make_run(**LARGE) as run:
+    with make_run(**LARGE, forks=False) as run:
         hosts = run.begin(spares=2, gate=2)
         cut_after(run.network, hosts[1], 40)
         cut_after(run.network, hosts[3], 30)

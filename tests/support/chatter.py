@@ -19,7 +19,7 @@ def log(words):
 def answer(sock):
     while ping := sock.recv(8, socket.MSG_WAITALL):
         log(f"got ping {int(ping)}")
-        if int(ping) % 50 == 0:
+        if int(ping) % 10 == 0:
             sock.recv(len(BULK), socket.MSG_WAITALL)
         time.sleep(0.001)
         log(f"sends pong {int(ping)}")
@@ -31,10 +31,10 @@ def ping(peers):
     for turn in range(ROUNDS):
         for sock in socks:
             log(f"sends ping {turn}")
-            sock.sendall(b"%8d" % turn + BULK * (turn % 50 == 0))
+            sock.sendall(b"%8d" % turn + BULK * (turn % 10 == 0))
             sock.recv(8)
             log(f"got pong {turn}")
-        time.sleep(0.025)
+        time.sleep(0.05)
 
 
 if __name__ == "__main__":

@@ -29,11 +29,12 @@ def _enter(namespace, environment, log, target, arguments, options):
 class Run:
     """The controller is on the first host. Workers are named after theirs, with a + for each earlier one."""
 
-    def __init__(self, network, daemons, folder, trainer="support.trainer:train", **settings):
+    def __init__(self, network, daemons, folder, trainer="support.trainer:train", forks=True, **settings):
         self.network, self.folder, self.processes = network, folder, {}
         self._daemons, self._boss = {each.name: each for each in daemons}, daemons[0]
         self._address = self._boss.settings["coordinators"][0]
         self._trainer, self._settings, self._notes = trainer, settings, {}
+        self._context = _CONTEXT if forks else multiprocessing.get_context("spawn")  # which exits as usual
         folder.mkdir(exist_ok=True)
         self.set(gate=10**9, pause=0)
 
@@ -53,7 +54,7 @@ class Run:
     def start(self, name, host, target, /, *arguments, **options):
         environment = {"HUYGENS_RUN_DIR": str(self._daemons[host].run_dir), "PYTHONUNBUFFERED": "1"}
         place = self.network.prefix(host)[-1], environment, self.folder / f"{name}.log"
-        self.processes[name] = _CONTEXT.Process(target=_enter, args=(*place, target, arguments, options))
+        self.processes[name] = self._context.Process(target=_enter, args=(*place, target, arguments, options))
         self.processes[name].start()
 
     def start_controller(self, *flags):

@@ -80,8 +80,8 @@ class Alignment:
         self._limits_ns = self._limits()
         if strays:
             self.warnings.append(
-                f"{strays:,} packets still seem to arrive before they left. A clock may have been stepped: "
-                "cut the captures to one side of that with editcap"
+                f"packets that still seem to arrive before they left: {strays:,}. A few may be false "
+                "matches. If a clock was stepped, cut the captures to one side of that with editcap"
             )
 
     def _flights(self) -> list[tuple[int, int, Flight]]:
@@ -144,7 +144,7 @@ class Alignment:
         )
         counts = np.array([[len(each.time_s) for each in pair] for pair in sides])
         has_slope = all(each.rate_doubt < _UNKNOWN_RATE for each in self.clocks)
-        strays, first_strays, count = 0, None, 1
+        strays, count = 0, 1
         for count in _KNOTS if has_slope else (1,):
             knots_ns = np.linspace(0, self.end_ns - self.start_ns, count).astype(np.int64)
             gaps_ns = np.array([self._centre(*pair, knots_ns / SECOND) for pair in sides])
@@ -157,7 +157,6 @@ class Alignment:
             strays = sum(
                 int((self.delays_ns(*each)[1] < -self._blur_ns(*each[:2])).sum()) for each in self._flights()
             )
-            first_strays = strays if first_strays is None else first_strays
             if strays <= _STRAYS * counts.sum() or 2 * count * _LEAST_PER_KNOT > counts.min(axis=1).max():
                 break
         if count > 2:
@@ -170,7 +169,7 @@ class Alignment:
 
     @staticmethod
     def _centre(above: Points, below: Points, knots_s: Floats) -> Floats:
-        if len(knots_s) > 1 and interleave(above.time_s, below.time_s):  # type: ignore[arg-type]
+        if len(knots_s) > 1 and interleave(above.time_s, below.time_s):
             return corridor.fit(above, below, knots_s)
         return np.full(len(knots_s), (above.offset_ns.min() + below.offset_ns.max()) / 2)
 

@@ -29,7 +29,16 @@ def innermost(points: Points, side: int, bins: int = _BINS) -> Points:
 
 
 def fit(above: Points, below: Points, knots_s: Floats) -> Floats:
-    """The corridor's centre at each knot."""
+    """The corridor's centre at each knot.
+
+    Ordinary traffic comes near the least delay only in rare bursts, and a soft margin would give those up.
+    So it is softened only if packets contradict each other, as a false match does.
+    """
+    centre_ns, is_open = _solve(above, below, knots_s, 0.0)
+    return centre_ns if is_open else _solve(above, below, knots_s, _SHARE)[0]
+
+
+def _solve(above: Points, below: Points, knots_s: Floats, share: float) -> tuple[Floats, bool]:
     program: Any = cvxpy
     sides = [(1, innermost(above, 1)), (-1, innermost(below, -1))]
     unit_ns = max(float(np.median(np.abs(np.concatenate([each.offset_ns for _, each in sides])))), 1.0)
@@ -39,7 +48,7 @@ def fit(above: Points, below: Points, knots_s: Floats) -> Floats:
         weights = np.array([np.interp(points.time_s, knots_s, each) for each in np.eye(len(knots_s))]).T
         inside = margin - side * (np.clip(points.offset_ns / unit_ns, -1e6, 1e6) - weights @ centre)
         # A hair more than the support's share, which picks one of the equally good margins.
-        cost += program.sum(program.pos(inside)) * 1.001 / support_size(len(points.time_s), _SHARE)
+        cost += program.sum(program.pos(inside)) * 1.001 / support_size(len(points.time_s), share)
     if len(knots_s) > 2:
         cost += _BEND_COST * program.norm1(program.diff(centre, 2))
     try:
@@ -51,5 +60,4 @@ def fit(above: Points, below: Points, knots_s: Floats) -> Floats:
         centre.value = None
     if centre.value is None:
         raise InputError("no offset fits these packets: check that the captures are of different hosts")
-    found: Floats = centre.value * unit_ns
-    return found
+    return centre.value * unit_ns, margin.value >= 0

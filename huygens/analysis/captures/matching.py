@@ -8,7 +8,7 @@ import numpy as np
 from huygens._units import SECOND
 from huygens.analysis.captures.sightings import Packets
 from huygens.core.svm import Points, fit_corridor
-from huygens.core.wire import Ints
+from huygens.core.wire import Floats, Ints
 
 _SAMPLES = 2000
 _MOST_ROUTES = 64  # pairs of addresses between two hosts, the busiest first
@@ -55,17 +55,20 @@ def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float)
     span_s = max(float(np.ptp(np.concatenate([each.time_s for each in sides]))), 1e-6)
     stiffness = span_s / _SLACK_PPB if interleave(above[0], below[0]) else 1e9
     found = fit_corridor(sides[0], sides[1], stiffness, share)
+    # Quantiles, which a false match cannot drag as it does the mean of the support.
+    top_ns, bottom_ns = (
+        float(np.quantile(each.offset_ns - found.slope_ppb * (each.time_s - found.time_s), part))
+        for each, part in zip(sides, (share, 1 - share), strict=True)
+    )
+    centre_ns, floor_ns = (top_ns + bottom_ns) / 2, (top_ns - bottom_ns) / 2
     return Line(
-        at_ns + round(found.time_s * SECOND),
-        ahead_ns + round(found.offset_ns),
-        found.slope_ppb / SECOND,
-        found.floor_ns,
+        at_ns + round(found.time_s * SECOND), ahead_ns + round(centre_ns), found.slope_ppb / SECOND, floor_ns
     )
 
 
-def interleave(one_ns: Ints, other_ns: Ints) -> bool:
+def interleave(one: Ints | Floats, other: Ints | Floats) -> bool:
     """If not, a line of any slope may pass between the two directions."""
-    return bool(one_ns.min() < other_ns.max() and other_ns.min() < one_ns.max())
+    return bool(one.min() < other.max() and other.min() < one.max())
 
 
 def _flight(sender: Packets, receiver: Packets, own: Ints, theirs: Ints, routes: list[int]) -> Flight:

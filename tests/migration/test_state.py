@@ -1,0 +1,175 @@
+"""What is carried to a spare, what is refused, and what is stored."""
+
+import contextlib
+import itertools
+import random
+import shutil
+import socket
+
+import pytest
+import torch
+import torch.distributed as dist
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.utils.data import DataLoader
+
+from huygens.migration import Job, MigrationError, _protocol
+from huygens.migration._checkpoints import Checkpoints
+from huygens.migration._position import Position
+from huygens.migration._replica import Replica
+from support import samples
+from support.daemons import PROGRAMS, eventually, free_port, synced
+from support.trainer import Noisy
+
+CPU = torch.device("cpu")
+
+
+class Counter:
+    """A loader that can save its place, and cannot be read again."""
+
+    def __init__(self):
+        self.count = 0
+
+    def __iter__(self):
+        for self.count in itertools.count(self.count + 1):
+            yield [torch.rand(1) + self.count]
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+LOADERS = {
+    "shuffled": lambda: DataLoader(Noisy(), 21, shuffle=True),
+    "with workers": lambda: DataLoader(Noisy(), 21, shuffle=True, num_workers=1),
+    "stateful": Counter,
+}
+
+
+@pytest.mark.parametrize("taken", [0, 1, 4, 6])
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_spare_gets_the_batches_that_the_lost_rank_would_have(kind, taken):
+    old, new = (Position(LOADERS[kind](), CPU) for _ in range(2))
+    for _ in range(taken):
+        old.next_batch()
+    mark = old.mark()
+    expected = [(old.next_batch()[0].tolist(), random.random()) for _ in range(6)]
+    new.seek(mark)
+    new.rewind_generators(mark)
+    assert [(new.next_batch()[0].tolist(), random.random()) for _ in range(6)] == expected
+
+
+def test_a_loader_that_runs_dry_is_an_error():
+    position = Position(iter([1]), CPU)
+    position.next_batch()
+    with pytest.raises(MigrationError, match="can be read only once"):
+        position.next_batch()
+
+
+@pytest.fixture(scope="module")
+def group(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        dist.init_process_group(
+            "gloo", f"file://{tmp_path_factory.mktemp('group')}/store", rank=0, world_size=1
+        )
+    yield
+    dist.destroy_process_group()
+
+
+def fsdp(model):
+    from torch.distributed.fsdp import fully_shard
+
+    return [fully_shard(model)]
+
+
+def zero(model):
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    return [model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)]
+
+
+class Odd(Counter):
+    def state_dict(self):
+        return {"where": samples.FOLDER}
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "words"),
+    [
+        (fsdp, {}, r"sharded state \(DTensor, FSDPModule\)"),
+        (zero, {}, "sharded state"),
+        (lambda model: [nn.parallel.DistributedDataParallel(model)], {}, "without DistributedDataParallel"),
+        (lambda model: [model, "optimizer"], {}, "str needs state_dict"),
+        (lambda model: [model, Odd()], {}, "more than tensors and plain values"),
+        (lambda model: [model.requires_grad_(False)], {}, "no parameters to train"),
+        (lambda model: [model], {"backend": "mpi"}, "gloo or nccl"),
+        (lambda model: [model], {"checkpoints": __file__}, "checkpoints cannot be written"),
+    ],
+)
+def test_what_cannot_migrate_is_refused_at_once(group, tmp_path, make, options, words):
+    with pytest.raises(MigrationError, match=words):
+        Job("127.0.0.1:1", *make(nn.Linear(2, 2)), **{"checkpoints": tmp_path, "host": "h1"} | options)
+
+
+def test_the_sample_checkpoint_and_those_that_do_not_fit(tmp_path):
+    model = nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1, momentum=0.9)
+    checkpoints = Checkpoints(tmp_path, (replica := Replica(model, [optimizer])).digest)
+    shutil.copy(samples.FOLDER / "checkpoint-1.pt", checkpoints.path(7))
+    state, marks = checkpoints.load(checkpoints.latest(), 2)
+    replica.load(state)
+    (position := Position(range(10), CPU)).seek(marks[1])
+    position.rewind_generators(marks[1])
+    assert (model.weight.tolist(), optimizer.param_groups[0]["lr"]) == ([[1, 2]], 0.5)
+    assert (position.next_batch(), random.random()) == (7, random.Random(1).random())
+    with pytest.raises(MigrationError, match="a job of 2 ranks, not 3"):
+        checkpoints.load(7, 3)
+    with pytest.raises(MigrationError, match="another model"):
+        Checkpoints(tmp_path, Replica(nn.Linear(3, 1), [optimizer]).digest).load(7, 2)
+    checkpoints.path(7).write_bytes(checkpoints.path(7).read_bytes()[:900])
+    with pytest.raises(MigrationError, match="no checkpoint that can be read"):
+        checkpoints.load(7, 2)
+
+
+LINES = (samples.FOLDER / "migration-1.jsonl").read_bytes().splitlines(keepends=True)
+
+
+def test_the_sample_conversation():
+    decoders = [_protocol.from_worker] * 2 + [_protocol.from_controller] * 3
+    hello, report, plan, dismissal, _ = (decode(each) for decode, each in zip(decoders, LINES, strict=True))
+    assert (hello.plan, hello.version, report.step, dismissal.why) == (plan, 1, 7, "why")
+    assert (plan.ranks, plan.leaving, plan.release.donors) == ((hello.worker, None), {1: hello.worker}, (0,))
+
+
+@given(st.sampled_from(LINES), st.integers(0, 600), st.binary(max_size=6))
+def test_any_line_is_read_or_refused(line, place, noise):
+    for decode in (_protocol.from_worker, _protocol.from_controller):
+        with contextlib.suppress(*_protocol.UNREADABLE):
+            message = decode(line[:place] + noise + line[place + 1 :])
+            assert decode(_protocol.line(message)) == message
+
+
+def test_a_controller_outlasts_strangers_and_refuses_another_model(fleet, tmp_path):
+    (daemon,) = synced(fleet.on_loopback(1))
+    port, _ = free_port(), free_port()
+    flags = "migrate", "--ranks=2", f"--listen=127.0.0.1:{port}"
+    with (tmp_path / "log").open("w") as log:
+        controller = fleet.spawn(
+            [PROGRAMS / "huygens", "--run-dir", daemon.run_dir, *flags], stdout=log, stderr=log
+        )
+    eventually(lambda: "waiting for 2 ranks" in (tmp_path / "log").read_text(), 90)
+    for data in (b"GET / HTTP/1.0\r\n\r\n", b"x" * (2 << 20), LINES[1], b"", LINES[0]):
+        with socket.create_connection(("127.0.0.1", port)) as sock, contextlib.suppress(OSError):
+            sock.sendall(data)
+            sock.shutdown(socket.SHUT_WR)
+            sock.recv(1000)
+    with pytest.raises(MigrationError, match="parameters, or its other state, differ"):
+        Job(f"127.0.0.1:{port}", nn.Linear(2, 2), checkpoints=tmp_path, host="h1")
+    twin = daemon.cli(*flags)
+    assert (twin.returncode, controller.poll()) == (2, None)
+    assert f"cannot listen on port {port}" in twin.stderr
+    assert "Traceback" not in (tmp_path / "log").read_text()
