@@ -140,7 +140,7 @@ def _race(targets):
                 if name == "Huygens":
                     run.begin(len(cuts))
                 else:
-                    rivals.begin_torchrun(run, len(cuts), _RACE_STEPS, interval)
+                    rivals.begin_torchrun(run, _RACE_STEPS, interval)
                 run.wait_for_step(2)
                 spans_s.setdefault(name, []).append(_finish_s(run, cuts))
             report.progress(f"{name}, {len(cuts)} cuts: {spans_s[name][-1]:.1f} s")
@@ -166,7 +166,7 @@ def _race(targets):
 def _rivals(targets):
     beginnings = {
         "Huygens": lambda run: run.begin(spares=1),
-        "torchrun, tuned": lambda run: rivals.begin_torchrun(run, 1, _FOR_EVER, 10),
+        "torchrun, tuned": lambda run: rivals.begin_torchrun(run, _FOR_EVER, 10),
         "torchft, defaults": lambda run: rivals.begin_torchft(run, None),
         "torchft, tuned": lambda run: rivals.begin_torchft(run, rivals.TIMEOUT_S),
     }

@@ -1,11 +1,11 @@
 """Starts the same job under Huygens, torchrun and torchft, and does the same things to each."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
 import subprocess
-import sys
 import time
 
 from benchmarks.lab import Lab, address, isolated
@@ -18,6 +18,9 @@ _STORE_PORT = 29400
 
 
 class Contest(Run):
+    def on_cut(self):
+        pass
+
     def hosts_of_ranks(self):
         notes = [
             (each["at"], each["rank"], host) for host in self._daemons for each in self.notes(host, "stepped")
@@ -37,6 +40,7 @@ class Contest(Run):
         host, began = self.hosts_of_ranks()[rank], time.monotonic()
         self.network.unplug(host)
         self.signal_host(host, signal.SIGKILL)
+        self.on_cut()
         return began
 
     def resumed_after_s(self, began, ranks=3):
@@ -52,10 +56,11 @@ class Contest(Run):
         return eventually(moment, 200) - began
 
     def stall(self, seconds):
-        host, began = self.hosts_of_ranks()[1], time.monotonic()
-        self.signal_host(host, signal.SIGSTOP)
+        pid, began = self.notes(self.hosts_of_ranks()[1], "started")[-1]["pid"], time.monotonic()
+        os.kill(pid, signal.SIGSTOP)
         time.sleep(seconds)
-        self.signal_host(host, signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
         return began
 
 
@@ -74,36 +79,33 @@ def contest(trainer="migrating", **settings):
                     run.signal_host(daemon.name, signal.SIGKILL)
 
 
-def begin_torchrun(run, spares, steps, interval):
-    """The spares are agents that wait in the rendezvous. The job is held before its first step."""
+def begin_torchrun(run, steps, interval):
+    """A lost host's agent is replaced at the instant of the cut, by one that has already imported torch.
 
-    def start(number):
-        settings = {"folder": str(run.folder), "name": f"h{number}", "steps": steps}
-        command = [
-            *(sys.executable, "-m", "torch.distributed.run", "--nnodes=3", "--max-restarts=100"),
-            *("--monitor-interval=0.1", f"--local-addr={address(number)}", "--rdzv-backend=c10d"),
-            *(f"--rdzv-endpoint={address(1)}:{_STORE_PORT}", "--rdzv-id=job", f"--rdzv-conf={_RENDEZVOUS}"),
+    Spare agents cannot wait in the rendezvous: with keep-alives this short they restart the job without end.
+    """
+
+    def start():
+        number = next(numbers)
+        settings = {"folder": str(run.folder), "name": f"h{number}", "steps": steps, "interval": interval}
+        arguments = [
             *(
-                "-m",
-                "benchmarks.trainers",
-                json.dumps(settings | {"interval": interval, "timeout_s": TIMEOUT_S}),
+                "--nnodes=3",
+                "--max-restarts=100",
+                "--monitor-interval=0.1",
+                f"--local-addr={address(number)}",
             ),
+            *("--rdzv-backend=c10d", f"--rdzv-endpoint={address(1)}:{_STORE_PORT}", "--rdzv-id=job"),
+            *(f"--rdzv-conf={_RENDEZVOUS}", "-m", "benchmarks.trainers"),
+            json.dumps(settings | {"timeout_s": TIMEOUT_S}),
         ]
-        with (run.folder / f"h{number}.log").open("a") as log:
-            environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "OMP_NUM_THREADS": "1"}
-            subprocess.Popen(
-                [*run.network.prefix(f"h{number}"), *command], env=environment, stdout=log, stderr=log
-            )
+        run.start(f"h{number}", f"h{number}", "benchmarks.trainers:agent", arguments)
 
-    run.set(gate=0)
+    numbers, run.on_cut = itertools.count(2), start
     run.start("store", "h1", "benchmarks.trainers:store", address(1), _STORE_PORT)
-    for number in (2, 3, 4):
-        start(number)
-    eventually(lambda: len(run.notes(what="started")) == 3, 120)
-    for number in range(5, 5 + spares):
-        start(number)
-    time.sleep(3 * spares)
-    run.set(gate=10**9)
+    time.sleep(2)
+    for _ in range(3):
+        start()
     run.wait_for_step(1)
 
 

@@ -103,7 +103,6 @@ def restarting(folder, name, steps, interval, timeout_s):
     wrapped = nn.parallel.DistributedDataParallel(model)
     diary.note("started")
     for step in range(first, steps):
-        diary.hold(step)
         backward(wrapped)
         optimizer.step()
         optimizer.zero_grad()
@@ -112,6 +111,13 @@ def restarting(folder, name, steps, interval, timeout_s):
         if (step + 1) % interval == 0 and dist.get_rank() == 0:
             save(path, model, optimizer, step + 1)
         diary.note("stepped", rank=dist.get_rank(), step=step + 1)
+
+
+def agent(arguments):
+    from torch.distributed.run import main
+
+    os.environ.update(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1", OMP_NUM_THREADS="1")
+    main(arguments)
 
 
 def store(address, port):
@@ -149,12 +155,16 @@ def tolerant(lighthouse_address, address, folder, name, rank, timeout_s):
         hostname=address,
         **timeouts,
     )
-    wrapped, stepper = torchft.DistributedDataParallel(manager, model), torchft.Optimizer(manager, optimizer)
+    stepper = torchft.Optimizer(manager, optimizer)
     diary.note("started")
     for _ in itertools.count():
         before = manager.current_step()
         stepper.zero_grad()
-        backward(wrapped)
+        backward(model)
+        # Its DDP wrapper fails an assertion after a collective's error, so this calls what that would.
+        gradients = [each.grad for each in model.parameters()]
+        manager.allreduce(flat := nn.utils.parameters_to_vector(gradients)).wait()
+        nn.utils.vector_to_parameters(flat, gradients)
         stepper.step()
         if manager.current_step() > before:
             diary.note("stepped", rank=rank, step=manager.current_step(), size=manager.num_participants())

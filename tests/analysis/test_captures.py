@@ -169,7 +169,8 @@ def test_a_false_match_is_outvoted_and_told_of(tmp_path):
     traffic.seen["b"][100] = ns - 50 * MS, packet
     report = traffic.analyze(tmp_path)
     assert report["clocks"][1]["frequency_ppm"] == pytest.approx(-37, abs=0.1)
-    assert report["warnings"][0].startswith("packets that still seem to arrive before they left: 1.")
+    assert report["clocks"][1]["bound_ns"] is None
+    assert report["warnings"][1].startswith("packets that still seem to arrive before they left: 1.")
 
 
 def test_a_clock_that_is_slewed_bends_the_fit(tmp_path):

@@ -143,6 +143,11 @@ def test_a_line_outside_the_history_is_kept_and_told_of(merge):
     assert "no bound for 1 of 3 entries, from line 3" in result.stderr
 
 
+def test_a_broken_record_is_kept_and_told_of(merge):
+    result = merge(a='{"ts": 1772366401}\n{"ts": 1772366402,}\n{"ts": 1772366403}\n')
+    assert (len(result.stdout.splitlines()), "above: 1, from line 2" in result.stderr) == (3, True)
+
+
 def test_a_gzip_file_cut_short_gives_what_it_has(merge):
     result = merge(
         a=gzip.compress("".join(f"1772366401.{each:06} x\n" for each in range(20_000)).encode())[:-9000]

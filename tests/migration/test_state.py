@@ -1,7 +1,6 @@
 """What is carried to a spare, what is refused, and what is stored."""
 
 import contextlib
-import itertools
 import random
 import shutil
 import socket
@@ -32,7 +31,8 @@ class Counter:
         self.count = 0
 
     def __iter__(self):
-        for self.count in itertools.count(self.count + 1):
+        while True:
+            self.count += 1
             yield [torch.rand(1) + self.count]
 
     def state_dict(self):

@@ -21,7 +21,7 @@ class Diary:
 
     def note(self, what, **fields):
         with (self._folder / f"{self._name}.jsonl").open("a") as file:
-            print(json.dumps({"what": what, "at": time.monotonic(), **fields}), file=file)
+            print(json.dumps({"what": what, "at": time.monotonic(), "pid": os.getpid(), **fields}), file=file)
 
     def hold(self, step):
         """At the step that the file `gate` names, so that a test is never outrun."""

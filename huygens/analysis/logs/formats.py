@@ -35,6 +35,7 @@ class Cutter:
         self._reader, self._field = reader, field
         self._chosen: str | None = None
         self.number = 0  # of the line being read
+        self.is_text = False  # in which an entry of several lines is nothing to remark on
         self.titles: list[str] = []  # rows above a CSV file's header
 
     def cut(self, lines: Iterator[str], kind: str | None, is_named_csv: bool) -> Iterator[Line]:
@@ -55,6 +56,7 @@ class Cutter:
             return self._csv(numbered, *table)
         if kind == "csv" and filled:
             raise Ambiguous("no row near the top has a time in a cell of its own. Try --format text")
+        self.is_text = True
         return self._text(numbered, sample)
 
     def _numbered(self, lines: Iterable[str]) -> Iterator[str]:

@@ -48,6 +48,7 @@ class Reading:
         self._cutter = Cutter(StampReader(source.zone, source.date_order), source.field)
         self.count = self._unvouched = self._skipped = self._last_ns = 0
         self._first_skipped, self._first_unvouched = "", (0, 0)
+        self._untimed = self._first_untimed = 0
         self._is_cut = False
 
     def _lines(self, content: io.BufferedReader, beneath: IO[bytes]) -> Iterator[str]:
@@ -78,6 +79,11 @@ class Reading:
                         head, rest, size = self._entry(line, line.stamp), [], 0
                     elif head:
                         rest.append(line.text)
+                        if not self._cutter.is_text and line.text.strip():
+                            self._untimed, self._first_untimed = (
+                                self._untimed + 1,
+                                self._first_untimed or line.number,
+                            )
                         if (size := size + len(line.text) + 1) > MOST_ENTRY_LETTERS:
                             raise Ambiguous(
                                 f"no time has been found for 4 MB, since line {head.line}. Check --format"
@@ -147,6 +153,11 @@ class Reading:
             yield (
                 f"the history has no bound for {self._unvouched:,} of {self.count:,} entries, from line "
                 f"{self._first_unvouched[0]}. They are placed by the nearest offset, and marked ?"
+            )
+        if self._untimed:
+            yield (
+                f"records with no time that can be read stay with the entry above: {self._untimed:,}, "
+                f"from line {self._first_untimed}"
             )
         if self._is_cut:
             yield (
