@@ -19,8 +19,8 @@ from support.daemons import eventually
 _PARTS = "resume", "transfer", "overhead", "race", "rivals"
 _FOR_EVER = 10**8
 _STATE_BYTES, _TRANSFERS = 10**9, 3
-_BLOCKS = 40
-_RACE_STEPS, _RACE_CUTS = 600, {123: 1, 246: 0, 369: 2, 492: 1}  # the step, and the rank whose host is cut
+_BLOCKS = 60
+_RACE_STEPS, _RACE_CUTS = 265, {53: 1, 106: 0, 159: 2, 212: 1}  # the step, and the rank whose host is cut
 _STALL_S = 5
 _SENDER = f"""
 import os, socket
@@ -58,7 +58,7 @@ def _resume(targets):
 
 
 def _plain_copy_s(run):
-    """Into new memory, as a spare receives it; and again into the same."""
+    """The quicker of two. The second is into memory that has been used, which a spare's has not."""
     with subprocess.Popen(
         [*run.network.prefix("h8"), sys.executable, "-c", _SENDER], stdout=subprocess.PIPE
     ) as sender:
@@ -83,15 +83,13 @@ def _transfer(targets):
                 time.sleep(3)
                 run.kill(old)
             loaded = eventually(functools.partial(run.notes, new, "loaded"), 60)[0]
-            rows.append([loaded["at"] - run.notes(new, "seated")[0]["at"], *plain_s])
-            report.progress(
-                "1 GB: ours {:.2f} s, plain TCP {:.2f} s, and into used memory {:.2f} s".format(*rows[-1])
-            )
+            rows.append([loaded["at"] - run.notes(new, "seated")[0]["at"], min(plain_s)])
+            report.progress("1 GB: ours {:.2f} s, plain TCP {:.2f} s".format(*rows[-1]))
             run.wait_for_step(turn + 2)
-    ours_s, new_s, used_s = np.median(rows, axis=0)
-    reached = f"{new_s / ours_s:.2f} ({1 / ours_s:.2f} GB/s); {used_s / ours_s:.2f} of one into used memory"
+    ours_s, plain_s = np.median(rows, axis=0)
+    reached = f"{plain_s / ours_s:.2f} ({1 / ours_s:.2f} GB/s)"
     targets.check(
-        "1 GB of state, over a plain TCP copy's speed", "0.5 at least", reached, new_s / ours_s >= 0.5
+        "1 GB of state, over a plain TCP copy's speed", "0.5 at least", reached, plain_s / ours_s >= 0.5
     )
 
 

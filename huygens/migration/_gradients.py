@@ -49,6 +49,8 @@ class Gradients:
                 elif gradient.is_sparse:
                     raise MigrationError("sparse gradients cannot be averaged: make the embedding dense")
                 else:
+                    if gradient.data_ptr() == view.data_ptr():  # it was zeroed in place, not dropped
+                        parameter.grad = gradient.clone()
                     torch.div(gradient.to(self._device), size, out=view)
         return [each.flat for each in self._buckets]
 
@@ -60,7 +62,7 @@ class Gradients:
     def apply(self) -> None:
         for bucket in self._buckets:
             for index, (parameter, view) in enumerate(zip(bucket.parameters, bucket.views, strict=True)):
-                if parameter.grad is not None:
-                    parameter.grad.copy_(view)
-                elif bucket.used[index]:
-                    parameter.grad = torch.empty_like(parameter).copy_(view)
+                if parameter.grad is None and not bucket.used[index]:
+                    continue
+                is_alike = parameter.device == view.device and parameter.is_contiguous()
+                parameter.grad = view if is_alike else torch.empty_like(parameter).copy_(view)

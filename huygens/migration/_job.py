@@ -131,7 +131,8 @@ class Job:
                 self._gradients.abandon()
                 self._regroup()
         self._gradients.apply()
-        self._replica.agree_on(buffers)
+        if buffers is not None:
+            self._replica.agree_on(buffers)
         self._is_applying, before, self._stepped = True, self._stepped, time.monotonic()
         member.note(step=self._step, step_s=self._stepped - before)
 

@@ -29,6 +29,9 @@ class _Mark(msgspec.Struct, array_like=True):
     loader: bytes | None
 
 
+_decode = msgspec.msgpack.Decoder(_Mark).decode
+
+
 class Position(Generic[_T]):
     def __init__(self, loader: Iterable[_T], device: torch.device) -> None:
         self._loader: Any = loader
@@ -36,6 +39,7 @@ class Position(Generic[_T]):
         self._is_stateful = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._epoch, self._seed, self._taken = -1, 0, 0
         self._batches: Iterator[_T] = iter(())
+        self._last: tuple[bytes, _Mark] | None = None
 
     def next_batch(self) -> _T:
         for batch in self._batches:
@@ -74,21 +78,22 @@ class Position(Generic[_T]):
             raise MigrationError(
                 f"the loader's state_dict takes {len(loader):,} bytes, and at most 1 MB is carried"
             )
-        return msgspec.msgpack.encode(
-            _Mark(
-                random.getstate(),
-                (numpy[0], numpy[1].tobytes(), *numpy[2:]),
-                as_bytes(torch.get_rng_state()),
-                as_bytes(torch.cuda.get_rng_state(self._cuda)) if self._cuda else None,
-                self._epoch,
-                self._seed,
-                self._taken,
-                loader,
-            )
+        mark = _Mark(
+            random.getstate(),
+            (numpy[0], numpy[1].tobytes(), *numpy[2:]),
+            as_bytes(torch.get_rng_state()),
+            as_bytes(torch.cuda.get_rng_state(self._cuda)) if self._cuda else None,
+            self._epoch,
+            self._seed,
+            self._taken,
+            loader,
         )
 
+        self._last = msgspec.msgpack.encode(mark), mark
+        return self._last[0]
+
     def rewind_generators(self, data: bytes) -> None:
-        mark = msgspec.msgpack.decode(data, type=_Mark)
+        mark = self._last[1] if self._last and self._last[0] == data else _decode(data)
         random.setstate(mark.python)
         name, keys, *rest = mark.numpy
         numpy: Any = name, np.frombuffer(keys, np.uint32), *rest
@@ -99,7 +104,7 @@ class Position(Generic[_T]):
 
     def seek(self, data: bytes) -> None:
         """A loader that cannot load a state is read again from the start of the epoch."""
-        mark = msgspec.msgpack.decode(data, type=_Mark)
+        mark = _decode(data)
         self._epoch, self._seed, self._taken = mark.epoch, mark.seed, mark.taken
         if mark.epoch < 0:
             return

@@ -102,7 +102,7 @@ class Replica:
         }
 
     @torch.no_grad()
-    def agree_on(self, flat_buffers: torch.Tensor | None) -> None:
+    def agree_on(self, flat_buffers: torch.Tensor) -> None:
         self._agreed = flat_buffers
         for buffer, agreed in zip(self._buffers().values(), self._agreed_buffers().values(), strict=True):
             buffer.copy_(agreed)

@@ -1,6 +1,7 @@
 """What is carried to a spare, what is refused, and what is stored."""
 
 import contextlib
+import functools
 import random
 import shutil
 import socket
@@ -15,6 +16,8 @@ from torch.utils.data import DataLoader
 
 from huygens.migration import Job, MigrationError, _protocol
 from huygens.migration._checkpoints import Checkpoints
+from huygens.migration._gradients import Gradients
+from huygens.migration._group import Group
 from huygens.migration._position import Position
 from huygens.migration._replica import Replica
 from support import samples
@@ -90,6 +93,39 @@ def zero(model):
     from torch.distributed.optim import ZeroRedundancyOptimizer
 
     return [model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)]
+
+
+@pytest.mark.parametrize("size", [2, 9])
+def test_a_gather_grows_to_fit_whoever_has_most(size, monkeypatch):
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    door = socket.create_server(("127.0.0.1", 0))
+    port, groups = door.getsockname()[1], [Group(rank, size, "gloo", CPU) for rank in range(size)]
+    _store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=door.detach())
+    for each in groups:
+        each.submit(functools.partial(each.form, ("127.0.0.1", "127.0.0.1"), port, "test"))
+    for length in (3, 50_000, 0):
+        rows = [bytes([rank]) * (length * rank) for rank in range(size)]
+        futures = [each.submit(functools.partial(each.gather, rows[each.rank])) for each in groups]
+        assert [each.result(60) for each in futures] == [rows] * size
+    for each in groups:
+        each.park()
+        each.join()
+
+
+@pytest.mark.parametrize("drops", [True, False])
+def test_an_abandoned_sum_leaves_the_gradients_whole(drops):
+    model = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Linear(1, 1)).to(memory_format=torch.channels_last)
+    gradients = Gradients(model, CPU)
+    for _ in range(3):
+        model.zero_grad(set_to_none=drops)
+        model[0](torch.rand(1, 2, 3, 3)).sum().backward()
+        own = [each.grad.clone() for each in model[0].parameters()]
+        gradients.stage(2)[0].fill_(torch.nan)
+        gradients.abandon()
+        gradients.stage(2)[0].mul_(2)
+        gradients.apply()
+        assert all(map(torch.equal, own, (each.grad for each in model[0].parameters())))
+        assert (model[0].weight.grad.stride(), model[1].weight.grad) == (model[0].weight.stride(), None)
 
 
 class Odd(Counter):
