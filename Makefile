@@ -3,7 +3,8 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
 
-.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-migration bench-scale clean
+.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-migration bench-scale \
+	bench-analysis clean
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
@@ -22,6 +23,9 @@ lint: .venv/.installed-dev .venv/.installed-torch
 
 bench-accuracy bench-cost bench-detection bench-scale: .venv/.installed-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
+
+bench-analysis: .venv/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.analysis
 
 bench-migration: .venv/.installed-bench .venv/.installed-torch build/torchft
 	PYTHONPATH=tests:build/torchft $(BIN)/python -m benchmarks.migration $(ARGS)

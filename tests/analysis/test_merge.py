@@ -1,8 +1,5 @@
 import gzip
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -221,38 +218,6 @@ def test_logs_out_of_order_and_larger_than_memory(merge, monkeypatch):
     logs = {"a": "".join(f"1772366401.{2 * each:04} {2 * each}\n" for each in ticks)}
     logs["b"] = "".join(f"1772366401.{2 * each + 201:04} {2 * each + 1}\n" for each in ticks)
     assert [int(each["text"]) for each in entries(merge("--json", **logs))] == list(range(4000))
-
-
-def test_a_million_lines_take_under_200_mb(history, tmp_path):
-    for host in "ab":
-        with (tmp_path / host).open("w") as file:
-            file.writelines(
-                f"2026-03-01T12:00:{n // 10_000:02}.{n % 10_000:04}00Z {'request served ' * 8}\n"
-                for n in range(500_000)
-            )
-    command = [
-        sys.executable,
-        "-m",
-        "huygens.cli",
-        "merge",
-        "--history",
-        history,
-        "a=a",
-        "b=b",
-        "-o",
-        "merged",
-    ]
-    measure = (
-        "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
-        "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    assert (
-        int(subprocess.check_output([sys.executable, "-c", measure, *command], cwd=tmp_path)) < 200e6 / 1024
-    )
-    with (tmp_path / "merged").open() as file:
-        assert sum(1 for _ in file) == 1_000_000
-    for each in ("a", "b", "merged"):
-        os.unlink(tmp_path / each)
 
 
 PIECES = [
