@@ -46,24 +46,20 @@ class Lookout:
 
     def look(self, now_ns: int, rounds: int) -> bool:
         """Call with every arrival taken. Returns whether the judge should hear at once."""
-        links, is_urgent = self._links.all.values(), False
+        links = self._links.all.values()
         self._knocks = {key: each for key, each in self._knocks.items() if abs(now_ns - each[0]) < _ANSWER_NS}
         for link in links:
-            pulse, before, slowed = link.pulse, link.pulse.silence, bool(link.peer and link.peer.slowed)
+            pulse, slowed = link.pulse, bool(link.peer and link.peer.slowed)
             if pulse.look(now_ns, rounds, link.lateness.round_trip_ns, slowed=slowed, departed=link.departed):
                 self._number += 1
                 self._knocks[self._number] = now_ns, pulse
                 self._out.append(Knock(self._number, link.route))
-            # A loss is told again with every knock, since the telling may be lost too.
-            is_urgent |= pulse.silence == Silence.LOST or (
-                pulse.silence != before and (pulse.silence in LOST_OR_DEAD or before in LOST_OR_DEAD)
-            )
         self.due_ns = min((link.pulse.due_ns for link in links if link.pulse.due_ns), default=None)
         expected = tuple(link.pulse.session for link in links if link.pulse.session is not None)
         if expected != self._expected:
             self._expected = expected
             self._out.append(Expect(expected))
-        return is_urgent
+        return any(link.pulse.is_urgent for link in links)
 
     def steady(self, now_ns: int) -> set[str]:
         """The neighbours heard without a break, on some network."""

@@ -40,6 +40,8 @@ class Pulse:
     def __init__(self, now_ns: int) -> None:
         self.silence: Silence | None = Silence.NEW
         self.qualified = False
+        self.is_urgent = False  # the judge should hear of the last look at once
+        self._looked: Silence | None = self.silence  # what that look found
         self.session: int | None = None  # that its probes last came in
         self.probed_ns = self.alive_ns = self._created_ns = now_ns
         self.due_ns: int | None = None  # when to look again, if sooner than usual
@@ -67,8 +69,10 @@ class Pulse:
         self.hear(self.probed_ns)
 
     def hear(self, when_ns: int) -> None:
-        """Any sign of life."""
+        """Any sign of life withdraws an accusation now, since a report may go out before the next look."""
         self.alive_ns, self._unanswered = max(when_ns, self.alive_ns), 0
+        if self.silence in LOST_OR_DEAD:
+            self.silence = Silence.QUIET
 
     def take_answer(self, now_ns: int, outcome: Knocked) -> None:
         if outcome == Knocked.OPENED:
@@ -87,13 +91,18 @@ class Pulse:
         if self._round is None and now_ns - self._created_ns < _NEW_NS and not departed:
             return False
         limit = _SLOWED_ROUNDS if slowed else QUIET_ROUNDS
-        was_lost = self.silence in LOST_OR_DEAD
+        was_lost = self._looked in LOST_OR_DEAD
         if self._round is not None and rounds - self._round < limit and not departed:
             knocks = self._look_at_living(now_ns)
         else:
             knocks = self._look_at_silent(now_ns, slack_ns, departed)
         if was_lost and self.silence not in LOST_OR_DEAD and self.qualified:
             self._lapses_ns.append(now_ns)
+        # A loss is told again with every knock, since the telling may be lost too.
+        self.is_urgent = self.silence == Silence.LOST or (
+            self.silence != self._looked and (was_lost or self.silence == Silence.DEAD)
+        )
+        self._looked = self.silence
         if knocks:
             self._knocked_ns = now_ns
         return knocks
