@@ -178,6 +178,8 @@ class Finding(_Struct, frozen=True):
     delay_ns: Signed | None = None
     baseline_ns: Signed | None = None
     error_ns: Whole | None = None
+    unanswered_ns: Span = 0  # since its kernel last answered
+    check_failed: bool = False  # the last kernel check that was made while the peer was well
 
 
 class Position(_Struct, frozen=True, order=True):

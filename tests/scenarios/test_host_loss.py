@@ -103,6 +103,37 @@ def test_a_firewall_cannot_cause_a_verdict(firewall, how):
     assert "TCP connections to h5 fail" in problems(world, "h3")
 
 
+def _cut_off(world, host, observers, loss=1.0):
+    for each in observers:
+        world.path(host, each).loss = world.path(each, host).loss = loss
+
+
+@pytest.mark.parametrize("heals", [False, True])
+def test_observers_that_missed_a_firewall_closing_cause_no_verdict(heals):
+    world = watched()
+    _cut_off(world, "h5", ["h4", "h6"])
+    world.run(2)
+    world.hosts["h5"].tcp_firewall = "drop"
+    world.run(3)
+    if heals:
+        _cut_off(world, "h5", ["h4", "h6"], 0.0)
+    world.run(0.15)
+    world.kill("h5")
+    world.run(6)
+    assert "host_suspect h5" in still_open(world)
+    assert "host_down h5" not in opened(world)
+
+
+def test_a_host_that_loses_its_paths_and_then_dies_is_down():
+    world = watched()
+    _cut_off(world, "h5", ["h2", "h3", "h4", "h6"])
+    world.run(5)
+    assert "host_down h5" not in opened(world)
+    world.power_off("h5")
+    world.run(3)
+    assert "host_down h5" in still_open(world)
+
+
 @pytest.mark.parametrize("starved", ["h1", "h2", "h5"])
 def test_a_starved_observer_accuses_nobody_and_is_not_down(starved):
     world = watched()

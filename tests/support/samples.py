@@ -16,7 +16,9 @@ PIECE = Piece(
 )
 COLUMN = m.Column(300, 5 * SECOND, bytes(range(12)))
 POSITION = m.Position(1 << 16, 3)
-FINDING = m.Finding("gpu-002", "rail0", "quiet", 3, 2, True, True, False, ("loss",), 0.25, 9000, 8000, 70)
+FINDING = m.Finding(
+    "gpu-002", "rail0", "quiet", 3, 2, True, True, False, ("loss",), 0.25, 9000, 8000, 70, 4, True
+)
 TESTIMONY = m.Testimony("gpu-001", 11, 31, POSITION, True, True, False, 7, (FINDING,))
 EVIDENCE = {"summary": "Zoë's fans", "observers": ("gpu-001",), "loss": 0.25, "delay_ns": 9000}
 CASE = m.Case(

@@ -95,6 +95,8 @@ class Lookout:
                     delay_ns=None if pulse.silence else lateness.delay_ns,
                     baseline_ns=lateness.baseline.inbound_ns if lateness.baseline else None,
                     error_ns=lateness.error_ns,
+                    unanswered_ns=_span(now_ns - pulse.answered_ns),
+                    check_failed=pulse.has_failed_check,
                 )
             )
         return tuple(found)

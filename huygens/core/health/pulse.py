@@ -43,13 +43,17 @@ class Pulse:
         self.is_urgent = False  # the judge should hear of the last look at once
         self._looked: Silence | None = self.silence  # what that look found
         self.session: int | None = None  # that its probes last came in
-        self.probed_ns = self.alive_ns = self._created_ns = now_ns
+        self.probed_ns = self.alive_ns = self.answered_ns = self._created_ns = now_ns
         self.due_ns: int | None = None  # when to look again, if sooner than usual
         self._round: int | None = None  # that collected the last probe
         self._knocked_ns = now_ns - _CHECK_EVERY_NS
         self._checking, self._failures = False, 0  # a check made while the peer was well
         self._unanswered, self._is_unable = 0, False
         self._lapses_ns: deque[int] = deque(maxlen=_FLAPS)
+
+    @property
+    def has_failed_check(self) -> bool:
+        return self._failures > 0
 
     @property
     def is_barred(self) -> bool:
@@ -80,7 +84,9 @@ class Pulse:
         self._is_unable = outcome == Knocked.UNABLE
         if self._is_unable:
             self._checking, self._unanswered = False, 0
-        elif self.silence:
+            return
+        self.answered_ns = now_ns
+        if self.silence:
             self.hear(now_ns)
 
     def look(self, now_ns: int, rounds: int, round_trip_ns: int, *, slowed: bool, departed: bool) -> bool:

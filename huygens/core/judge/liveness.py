@@ -15,6 +15,7 @@ LEAST_OBSERVERS = 2  # fewer cannot tell a host from a path
 AGENT_LOST_NS = 1500 * MS
 _IN_FLIGHT_NS = 100 * MS  # a message that a host sent before it went may come this long after its last probe
 _NOTICED_NS = 400 * MS  # by then every observer has noticed a loss
+_CURRENT_NS = 2000 * MS  # a kernel check that works has worked within this
 
 
 class _Account(NamedTuple):
@@ -25,6 +26,8 @@ class _Account(NamedTuple):
     qualified: bool
     silent_since_ns: int
     lifeless_since_ns: int
+    answered_ns: int
+    check_failed: bool
 
 
 def _account(statement: Statement, findings: list[Finding]) -> _Account:
@@ -37,6 +40,8 @@ def _account(statement: Statement, findings: list[Finding]) -> _Account:
         any(each.qualified for each in findings if each.silence == silence),
         statement.at_ns - min(each.silent_ns for each in findings),
         statement.at_ns - min(each.lifeless_ns for each in findings),
+        statement.at_ns - min(each.unanswered_ns for each in findings),
+        any(each.check_failed for each in findings),
     )
 
 
@@ -111,6 +116,14 @@ class Liveness:
             and spoken.get(each) not in (Silence.NEW, Silence.UNCHECKED)
         ]
 
+    def _voters(self, name: str, accusers: list[_Account]) -> list[_Account]:
+        """Nobody, if those whose check worked lost touch before others found a firewall."""
+        voters = [each for each in accusers if each.qualified]
+        barred_ns = [each.silent_since_ns for each in self._accounts[name] if each.check_failed]
+        if barred_ns and all(each.answered_ns < max(barred_ns) - _CURRENT_NS for each in voters):
+            return []
+        return voters
+
     def verdict(self, name: str) -> Charge | None:
         """Against a host that is lost."""
         losers, observers = self.lost[name], self.observers(name)
@@ -122,7 +135,7 @@ class Liveness:
         mute = [self._evidence.statements[each] for each in observers if each not in speakers]
         if any(each.at_ns > since_ns + _NOTICED_NS for each in mute):
             return None  # somebody still hears it
-        voters = [each for each in accusers if each.qualified]
+        voters = self._voters(name, accusers)
         votes = [each for each in voters if each.silence == Silence.DEAD]
         is_down = (
             len(votes) >= LEAST_OBSERVERS
