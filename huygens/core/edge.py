@@ -75,11 +75,11 @@ class EdgeEstimator:
         """The probe that gives the tightest bound now: quick, but also recent."""
         best = self._witnesses.get(side)
         if len(pairs.sent_ns):
-            local_ns = (pairs.sent_ns if side > 0 else pairs.arrived_ns)[:, 1]
-            transit_ns = pairs.arrived_ns[:, 1] - pairs.sent_ns[:, 1]
+            local_ns = pairs.sent_ns if side > 0 else pairs.arrived_ns
+            transit_ns = pairs.arrived_ns - pairs.sent_ns
             growth = self._max_drift + side * offset.slope_ppb / SECOND
-            index = (transit_ns - transit_ns[0] + growth * (now_ns - local_ns)).argmin()
-            new = _Witness(int(local_ns[index]), int(transit_ns[index]))
+            index = (transit_ns - transit_ns.item(0) + growth * (now_ns - local_ns)).argmin()
+            new = _Witness(local_ns.item(index), transit_ns.item(index))
             stale = not best or now_ns - best.local_ns > _KEPT_EVIDENCE_NS
             if (
                 not best

@@ -1,5 +1,6 @@
 """The probes that one peer sends us: which arrived, and which are lost."""
 
+from huygens.core.arrays import least, most
 from huygens.core.health.quality import Loss
 from huygens.core.ledger import Ledger
 from huygens.core.path_stats import SILENT_NS, Delays, PathStats
@@ -31,18 +32,20 @@ class Inbound:
         """Takes genuine probes, and returns how many of them were replays."""
         if not self.ledger:
             return 0
-        ours = (sequences >= self.ledger.first) & (sequences // STREAM_SPAN == self.ledger.stream)
-        if not ours.all():
+        end = (self.ledger.stream + 1) * STREAM_SPAN
+        if least(sequences) < self.ledger.first or most(sequences) >= end:
+            ours = (sequences >= self.ledger.first) & (sequences < end)
             sequences, times_ns = sequences[ours], times_ns[ours]
             if not len(sequences):
                 return 0
-        self.ledger.reach(int(sequences.max()) + 1)
+        self.ledger.reach(most(sequences) + 1)
         fresh, fresh_ns = self.ledger.note_arrived(sequences, times_ns)
         if len(fresh):
             self.untold.append((fresh, fresh_ns))
             self.heard += len(fresh)
             self._arrivals += len(fresh)
-            self._unsettled_arrivals += len(fresh) - int(fresh.searchsorted(self._settled))
+            late = int(fresh.searchsorted(self._settled)) if fresh.item(0) < self._settled else 0
+            self._unsettled_arrivals += len(fresh) - late
             self._news = True
         return len(sequences) - len(fresh)
 

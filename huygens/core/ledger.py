@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from huygens.core.arrays import least, most
 from huygens.core.messages import STAMP, Column
 from huygens.core.sifter import Pairs
-from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Flags, Ints
+from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Ints
 
 _SIZE = 320 * TRAIN_LENGTH  # probes; at least half of them, three seconds' worth, are always kept
 UNKNOWN = -1  # arrived, but a step of the system clock hid when
@@ -17,11 +18,13 @@ def pack_column(batches: list[tuple[Ints, Ints]]) -> Column:
     sequences, times_ns = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
     if not len(sequences):
         return Column()
-    first, base_ns = max(int(sequences.max()) - _SIZE, 0), max(int(times_ns.max()) - 0xFFFFFFFF, 1)
-    fits = (sequences >= first) & (times_ns >= base_ns)
-    rows = np.empty(np.count_nonzero(fits), STAMP)
-    rows["sequence"], rows["time_ns"] = sequences[fits] - first, times_ns[fits] - base_ns
-    return Column(first, base_ns, rows[:_SIZE].tobytes())
+    first, base_ns = max(most(sequences) - _SIZE, 0), max(most(times_ns) - 0xFFFFFFFF, 1)
+    if least(sequences) < first or least(times_ns) < base_ns or len(sequences) > _SIZE:
+        fits = ((sequences >= first) & (times_ns >= base_ns)).nonzero()[0][:_SIZE]
+        sequences, times_ns = sequences[fits], times_ns[fits]
+    rows = np.empty(len(sequences), STAMP)
+    rows["sequence"], rows["time_ns"] = sequences - first, times_ns - base_ns
+    return Column(first, base_ns, rows.tobytes())
 
 
 def unpack_column(column: Column) -> tuple[Ints, Ints]:
@@ -48,46 +51,53 @@ class Ledger:
                 column[:kept] = column[_SIZE - kept :].copy()
                 column[kept:] = 0
 
-    def _places(self, sequences: Ints) -> tuple[Ints, Flags]:
-        places = sequences - self._base
-        inside = (places >= 0) & (places < self.next - self._base)
-        return places[inside], inside
+    def _within(self, sequences: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
+        if len(sequences) and (least(sequences) < self._base or most(sequences) >= self.next):
+            inside = (sequences >= self._base) & (sequences < self.next)
+            return sequences[inside], times_ns[inside]
+        return sequences, times_ns
 
     def note_sent(self, sequences: Ints, times_ns: Ints) -> None:
-        places, inside = self._places(sequences)
-        self._sent_ns[places] = times_ns[inside]
+        sequences, times_ns = self._within(sequences, times_ns)
+        self._sent_ns[sequences - self._base] = times_ns
 
     def note_arrived(self, sequences: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
         """Returns the arrivals that were news. Of two with one number, the first counts."""
-        places, inside = self._places(sequences)
-        times_ns = times_ns[inside]
-        if (places[1:] <= places[:-1]).any():
-            places, first = np.unique(places, return_index=True)
+        sequences, times_ns = self._within(sequences, times_ns)
+        if not len(sequences):
+            return sequences, times_ns
+        if len(sequences) > 1 and least(sequences[1:] - sequences[:-1]) <= 0:
+            sequences, first = np.unique(sequences, return_index=True)
             times_ns = times_ns[first]
-        news = self._arrived_ns[places] == 0
-        places, times_ns = places[news], times_ns[news]
-        self._arrived_ns[places] = np.where(times_ns > 0, times_ns, UNKNOWN)
-        return places + self._base, times_ns
+        places = sequences - self._base
+        if len((before_ns := self._arrived_ns[places]).nonzero()[0]):
+            news = before_ns == 0
+            places, sequences, times_ns = places[news], sequences[news], times_ns[news]
+        are_known = not len(places) or least(times_ns) > 0
+        self._arrived_ns[places] = times_ns if are_known else np.where(times_ns > 0, times_ns, UNKNOWN)
+        return sequences, times_ns
 
     def arrivals_from(self, sequence: int) -> int:
-        return int(np.count_nonzero(self._arrived_ns[max(sequence - self._base, 0) :]))
+        return len(self._arrived_ns[max(sequence - self._base, 0) :].nonzero()[0])
 
     def take_probes(self) -> tuple[Ints, Ints]:
         """The send and arrival times of every probe completed since the last call."""
-        fresh = (self._sent_ns > 0) & (self._arrived_ns > 0) & ~self._timed
-        self._timed |= fresh
+        fresh = ((np.minimum(self._sent_ns, self._arrived_ns) > 0) > self._timed).nonzero()[0]
+        self._timed[fresh] = True
         return self._sent_ns[fresh], self._arrived_ns[fresh]
 
     def take_pairs(self) -> Pairs:
         """The coded pairs among the probes taken since the last call."""
-        second = np.flatnonzero(
-            self._timed[1::TRAIN_LENGTH] & self._timed[2::TRAIN_LENGTH] & ~self._paired[::TRAIN_LENGTH]
+        paired = self._paired[::TRAIN_LENGTH]
+        trains = ((self._timed[1::TRAIN_LENGTH] & self._timed[2::TRAIN_LENGTH]) > paired).nonzero()[0]
+        paired[trains] = True
+        sent_ns, arrived_ns = self._sent_ns, self._arrived_ns
+        return Pairs(
+            sent_ns[1::TRAIN_LENGTH][trains],
+            arrived_ns[1::TRAIN_LENGTH][trains],
+            sent_ns[2::TRAIN_LENGTH][trains],
+            arrived_ns[2::TRAIN_LENGTH][trains],
         )
-        self._paired[second * TRAIN_LENGTH] = True
-        sent_ns, arrived_ns = (
-            each.reshape(-1, TRAIN_LENGTH)[second, 1:] for each in (self._sent_ns, self._arrived_ns)
-        )
-        return Pairs(sent_ns, arrived_ns)
 
     def discard(self) -> None:
         """Nothing sent so far will be taken: one of the clocks has jumped."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.address import Route
+from huygens.core.arrays import least
 from huygens.core.doubt import Doubt, is_lopsided
 from huygens.core.edge import Edge, EdgeEstimator
 from huygens.core.health.full_size import FullSizeProbes
@@ -163,7 +164,7 @@ class Link:
                 inward = _delays_ns(left_ns, theirs.line, arrived_ns, own.line)
                 outward = _delays_ns(sent_ns, own.line, echoed_ns, theirs.line)
                 bound_ns = own.bound_ns + theirs.bound_ns
-                least_ns = min(int(each.min()) for each in (inward, outward) if len(each))
+                least_ns = min(least(each) for each in (inward, outward) if len(each))
                 self._miss_ns = (
                     -least_ns if -least_ns > bound_ns + self._settings.max_drift * _STAMP_AGE_NS else 0
                 )

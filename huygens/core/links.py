@@ -1,7 +1,6 @@
 """The set of a host's links: which exist, and which records and messages belong to which."""
 
 import ipaddress
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,10 +21,11 @@ from huygens.core.messages import (
     Stamps,
     encode,
 )
-from huygens.core.probe_feed import Arrivals
+from huygens.core.probe_feed import Arrivals, Departures
+from huygens.core.session import Session
 from huygens.core.settings import Settings
 from huygens.core.switchboard import Switchboard
-from huygens.core.wire import STREAM_SPAN, Ints, Records, Reject
+from huygens.core.wire import TAG_BYTES, Ints, Reject
 
 MAX_LINKS = 256  # the probe thread's limit
 MAX_ON_DEMAND = 32
@@ -41,15 +41,6 @@ def _is_address(ip: str) -> bool:
         return str(ipaddress.ip_address(ip)) == ip
     except ValueError:
         return False
-
-
-def _groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct key, with the rows that have it, in their order."""
-    order = keys.argsort(kind="stable")
-    ordered = keys[order]
-    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()] if len(keys) else []
-    for start, end in zip(starts, [*starts[1:], len(keys)], strict=False):
-        yield int(ordered[start]), order[start:end]
 
 
 class Links:
@@ -113,7 +104,7 @@ class Links:
             link = self._create(now_ns, name, network, route)
             if link:
                 link.wanted_until_ns = now_ns + ON_DEMAND_NS
-                self._exchange(now_ns, own, link)
+                self.exchange_with(now_ns, own, link)
         elif link and (name, network) not in self._assigned:
             link.wanted_until_ns = now_ns + ON_DEMAND_NS
         return link
@@ -137,11 +128,11 @@ class Links:
             if now_ns > max(link.wanted_until_ns, link.peer_wants_until_ns):
                 self._out.append(EndStream(self.all.pop(key).outbound.ledger.stream))
             else:
-                self._exchange(now_ns, own, link)
+                self.exchange_with(now_ns, own, link)
                 if not link.pulse.silence and (number := link.full_size.take_due()):
                     self._switchboard.send_padded(link.route, FullSize(own.name, link.network, number))
 
-    def _exchange(self, now_ns: int, own: Self, link: Link) -> None:
+    def exchange_with(self, now_ns: int, own: Self, link: Link) -> None:
         self._switchboard.send(now_ns, link.route, link.stamps(now_ns, own))
         self._feed(now_ns, link)
 
@@ -149,21 +140,23 @@ class Links:
         if link.peer and not link.departed and (session := self._switchboard.session_to(link.route)):
             self._out.append(link.outbound.feed(session, silent=link.is_slowed(now_ns)))
 
-    def receive(self, now_ns: int, own: Self, route: Route, stamps: Stamps) -> None:
+    def receive(self, now_ns: int, own_epoch: int, route: Route, stamps: Stamps) -> Link | None:
+        """Returns the link if its peer is new, and so should have our stamps at once."""
         link = self.all.get((stamps.name, stamps.network))
-        if not link and stamps.wanted_ns > SECOND and stamps.name != own.name:
+        if not link and stamps.wanted_ns > SECOND and stamps.name != self._settings.name:
             link = self._create(now_ns, stamps.name, stamps.network, route)
         if not link or (route != link.route and link.is_live(now_ns)):
-            return
-        introduce = not link.peer or link.peer.instance != stamps.instance
+            return None
+        is_new = not link.peer or link.peer.instance != stamps.instance
         resumed = not link.is_live(now_ns)
         link.route = route
-        link.receive(now_ns, stamps, own.epoch)
+        link.receive(now_ns, stamps, own_epoch)
+        if is_new:
+            return link
         session = self._switchboard.session_to(route)
-        if introduce:
-            self._exchange(now_ns, own, link)
-        elif resumed or (session and not link.outbound.is_fed_by(session)):
+        if resumed or (session and not link.outbound.is_fed_by(session)):
             self._feed(now_ns, link)
+        return None
 
     def receive_full_size(self, probe: FullSize) -> None:
         if link := self.all.get((probe.name, probe.network)):
@@ -176,35 +169,41 @@ class Links:
                 link.outbound.restart()
                 self._out.append(EndStream(link.outbound.ledger.stream))
 
-    def take_departures(self, records: Records) -> None:
-        by_stream = {link.outbound.ledger.stream: link for link in self.all.values()}
-        events, sequences, times_ns = (
-            records["event"],
-            records["sequence"].astype(np.int64),
-            records["time_ns"],
-        )
-        for stream, rows in _groups(sequences // STREAM_SPAN):
-            if link := by_stream.get(stream):
-                link.outbound.note(events[rows], sequences[rows], times_ns[rows])
+    def take_departures(self, streams: dict[int, Departures]) -> None:
+        for link in self.all.values():
+            if departures := streams.get(link.outbound.ledger.stream):
+                link.outbound.note(departures)
 
-    def take_arrivals(self, now_ns: int, batch: Arrivals, rounds: int) -> None:
-        records, nic_ns, collected = batch
-        by_route = {link.route: link for link in self.all.values()}
-        rejections = self._switchboard.rejections
-        for number, rows in _groups(records["session"].astype(np.int64)):
-            session = self._switchboard.session_numbered(number)
-            if not session:
-                rejections.add(Reject.UNKNOWN_SESSION, len(rows))
-                continue
-            arrivals = records[rows]
-            genuine = session.check_probes(arrivals)
-            sequences, times_ns = arrivals["sequence"][genuine].astype(np.int64), arrivals["time_ns"][genuine]
-            rejections.add(Reject.BAD_TAG, len(rows) - len(sequences))
-            if len(sequences) and (link := by_route.get(session.route)):
-                rows, heard = rows[genuine], link.inbound.heard
-                rejections.add(Reject.REPLAY, link.arrive(sequences, times_ns, nic_ns[rows]))
+    def take_arrivals(self, now_ns: int, arrivals: Arrivals, rounds: int) -> None:
+        by_route, rejections = {link.route: link for link in self.all.values()}, self._switchboard.rejections
+        for session, rows in self._genuine(arrivals):
+            if len(sequences := arrivals.sequences[rows]) and (link := by_route.get(session.route)):
+                heard = link.inbound.heard
+                replays = link.arrive(sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows])
+                rejections.add(Reject.REPLAY, replays)
                 if link.inbound.heard > heard:
-                    link.pulse.hear_probe(now_ns, number, int(collected[rows[sequences.argmax()]]), rounds)
+                    collected = arrivals.rounds[rows].item(sequences.argmax())
+                    link.pulse.hear_probe(now_ns, session.number, collected, rounds)
+
+    def _genuine(self, arrivals: Arrivals) -> list[tuple[Session, slice | Ints]]:
+        """Each session, with the rows of the probes that its peer made."""
+        sequences, tags, rejections = (
+            arrivals.sequences.tolist(),
+            arrivals.tags.tobytes(),
+            self._switchboard.rejections,
+        )
+        found: list[tuple[Session, slice | Ints]] = []
+        for number, rows in arrivals.sessions:
+            if not (session := self._switchboard.session_numbered(number)):
+                rejections.add(Reject.UNKNOWN_SESSION, rows.stop - rows.start)
+            elif forged := session.find_forged(
+                sequences[rows], tags[rows.start * TAG_BYTES : rows.stop * TAG_BYTES]
+            ):
+                rejections.add(Reject.BAD_TAG, len(forged))
+                found.append((session, np.delete(np.arange(rows.start, rows.stop), forged)))
+            else:
+                found.append((session, rows))
+        return found
 
     def contradiction_ns(self, now_ns: int) -> int:
         """How far this host's clock is off, if most of the links that can tell say that it is."""

@@ -188,7 +188,8 @@ class Node:
         route, message = self.switchboard.receive(now_ns, source, datagram) or (source, None)
         match message:
             case Stamps():
-                self.links.receive(now_ns, self.own(now_ns), route, message)
+                if link := self.links.receive(now_ns, self._epoch, route, message):
+                    self.links.exchange_with(now_ns, self.own(now_ns), link)
             case Report():
                 self._coordinate(now_ns, route, message)
             case Reply() if message.to == self.settings.name:
@@ -263,7 +264,7 @@ class Node:
 
     def _exchange(self, now_ns: int) -> None:
         departures, clocks = self.feed.take()
-        self._out += self.system_clock.observe(clocks["time_ns"], clocks["system_ns"])
+        self._out += self.system_clock.observe(*clocks)
         self.links.take_departures(departures)
         self._listen(now_ns)
         self.links.exchange(now_ns, self.own(now_ns))

@@ -3,7 +3,9 @@
 import numpy as np
 
 from huygens.core.actions import Feed
+from huygens.core.arrays import most
 from huygens.core.ledger import Ledger
+from huygens.core.probe_feed import Departures
 from huygens.core.session import Session
 from huygens.core.stamping import Share, Stamping
 from huygens.core.wire import STREAM_SPAN, TRAIN_LENGTH, Event, Ints
@@ -12,6 +14,7 @@ _TRAINS_AHEAD = 125  # two and a half seconds, for which probing outlasts a busy
 # Packets for a dead address wait for ARP at the expense of the socket that all peers share.
 _SILENT_STRIDE = 16
 _EVIDENCE = 200  # arrivals at the peer, before deciding whether the kernel stamps what we send
+_NONE = np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 class Outbound:
@@ -42,18 +45,16 @@ class Outbound:
         """The probe thread's queue has been dropped."""
         self._session = None
 
-    def note(self, events: Ints, sequences: Ints, times_ns: Ints) -> None:
-        self.ledger.reach(int(sequences.max()) + 1)
-        stamped = events == Event.STAMPED
-        self._kernel_stamps.add(int(np.count_nonzero(stamped)), 0)
+    def note(self, departures: Departures) -> None:
+        self.ledger.reach(max(most(sequences) for sequences, _ in departures.values()) + 1)
+        self._kernel_stamps.add(len(departures.get(Event.STAMPED, _NONE)[0]), 0)
         if self._stamping.by_nics:
-            chosen = events == Event.NIC_STAMPED
-            self._stamping.note_stamped(times_ns[chosen])
+            stamps = departures.get(Event.NIC_STAMPED, _NONE)
+            self._stamping.note_stamped(stamps[1])
         else:
-            chosen = events == Event.SENT if self.user_stamps else stamped
-        sequences, times_ns = sequences[chosen], times_ns[chosen]
-        self.ledger.note_sent(sequences, times_ns)
-        self.untold.append((sequences, times_ns))
+            stamps = departures.get(Event.SENT if self.user_stamps else Event.STAMPED, _NONE)
+        self.ledger.note_sent(*stamps)
+        self.untold.append(stamps)
 
     def acknowledge(self, sequences: Ints, times_ns: Ints) -> None:
         """Probes that arrive without ever being stamped mean that the driver or the kernel will not do it.

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from huygens.core.arrays import least, most
 from huygens.core.wire import Floats, Ints
 
 _MEMORY = 64  # windows
@@ -25,6 +26,10 @@ def _significant(value: float, variance: float) -> float:
     return value - _SIGMAS**2 * variance / value if value**2 > _SIGMAS**2 * variance else 0.0
 
 
+def _total(values: Floats) -> float:
+    return float(np.add.reduce(values))
+
+
 class _Regression:
     """Delay against gap, within windows only, so that the clocks play no part."""
 
@@ -34,13 +39,15 @@ class _Regression:
 
     def add(self, gap_ns: Floats, delay_ns: Floats, band_ns: float) -> None:
         left_ns = delay_ns - self.slope * gap_ns
-        near = (left_ns < left_ns.min() + band_ns) & (gap_ns < _SLOWEST * gap_ns.min())
-        gap_ns, delay_ns = gap_ns[near], delay_ns[near]
+        latest_ns, longest_ns = least(left_ns) + band_ns, _SLOWEST * least(gap_ns)
+        if most(left_ns) >= latest_ns or most(gap_ns) >= longest_ns:
+            near = (left_ns < latest_ns) & (gap_ns < longest_ns)
+            gap_ns, delay_ns = gap_ns[near], delay_ns[near]
         count = len(gap_ns)
         if count < _LEAST_KEPT:
             return
-        gap_ns, delay_ns = gap_ns - gap_ns.sum() / count, delay_ns - delay_ns.sum() / count
-        news = count - 1, gap_ns @ gap_ns, gap_ns @ delay_ns, delay_ns @ delay_ns
+        gap_ns, delay_ns = gap_ns - _total(gap_ns) / count, delay_ns - _total(delay_ns) / count
+        news = count - 1, gap_ns.dot(gap_ns), gap_ns.dot(delay_ns), delay_ns.dot(delay_ns)
         self._sums = [old * (1 - 1 / _MEMORY) + float(new) for old, new in zip(self._sums, news, strict=True)]
         freedom, gaps, both, delays = self._sums
         if gaps and freedom > 2 * _LEAST_KEPT:
@@ -61,7 +68,7 @@ class Pace:
         kept, middles = [], []
         for gap_ns, usual_ns in zip(gaps_ns, self._usual_ns, strict=True):
             order = gap_ns.argsort()[: max(math.ceil(_QUICK_SHARE * len(gap_ns)), _LEAST_KEPT)]
-            middle_ns = max(float(gap_ns[order[len(order) // 2]]), 1.0)
+            middle_ns = max(gap_ns.item(order.item(len(order) // 2)), 1.0)
             middles.append(min(middle_ns, _SLOWEST * usual_ns) if usual_ns else middle_ns)
             order.sort()
             kept.append(order)
@@ -89,4 +96,7 @@ class Pace:
         )
         usual_ns = (ours_ns + theirs_ns + (-apart_ns if side else apart_ns)) / 2
         # Where the sender was interrupted, the gap says nothing: correct too little rather than too much.
-        return self._regressions[side].slope * np.where(gap_ns < _SLOWEST * usual_ns, gap_ns - usual_ns, 0.0)
+        longer_ns = gap_ns - usual_ns
+        if most(gap_ns) >= _SLOWEST * usual_ns:
+            longer_ns[gap_ns >= _SLOWEST * usual_ns] = 0.0
+        return self._regressions[side].slope * longer_ns

@@ -16,6 +16,7 @@ SILENT_NS = 1200 * MS  # two exchanges have been missed
 # waits until a frozen sender has had time to come back and say that it sent nothing.
 _COUNTED_SILENCE_NS = 5 * SECOND
 _EDGES = np.array(HISTOGRAM_EDGES_NS)
+_MOST_UNCOUNTED = 30  # slices
 
 
 class Delays(NamedTuple):
@@ -38,8 +39,9 @@ def presumed_sent(silence_ns: int) -> int:
 
 class PathStats:
     def __init__(self, now_ns: int) -> None:
-        self.received = self.lost = self.total_delay_ns = 0
-        self.histogram = np.zeros(len(_EDGES) + 1, np.int64)
+        self.received = self.lost = self._total_delay_ns = 0
+        self._histogram = np.zeros(len(_EDGES) + 1, np.int64)
+        self._uncounted: list[Ints] = []  # delays that are not yet in those two
         self._slices: deque[_Slice] = deque()
         self._end_ns = self._checked_ns = now_ns
         self._counted_ahead = 0
@@ -59,8 +61,25 @@ class PathStats:
         self.lost += max(lost - self._counted_ahead, 0)
         self._counted_ahead = 0
         if delays:
-            self.histogram += np.bincount(_EDGES.searchsorted(delays.ns), minlength=len(self.histogram))
-            self.total_delay_ns += int(np.maximum(delays.ns, 0).sum())
+            self._uncounted.append(delays.ns)
+            if len(self._uncounted) >= _MOST_UNCOUNTED:
+                self._count()
+
+    def _count(self) -> None:
+        if self._uncounted:
+            delays_ns, self._uncounted = np.concatenate(self._uncounted), []
+            self._histogram += np.bincount(_EDGES.searchsorted(delays_ns), minlength=len(self._histogram))
+            self._total_delay_ns += int(np.maximum(delays_ns, 0).sum())
+
+    @property
+    def histogram(self) -> Ints:
+        self._count()
+        return self._histogram
+
+    @property
+    def total_delay_ns(self) -> int:
+        self._count()
+        return self._total_delay_ns
 
     def add_silence(self, now_ns: int) -> None:
         """Nothing came, so the sender is presumed to be sending at its usual rate, in vain."""
@@ -89,10 +108,11 @@ class PathStats:
                 timed.append(each.delays)
         figures: list[int | None] = [None] * 6
         if comparable and arrivals and timed:
-            ordered = np.sort(np.concatenate([each.ns for each in timed]))
+            ordered = np.concatenate([each.ns for each in timed])
+            ordered.sort()
             last = len(ordered) - 1
             error_ns = round((sum(each.error_ns**2 for each in timed) / len(timed)) ** 0.5)
-            figures = ordered[[0, last // 2, round(last * 0.99), last]].tolist()
+            figures = [ordered.item(place) for place in (0, last // 2, round(last * 0.99), last)]
             figures += [error_ns, max(each.bound_ns for each in timed)]
         least, middle, high, most, error, bound = figures
         sent, age_ns = arrivals + lost, max(now_ns - self._checked_ns, 0)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from huygens._units import SECOND
-from huygens.core.wire import RECORD, Event, Ints, Records
+from huygens.core.arrays import group
+from huygens.core.wire import RECORD, STREAM_SPAN, Event, Ints, Records
 
 _STALLED_NS = 2 * SECOND
 _BLIND_NS = 2 * SECOND  # until every probe missed around an overflow has been tallied
 _STAMP_PATIENCE = 4  # exchanges
 _DOUBT_KEPT_NS = 4 * SECOND  # longer than a probe serves as evidence for the bound
+_IS_DEPARTURE = np.isin(list(Event), (Event.SENT, Event.STAMPED, Event.NIC_STAMPED))
 
 
 class Batch(NamedTuple):
@@ -25,9 +27,18 @@ class Batch(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    records: Records
+    """Probes, session by session and in the order they came."""
+
+    sessions: list[tuple[int, slice]]  # each with its rows in the rest
+    sequences: Ints
+    tags: Ints  # two words each
+    software_ns: Ints
     nic_ns: Ints  # 0 if unknown
     rounds: Ints  # the number of the round that collected each
+
+
+Departures = dict[int, tuple[Ints, Ints]]
+"""One stream's probes by event, as their numbers and times."""
 
 
 def _words(batches: list[bytes]) -> Ints:
@@ -74,21 +85,39 @@ class ProbeFeed:
     def take_arrivals(self) -> Arrivals:
         """These are wanted at any moment, to see who has gone quiet."""
         words, self._unheard = _words(self._unheard), []
-        events = words[:, 1]
-        arrived, nic_ns = np.flatnonzero(events == Event.ARRIVED), np.zeros(len(events), np.int64)
-        seconds = np.flatnonzero(events == Event.NIC_ARRIVED)
-        nic_ns[seconds - 1] = words[seconds, 0]
-        ends = np.flatnonzero(events == Event.CLOCKS)
-        rounds = ends.searchsorted(arrived) + (self.last.rounds - len(ends) + 1)
-        return Arrivals(words[arrived].view(RECORD).ravel(), nic_ns[arrived], rounds)
+        records, events = words.view(RECORD).ravel(), words[:, 1]
+        arrived, ends = (
+            (events == Event.ARRIVED.value).nonzero()[0],
+            (events == Event.CLOCKS.value).nonzero()[0],
+        )
+        order, sessions = group(records["session"][arrived].astype(np.int64))
+        arrived, nic_ns = arrived[order], np.zeros(len(events), np.int64)
+        if len(seconds := (events == Event.NIC_ARRIVED.value).nonzero()[0]):
+            nic_ns[seconds - 1] = words[seconds, 0]
+        return Arrivals(
+            sessions,
+            records["sequence"][arrived].astype(np.int64),
+            words[:, -2:].take(arrived, axis=0),
+            words[:, 0][arrived],
+            nic_ns[arrived],
+            ends.searchsorted(arrived) + (self.last.rounds - len(ends) + 1),
+        )
 
-    def take(self) -> tuple[Records, Records]:
-        """The departures and the readings of the clocks, once in each exchange."""
+    def take(self) -> tuple[dict[int, Departures], tuple[Ints, Ints]]:
+        """Once in each exchange: departures by stream, and readings of the oscillator and system clock."""
         words, self._waiting = _words(self._waiting), []
-        events = words[:, 1]
-        sent, stamped = np.bincount(events, minlength=2)[:2].tolist()
-        self._unstamped.append(self._unstamped[-1] + sent - stamped)
+        records, events = words.view(RECORD).ravel(), words[:, 1]
+        left = _IS_DEPARTURE[events].nonzero()[0]
+        sequences = records["sequence"][left].astype(np.int64)
+        order, groups = group(sequences // STREAM_SPAN * len(Event) + events[left])
+        sequences, times_ns = sequences[order], words[:, 0][left[order]]
+        streams: dict[int, Departures] = {}
+        counts = [0] * len(Event)
+        for key, rows in groups:
+            stream, event = divmod(key, len(counts))
+            streams.setdefault(stream, {})[event] = sequences[rows], times_ns[rows]
+            counts[event] += rows.stop - rows.start
+        self._unstamped.append(self._unstamped[-1] + counts[Event.SENT] - counts[Event.STAMPED])
         self.stamps_missing = max(self.stamps_missing, min(self._unstamped) - self.last.send_errors)
-        kinds = (events <= Event.STAMPED) | (events == Event.NIC_STAMPED), events == Event.CLOCKS
-        departures, clocks = (words[kind].view(RECORD).ravel() for kind in kinds)
-        return departures, clocks
+        clocks = (events == Event.CLOCKS.value).nonzero()[0]
+        return streams, (records["time_ns"][clocks], records["system_ns"][clocks])

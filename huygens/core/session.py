@@ -2,25 +2,27 @@
 
 import hashlib
 import hmac
-
-import numpy as np
+import struct
+from array import array
+from collections.abc import Iterable
 
 from huygens._keys import Key
 from huygens.core import wire
 from huygens.core.address import Route
-from huygens.core.wire import TAG_BYTES, TRAIN_LENGTH, Flags, Records, Reject, Rejected
+from huygens.core.wire import TAG_BYTES, TRAIN_LENGTH, Reject, Rejected
 
 _REPLAY_WINDOW = 1024
 _MOST_UNFINISHED = 2
 _MOST_TRAINS_CHECKED = 1024  # in one batch, which bounds the work that forged probes can cause
-_SEALED = wire.header(wire.Kind.SEALED)
+_SEALED, _PROBE = wire.header(wire.Kind.SEALED), wire.header(wire.Kind.PROBE)
+_TAG = struct.Struct(f"{TAG_BYTES}s")
 
 
 def tag(secret: bytes, purpose: bytes, data: bytes, size: int = TAG_BYTES) -> bytes:
     return hashlib.blake2b(data, key=secret, person=purpose, digest_size=size).digest()
 
 
-def _train_tags(secret: bytes, trains: list[int]) -> Records:
+def _train_tags(secret: bytes, trains: Iterable[int]) -> bytes:
     """One hash of a train's number gives the tags of all its probes."""
     keyed = hashlib.blake2b(key=secret, person=b"huygens probe", digest_size=TRAIN_LENGTH * TAG_BYTES)
     digests = []
@@ -28,7 +30,7 @@ def _train_tags(secret: bytes, trains: list[int]) -> Records:
         state = keyed.copy()
         state.update(train.to_bytes(8))
         digests.append(state.digest())
-    return np.frombuffer(b"".join(digests), ">u8").reshape(-1, 2)
+    return b"".join(digests)
 
 
 class Session:
@@ -89,18 +91,26 @@ class Session:
             self._seen |= 1 << behind
 
     def make_trains(self, first: int, count: int) -> bytes:
-        probes = np.empty(count * TRAIN_LENGTH, wire.PROBE)
-        probes["header"] = wire.header(wire.Kind.PROBE)
-        probes["session"] = self.peer_number
-        probes["sequence"] = np.arange(first * TRAIN_LENGTH, (first + count) * TRAIN_LENGTH)
-        probes["tag"] = _train_tags(self._sending, list(range(first, first + count)))
+        """Laid out as wire.PROBE, whose four words are filled in a column at a time."""
+        size, sequences = count * TRAIN_LENGTH, range(first * TRAIN_LENGTH, (first + count) * TRAIN_LENGTH)
+        probes = array("q", (_PROBE + self.peer_number.to_bytes(4)) * 4 * size)
+        tags = array("q", _train_tags(self._sending, range(first, first + count)))
+        probes[1::4] = array("q", struct.pack(f"!{size}q", *sequences))
+        probes[2::4], probes[3::4] = tags[::2], tags[1::2]
         return probes.tobytes()
 
-    def check_probes(self, arrivals: Records) -> Flags:
-        """Which of these probes the peer made."""
-        trains, places = np.divmod(arrivals["sequence"].astype(np.int64), TRAIN_LENGTH)
-        known = sorted({train for train in trains.tolist() if train >= 0} or {0})[:_MOST_TRAINS_CHECKED]
-        rows = np.searchsorted(known[:-1], trains)
-        expected = _train_tags(self._receiving, known)[rows * TRAIN_LENGTH + places]
-        genuine: Flags = (expected == arrivals["tag"]).all(axis=1) & (np.array(known)[rows] == trains)
-        return genuine
+    def find_forged(self, sequences: list[int], tags: bytes) -> list[int]:
+        """The places of those probes that the peer did not make. Takes one or more, their tags joined."""
+        first, end = sequences[0], sequences[0] + len(sequences)
+        if first >= 0 and len(sequences) <= _MOST_TRAINS_CHECKED and sequences == list(range(first, end)):
+            run = _train_tags(self._receiving, range(first // TRAIN_LENGTH, (end - 1) // TRAIN_LENGTH + 1))
+            if hmac.compare_digest(run[first % TRAIN_LENGTH * TAG_BYTES :][: len(tags)], tags):
+                return []
+        trains = sorted({each // TRAIN_LENGTH for each in sequences if each >= 0})[:_MOST_TRAINS_CHECKED]
+        numbers = (train * TRAIN_LENGTH + place for train in trains for place in range(TRAIN_LENGTH))
+        expected = dict(zip(numbers, _TAG.iter_unpack(_train_tags(self._receiving, trains)), strict=True))
+        return [
+            place
+            for place, (sequence, (found,)) in enumerate(zip(sequences, _TAG.iter_unpack(tags), strict=True))
+            if sequence not in expected or not hmac.compare_digest(expected[sequence][0], found)
+        ]

@@ -15,9 +15,11 @@ _CROWD = 3  # points this close together have found the wall
 
 
 class Pairs(NamedTuple):
-    """Coded pairs in one direction: a row a pair, each time on the clock that took it."""
+    """Coded pairs in one direction: each time on the clock that took it."""
 
-    sent_ns: Ints
+    first_sent_ns: Ints
+    first_arrived_ns: Ints
+    sent_ns: Ints  # of the second probe, which stands for the pair
     arrived_ns: Ints
 
 
@@ -40,7 +42,7 @@ class Window(NamedTuple):
     def overlap_s(self) -> float:
         """Only the span that both directions cover says anything about the slope."""
         above, below = self.above.time_s, self.below.time_s
-        return float(min(above[-1], below[-1]) - max(above[0], below[0]))
+        return min(above.item(-1), below.item(-1)) - max(above.item(0), below.item(0))
 
 
 class Unqueued(NamedTuple):
@@ -55,18 +57,17 @@ class _Side(NamedTuple):
     gap_ns: Floats
     first_ns: Floats
     second_ns: Floats
-
-    @property
-    def quicker_ns(self) -> Floats:
-        return np.minimum(self.first_ns, self.second_ns)
+    quicker_ns: Floats
 
 
 def _lay_out(pairs: Pairs, side: int, course: Course) -> _Side:
     """Both directions go against our own clock: mixing two would cost offset times frequency."""
-    time_s = (pairs[side][:, 1] - course.origin_ns) / SECOND
-    transit_ns = pairs.arrived_ns - pairs.sent_ns - _SIGNS[side] * course.offset_ns
-    first_ns, second_ns = transit_ns.T - _SIGNS[side] * course.slope_ppb * time_s
-    return _Side(time_s, (pairs.sent_ns[:, 1] - pairs.sent_ns[:, 0]).astype(np.float64), first_ns, second_ns)
+    time_s = ((pairs.arrived_ns if side else pairs.sent_ns) - course.origin_ns) / SECOND
+    offset_ns, drift_ns = _SIGNS[side] * course.offset_ns, _SIGNS[side] * course.slope_ppb * time_s
+    first_ns = pairs.first_arrived_ns - pairs.first_sent_ns - offset_ns - drift_ns
+    second_ns = pairs.arrived_ns - pairs.sent_ns - offset_ns - drift_ns
+    gap_ns = (pairs.sent_ns - pairs.first_sent_ns).astype(np.float64)
+    return _Side(time_s, gap_ns, first_ns, second_ns, np.minimum(first_ns, second_ns))
 
 
 class Sifter:
@@ -96,14 +97,16 @@ class Sifter:
         quick = self._pace.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
         points = []
         for number, side in enumerate(sides):
-            time_s, gap_ns, first_ns, second_ns = (column[pure[number][quick[number]]] for column in side)
-            points.append(self._paced(number, time_s, gap_ns, (first_ns + second_ns) / 2, known=known))
+            rows = pure[number][quick[number]]
+            delay_ns = (side.first_ns + side.second_ns)[rows] / 2.0
+            points.append(self._paced(number, side.time_s[rows], side.gap_ns[rows], delay_ns, known=known))
         return Window(points[0], points[1], paired=True)
 
     def _paced(self, number: int, time_s: Floats, gap_ns: Floats, delay_ns: Floats, *, known: bool) -> Points:
         if known:
             self._pace.learn(number, gap_ns, delay_ns, self._filters[number].band_ns)
-        return Points(time_s, _SIGNS[number] * (delay_ns - self._pace.excess_ns(number, gap_ns)))
+        excess_ns = self._pace.excess_ns(number, gap_ns)
+        return Points(time_s, excess_ns - delay_ns if number else delay_ns - excess_ns)
 
     def unqueued(self, window: Window, slope_ppb: float) -> Unqueued:
         """The points near each wall, less a further slope.
@@ -113,9 +116,10 @@ class Sifter:
         near, variance, queued = [], 0.0, 0.0
         for points, sign, purity in zip((window.above, window.below), _SIGNS, self._filters, strict=True):
             level_ns = points.offset_ns - slope_ppb * points.time_s
-            ordered = sorted((sign * level_ns).tolist())
+            delay_ns = level_ns if sign > 0 else -level_ns
+            ordered = sorted(delay_ns.tolist())
             wall_ns = ordered[len(ordered) // 8 if window.paired else 0]
-            kept = (sign * level_ns <= wall_ns + purity.band_ns).nonzero()[0]
+            kept = (delay_ns <= wall_ns + purity.band_ns).nonzero()[0]
             near.append(Points(points.time_s[kept], level_ns[kept]))
             variance += purity.noise_ns**2 / (6 * len(kept))
             if len(kept) < _CROWD:

@@ -59,7 +59,8 @@ def support_size(count: int, share: float) -> int:
 
 def _wall(points: Points, slope_ppb: float, side: int, share: float) -> _Wall:
     support = support_size(len(points.time_s), share)
-    inward = side * (points.offset_ns - slope_ppb * points.time_s)
+    line_ns = slope_ppb * points.time_s if slope_ppb else 0.0
+    inward = points.offset_ns - line_ns if side > 0 else line_ns - points.offset_ns
     nearest = inward.argsort()[: support + _NOISE_POINTS]
     levels, times = inward[nearest].tolist(), points.time_s[nearest].tolist()
     level, time = sum(levels[:support]) / support, sum(times[:support]) / support

@@ -1,6 +1,5 @@
 """Tracks the offset between two hosts' oscillators, window after window."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from huygens._units import SECOND
@@ -80,10 +79,10 @@ class Tracker:
 
     def _move_origin(self, outbound: Pairs) -> Estimate:
         """Puts the origin at the start of the window, and returns what is expected there."""
-        origin_ns = int(outbound.sent_ns[0, 1])
+        origin_ns = outbound.sent_ns.item(0)
         seconds, self._origin_ns = (origin_ns - self._origin_ns) / SECOND, origin_ns
         if not self._filters:
-            self._origin_offset_ns = int(outbound.arrived_ns[0, 1]) - origin_ns
+            self._origin_offset_ns = outbound.arrived_ns.item(0) - origin_ns
             return Estimate(0.0, 0.0, 0.0, 0.0, 0.0)
         prior = self._filters.at(seconds)
         self._filters.shift(seconds, round(prior.offset_ns))
@@ -96,12 +95,8 @@ class Tracker:
         fit = self._fit(above, below, max(stiffness, _LEAST_STIFFNESS), _SHARE)
         if queued and self._floor:
             queued = self._floor.queued_ns2(fit.floor_ns, queued)
-        return replace(
-            fit,
-            offset_ns=fit.offset_ns + slope_ppb * fit.time_s,
-            slope_ppb=fit.slope_ppb + slope_ppb,
-            variance_ns2=fit.variance_ns2 + variance + queued,
-        )
+        offset_ns, variance = fit.offset_ns + slope_ppb * fit.time_s, fit.variance_ns2 + variance + queued
+        return Corridor(fit.time_s, offset_ns, fit.slope_ppb + slope_ppb, fit.floor_ns, variance)
 
     def _measurement(self, fit: Corridor, prior: Estimate) -> tuple[float, float]:
         """A window's offset and its variance."""

@@ -136,14 +136,7 @@ class Port:
         self._has_nics = bool(nics)
 
     def feed(self, feed: Feed, route: Route) -> None:
-        (ip, port, *rest), source = _addressing(route, self._six)
-        family = self._socket.family
-        name = struct.pack("=H", family) + struct.pack("!H", port)
-        if self._six:
-            name += bytes(4) + socket.inet_pton(family, ip) + struct.pack("=I", rest[1])
-        else:
-            name += socket.inet_pton(family, ip) + bytes(8)
-        control = _ancillary(*source) + (_ancillary(*_BOTH_TRANSMIT_STAMPS) if feed.asks_nic else b"")
+        name, control = _destination(route, self._six, feed.asks_nic)
         self._prober.feed(
             feed.stream, name, control, feed.asks_nic, feed.stride, feed.first_train, feed.trains
         )
@@ -189,6 +182,17 @@ def _addressing(route: Route, six: bool) -> tuple[_Address, tuple[int, int, byte
     return (remote, route.port, 0, route.interface), (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, source)
 
 
+@functools.lru_cache(maxsize=1024)
+def _destination(route: Route, six: bool, asks_nic: bool) -> tuple[bytes, bytes]:
+    """The same as the probe thread takes them: a sockaddr, and the ancillary data."""
+    (ip, port, *rest), source = _addressing(route, six)
+    family = socket.AF_INET6 if six else socket.AF_INET
+    name, packed = struct.pack("=H", family) + struct.pack("!H", port), socket.inet_pton(family, ip)
+    name += bytes(4) + packed + struct.pack("=I", rest[1]) if six else packed + bytes(8)
+    return name, _ancillary(*source) + (_ancillary(*_BOTH_TRANSMIT_STAMPS) if asks_nic else b"")
+
+
+@functools.lru_cache(maxsize=1024)
 def _route(packet_info: bytes, remote: str, port: int) -> Route:
     if len(packet_info) == 12:
         return Route(socket.inet_ntop(socket.AF_INET, packet_info[4:8]), remote, port)

@@ -43,3 +43,7 @@ def converse(one, other, now_ns=NOW_NS):
         one.receive(turn[1], now_ns)
         forth, back = forth + turn[0], back + turn[1]
     return forth, back
+
+
+def forged(session, probes):
+    return session.find_forged(probes["sequence"].tolist(), probes["tag"].tobytes())

@@ -27,7 +27,7 @@ class _Feed(ProbeFeed):
         self._waiting, self._unheard = [], []
 
     def take(self):
-        return _NONE, _NONE
+        return {}, (_NONE["time_ns"], _NONE["system_ns"])
 
     def take_arrivals(self):
         return None

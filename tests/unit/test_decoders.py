@@ -25,7 +25,7 @@ from huygens.linux.page_writer import PageWriter
 from huygensd import http
 from huygensd.joined import Joined
 from huygensd.state import StateFiles
-from support.exchange import End, converse
+from support.exchange import End, converse, forged
 from support.samples import FOLDER, MEMBER, hex_lines
 
 NOW = huygens.Time(1_800_000_000 * SECOND, 1, 2, 0, 0, None, huygens.State.SYNCED, "0123456789abcdef")
@@ -66,11 +66,8 @@ def test_probes(data):
     one, other = End(1), End(2)
     one.send(messages.Answer(1, "ok"))
     converse(one, other)
-    assert (
-        not other.board.session_to(other.route)
-        .check_probes(np.frombuffer(data, wire.PROBE, len(data) // 32))
-        .any()
-    )
+    probes = np.frombuffer(data, wire.PROBE, len(data) // 32)
+    assert forged(other.board.session_to(other.route), probes) == list(range(len(probes)))
 
 
 PATH = messages.Path("a", "b", "default", 1, 2, 3, 4, 5, 6, 0.5, 8, 4, 9, 1)

@@ -20,7 +20,7 @@ from huygens.linux.run_dir import boot_id
 from huygensd.joined import Joined
 from huygensd.state import StateFiles
 from support import samples
-from support.exchange import KEY, End
+from support.exchange import KEY, End, forged
 from support.samples import NS, PIECE, TIMESCALE
 
 
@@ -44,7 +44,7 @@ def test_datagrams(is_padded):
     (hello, welcome, sealed, probe, padded), end = samples.hex_lines("datagrams-1.hex"), End(2)
     end.receive([hello, padded if is_padded else sealed])
     assert (end.take(), end.heard) == ([welcome], samples.MESSAGES[-1:])
-    assert end.board.session_to(end.route).check_probes(np.frombuffer(probe, wire.PROBE)).all()
+    assert not forged(end.board.session_to(end.route), np.frombuffer(probe, wire.PROBE))
 
 
 def test_state(tmp_path):

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from huygens._keys import Key
 from huygens._units import SECOND
 from huygens.core import switchboard, wire
 from huygens.core.messages import Answer
-from support.exchange import KEY, NOW_NS, End, converse
+from support.exchange import KEY, NOW_NS, End, converse, forged
 
 OTHER_KEY = Key(bytes(32))
 SHORT, LONG = Answer(1, "ok"), Answer(2, "ok", bytes(range(256)) * 40)
@@ -73,10 +75,25 @@ def test_a_datagram_cannot_be_turned_back_on_its_sender(pair):
 def test_probes_are_genuine_only_with_their_own_number_and_direction(pair):
     ours, theirs = (end.board.session_to(end.route) for end in pair[:2])
     probes = np.frombuffer(ours.make_trains(7, 2), wire.PROBE).copy()
-    assert theirs.check_probes(probes).all()
-    assert not ours.check_probes(probes).any()
+    assert not forged(theirs, probes)
+    assert forged(ours, probes) == [0, 1, 2, 3, 4, 5]
     probes["sequence"][:3] += [1, -(1 << 62), 3]
-    assert theirs.check_probes(probes).tolist() == [False] * 3 + [True] * 3
+    assert forged(theirs, probes) == [0, 1, 2]
+
+
+@given(st.data())
+def test_each_probe_is_judged_alone_whatever_came_with_it(data):
+    one, other = End(1), End(2)
+    one.send(SHORT)
+    converse(one, other)
+    ours, theirs = (end.board.session_to(end.route) for end in (one, other))
+    runs = st.builds(lambda first, size: range(first, first + size), st.integers(0, 5), st.integers(1, 25))
+    rows = list(data.draw(runs | st.lists(st.integers(0, 29), min_size=1)))
+    probes = np.frombuffer(ours.make_trains(7, 10), wire.PROBE)[rows]
+    spoiled = sorted(data.draw(st.sets(st.integers(0, len(rows) - 1), max_size=2)))
+    for place in spoiled:
+        probes["tag"][place, data.draw(st.integers(0, 1))] ^= 1 << data.draw(st.integers(0, 63))
+    assert forged(theirs, probes) == spoiled
 
 
 @pytest.mark.parametrize(("keys", "heard"), [((OTHER_KEY, KEY), True), ((OTHER_KEY,), False)])

@@ -7,8 +7,6 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-import numpy as np
-
 from huygens._units import DAY, MS, SECOND, US
 from huygens.core.messages import Line, MeshClock, Signed
 from huygens.core.wire import Ints
@@ -42,8 +40,9 @@ class _Clocks(NamedTuple):
 
 def _middle(sent_ns: Ints, arrived_ns: Ints) -> tuple[int, int]:
     """The stamps of the probe with the median delay."""
-    index = np.argpartition(arrived_ns - sent_ns, len(sent_ns) // 2)[len(sent_ns) // 2]
-    return int(sent_ns[index]), int(arrived_ns[index])
+    half = len(sent_ns) // 2
+    index = (arrived_ns - sent_ns).argpartition(half).item(half)
+    return sent_ns.item(index), arrived_ns.item(index)
 
 
 class Loss:
@@ -120,14 +119,12 @@ class Lateness:
             self._slow.append(
                 min(queued_ns, excess_ns - error_ns) > limit_ns and self._tallies > _SETTLED_AFTER
             )
-        self.baseline = usual._replace(
-            is_slow=sum(self._slow) >= (_STILL_SLOW_AT if usual.is_slow else _SLOW_AT)
-        )
+        usual_in_ns, usual_out_ns, was_slow = usual
         if error_ns < limit_ns / 4:
-            self.baseline = self.baseline._replace(
-                inbound_ns=_follow(usual.inbound_ns, in_ns, limit_ns),
-                outbound_ns=_follow(usual.outbound_ns, out_ns, limit_ns),
-            )
+            usual_in_ns = _follow(usual_in_ns, in_ns, limit_ns)
+            usual_out_ns = _follow(usual_out_ns, out_ns, limit_ns)
+        is_slow = sum(self._slow) >= (_STILL_SLOW_AT if was_slow else _SLOW_AT)
+        self.baseline = Baseline(usual_in_ns, usual_out_ns, is_slow)
 
 
 def _follow(baseline_ns: int, delay_ns: int, limit_ns: float) -> int:
