@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from huygens import CursorExpired
-from huygens._units import SECOND
+from huygens._units import SECOND, US
 from huygens.core.health import docket
 from support.incidents import history, is_current, log, opened, order, still_open, story, watched
 from support.worlds import members
@@ -33,6 +33,20 @@ def test_incidents_keep_their_ids_through_a_change_of_coordinator(how):
     assert world.hosts["h3"].node.witness.follower.docket.judge == "h1"
     assert ids(world, "h3") == ids(world, "h1") == before
     assert {each.host for each in log(world).after(cursor)} == {"h1"}
+
+
+def test_a_returning_judge_undoes_nothing_that_its_deputy_wrote_last():
+    """Synced coordinators take their steps at the same instant, which a sketch's do not."""
+    world = watched(4, timed=True)
+    world.path("h2", "h1").extra_ns = world.path("h1", "h2").extra_ns = 100 * US  # so news is on its way
+    for away_s in (2.0, 2.3, 2.6, 2.9):
+        world.stop("h1")
+        world.run(away_s)
+        world.start("h1")
+        world.run(8)
+        assert world.hosts["h3"].node.witness.follower.docket.judge == "h1"
+    for name in ("h2", "h3"):
+        assert story(world, name) == ["opened agent_stopped h1", "recovered agent_stopped h1"] * 4
 
 
 def test_a_sole_coordinator_that_lost_its_disk_takes_the_docket_from_the_hosts():

@@ -5,6 +5,7 @@ against that one, the next in line takes over at once, without waiting for votes
 """
 
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from huygens._incidents import Kind
 from huygens._units import MS, SECOND, US
@@ -27,11 +28,18 @@ _LISTEN_NS = 3 * SECOND  # every running host reports within this of our start
 _CATCH_UP_NS = 2 * SECOND
 _STALLED_NS = 1800 * MS
 _DESERTED_NS = 700 * MS  # a judge whose daemon is silent for this long is relieved
+# Coordinators take their steps at one instant. A successor that began then would miss what the judge wrote.
+_HANDOVER_NS = 400 * MS
 _STANDING_BY_NS = 5 * SECOND
 _TERM_BITS = 16  # the low ones tell apart two judges that take over at once
 _CASES_PER_SECOND = 20_000  # for hosts that nobody watches. Past that they lag, until somebody does.
 _GONE = Kind.HOST_DOWN, Kind.HOST_SUSPECT
 _AGENTLESS = Kind.AGENT_STOPPED, Kind.AGENT_LOST
+
+
+class _Handover(NamedTuple):
+    due_ns: int
+    last_term: int
 
 
 class Judge:
@@ -47,7 +55,8 @@ class Judge:
     ) -> None:
         self.evidence = Evidence(roster)
         self.is_outnumbered = False
-        self.due_ns: int | None = None
+        self._hearing_ns: int | None = None
+        self._handover: _Handover | None = None
         self._name, self._instance = identity
         self._follower, self._docket = follower, follower.docket
         self._uplink, self._switchboard, self._to_mesh = uplink, switchboard, to_mesh
@@ -65,8 +74,12 @@ class Judge:
             self._court = None
         return self._court
 
+    @property
+    def due_ns(self) -> int | None:
+        return min(filter(None, (self._hearing_ns, self._handover and self._handover.due_ns)), default=None)
+
     def wake(self, now_ns: int) -> None:
-        self.due_ns = self.due_ns or now_ns + _GATHER_NS + self._findings * _GATHER_PER_FINDING_NS
+        self._hearing_ns = self._hearing_ns or now_ns + _GATHER_NS + self._findings * _GATHER_PER_FINDING_NS
 
     def take_alarm(self, now_ns: int, testimony: Testimony) -> None:
         if self.evidence.take(now_ns, testimony) and testimony.findings:
@@ -114,8 +127,13 @@ class Judge:
 
     def hear_alarms(self, now_ns: int) -> None:
         """Call when `due_ns` has come."""
-        self.due_ns = None
-        if self._is_blind(now_ns):
+        self._hearing_ns = None
+        is_blind = self._is_blind(now_ns)
+        if (handover := self._handover) and not 0 < handover.due_ns - now_ns <= _HANDOVER_NS:
+            self._handover = None
+            if not is_blind and self._docket.position.term <= handover.last_term:
+                self._preside(now_ns, handover.last_term)
+        if is_blind:
             return
         settled = self._settled(now_ns)
         liveness = Liveness(now_ns, self.evidence, settled)
@@ -187,16 +205,19 @@ class Judge:
         elif self._is_quorate and is_majority(census.voters, census.running, wins_ties=wins_ties):
             self._elected_ns = self._elected_ns or now_ns
             route = entries[census.furthest_host].route if census.furthest_host else None
+            last_term = max(census.furthest, self._docket.position).term
             if route and census.furthest > self._docket.position and now_ns - self._elected_ns < _CATCH_UP_NS:
                 self._switchboard.send(now_ns, route, Catchup(self._follower.position))
+            elif self._follower.hears_judge(now_ns):
+                self._handover = _Handover(now_ns + _HANDOVER_NS, last_term)
             else:
-                self._preside(now_ns, max(census.furthest, self._docket.position).term)
+                self._preside(now_ns, last_term)
         else:
             self._elected_ns = None
 
     def _preside(self, now_ns: int, last_term: int) -> None:
         self._term = ((last_term >> _TERM_BITS) + 1) << _TERM_BITS | self._instance % (1 << _TERM_BITS)
-        self._elected_ns = None
+        self._elected_ns = self._handover = None
         self._docket.begin_term(self._name, self._term)
         self._follower.preside(now_ns)
         self._court = Court(now_ns, self._docket, self.evidence, self._to_mesh)
