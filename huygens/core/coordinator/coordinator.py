@@ -21,6 +21,8 @@ _SETTLE_NS = 3 * SECOND  # for hosts to take up a new timescale
 _IN_FLIGHT_NS = 200 * MS
 _STRANDED_NS = 10 * MINUTE  # without a quorum, before giving up the old timescale
 _REPLIES_AT_ONCE = 128
+# Hosts that go unanswered greet again and repeat themselves, so reading must never crowd out replying.
+_REPLIES_PER_REPORT = 4
 _CLASH_SHOWN_NS = 5 * SECOND
 
 
@@ -72,6 +74,8 @@ class Coordinator:
                 self.judge.evidence.take(now_ns, report.testimony)
             if not report.relayed:
                 self._rank = report.rank
+        if self._unanswered:
+            self.send_replies(now_ns, _REPLIES_PER_REPORT)
 
     def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
         reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed)
@@ -100,9 +104,9 @@ class Coordinator:
     def has_replies(self) -> bool:
         return bool(self._unanswered)
 
-    def send_replies(self, now_ns: int) -> None:
+    def send_replies(self, now_ns: int, most: int = _REPLIES_AT_ONCE) -> None:
         """A few at a time, so that a large mesh does not hold up this host's other work."""
-        for _ in range(min(len(self._unanswered), _REPLIES_AT_ONCE)):
+        for _ in range(min(len(self._unanswered), most)):
             self._answer(now_ns, *self._unanswered.popleft())
 
     def _decide(self, now_ns: int, heard: list[Entry]) -> Outcome:

@@ -1,0 +1,52 @@
+"""A coordinator whose socket is never empty, so that its timers seldom get a turn."""
+
+import numpy as np
+import pytest
+
+from huygens._units import MS, SECOND
+from huygens.core import wire
+from huygens.core.actions import Send
+from huygens.core.address import Route
+from huygens.core.messages import Member, Report
+from huygens.core.node import Node
+from huygens.core.probe_feed import Batch
+from huygens.core.settings import Settings
+from support.exchange import KEY, NOW_NS, End
+
+NO_PROBES = Batch(np.zeros(0, wire.RECORD), 0, 0, 0)
+
+
+class Crowd:
+    def __init__(self, count):
+        settings = Settings("leader", "", 4890, ("leader",))
+        self.node = Node(NOW_NS, settings, (KEY,), np.random.default_rng(0).bytes)
+        self.ends = {Route("10.0.0.2", "10.0.0.1", 5000 + port): End(1, seed=port) for port in range(count)}
+        self.greetings = 0
+
+    def deliver(self, now_ns):
+        for action in self.node.take_actions():
+            if isinstance(action, Send):
+                self.ends[action.route].receive([action.datagram], now_ns)
+
+    def play_second(self, now_ns):
+        """Every host reports, and then the coordinator has its only tick."""
+        for route, end in self.ends.items():
+            member = Member(f"h{route.port}", "", route.port, ())
+            end.send(Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0), now_ns)
+            while datagrams := end.take():
+                for datagram in datagrams:
+                    self.greetings += wire.kind_of(datagram) == wire.Kind.HELLO
+                    self.node.receive(now_ns, route, datagram)
+                self.deliver(now_ns)
+        self.node.tick(now_ns + 900 * MS, NO_PROBES, ())
+        self.deliver(now_ns + 900 * MS)
+
+
+@pytest.mark.parametrize("count", [200, 1500])
+def test_reports_do_not_crowd_out_replies(count):
+    """Hosts that go unanswered greet again and repeat themselves, which would keep it overloaded."""
+    crowd = Crowd(count)
+    for second in range(6):
+        crowd.play_second(NOW_NS + second * SECOND)
+    assert min(len(end.heard) for end in crowd.ends.values()) >= 5
+    assert crowd.greetings == count
