@@ -4,7 +4,7 @@ Every `now_ns` is a reading of the host's raw oscillator.
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from huygens._keys import Key
@@ -106,6 +106,7 @@ class Node:
         self._neighbours_digest = 0
         self._found_addresses: tuple[LocalAddress, ...] = ()
         self._outer_address: tuple[LocalAddress, ...] = ()
+        self._is_hidden = False
 
     @property
     def next_tick_ns(self) -> int:
@@ -128,13 +129,18 @@ class Node:
         line = piece.line if piece else self.system_clock.line()
         return min(max(line.at(raw_ns), 0), messages.LARGEST) if line else 0
 
-    def take_actions(self) -> list[Action]:
+    def take_actions(self) -> Sequence[Action]:
+        if not self._out:
+            return ()
         actions = self._out.copy()
         self._out.clear()
         return actions
 
     def set_addresses(self, addresses: tuple[LocalAddress, ...]) -> None:
         self._found_addresses = addresses
+        self._is_hidden = bool(addresses) and all(
+            each.network == DEFAULT_NETWORK and is_loopback(each.ip) for each in addresses
+        )
         addresses += tuple(each for each in self._outer_address if each not in addresses)
         if addresses != self.links.addresses:
             self.links.addresses = addresses
@@ -186,12 +192,14 @@ class Node:
 
     def receive(self, now_ns: int, source: Route, datagram: bytes) -> None:
         route, message = self.switchboard.receive(now_ns, source, datagram) or (source, None)
-        match message:
+        match message:  # the commonest first
+            case None:
+                pass
+            case Report():
+                self._coordinate(now_ns, route, message)
             case Stamps():
                 if link := self.links.receive(now_ns, self._epoch, route, message):
                     self.links.exchange_with(now_ns, self.own(now_ns), link)
-            case Report():
-                self._coordinate(now_ns, route, message)
             case Reply() if message.to == self.settings.name:
                 self._take_reply(now_ns, route, message)
             case Reply():
@@ -348,10 +356,8 @@ class Node:
                 resumes=resumes,
             )
             self._cycle.add(now_ns, Step.SOLVE)
-        found = self._found_addresses
-        hidden = found and all(each.network == DEFAULT_NETWORK and is_loopback(each.ip) for each in found)
-        if hidden and not self._outer_address and not is_loopback(route.local):
+        if self._is_hidden and not self._outer_address and not is_loopback(route.local):
             # Debian resolves a host's own name to loopback, but a report shows where others find us.
             self._outer_address = (LocalAddress(DEFAULT_NETWORK, route.local, route.interface),)
-            self.set_addresses(found)
+            self.set_addresses(self._found_addresses)
         self.coordinator.receive(now_ns, route, report)

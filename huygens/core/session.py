@@ -12,9 +12,10 @@ from huygens.core.address import Route
 from huygens.core.wire import TAG_BYTES, TRAIN_LENGTH, Reject, Rejected
 
 _REPLAY_WINDOW = 1024
+_WHOLE_WINDOW = (1 << _REPLAY_WINDOW) - 1
 _MOST_UNFINISHED = 2
 _MOST_TRAINS_CHECKED = 1024  # in one batch, which bounds the work that forged probes can cause
-_SEALED, _PROBE = wire.header(wire.Kind.SEALED), wire.header(wire.Kind.PROBE)
+_PROBE = wire.header(wire.Kind.PROBE)
 _TAG = struct.Struct(f"{TAG_BYTES}s")
 
 
@@ -55,7 +56,7 @@ class Session:
         datagrams = []
         for part in range(parts):
             self._counter += 1
-            body = wire.SEALED.pack(_SEALED, self.peer_number, self._counter, part, parts)
+            body = wire.SEALED.pack(wire.SEALED_HEADER, self.peer_number, self._counter, part, parts)
             body += message[part * wire.PART_BYTES : (part + 1) * wire.PART_BYTES]
             datagrams.append(body + tag(self._sending, b"huygens message", body))
         return datagrams
@@ -75,7 +76,7 @@ class Session:
         pieces[part] = body[wire.SEALED.size :]
         if len(pieces) == parts:
             del self._unfinished[counter - part, parts]
-            return b"".join(pieces[index] for index in range(parts))
+            return b"".join([pieces[index] for index in range(parts)])
         if len(self._unfinished) > _MOST_UNFINISHED:
             del self._unfinished[min(self._unfinished)]
         return None
@@ -83,7 +84,7 @@ class Session:
     def _admit(self, counter: int) -> None:
         behind = self._highest - counter
         if behind < 0:
-            self._seen = (self._seen << min(-behind, _REPLAY_WINDOW)) % (1 << _REPLAY_WINDOW) | 1
+            self._seen = self._seen << -behind & _WHOLE_WINDOW | 1 if -behind < _REPLAY_WINDOW else 1
             self._highest = counter
         elif behind >= _REPLAY_WINDOW or self._seen >> behind & 1:
             raise Rejected(Reject.REPLAY)

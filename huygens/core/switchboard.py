@@ -94,11 +94,10 @@ class Switchboard:
 
     def receive(self, now_ns: int, route: Route, datagram: bytes) -> tuple[Route, Message] | None:
         """The message that this datagram completes, and the route on which to answer it."""
-        datagram = wire.unpadded(datagram)
         try:
-            kind = wire.kind_of(datagram)
-            if kind == Kind.SEALED and len(datagram) > wire.SEALED.size + TAG_BYTES:
+            if wire.is_sealed(datagram) or wire.is_sealed(datagram := wire.unpadded(datagram)):
                 return self._open(now_ns, datagram)
+            kind = wire.kind_of(datagram)
             if kind not in (Kind.HELLO, Kind.WELCOME, Kind.NOTICE):
                 raise Rejected(Reject.MALFORMED)
             self._handshake(now_ns, route, kind, datagram)
@@ -124,7 +123,8 @@ class Switchboard:
                 contact.sessions = [each for each in contact.sessions if each.key in keys]
 
     def _transmit(self, session: Session, data: bytes) -> None:
-        self._out.extend(Send(session.route, datagram) for datagram in session.seal(data))
+        for datagram in session.seal(data):
+            self._out.append(Send(session.route, datagram))
 
     def _send_greeting(self, route: Route, kind: Kind, key: Key, number: int, *nonces: bytes) -> None:
         body = wire.GREETING.pack(wire.header(kind), key.id, number, *nonces)
@@ -185,15 +185,16 @@ class Switchboard:
         self._sessions[session.number] = self._answered[nonce] = session
         if len(self._answered) > MAX_HALF_OPEN:
             _, oldest = self._answered.popitem(last=False)
-            if not self._is_established(oldest):
+            if not self._contact_of(oldest):
                 self._sessions.pop(oldest.number, None)
         self._send_greeting(route, Kind.WELCOME, key, session.number, ours, nonce)
 
-    def _is_established(self, session: Session) -> bool:
+    def _contact_of(self, session: Session) -> _Contact | None:
+        """None unless the session is established."""
         contact = self._contacts.get(session.route)
-        return contact is not None and session in contact.sessions
+        return contact if contact and session in contact.sessions else None
 
-    def _establish(self, now_ns: int, session: Session) -> None:
+    def _establish(self, now_ns: int, session: Session) -> _Contact:
         if session.route not in self._contacts and len(self._contacts) >= MAX_CONTACTS:
             del self._sessions[session.number]
             raise Rejected(Reject.OVERLOAD)
@@ -207,14 +208,13 @@ class Switchboard:
             if now_ns - since_ns < _GREETING_GAP_NS:
                 self._transmit(session, data)
         contact.waiting = []
+        return contact
 
     def _open(self, now_ns: int, datagram: bytes) -> tuple[Route, Message] | None:
         session = self._sessions.get(int.from_bytes(datagram[4:8]))
         if session is None:
             raise Rejected(Reject.UNKNOWN_SESSION)
         data = session.open(datagram)
-        if not self._is_established(session):
-            self._establish(now_ns, session)
-        contact = self._contacts[session.route]
+        contact = self._contact_of(session) or self._establish(now_ns, session)
         contact.heard_ns = contact.used_ns = now_ns
         return None if data is None else (session.route, messages.decode(data))

@@ -57,6 +57,10 @@ def padded(datagram: bytes) -> bytes:
     return PADDED.pack(header(Kind.PADDED), len(datagram)) + datagram
 
 
+def is_sealed(datagram: bytes) -> bool:
+    return datagram[:4] == SEALED_HEADER and _SEALING_BYTES < len(datagram) <= MAX_DATAGRAM
+
+
 def unpadded(datagram: bytes) -> bytes:
     if not datagram.startswith(_PADDED):
         return datagram
@@ -64,11 +68,13 @@ def unpadded(datagram: bytes) -> bytes:
 
 
 _PADDED = header(Kind.PADDED)
+SEALED_HEADER = header(Kind.SEALED)
 # Header, key id, the sender's session number, its nonce, and the nonce that it answers. A tag follows.
 GREETING = struct.Struct(f"!4s4sI{NONCE_BYTES}s{NONCE_BYTES}s")
 # Header, the receiver's session number, counter, part, parts. A piece of a message and a tag follow.
 SEALED = struct.Struct("!4sIQBB")
-PART_BYTES = MAX_DATAGRAM - SEALED.size - TAG_BYTES
+_SEALING_BYTES = SEALED.size + TAG_BYTES
+PART_BYTES = MAX_DATAGRAM - _SEALING_BYTES
 # Header, and the length of the sealed datagram that follows. Zeros after that fill the path's MTU.
 PADDED = struct.Struct("!4sH")
 

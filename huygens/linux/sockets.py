@@ -26,6 +26,7 @@ _SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # SK_MEMINFO_DROPS
 # SO_TIMESTAMPING, with SOF_TIMESTAMPING_TX_HARDWARE and _TX_SOFTWARE
 _BOTH_TRANSMIT_STAMPS = socket.SOL_SOCKET, 37, struct.pack("=I", 0b11)
 _MAPPED = "::ffff:"
+_ROUTES_KEPT = 24_000  # a whole mesh: its hosts take turns, so a smaller cache would never hit
 _BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
 
 
@@ -117,10 +118,12 @@ class Port:
 
     def send(self, send: Send) -> None:
         """A datagram that the kernel will not take is lost like any other: the protocol repeats itself."""
-        with contextlib.suppress(OSError):
+        try:
             address, source = _addressing(send.route, self._six)
             datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
             self._socket.sendmsg([datagram], [source], 0, address)
+        except OSError:
+            return
 
     def receive(self) -> tuple[Route, bytes] | None:
         try:
@@ -171,7 +174,7 @@ def _ancillary(level: int, kind: int, data: bytes) -> bytes:
 _Address = tuple[str, int] | tuple[str, int, int, int]
 
 
-@functools.lru_cache(maxsize=16384)
+@functools.lru_cache(maxsize=_ROUTES_KEPT)
 def _addressing(route: Route, six: bool) -> tuple[_Address, tuple[int, int, bytes]]:
     """sendmsg's address, and the ancillary item that pins the source."""
     if not six:
@@ -192,7 +195,7 @@ def _destination(route: Route, six: bool, asks_nic: bool) -> tuple[bytes, bytes]
     return name, _ancillary(*source) + (_ancillary(*_BOTH_TRANSMIT_STAMPS) if asks_nic else b"")
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=_ROUTES_KEPT)
 def _route(packet_info: bytes, remote: str, port: int) -> Route:
     if len(packet_info) == 12:
         return Route(socket.inet_ntop(socket.AF_INET, packet_info[4:8]), remote, port)

@@ -22,7 +22,7 @@ _IN_FLIGHT_NS = 200 * MS
 _STRANDED_NS = 10 * MINUTE  # without a quorum, before giving up the old timescale
 _REPLIES_AT_ONCE = 128
 # Hosts that go unanswered greet again and repeat themselves, so reading must never crowd out replying.
-_REPLIES_PER_REPORT = 4
+_REPLIES_PER_REPORT = 2
 _CLASH_SHOWN_NS = 5 * SECOND
 
 

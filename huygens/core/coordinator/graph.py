@@ -39,7 +39,8 @@ class Graph:
             sound &= np.abs(edges[field]) < _MOST_SIZE
         for field in ("out_age_s", "in_age_s"):
             sound &= np.abs(edges[field]) < _MOST_AGE_S
-        return cls(np.array([report.raw_ns for report in reports]), a[sound], b[sound], edges[sound])
+        raw_ns = np.array([report.raw_ns for report in reports])
+        return cls(raw_ns, a[sound], b[sound], edges.compress(sound))  # a mask copies field by field
 
     @property
     def size(self) -> int:
@@ -55,9 +56,8 @@ class Graph:
 
     def restricted(self, hosts: Flags) -> "Graph":
         renumbered, inside = hosts.cumsum() - 1, hosts[self.a] & hosts[self.b]
-        return Graph(
-            self.raw_ns[hosts], renumbered[self.a[inside]], renumbered[self.b[inside]], self.edges[inside]
-        )
+        a, b = renumbered[self.a[inside]], renumbered[self.b[inside]]
+        return Graph(self.raw_ns[hosts], a, b, self.edges.compress(inside))
 
 
 @dataclass

@@ -96,12 +96,13 @@ class Leader:
         labels = hosts.graph.components()
         own = np.array([report.instance == self._instance for report in hosts.reports])
         voters = np.array([electorate.includes(entry) for entry in heard])
-        hosts = hosts.restricted(labels == np.bincount(labels, voters + own / 2).argmax())
+        connected = labels == np.bincount(labels, voters + own / 2).argmax()
+        hosts = hosts.restricted(connected)
         kept = [
             report.line if report.standing and report.standing.timescale == timescale else None
             for report in hosts.reports
         ]
-        if not electorate.is_quorum(hosts.entries) or not any(kept):
+        if not electorate.is_most(int(voters[connected].sum())) or not any(kept):
             self.rest()
             return Outcome(problems=["probes do not connect most of the hosts: see `huygens peers`"])
         keepers = np.array([line is not None for line in kept])
@@ -120,12 +121,12 @@ class Leader:
 
     def _choose_anchor(self, hosts: _Hosts, keepers: Flags) -> int:
         """The same host for as long as possible; else the one with the tightest bound."""
-
-        def fitness(index: int) -> tuple[bool, int]:
-            report = hosts.reports[index]
-            return (report.instance, report.epoch) != self._anchor, report.bound_ns
-
-        return min(np.flatnonzero(keepers).tolist(), key=fitness)
+        reports, candidates = hosts.reports, np.flatnonzero(keepers).tolist()
+        same = (
+            index for index in candidates if (reports[index].instance, reports[index].epoch) == self._anchor
+        )
+        index: int | None = next(same, None)
+        return min(candidates, key=lambda each: reports[each].bound_ns) if index is None else index
 
     def _hand_over(self, anchor: Report, moved_ns: float) -> None:
         """Hosts still on an older solution were fenced around where the anchor was then."""

@@ -32,7 +32,10 @@ class Electorate:
         )
 
     def is_quorum(self, entries: Iterable[Entry]) -> bool:
-        return is_majority(sum(map(self.includes, entries)), self.size, wins_ties=self.wins_ties)
+        return self.is_most(sum(map(self.includes, entries)))
+
+    def is_most(self, voters: int) -> bool:
+        return is_majority(voters, self.size, wins_ties=self.wins_ties)
 
 
 def is_majority(count: int, of: int, *, wins_ties: bool) -> bool:

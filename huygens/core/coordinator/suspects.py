@@ -10,7 +10,8 @@ _LEAST_DOUBTERS = 3  # fewer cannot tell a host from a path
 
 def suspects(heard: list[Entry], entries: dict[str, Entry]) -> list[str]:
     """The line for every host's `status`, if there is anyone to name."""
-    doubts = Counter(name for entry in heard if entry.report for name in set(entry.report.doubted))
+    doubters = [entry.report for entry in heard if entry.report and entry.report.doubted]
+    doubts = Counter(name for report in doubters for name in set(report.doubted))
     named = [
         name
         for name, count in doubts.items()

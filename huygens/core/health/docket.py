@@ -84,7 +84,7 @@ class Docket:
         term, serial = self.position.term, self.position.serial
         if base.serial > (serial if base.term == term else self._ends.get(base.term, -1)):
             base = Position()
-        if base not in self._pages:
+        if not (bulletin := self._pages.get(base)):
             later = list(takewhile(lambda case: case.serial > base.serial, reversed(self._all.values())))
             page: list[Case] = []
             size = 0
@@ -94,7 +94,7 @@ class Docket:
             reaches = Position(term, page[-1].serial if later else serial)
             if len(self._pages) > 256:
                 self._pages = {}
-            self._pages[base] = Bulletin(
+            bulletin = self._pages[base] = Bulletin(
                 self.judge, True, base, reaches, serial, self.floor, len(self.open), tuple(page)
             )
-        return self._pages[base] if presiding else replace(self._pages[base], presiding=False)
+        return bulletin if presiding else replace(bulletin, presiding=False)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from huygens._units import MS
 from huygens.core.judge.evidence import Evidence
 from huygens.core.judge.liveness import Liveness
-from huygens.core.messages import Position
+from huygens.core.messages import Position, Report, Testimony
 
 _MISSED_NS = 1500 * MS  # a report
 
@@ -28,23 +28,21 @@ class Census:
             if entry.departed:
                 self.stopped.append(name)
             elif statement and entry.report and now_ns - statement.at_ns < _MISSED_NS:
-                self._count_present(name, evidence)
+                self._count_present(name, entry.report, statement.testimony)
             elif name in settled or name in liveness.absent:
                 continue
             elif name in liveness.lost:
                 self.running += 1
                 self.missing.append(name)
-            elif evidence.fresh(now_ns, name):
-                self._count_present(name, evidence)
+            elif entry.report and (fresh := evidence.fresh(now_ns, name)):
+                self._count_present(name, entry.report, fresh.testimony)
             else:
                 self.running += 1
                 if not liveness.observers(name):
                     self.missing.append(name)
                     self.unobserved.append(name)
 
-    def _count_present(self, name: str, evidence: Evidence) -> None:
-        report, testimony = evidence.roster.entries[name].report, evidence.statements[name].testimony
-        assert report
+    def _count_present(self, name: str, report: Report, testimony: Testimony) -> None:
         self.running += 1
         self.present += 1
         self.voters += report.vote

@@ -1,6 +1,6 @@
 """The latest testimony of every member, as one coordinator has heard it."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from huygens.core.address import Route
 from huygens.core.coordinator.roster import FRESH_NS, Roster
@@ -9,7 +9,7 @@ from huygens.core.messages import Testimony
 _SMALL_MESH = 64  # hosts, up to which all are told at once, watched or not
 
 
-class Statement(NamedTuple):
+class Statement(Struct, frozen=True, gc=False):
     testimony: Testimony
     at_ns: int
 
