@@ -17,7 +17,7 @@ import numpy as np
 from huygens._keys import read_keys
 from huygens._units import SECOND
 from huygens.core.address import Route
-from huygens.core.cycle import report_phase_ns
+from huygens.core.cycle import carries_paths, report_phase_ns
 from huygens.core.messages import (
     EDGE,
     Member,
@@ -39,7 +39,7 @@ _IP_PKTINFO, _SO_RCVBUFFORCE = 8, 33
 _NEIGHBOURS = 8
 _NOISE_NS, _NOISE_PPB, _FLOOR_NS = 20.0, 3.0, 3000.0
 _REAL = "h1", "h2"  # real daemons, on the machine's own oscillator
-_LINGER_S = 15  # so that the table of all paths can be fetched
+_LINGER_S = 90  # while the table of all paths is fetched, and the coordinator frozen
 _SCORED = 200  # hosts read at each instant
 
 
@@ -76,7 +76,7 @@ class Crowd:
         self._socket.bind(("0.0.0.0", _PORT))
         self._socket.setblocking(False)
         self._mesh_less_true_ns = time.time_ns() - raw_ns()
-        self.sent = self.answered = self.report_bytes = 0
+        self.sent = self.answered = self.sent_bytes = 0
 
     def _oscillators_ns(self, places, true_ns):
         return true_ns + self._uptime_ns[places] + np.rint(self._rates[places] * true_ns).astype(np.int64)
@@ -110,6 +110,7 @@ class Crowd:
                 if not self._receive(now_ns):
                     time.sleep(0.0002)
             target, own_ns = self._targets[place], raws_ns[place]
+            with_paths = carries_paths(int(self._ids[place]), self._second, self._count)
             report = Report(
                 self._members[place],
                 place + 1,
@@ -121,7 +122,7 @@ class Crowd:
                 target.bound_ns if target else 0,
                 None,
                 edges[place * size : (place + 1) * size],
-                self._paths[place],
+                self._paths[place] if with_paths else b"",
                 self._digests[place],
                 vote=True,
                 vitals=target and Vitals("synced", target.error_ns, 1_000_000 + place),
@@ -138,9 +139,9 @@ class Crowd:
                 ),
             )
             self._switchboard.send(now_ns, self._routes[place], report)
+            self.sent_bytes += sum(len(each.datagram) for each in self._out)
             self._flush()
         self.sent += self._count
-        self.report_bytes = len(encode(report))
         self._switchboard.sweep(now_ns)
 
     def _flush(self):
@@ -188,7 +189,7 @@ def main(count, key_file, port, settle_s, seconds):
     for _ in range(int(settle_s)):
         crowd.play_second()
     print("settled", flush=True)
-    crowd.sent = crowd.answered = 0
+    crowd.sent = crowd.answered = crowd.sent_bytes = 0
     started = time.monotonic()
     for _ in range(int(seconds)):
         crowd.play_second()
@@ -197,11 +198,13 @@ def main(count, key_file, port, settle_s, seconds):
         "per_s": crowd.sent / (time.monotonic() - started),
         "answered": crowd.answered / crowd.sent,
         "rms_ns": float(np.sqrt(2 * np.mean(np.square(errors_ns, dtype=float)))) if errors_ns else None,
-        "report_bytes": crowd.report_bytes,
+        "report_bytes": crowd.sent_bytes / crowd.sent,
     }
     print(json.dumps(figures), flush=True)
     for _ in range(_LINGER_S):
+        crowd.sent = crowd.answered = 0
         crowd.play_second()
+        print(json.dumps([time.monotonic(), crowd.answered / crowd.sent]), flush=True)
 
 
 if __name__ == "__main__":

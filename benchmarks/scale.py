@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ from huygens._units import SECOND, US, format_duration
 from huygens.core.wire import PROBES_PER_SECOND
 
 _BASELINE = 10  # hosts: what a coordinator costs before it has any real work
-_SETTLE_S, _MEASURED_S = 25, 30
+_SETTLE_S, _MEASURED_S, _FROZEN_S = 25, 30, 4
 _CROWD = Path(__file__).with_name("crowd.py")
 
 
@@ -34,6 +35,35 @@ def _ask(daemon, seconds):
         waits_s.append(time.monotonic() - started)
         time.sleep(0.1)
     return max(waits_s), np.mean(synced)
+
+
+def _probing(daemon):
+    """Its probes, as a share of the usual rate."""
+    try:
+        paths = [daemon.client.delay(*ends, window=20) for ends in (("h1", "h2"), ("h2", "h1"))]
+    except huygens.HuygensError:
+        return 0.0
+    return min(each.samples * SECOND / each.window_ns / PROBES_PER_SECOND for each in paths)
+
+
+def _table(daemon):
+    started, table = time.monotonic(), []
+    with contextlib.suppress(huygens.HuygensError):
+        table = daemon.client.delays()
+    return {"table_s": time.monotonic() - started, "paths": len(table)}
+
+
+def _recovery_ns(daemon, crowd):
+    """Freezes it. Returns how long after the thaw a run of three fully answered seconds began, if one did."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    time.sleep(_FROZEN_S)
+    daemon.process.send_signal(signal.SIGCONT)
+    thawed, run = time.monotonic(), []
+    for ended, answered in map(json.loads, crowd.stdout):
+        run = [*run, ended] if ended > thawed and answered >= 0.99 else []
+        if len(run) == 3:
+            return (run[0] - thawed) * SECOND
+    return None
 
 
 def _run(count):
@@ -59,12 +89,10 @@ def _run(count):
         before_s, started = leader.cpu_s(), time.monotonic()
         slowest_s, synced = _ask(leader, _MEASURED_S - 1)
         share = (leader.cpu_s() - before_s) / (time.monotonic() - started)
-        paths = [leader.client.delay(*ends, window=20) for ends in (("h1", "h2"), ("h2", "h1"))]
-        figures = json.loads(crowd.stdout.readline())
-        started, table = time.monotonic(), witness.client.delays()
-        figures |= {"table_s": time.monotonic() - started, "paths": len(table)}
+        probing = _probing(leader)
+        figures = json.loads(crowd.stdout.readline()) | _table(witness)
+        figures["recovery_ns"] = _recovery_ns(leader, crowd)
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{leader.process.pid}/status").read_text())[1]
-    probing = min(each.samples * SECOND / each.window_ns / PROBES_PER_SECOND for each in paths)
     return figures | {
         "share": share,
         "mb": int(peak_kb) / 1024,
@@ -90,7 +118,12 @@ def _show(results):
     ]
     headings = ["HOSTS", "REPORTS/S", "ANSWERED", "CORE", "PEAK", "SLOWEST API", "OWN PROBES", "RMS"]
     size = results[max(results)]["report_bytes"]
-    report.table(f"A measured coordinator, and simulated hosts with {size}-byte reports", headings, rows, 0)
+    report.table(
+        f"A measured coordinator, and simulated hosts whose reports average {size:.0f} bytes",
+        headings,
+        rows,
+        0,
+    )
     drawing, (axes,) = report.figure()
     axes.plot(list(results), [each["share"] * 100 for each in results.values()], "o-")
     axes.set(
@@ -118,6 +151,13 @@ def _judge(targets, results, hosts):
     check("its own probes, of the usual rate", "90 %", f"{full['probing']:.0%}", full["probing"] >= 0.9)
     fetched = f"{full['paths']:,} in {format_duration(full['table_s'] * SECOND)}"
     check("paths that delays() gives", f"{8 * hosts:,}", fetched, full["paths"] >= 8 * hosts)
+    is_back = full["recovery_ns"] is not None and full["recovery_ns"] < 10 * SECOND
+    check(
+        f"answers all again after a {_FROZEN_S} s freeze",
+        "in 10 s",
+        format_duration(full["recovery_ns"]),
+        is_back,
+    )
     growth = (full["share"] - idle["share"]) / (tenth["share"] - idle["share"])
     check("work for 10 times the hosts, less idling", "12 times", f"{growth:.1f}", growth <= 12)
 

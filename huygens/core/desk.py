@@ -184,8 +184,8 @@ def _compile(now_ns: int, subject: str, roster: "Roster") -> bytes:
         )
     return encode(
         [
-            (name, max(now_ns - entry.seen_ns, 0), entry.report.paths)
+            (name, max(now_ns - entry.paths_ns, 0), entry.paths)
             for name, entry in roster.entries.items()
-            if entry.report and entry.is_fresh(now_ns)
+            if entry.paths and entry.is_fresh(now_ns)
         ]
     )

@@ -258,7 +258,7 @@ class Report(_Struct, frozen=True, tag=2):
     bound_ns: Span
     reference: Reference | None
     edges: bytes
-    paths: bytes  # a list of Path, which a coordinator passes on unread
+    paths: bytes  # a list of Path, which a coordinator passes on unread; no bytes if the last list stands
     neighbours_digest: Whole
     rank: Count = 0  # the receiver's place in the sender's list
     vote: bool = False

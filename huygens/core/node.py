@@ -175,7 +175,9 @@ class Node:
             self._listen(now_ns)
         piece, reply = self.timekeeper.piece, self.uplink.latest(now_ns)
         mesh_ns = piece.line.at(now_ns) if piece else now_ns
-        for step in self._cycle.take_due(now_ns, mesh_ns, reply.hosts if reply else 0):
+        if reply:
+            self._cycle.hosts = reply.hosts
+        for step in self._cycle.take_due(now_ns, mesh_ns):
             if step == Step.EXCHANGE:
                 self._exchange(now_ns)
             elif step == Step.DIGEST:
@@ -304,6 +306,7 @@ class Node:
             return
         own, settings = self.own(now_ns), self.settings
         addresses = tuple((each.network, each.ip) for each in self.links.addresses)
+        with_paths = self._cycle.take_turn_for_paths()
         report = Report(
             member=Member(settings.name, settings.boot_id, settings.port, addresses),
             instance=self._instance,
@@ -315,7 +318,7 @@ class Node:
             bound_ns=self.timekeeper.bound_ns(now_ns),
             reference=self._reference(),
             edges=self.links.fit(now_ns, own.clock),
-            paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS),
+            paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS) if with_paths else b"",
             neighbours_digest=self._neighbours_digest,
             doubted=self.links.doubted(now_ns),
             vitals=self.timekeeper.vitals(now_ns, self.system_clock.line()),

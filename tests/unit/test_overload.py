@@ -28,9 +28,10 @@ class Crowd:
             if isinstance(action, Send):
                 self.ends[action.route].receive([action.datagram], now_ns)
 
-    def play_second(self, now_ns):
-        """Every host reports, and then the coordinator has its only tick."""
-        for route, end in self.ends.items():
+    def play_second(self, start_ns):
+        """The hosts report in turn, and then the coordinator has its only tick."""
+        for place, (route, end) in enumerate(self.ends.items()):
+            now_ns = start_ns + 100 * MS + 700 * MS * place // len(self.ends)
             member = Member(f"h{route.port}", "", route.port, ())
             end.send(Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0), now_ns)
             while datagrams := end.take():
@@ -38,8 +39,8 @@ class Crowd:
                     self.greetings += wire.kind_of(datagram) == wire.Kind.HELLO
                     self.node.receive(now_ns, route, datagram)
                 self.deliver(now_ns)
-        self.node.tick(now_ns + 900 * MS, NO_PROBES, ())
-        self.deliver(now_ns + 900 * MS)
+        self.node.tick(start_ns + 900 * MS, NO_PROBES, ())
+        self.deliver(start_ns + 900 * MS)
 
 
 @pytest.mark.parametrize("count", [200, 1500])

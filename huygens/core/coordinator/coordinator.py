@@ -21,8 +21,9 @@ _SETTLE_NS = 3 * SECOND  # for hosts to take up a new timescale
 _IN_FLIGHT_NS = 200 * MS
 _STRANDED_NS = 10 * MINUTE  # without a quorum, before giving up the old timescale
 _REPLIES_AT_ONCE = 128
-# Hosts that go unanswered greet again and repeat themselves, so reading must never crowd out replying.
-_REPLIES_PER_REPORT = 2
+# Reports come first, or the socket would overflow; but only for so long, because hosts that go unanswered
+# greet again and repeat themselves.
+_REPLIES_LATE_NS, _LATE_REPLIES_PER_REPORT = 500 * MS, 4
 _CLASH_SHOWN_NS = 5 * SECOND
 
 
@@ -48,7 +49,7 @@ class Coordinator:
             entropy,
         )
         self._leader = Leader(instance, settings)
-        self._started_ns = self._quorate_ns = self._reported_ns = now_ns
+        self._started_ns = self._quorate_ns = self._reported_ns = self._stepped_ns = now_ns
         self._founded_ns = now_ns - _SETTLE_NS
         self._rank = 0
         self._able = self._leading = self._can_relay = False
@@ -74,15 +75,15 @@ class Coordinator:
                 self.judge.evidence.take(now_ns, report.testimony)
             if not report.relayed:
                 self._rank = report.rank
-        if self._unanswered:
-            self.send_replies(now_ns, _REPLIES_PER_REPORT)
+        if self._unanswered and now_ns - self._stepped_ns > _REPLIES_LATE_NS:
+            self.send_replies(now_ns, _LATE_REPLIES_PER_REPORT)
 
     def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
         reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed)
         self._switchboard.send(now_ns, route, reply)
 
     def step(self, now_ns: int, *, can_relay: bool) -> None:
-        forget_after_ns = self._settings.forget_after_ns
+        self._stepped_ns, forget_after_ns = now_ns, self._settings.forget_after_ns
         self.judge.step(now_ns, self.roster.refresh(now_ns, forget_after_ns), forget_after_ns)
         heard = [entry for entry in self.roster.entries.values() if entry.is_fresh(now_ns)]
         outcome = self._decide(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import cg
 
 from huygens.core.wire import Flags, Floats, Ints
 
@@ -31,11 +31,9 @@ def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -
     pull = np.bincount(a, weights * gaps, size) - np.bincount(b, weights * gaps, size)
     scale = degree**-0.5
     scale[degree.argmax()] = 0
-    # Edges come host by host, so one half of the matrix needs no real sorting, and the other is its mirror.
-    order, starts = a.argsort(kind="stable"), np.append(0, np.bincount(a, minlength=size).cumsum())
-    half = csr_array(((weights * scale[a] * scale[b])[order], b[order], starts), shape=(size, size))
-    mirror = half.T
-    laplacian = LinearOperator((size, size), lambda x: x - half @ x - mirror @ x, dtype=np.float64)
+    coupling, hosts = -weights * scale[a] * scale[b], np.arange(size)
+    entries = np.concatenate((coupling, coupling, np.ones(size)))
+    laplacian = csr_array((entries, (np.concatenate((a, b, hosts)), np.concatenate((b, a, hosts)))))
     corrections: Floats = cg(laplacian, pull * scale, rtol=1e-11, maxiter=1000)[0] * scale
     return corrections - float(corrections[0])
 

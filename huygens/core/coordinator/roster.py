@@ -23,6 +23,8 @@ class Entry:
     digest: int
     seen_ns: int
     report: Report | None = None
+    paths: bytes = b""  # from the last report that had them
+    paths_ns: int = 0
     standing: Standing | None = None
     route: Route | None = None  # of its last direct report
     relay: Route | None = None  # if its last report came through another host
@@ -108,6 +110,8 @@ class Roster:
             if entry.departed or overtaken or (last.raw_ns == report.raw_ns and last.relayed):
                 return entry
         entry.report, entry.seen_ns, entry.departed = report, now_ns, False
+        if report.paths:
+            entry.paths, entry.paths_ns = report.paths, now_ns
         entry.relay = route if report.relayed else None
         # A host that has rebooted is still one of those that the last solution counted.
         entry.standing = report.standing or entry.standing
