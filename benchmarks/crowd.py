@@ -10,6 +10,7 @@ import os
 import socket
 import sys
 import time
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ _NEIGHBOURS = 8
 _NOISE_NS, _NOISE_PPB, _FLOOR_NS = 20.0, 3.0, 3000.0
 _REAL = "h1", "h2"  # real daemons, on the machine's own oscillator
 _LINGER_S = 90  # while the table of all paths is fetched, and the coordinator frozen
+_PATIENCE_S = 2  # for the solution of a report
 _SCORED = 200  # hosts read at each instant
 
 
@@ -76,7 +78,8 @@ class Crowd:
         self._socket.bind(("0.0.0.0", _PORT))
         self._socket.setblocking(False)
         self._mesh_less_true_ns = time.time_ns() - raw_ns()
-        self.sent = self.answered = self.sent_bytes = 0
+        self._unsolved = deque(maxlen=_PATIENCE_S + 1)  # for each second, the reports that await a solution
+        self.sent_bytes = 0
 
     def _oscillators_ns(self, places, true_ns):
         return true_ns + self._uptime_ns[places] + np.rint(self._rates[places] * true_ns).astype(np.int64)
@@ -99,12 +102,16 @@ class Crowd:
         return edges.tobytes()
 
     def play_second(self):
-        """Each host reports at its place in the cycle, as a daemon would."""
+        """Each host reports at its place in the cycle, as a daemon would.
+
+        Returns the share of an earlier second's reports that have been solved and answered by now.
+        """
         true_ns, self._second = raw_ns(), self._second + 1
         instants_ns = true_ns + -(true_ns + self._mesh_less_true_ns) % SECOND + self._phases_ns
         edges, size = self._edges(instants_ns), _NEIGHBOURS * EDGE.itemsize
         raws_ns = self._oscillators_ns(np.arange(self._count), instants_ns).tolist()
         order = instants_ns.argsort()
+        self._unsolved.append(set(enumerate(raws_ns)))
         for place, due_ns in zip(order.tolist(), instants_ns[order].tolist(), strict=True):
             while (now_ns := raw_ns()) < due_ns:
                 if not self._receive(now_ns):
@@ -141,8 +148,8 @@ class Crowd:
             self._switchboard.send(now_ns, self._routes[place], report)
             self.sent_bytes += sum(len(each.datagram) for each in self._out)
             self._flush()
-        self.sent += self._count
         self._switchboard.sweep(now_ns)
+        return 1 - len(self._unsolved[0]) / self._count
 
     def _flush(self):
         for send in self._out:
@@ -164,7 +171,8 @@ class Crowd:
             place = self._places[message.to]
             if message.target:
                 self._targets[place] = message.target
-                self.answered += 1
+                for reports in self._unsolved:
+                    reports.discard((place, message.target.line.raw_ns))
             if message.bulletin:
                 self._positions[place] = message.bulletin.reaches
             if message.neighbours:
@@ -189,22 +197,21 @@ def main(count, key_file, port, settle_s, seconds):
     for _ in range(int(settle_s)):
         crowd.play_second()
     print("settled", flush=True)
-    crowd.sent = crowd.answered = crowd.sent_bytes = 0
-    started = time.monotonic()
+    crowd.sent_bytes, sent = 0, int(count) * int(seconds)
+    started, answered = time.monotonic(), []
     for _ in range(int(seconds)):
-        crowd.play_second()
+        answered.append(crowd.play_second())
         errors_ns += crowd.errors_ns()
     figures = {
-        "per_s": crowd.sent / (time.monotonic() - started),
-        "answered": crowd.answered / crowd.sent,
+        "per_s": sent / (time.monotonic() - started),
+        "answered": float(np.mean(answered)),
         "rms_ns": float(np.sqrt(2 * np.mean(np.square(errors_ns, dtype=float)))) if errors_ns else None,
-        "report_bytes": crowd.sent_bytes / crowd.sent,
+        "report_bytes": crowd.sent_bytes / sent,
     }
     print(json.dumps(figures), flush=True)
     for _ in range(_LINGER_S):
-        crowd.sent = crowd.answered = 0
-        crowd.play_second()
-        print(json.dumps([time.monotonic(), crowd.answered / crowd.sent]), flush=True)
+        share = crowd.play_second()
+        print(json.dumps([time.monotonic() - _PATIENCE_S, share]), flush=True)
 
 
 if __name__ == "__main__":
