@@ -95,7 +95,7 @@ class World:
     def edges(self) -> list[tuple[str, str]]:
         """The pairs that probe each other when every host runs."""
         names = list(self.hosts)
-        rows = ring_neighbours([host_id(name) for name in names], self.setup.method.rings)
+        rows = ring_neighbours([host_id(name) for name in names], self.setup.method.rings).tolist()
         pairs = {(one, other) for one, row in enumerate(rows) for other in row if one < other}
         return [(names[one], names[other]) for one, other in sorted(pairs)]
 

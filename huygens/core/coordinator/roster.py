@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from huygens._units import MS, SECOND
 from huygens.core.address import Route
 from huygens.core.messages import Goodbye, Member, Report, Standing, digest, encode, host_id
 from huygens.core.method import RINGS
+from huygens.core.wire import Ints
 
 MAX_HOSTS = 20_000
 FRESH_NS = 2500 * MS
 _LIVE_NS = 10 * SECOND
 _LOW_62 = (1 << 62) - 1
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(slots=True)
@@ -32,28 +35,36 @@ class Entry:
     rebooted_ns: int | None = None  # until the judge has told of it
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
+    hand: int = 0  # changes with what `neighbours` is built from
 
     def is_fresh(self, now_ns: int) -> bool:
         return self.report is not None and not self.departed and now_ns - self.seen_ns < FRESH_NS
 
 
-def ring_neighbours(ids: list[int], rings: int = RINGS) -> list[list[int]]:
+def ring_neighbours(ids: ArrayLike, rings: int = RINGS) -> Ints:
     """Each host's neighbours, as indexes: those beside it on hash rings, so a join moves few edges."""
-    count = len(ids)
-    if count <= 2 * rings + 1:
-        return [[other for other in range(count) if other != index] for index in range(count)]
-    columns = []
     places = np.array(ids, np.uint64)
+    count, columns = len(places), []
+    if count <= 2 * rings + 1:
+        others = np.arange(count - 1)
+        return np.add(others, others >= np.arange(count)[:, None], dtype=np.int64)
     for _ in range(rings):
         # One round of a multiply-and-shift hash reshuffles the hosts for the next ring.
-        places = (places ^ (places >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+        places = (places ^ (places >> np.uint64(31))) * _MIX
         order = places.argsort()
         for side in (1, -1):
             column = np.empty(count, np.int64)
             column[order] = np.roll(order, side)
             columns.append(column)
-    rows: list[list[int]] = np.column_stack(columns).tolist()
-    return rows
+    return np.column_stack(columns)
+
+
+def _marks(digests: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """One number for each row, which depends on its order too."""
+    marks = np.zeros(len(digests), np.uint64)
+    for column in digests.T:
+        marks = marks * _MIX + column
+    return marks
 
 
 class Roster:
@@ -139,17 +150,25 @@ class Roster:
         return forgotten
 
     def _deal(self) -> None:
-        """Silent members stay probed. Rings over the live ones alone keep those connected regardless."""
+        """Silent members stay probed. Rings over the live ones alone keep those connected regardless.
+
+        Some host of a large mesh is always coming or going, so only the hands that change are built again.
+        """
         everyone = list(self.entries.values())
-        self.digest = sum(entry.id for entry in everyone) & _LOW_62
-        live = [entry for entry in everyone if entry.member.name in self._live]
-        chosen: dict[int, dict[int, Entry]] = {entry.id: {} for entry in everyone}
-        for group in (everyone, live) if len(live) < len(everyone) else (everyone,):
-            for entry, row in zip(
-                group, ring_neighbours([entry.id for entry in group], self._rings), strict=True
-            ):
-                chosen[entry.id].update((group[index].id, group[index]) for index in row)
-        for entry in everyone:
-            neighbours = chosen[entry.id].values()
-            entry.neighbours = tuple(each.member for each in neighbours)
-            entry.neighbours_digest = sum(each.digest for each in neighbours) & _LOW_62
+        ids = np.array([entry.id for entry in everyone], np.uint64)
+        digests = np.array([entry.digest for entry in everyone], np.uint64)
+        is_live = np.array([name in self._live for name in self.entries], bool)
+        self.digest = int(ids.sum()) & _LOW_62
+        live, places = np.flatnonzero(is_live), is_live.cumsum() - 1
+        rows = ring_neighbours(ids, self._rings)
+        live_rows = rows if is_live.all() else live[ring_neighbours(ids[live], self._rings)]
+        marks = _marks(digests[rows])
+        live_marks = marks.copy()
+        live_marks[live] = _marks(digests[live_rows])
+        hands = zip(everyone, (marks + 2 * live_marks).tolist(), strict=True)
+        for index, (entry, hand) in enumerate(hands):
+            if entry.hand != hand:
+                row = rows[index].tolist() + (live_rows[places[index]].tolist() if is_live[index] else [])
+                neighbours = [everyone[each] for each in dict.fromkeys(row)]
+                entry.hand, entry.neighbours = hand, tuple([each.member for each in neighbours])
+                entry.neighbours_digest = sum([each.digest for each in neighbours]) & _LOW_62

@@ -38,7 +38,7 @@ class Census:
                 self._count_present(name, entry.report, fresh.testimony)
             else:
                 self.running += 1
-                if not liveness.observers(name):
+                if not liveness.is_observed(name):
                     self.missing.append(name)
                     self.unobserved.append(name)
 

@@ -1,7 +1,8 @@
 """Decides from the evidence of one instant which hosts are lost, and which only lack a daemon."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from huygens._incidents import Kind
@@ -50,6 +51,7 @@ class Liveness:
         """`settled`: the hosts that have been known to be gone for a while."""
         self._now_ns, self._evidence, self._settled = now_ns, evidence, settled
         self.findings = 0
+        self._speakers: dict[str, bool] = {}
         self._accounts: dict[str, list[_Account]] = defaultdict(list)
         for statement in evidence.troubled(now_ns):
             by_peer = defaultdict(list)
@@ -101,20 +103,32 @@ class Liveness:
         }
         return testimony.steady >= len(troubled)
 
+    def _can_speak(self, name: str) -> bool:
+        if (can := self._speakers.get(name)) is None:
+            statement = self._evidence.fresh(self._now_ns, name)
+            can = statement is not None and not statement.testimony.abstains and name not in self.unheard
+            self._speakers[name] = can
+        return can
+
+    def _observers(self, name: str) -> Iterator[str]:
+        """Lazily, since a coordinator that has fallen behind asks this of every host. Some come twice."""
+        entry = self._evidence.roster.entries[name]
+        spoken = {each.observer: each.silence for each in self._accounts.get(name, ())}
+        linked = (
+            each.name
+            for each in entry.neighbours
+            if self._can_speak(each.name) and dict(each.addresses).keys() & dict(entry.member.addresses)
+        )
+        for each in chain(linked, filter(self._can_speak, spoken)):
+            if spoken.get(each) not in (Silence.NEW, Silence.UNCHECKED):
+                yield each
+
     def observers(self, name: str) -> list[str]:
         """The neighbours that could speak of a host, whether or not they do."""
-        entry = self._evidence.roster.entries[name]
-        networks = {network for network, _ in entry.member.addresses}
-        spoken = {each.observer: each.silence for each in self._accounts.get(name, ())}
-        linked = [each.name for each in entry.neighbours if any(n in networks for n, _ in each.addresses)]
-        return [
-            each
-            for each in dict.fromkeys([*linked, *spoken])
-            if (statement := self._evidence.fresh(self._now_ns, each))
-            and not statement.testimony.abstains
-            and each not in self.unheard
-            and spoken.get(each) not in (Silence.NEW, Silence.UNCHECKED)
-        ]
+        return list(dict.fromkeys(self._observers(name)))
+
+    def is_observed(self, name: str) -> bool:
+        return next(self._observers(name), None) is not None
 
     def _voters(self, name: str, accusers: list[_Account]) -> list[_Account]:
         """Nobody, if those whose check worked lost touch before others found a firewall."""

@@ -1,0 +1,51 @@
+"""Who probes whom, as members come, go, fall silent and move."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from huygens._units import HOUR, SECOND
+from huygens.core.address import Route
+from huygens.core.coordinator.roster import Roster, ring_neighbours
+from huygens.core.messages import Member, Report, host_id
+
+ROUTE = Route("10.0.0.1", "10.0.0.2", 4890)
+numbers = st.sets(st.integers(0, 29))
+
+
+def report(roster, now_ns, number, port=4890):
+    member = Member(f"h{number}", "", port, ())
+    roster.admit(now_ns, ROUTE, Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0))
+
+
+def beside(name, names):
+    row = ring_neighbours([host_id(each) for each in names])[names.index(name)]
+    return [names[each] for each in row]
+
+
+@given(st.lists(st.tuples(numbers, numbers, numbers), max_size=6))
+def test_neighbours_depend_on_the_members_and_not_on_their_past(rounds):
+    roster, now_ns = Roster(0, (), 4), 0
+    for reporting, moved, forgotten in rounds:
+        now_ns += 20 * SECOND
+        for number in forgotten:
+            roster.forget(f"h{number}")
+        for number in reporting:
+            report(roster, now_ns, number, 4890 + (number in moved))
+        roster.refresh(now_ns, HOUR)
+        names = list(roster.entries)
+        live = [name for name in names if int(name[1:]) in reporting]
+        for name, entry in roster.entries.items():
+            expected = dict.fromkeys(beside(name, names) + (beside(name, live) if name in live else []))
+            assert entry.neighbours == tuple(roster.entries[each].member for each in expected)
+
+
+def test_a_silence_or_a_join_rebuilds_few_hosts_neighbours():
+    roster = Roster(0, (), 4)
+    for number in range(2000):
+        report(roster, 0, number)
+    roster.refresh(0, HOUR)
+    before = {name: entry.neighbours for name, entry in roster.entries.items()}
+    for number in range(1, 2001):
+        report(roster, 20 * SECOND, number)
+    roster.refresh(20 * SECOND, HOUR)
+    assert 0 < sum(roster.entries[name].neighbours is not each for name, each in before.items()) <= 16
