@@ -23,6 +23,7 @@ MAX_HALF_OPEN = 16_384
 _KEPT = 4  # sessions, greetings and waiting messages, for each contact
 _QUIET_NS = 1600 * MS  # every exchange has an answer within a second, so the peer may have restarted
 _GREETING_GAP_NS = 400 * MS
+_JUST_NOW_NS, _HURRY_NS = 100 * MS, 2 * SECOND
 _IDLE_NS = 2 * MINUTE
 _KEY_GRACE_NS = 5 * SECOND  # sessions outlive a removed key by this, while new ones take over
 _NOTICES_PER_SWEEP = 20
@@ -33,6 +34,7 @@ _NO_NONCE = bytes(NONCE_BYTES)
 class _Contact:
     used_ns: int
     heard_ns: int = 0
+    agreed_ns: int = 0  # when it was last heard in the session that is used for sending
     greeted_ns: int = 0
     key_index: int = 0
     generation: int = 0  # counts sessions established
@@ -60,6 +62,11 @@ class Switchboard:
         self._notices_left = _NOTICES_PER_SWEEP
         self._keys: dict[bytes, Key] = {key.id: key for key in keys}
         self._purge_ns: int | None = None
+        self._hurried_ns: int | None = None
+
+    def hurry(self, now_ns: int) -> None:
+        """This host is behind. All its peers will greet it for that, and answering would keep it behind."""
+        self._hurried_ns = now_ns
 
     def set_keys(self, now_ns: int, keys: tuple[Key, ...]) -> None:
         if set(self._keys.values()) - set(keys):
@@ -163,7 +170,8 @@ class Switchboard:
         if not hmac.compare_digest(tag(key.secret, b"huygens greeting", body), datagram[-TAG_BYTES:]):
             raise Rejected(Reject.BAD_TAG)
         if kind == Kind.HELLO:
-            self._welcome(route, key, peer_number, nonce)
+            if not self._can_wait(now_ns, route, key):
+                self._welcome(route, key, peer_number, nonce)
             return
         attempt = self._attempts.pop(answered, None)
         if attempt is None:
@@ -176,6 +184,18 @@ class Switchboard:
             )
             self._sessions[session.number] = session
             self._establish(now_ns, session)
+
+    def _can_wait(self, now_ns: int, route: Route, key: Key) -> bool:
+        """Whether a greeting would only replace a session that works, at a time when there is more to do."""
+        if self._hurried_ns is None or abs(now_ns - self._hurried_ns) > _HURRY_NS:
+            return False
+        contact = self._contacts.get(route)
+        return bool(
+            contact
+            and contact.sessions
+            and contact.sessions[-1].key == key
+            and abs(now_ns - contact.agreed_ns) < _JUST_NOW_NS
+        )
 
     def _welcome(self, route: Route, key: Key, peer_number: int, nonce: bytes) -> None:
         if nonce in self._answered:
@@ -217,4 +237,6 @@ class Switchboard:
         data = session.open(datagram)
         contact = self._contact_of(session) or self._establish(now_ns, session)
         contact.heard_ns = contact.used_ns = now_ns
+        if session is contact.sessions[-1]:
+            contact.agreed_ns = now_ns
         return None if data is None else (session.route, messages.decode(data))

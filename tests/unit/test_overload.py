@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 
+from huygens._keys import Key
 from huygens._units import MS, SECOND
 from huygens.core import wire
 from huygens.core.actions import Send
 from huygens.core.address import Route
-from huygens.core.messages import Member, Report
+from huygens.core.messages import Goodbye, Member, Report
 from huygens.core.node import Node
 from huygens.core.probe_feed import Batch
 from huygens.core.settings import Settings
-from support.exchange import KEY, NOW_NS, End
+from support.exchange import KEY, NOW_NS, End, converse
 
 NO_PROBES = Batch(np.zeros(0, wire.RECORD), 0, 0, 0)
 
@@ -21,11 +22,12 @@ class Crowd:
         settings = Settings("leader", "", 4890, ("leader",))
         self.node = Node(NOW_NS, settings, (KEY,), np.random.default_rng(0).bytes)
         self.ends = {Route("10.0.0.2", "10.0.0.1", 5000 + port): End(1, seed=port) for port in range(count)}
-        self.greetings = 0
+        self.greetings = self.welcomes = 0
 
     def deliver(self, now_ns):
         for action in self.node.take_actions():
             if isinstance(action, Send):
+                self.welcomes += wire.kind_of(action.datagram) == wire.Kind.WELCOME
                 self.ends[action.route].receive([action.datagram], now_ns)
 
     def play_second(self, start_ns):
@@ -51,3 +53,29 @@ def test_reports_do_not_crowd_out_replies(count):
         crowd.play_second(NOW_NS + second * SECOND)
     assert min(len(end.heard) for end in crowd.ends.values()) >= 5
     assert crowd.greetings == count
+
+
+def test_after_a_stall_only_those_who_need_a_session_are_welcomed():
+    crowd = Crowd(200)
+    for second in range(3):
+        crowd.play_second(NOW_NS + second * SECOND)
+    crowd.ends[next(iter(crowd.ends))] = End(1, seed=1)  # it has restarted
+    for end in crowd.ends.values():
+        end.heard.clear()
+    crowd.welcomes = 0
+    for second in range(7, 10):
+        crowd.play_second(NOW_NS + second * SECOND)
+    assert crowd.welcomes == 1
+    assert min(len(end.heard) for end in crowd.ends.values()) >= 2
+
+
+def test_a_hurry_does_not_hold_up_a_change_of_key():
+    new = Key(bytes(32))
+    host, coordinator = End(1), End(2, keys=(KEY, new))
+    host.send(Goodbye("h1", 1, None))
+    converse(host, coordinator)
+    coordinator.board.hurry(NOW_NS + SECOND)
+    host.board.set_keys(NOW_NS + SECOND, (new,))
+    host.send(Goodbye("h1", 1, None), NOW_NS + SECOND)
+    converse(host, coordinator, NOW_NS + SECOND)
+    assert host.board.session_to(host.route).key == new

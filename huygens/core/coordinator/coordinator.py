@@ -24,6 +24,7 @@ _REPLIES_AT_ONCE = 128
 # Reports come first, or the socket would overflow; but only for so long, because hosts that go unanswered
 # greet again and repeat themselves.
 _REPLIES_LATE_NS, _LATE_REPLIES_PER_REPORT = 500 * MS, 4
+_STEP_LATE_NS = 1500 * MS
 _CLASH_SHOWN_NS = 5 * SECOND
 
 
@@ -75,7 +76,8 @@ class Coordinator:
                 self.judge.evidence.take(now_ns, report.testimony)
             if not report.relayed:
                 self._rank = report.rank
-        if self._unanswered and now_ns - self._stepped_ns > _REPLIES_LATE_NS:
+        if now_ns - self._stepped_ns > (_REPLIES_LATE_NS if self._unanswered else _STEP_LATE_NS):
+            self._switchboard.hurry(now_ns)
             self.send_replies(now_ns, _LATE_REPLIES_PER_REPORT)
 
     def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
@@ -83,6 +85,8 @@ class Coordinator:
         self._switchboard.send(now_ns, route, reply)
 
     def step(self, now_ns: int, *, can_relay: bool) -> None:
+        if now_ns - self._stepped_ns > _STEP_LATE_NS:
+            self._switchboard.hurry(now_ns)
         self._stepped_ns, forget_after_ns = now_ns, self._settings.forget_after_ns
         self.judge.step(now_ns, self.roster.refresh(now_ns, forget_after_ns), forget_after_ns)
         heard = [entry for entry in self.roster.entries.values() if entry.is_fresh(now_ns)]
