@@ -3,7 +3,7 @@
 import pytest
 
 from huygens._units import MS, US
-from huygens.sim.clocks import Oscillators
+from huygens.sim.clocks import Oscillators, slew
 from huygens.sim.prober import StampNoise
 from huygens.sim.world import Setup, World
 from support.worlds import assert_sound, problems, settled, status
@@ -64,3 +64,18 @@ def test_a_restarted_hosts_rough_first_rate_does_not_drag_mesh_time_from_the_ref
         world.start(victim)
         world.run(8)
         assert abs(status(world, "h1").frequency_ppm) < abs(before_ppm) + 0.3
+
+
+def test_a_moment_of_holdover_does_not_hand_mesh_time_to_the_rougher_of_two_hosts():
+    world = settled(20, hosts=2, coordinators=1, noise=StampNoise(jitter_ns=10_000, tail_ns=10_000))
+    world.stop("h2")
+    world.hosts["h2"].clocks.oscillator_faults.append(slew(world.now_s, 5))
+    world.run(0.7)
+    world.start("h2")
+    world.run(1)
+    world.hosts["h2"].clocks.oscillator_faults.append(slew(world.now_s, -5))
+    for _ in range(30):
+        world.hosts["h1"].node.timekeeper.coast(world.raw_ns("h1"))
+        world.run(0.1)
+    assert_sound(world.run(6))
+    assert abs(status(world, "h1").frequency_ppm) < 0.3

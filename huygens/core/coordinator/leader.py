@@ -51,6 +51,20 @@ def _sighting(report: Report, line: Line, bound_ns: int) -> Sighting:
     )
 
 
+def _steady(reports: list[Report], keepers: Flags, anchor: int) -> Flags:
+    """The hosts that carry mesh time on: what they are wrong by together stays in it."""
+    synced = keepers & np.array([report.synced for report in reports])
+    steady = synced if synced.any() else keepers
+    if steady.sum() > 2:
+        return steady
+    # So few have no median, and would keep the mistakes that a newcomer has yet to mend.
+    # A moment in holdover does not make the anchor the worse guide, but its growing bound soon does.
+    tightest_ns = min(reports[index].bound_ns for index in np.flatnonzero(steady))
+    if steady[anchor] or reports[anchor].bound_ns <= tightest_ns:
+        return np.arange(len(reports)) == anchor
+    return steady
+
+
 class Leader:
     def __init__(self, instance: int, settings: Settings) -> None:
         self._instance, self._settings = instance, settings
@@ -106,13 +120,8 @@ class Leader:
             self.rest()
             return Outcome(problems=["probes do not connect most of the hosts: see `huygens peers`"])
         keepers = np.array([line is not None for line in kept])
-        synced = keepers & np.array([report.synced for report in hosts.reports])
         anchor = self._choose_anchor(hosts, keepers)
-        steady = synced if synced.any() else keepers
-        if steady.sum() == 2 and steady[anchor]:
-            # Two have no median, and their mean would keep half of every mistake that the newer one mends.
-            steady = np.arange(len(kept)) == anchor
-        solution = solve(hosts.graph, kept, steady, anchor, self._settings)
+        solution = solve(hosts.graph, kept, _steady(hosts.reports, keepers, anchor), anchor, self._settings)
         self._hand_over(hosts.reports[anchor], abs(solution.moved_ns[anchor]))
         size = self._headcount.next(now_ns, len(kept), electorate.size)
         outcome, followed = self._finish(hosts, solution, Standing(timescale, solution.solved_ns, size))
