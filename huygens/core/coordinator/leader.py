@@ -54,14 +54,14 @@ def _sighting(report: Report, line: Line, bound_ns: int) -> Sighting:
 def _steady(reports: list[Report], keepers: Flags, anchor: int) -> Flags:
     """The hosts that carry mesh time on: what they are wrong by together stays in it."""
     synced = keepers & np.array([report.synced for report in reports])
-    steady = synced if synced.any() else keepers
+    steady: Flags = synced if synced.any() else keepers
     if steady.sum() > 2:
         return steady
     # So few have no median, and would keep the mistakes that a newcomer has yet to mend.
     # A moment in holdover does not make the anchor the worse guide, but its growing bound soon does.
     tightest_ns = min(reports[index].bound_ns for index in np.flatnonzero(steady))
     if steady[anchor] or reports[anchor].bound_ns <= tightest_ns:
-        return np.arange(len(reports)) == anchor
+        steady = np.arange(len(reports)) == anchor
     return steady
 
 
