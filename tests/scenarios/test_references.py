@@ -4,6 +4,7 @@ import pytest
 
 from huygens._units import MS, US
 from huygens.sim.clocks import Oscillators, slew
+from huygens.sim.network import Fabric
 from huygens.sim.prober import StampNoise
 from huygens.sim.world import Setup, World
 from support.worlds import assert_sound, problems, settled, status
@@ -64,6 +65,23 @@ def test_a_restarted_hosts_rough_first_rate_does_not_drag_mesh_time_from_the_ref
         world.start(victim)
         world.run(8)
         assert abs(status(world, "h1").frequency_ppm) < abs(before_ppm) + 0.3
+
+
+@pytest.mark.parametrize("victim", ["h1", "h2"])
+def test_a_restart_in_a_mesh_of_two_keeps_the_rate_that_was_known(victim):
+    """A steered clock is left at this rate, if its daemon is stopped again at once."""
+    noise = StampNoise(jitter_ns=10_000, tail_ns=10_000)
+    world = settled(30, hosts=2, coordinators=1, noise=noise, fabric=Fabric(hop_ns=30 * US))
+    for _ in range(4):
+        known = world.hosts["h2"].page[-1].rate
+        world.stop(victim)
+        world.run(0.7)
+        world.start(victim)
+        for _ in range(8):
+            world.run(0.5)
+            piece = world.hosts["h2"].page[-1]
+            assert abs(piece.rate - known) + piece.error_rate < 0.5e-6
+    assert_sound(world.record)
 
 
 def test_a_moment_of_holdover_does_not_hand_mesh_time_to_the_rougher_of_two_hosts():

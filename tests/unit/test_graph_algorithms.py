@@ -83,3 +83,10 @@ def test_precise_edges_that_are_wrong_alike_do_not_outvote_a_hosts_others(wrong,
     gaps = rng.normal(0, 10, len(pairs))
     gaps[:wrong], sigmas[:wrong] = gaps[:wrong] + 5000, wrong_sigma
     assert np.abs(correct_loops(10, a, b, gaps, sigmas).corrections).max() < 40
+
+
+@pytest.mark.parametrize("networks", [1, 2])
+def test_of_two_hosts_the_one_that_knows_is_not_discredited_by_the_one_that_guesses(networks):
+    a, b = np.tile([0, 1], networks), np.tile([1, 0], networks)
+    fit = correct_loops(2, a, b, np.tile([0.0, 1e6], networks), np.tile([100.0, 1e6], networks))
+    assert np.ptp(fit.corrections) < 1

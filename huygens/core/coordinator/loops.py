@@ -68,7 +68,9 @@ def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> 
     """
     if not len(gaps):
         return Fit(np.zeros(size), gaps, sigmas)
-    sigmas = np.maximum(sigmas, max(float(np.median(sigmas)) / _MOST_CONFIDENCE, 1e-3))
+    # The lower median: in a mesh of two, a restarted host's first guess must not discredit its neighbour.
+    median = float(np.quantile(sigmas, 0.5, method="lower"))
+    sigmas = np.maximum(sigmas, max(median / _MOST_CONFIDENCE, 1e-3))
     weights, threshold = sigmas**-2, np.inf
     for _ in range(_MOST_ROUNDS):
         corrections = _least_squares(size, a, b, gaps, weights)
