@@ -15,6 +15,9 @@ _Static_assert(offsetof(struct page, pieces) == 64, "the layout is a published f
 /* Less than this between the system clock and its expected course is reading noise. */
 #define NOISE_NS 200
 #define LARGEST_NS 1e18
+/* Once a piece is stale the mesh no longer waits for its host, and may leave it this fast. */
+#define HOLDOVER_NS 60e9
+#define STALE_DRIFT 2000e-6
 
 void page_format(struct page *page, const char *boot_id)
 {
@@ -131,6 +134,18 @@ static double bound_ns(const struct piece *piece, int64_t age_ns)
     return (double)piece->bound_ns + piece->drift * (double)age_ns + fabs(lag_ns(piece, age_ns));
 }
 
+/* For how long the piece has been both past its holdover and past max_bound_ns. */
+static double stale_ns(const struct piece *piece, int64_t age_ns)
+{
+    double overdue_ns = (double)age_ns - ((double)piece->synced_until_ns - (double)piece->start_ns + HOLDOVER_NS);
+
+    if (overdue_ns <= 0 || !(piece->drift > 0))
+        return 0;
+    double within_ns = ((double)piece->max_bound_ns - (double)piece->bound_ns) / piece->drift;
+
+    return fmax(fmin(overdue_ns, (double)age_ns - within_ns), 0);
+}
+
 int64_t piece_ns(const struct piece *piece, int64_t raw_ns)
 {
     int64_t age_ns = raw_ns - piece->start_ns;
@@ -149,10 +164,12 @@ enum state piece_state(const struct piece *piece, int64_t raw_ns)
 
 struct reading piece_read(const struct piece *piece, int64_t raw_ns)
 {
-    int64_t age_ns = raw_ns - piece->start_ns, bound = whole_ns(bound_ns(piece, age_ns)) + 1;
+    int64_t age_ns = raw_ns - piece->start_ns;
+    int64_t bound = whole_ns(bound_ns(piece, age_ns) + STALE_DRIFT * stale_ns(piece, age_ns)) + 1;
     double lag = lag_ns(piece, age_ns), error = piece->error_ns + piece->error_rate * (double)age_ns;
     double age_s = (double)age_ns / NS_PER_S;
-    int64_t coasted_ns = whole_ns(piece->drift * (double)age_ns); /* the references drift away too */
+    /* The references drift away too. */
+    int64_t coasted_ns = whole_ns((piece->drift + piece->utc_drift_ppm * 1e-6) * (double)age_ns);
 
     return (struct reading){
         .ns = piece_ns(piece, raw_ns),

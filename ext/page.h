@@ -30,7 +30,8 @@ struct piece {
     int64_t synced_until_ns, max_bound_ns;
     int64_t utc_margin_ns; /* negative if unknown */
     uint64_t timescale;
-    int64_t daemon_private[2];
+    uint8_t daemon_private[14];
+    uint16_t utc_drift_ppm; /* how far this line's rate may be from UTC's, beyond `drift` */
 };
 
 /* A point on the system clock's course. It runs straight from the knot before, to within doubt_ns. */

@@ -18,6 +18,7 @@ from huygens._units import DAY, HOUR, MS, SECOND, US, format_duration, parse_dur
 
 DEFAULT_PATH = Path("/etc/huygens/huygens.toml")
 DEFAULT_PORT = 4890
+MAX_COORDINATORS = 4  # three, and one that is about to replace one of them
 MAX_NETWORKS = 16
 MODES = "observe", "chrony", "steer"
 TIMESTAMPINGS = "software", "auto", "hardware"
@@ -53,7 +54,7 @@ class Config:
     max_offset_ns: int = 1000 * SECOND
     chrony_socket: Path = Path("/run/chrony.huygens.sock")  # chrony's AppArmor profile allows this pattern
     max_drift_ppm: float = 15
-    max_bound_ns: int = MS
+    max_bound_ns: int | None = None
     reference_error_ns: int | None = None
     retention_ns: int = 30 * DAY
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
@@ -212,7 +213,9 @@ class _Setting(NamedTuple):
 
 _CENTURY_NS = 36500 * DAY
 _KEYS = {
-    "coordinators": _Setting("coordinators", _list_of(_endpoint, 3), '["gpu-001", "10.1.0.2:4890"]'),
+    "coordinators": _Setting(
+        "coordinators", _list_of(_endpoint, MAX_COORDINATORS), '["gpu-001", "10.1.0.2:4890"]'
+    ),
     "key_file": _Setting("key_file", _path, '"/etc/huygens/key"'),
     "name": _Setting("name", _name, '"gpu-017"'),
     "references": _Setting("references", _list_of(_name, 16), '["gpu-001"]'),

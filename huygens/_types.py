@@ -1,6 +1,6 @@
 """The values that the client returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 # Names reach terminals, labels and logs, so the configuration and the wire both hold them to these.
@@ -81,6 +81,8 @@ class Status:
     rejected: dict[str, int]
     problems: list[str]
     notes: list[str]
+    reference: str | None = None
+    ignored_references: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

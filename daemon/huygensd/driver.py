@@ -130,7 +130,7 @@ class Driver:
 
     def _tick(self) -> None:
         if self.node.is_reference(self.now_ns()):
-            self.node.reference_error_ns = self.own_error.now_ns()
+            self.node.role.note(self.now_ns(), self.own_error.now_ns(), 0)
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:

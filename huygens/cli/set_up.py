@@ -79,7 +79,8 @@ def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
         ("Metrics", f"http://{config.metrics_listen}/metrics" if config.metrics_listen else "off"),
         (
             "Clock",
-            f"{config.mode}, up to {config.max_drift_ppm:g} ppm and {format_duration(config.max_bound_ns)}",
+            f"{config.mode}, up to {config.max_drift_ppm:g} ppm"
+            + (f" and {format_duration(config.max_bound_ns)}" if config.max_bound_ns else ""),
         ),
     ]
 

@@ -177,7 +177,7 @@ def _compile(now_ns: int, subject: str, roster: "Roster") -> bytes:
                     name,
                     max(now_ns - entry.seen_ns, 0),
                     "stopped" if entry.departed else "" if entry.is_fresh(now_ns) else "silent",
-                    *((entry.report.vitals, entry.report.bound_ns) if entry.report else (None, 0)),
+                    *((entry.report.vitals, entry.report.shown_bound_ns) if entry.report else (None, 0)),
                 )
                 for name, entry in sorted(roster.entries.items())
             ]

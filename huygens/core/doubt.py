@@ -6,12 +6,13 @@ Fault = Literal["lopsided", "impossible"]
 
 _SIGMAS = 16.0  # an asymmetry is twice the offset that it causes, so this is eight of the offset's
 _LEAST_ASYMMETRY_NS = 2000
+_USUAL_SHARE = 0.2  # of the delay: routes between sites differ by direction, and that is no fault
 _NAMED_AT = 4  # windows: a clock that jumps or changes its rate upsets fewer
 _MOST_SCORE = 6
 
 
-def is_lopsided(asymmetry_ns: float, error_ns: float) -> bool:
-    return abs(asymmetry_ns) > max(_SIGMAS * error_ns, _LEAST_ASYMMETRY_NS)
+def is_lopsided(asymmetry_ns: float, error_ns: float, floor_ns: float) -> bool:
+    return abs(asymmetry_ns) > max(_SIGMAS * error_ns, _LEAST_ASYMMETRY_NS, _USUAL_SHARE * floor_ns)
 
 
 class Doubt:

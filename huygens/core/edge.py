@@ -8,6 +8,7 @@ from huygens.core.settings import Settings
 from huygens.core.sifter import Pairs
 from huygens.core.tracker import Offset, Tracker
 
+STAMP_SLACK_NS = 250  # what converting two stamps to oscillator time can be wrong by
 _OLDEST_EVIDENCE_NS = 3 * SECOND
 _KEPT_EVIDENCE_NS = 2 * SECOND
 

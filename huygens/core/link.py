@@ -7,9 +7,9 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.address import Route
-from huygens.core.arrays import least
+from huygens.core.arrays import least, most
 from huygens.core.doubt import Doubt, is_lopsided
-from huygens.core.edge import Edge, EdgeEstimator
+from huygens.core.edge import STAMP_SLACK_NS, Edge, EdgeEstimator
 from huygens.core.health.full_size import FullSizeProbes
 from huygens.core.health.pulse import Pulse
 from huygens.core.health.quality import Baseline, Lateness
@@ -25,6 +25,7 @@ from huygens.core.wire import Ints
 _FRESH_LINE_NS = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
 _SLOW_AFTER_NS = 2 * SECOND
 _STAMP_AGE_NS = 2 * SECOND  # clocks are compared at probes up to about this old
+_RATE_SIGMAS = 4
 
 
 class Self(NamedTuple):
@@ -36,6 +37,7 @@ class Self(NamedTuple):
     clock: MeshClock | None
     can_relay: bool
     nic_doubt_ns: int | None
+    oscillator: int
 
 
 def _delays_ns(sent_ns: Ints, sender: Line, arrived_ns: Ints, receiver: Line) -> Ints:
@@ -67,7 +69,7 @@ class Link:
         self.doubt = Doubt()
         self.pulse, self.full_size = Pulse(now_ns), FullSizeProbes(stream)
         self.lateness = Lateness(settings.max_drift, baseline)
-        self._settings = settings
+        self._settings, self._heard_by = settings, route
         self._miss_ns = 0
         self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
         self._checked_ns: int | None = None
@@ -107,6 +109,7 @@ class Link:
             slowed=self.is_slowed(now_ns),
             barred=self.pulse.is_barred,
             full_size=self.full_size.received,
+            oscillator=own.oscillator,
         )
 
     def _agree_on_stamps(self, now_ns: int, own: Self) -> None:
@@ -122,8 +125,9 @@ class Link:
             self.stamping.note_arrived(nic_ns)
         return self.inbound.arrive(sequences, nic_ns if self.stamping.by_nics else software_ns)
 
-    def receive(self, now_ns: int, stamps: Stamps, own_epoch: int) -> None:
+    def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
         before, self.peer = self.peer, stamps
+        has_moved, self.route, self._heard_by = route != self._heard_by, route, route
         self.heard_ns, self.departed = now_ns, False
         self.peer_wants_until_ns = now_ns + stamps.wanted_ns
         if before and before.instance != stamps.instance:
@@ -136,7 +140,10 @@ class Link:
         if self.inbound.ledger:
             self.inbound.ledger.note_sent(*unpack_column(stamps.sent))
         self.outbound.acknowledge(*unpack_column(stamps.arrived))
-        if before and before.epoch != stamps.epoch:
+        # An oscillator runs on through a restart. At another address the same name may be a clone's.
+        if before and (
+            has_moved or (before.oscillator or before.epoch) != (stamps.oscillator or stamps.epoch)
+        ):
             self.restart()
         if stamps.contradicts == own_epoch:
             self._miss_ns, self._checked_ns = max(self._miss_ns, 1), now_ns
@@ -173,10 +180,30 @@ class Link:
                     self._accusation = self.peer.epoch, now_ns + SILENT_NS
                 elif len(inward):
                     delays = Delays(inward, round(math.hypot(own.error_ns, theirs.error_ns)), bound_ns)
+                    if len(outward):
+                        span_ns = max(most(sent_ns), most(arrived_ns)) - min(
+                            least(sent_ns), least(arrived_ns)
+                        )
+                        delays = self._narrowed(delays, least(outward), span_ns, own.line, theirs.line)
                     self.lateness.compare_clocks(now_ns, own, theirs)
             if len(sent_ns) and len(left_ns) and not self.contradiction_ns(now_ns):
                 self.lateness.add(now_ns, (left_ns, arrived_ns), (sent_ns, echoed_ns))
         self.inbound.tally(now_ns, delays, excused=blind or self.departed)
+
+    def _narrowed(self, delays: Delays, outward_ns: int, span_ns: int, own: Line, theirs: Line) -> Delays:
+        """Hosts far from the anchor have wide bounds, but their own probes limit how far apart they are."""
+        if not (edge := self.edge):
+            return delays
+        parting = (1 + theirs.rate) * (1 + edge.slope_ppb / SECOND) / (1 + own.rate) - 1
+        drift = abs(parting) + _RATE_SIGMAS * edge.slope_sigma_ppb / SECOND + 2 * self._settings.max_drift
+        inward_ns = least(delays.ns)
+        bound_ns = (
+            max(inward_ns, outward_ns, 0) + round(drift * span_ns) + STAMP_SLACK_NS + self.stamping.doubt_ns
+        )
+        if bound_ns >= delays.bound_ns:
+            return delays
+        error_ns = round(math.hypot(edge.sigma_ns, (inward_ns - outward_ns) / 2))
+        return Delays(delays.ns, min(delays.error_ns, error_ns), bound_ns)
 
     def contradiction_ns(self, now_ns: int) -> int | None:
         """By how much a probe lately arrived before it left: 0 if none did, None if none could tell."""
@@ -195,7 +222,8 @@ class Link:
             self.doubt.note("impossible")
         elif asymmetry_ns is not None and own and self.edge and self.peer.clock:
             error_ns = math.hypot(self.edge.sigma_ns, own.error_ns, self.peer.clock.error_ns)
-            self.doubt.note("lopsided" if is_lopsided(asymmetry_ns, error_ns) else None)
+            floor_ns = self.estimator.tracker.floor_ns or 0.0
+            self.doubt.note("lopsided" if is_lopsided(asymmetry_ns, error_ns, floor_ns) else None)
         elif self.edge:
             self.doubt.note(None)
 

@@ -91,6 +91,11 @@ class Links:
             for network, route in self.routes_to(member).items()
         }
 
+    def drop_all(self) -> None:
+        self.assign(())
+        self._out += [EndStream(link.outbound.ledger.stream) for link in self.all.values()]
+        self.all.clear()
+
     def unreachable(self) -> list[str]:
         if not self.addresses:  # neighbours may be remembered before any is found
             return []
@@ -149,8 +154,7 @@ class Links:
             return None
         is_new = not link.peer or link.peer.instance != stamps.instance
         resumed = not link.is_live(now_ns)
-        link.route = route
-        link.receive(now_ns, stamps, own_epoch)
+        link.receive(now_ns, route, stamps, own_epoch)
         if is_new:
             return link
         session = self._switchboard.session_to(route)

@@ -13,12 +13,15 @@ from msgspec import Meta
 
 from huygens._incidents import PROSE_PATTERN, SOURCE_PATTERN
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN
+from huygens._units import SECOND
 from huygens.core.wire import Reject, Rejected
 
 LARGEST = 1 << 62
 MOST_RATE = 0.1
 MOST_DOUBTED = 16
 MOST_FINDINGS = 256
+MOST_NEIGHBOURS = 32
+MOST_REFERENCES = 16
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Network = Annotated[str, Meta(pattern=NETWORK_PATTERN)]
@@ -34,6 +37,7 @@ Signed = Annotated[int, Meta(ge=-LARGEST, le=LARGEST)]
 Span = Annotated[int, Meta(ge=0, le=LARGEST >> 4)]
 Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
 Rate = Annotated[float, Meta(ge=-MOST_RATE, le=MOST_RATE)]
+LeapSign = Annotated[int, Meta(ge=-1, le=1)]  # 1: a second is inserted at the coming midnight; -1: deleted
 Growth = Annotated[float, Meta(ge=0, le=MOST_RATE)]
 
 
@@ -48,7 +52,7 @@ class Member(_Struct, frozen=True):
     addresses: Annotated[tuple[tuple[Network, Ip], ...], Meta(max_length=32)]
 
 
-Neighbours = Annotated[tuple[Member, ...], Meta(max_length=32)]
+Neighbours = Annotated[tuple[Member, ...], Meta(max_length=MOST_NEIGHBOURS)]
 
 
 class Line(_Struct, frozen=True):
@@ -89,7 +93,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     name: Name
     network: Network
     instance: Whole  # drawn when the daemon starts
-    epoch: Whole  # changes whenever its oscillator may have jumped
+    epoch: Whole  # drawn then too, and whenever its oscillator may have jumped
     wanted_ns: Span  # how long the sender will need this link
     next_sequence: Whole
     sent: Column
@@ -102,6 +106,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     slowed: bool = False  # it hears nothing from the receiver, and so probes it seldom
     barred: bool = False  # its connections to the receiver's TCP port fail
     full_size: Whole = 0  # the number of the last full-size probe that it got
+    oscillator: Whole = 0  # like the epoch, but the same after a restart, and so on a clone too
 
 
 class Standing(_Struct, frozen=True):
@@ -115,7 +120,34 @@ class Standing(_Struct, frozen=True):
 class Reference(_Struct, frozen=True):
     rank: Count
     system: Line
-    error_ns: Span | None  # from UTC; None if unsynchronised
+    error_ns: Span | None  # from UTC; None if nobody vouches for it
+    leap: LeapSign = 0
+
+
+class Falseticker(_Struct, frozen=True):
+    name: Name
+    outvoted_by: Name | None  # the reference that was followed in its place
+    jumped: bool  # it left mesh time by more than its own stated errors allow
+
+
+class Tracking(_Struct, frozen=True):
+    """What a leader remembers of the references. Hosts echo it, so that the next leader has it too."""
+
+    reference: Name | None = None  # the last one that mesh time was close to
+    error_ns: Span | None = None  # of mesh time from UTC, if it were left to run; None if never known
+    away_since_ns: Whole | None = None  # when mesh time was last close to the reference that it follows
+    steered: Rate = 0.0  # all that has been added to mesh time's rate since the timescale began
+    leap_ns: Whole = 0  # the last midnight for which a leap second was announced
+    smear_ns: Signed = 0  # UTC less mesh time, while a leap second is smeared
+    falsetickers: Annotated[tuple[Falseticker, ...], Meta(max_length=MOST_REFERENCES)] = ()
+
+
+class Leap(_Struct, frozen=True):
+    """How to get unsmeared UTC from mesh time, around a leap second."""
+
+    sign: LeapSign
+    smear: Line | None  # UTC against mesh time; None while the references take the leap
+    margin_ns: Span | None  # as a target's, but of that line
 
 
 # One measured edge, at the instant of its report. Delays are the least ones, given that offset.
@@ -160,6 +192,7 @@ class Vitals(_Struct, frozen=True):
     state: Text
     error_ns: Span
     offset_ns: Signed
+    bound_ns: Span = 0
 
 
 class Finding(_Struct, frozen=True):
@@ -255,7 +288,7 @@ class Report(_Struct, frozen=True, tag=2):
     standing: Standing | None
     line: Line | None  # mesh time at raw_ns, if the host has any worth keeping
     synced: bool
-    bound_ns: Span
+    bound_ns: Span  # if there has been no solution after its own
     reference: Reference | None
     edges: bytes
     paths: bytes  # a list of Path, which a coordinator passes on unread; no bytes if the last list stands
@@ -268,6 +301,15 @@ class Report(_Struct, frozen=True, tag=2):
     ] = ()  # neighbours at odds with the mesh
     vitals: Vitals | None = None
     testimony: Testimony | None = None
+    tracking: Tracking | None = None  # from the solution in `standing`
+    holdover_ns: Span = 67 * SECOND  # for how long after a solution its bound counts on a steady mesh
+    rate_error: Growth = 0.0  # of its line
+    restarted: bool = False  # its standing is that of an earlier daemon, which may have said goodbye
+
+    @property
+    def shown_bound_ns(self) -> int:
+        """The bound that programs on that host see."""
+        return max(self.bound_ns, self.vitals.bound_ns if self.vitals else 0)
 
 
 class Target(_Struct, frozen=True):
@@ -282,6 +324,10 @@ class Target(_Struct, frozen=True):
     error_rate: Growth
     utc_margin_ns: Span | None
     reference: Name | None = None  # the one that mesh time follows
+    utc_drift: Growth = 0.0  # how far the line's rate may be from UTC's, beyond `drift`
+    tracking: Tracking | None = None
+    ignored: Annotated[tuple[Name, ...], Meta(max_length=MOST_REFERENCES)] = ()  # running references
+    leap: Leap | None = None
 
 
 class Reply(_Struct, frozen=True, tag=3):
@@ -302,6 +348,7 @@ class Reply(_Struct, frozen=True, tag=3):
     relayed: bool = False
     bulletin: Bulletin | None = None
     outnumbered: bool = False  # this coordinator hears a minority of the running hosts
+    clash: bool = False  # another running host has the receiver's name
 
 
 class Forward(_Struct, frozen=True, tag=4):

@@ -4,6 +4,7 @@ Every `now_ns` is a reading of the host's raw oscillator.
 """
 
 import dataclasses
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,7 +31,6 @@ from huygens.core.messages import (
     Order,
     PathQuestion,
     Query,
-    Reference,
     Reply,
     Report,
     Stamps,
@@ -38,6 +38,7 @@ from huygens.core.messages import (
 )
 from huygens.core.piece import Piece
 from huygens.core.probe_feed import Batch, ProbeFeed
+from huygens.core.reference_role import ReferenceRole
 from huygens.core.settings import Settings
 from huygens.core.switchboard import Entropy, Switchboard
 from huygens.core.system_clock import SystemClock
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
 DEFAULT_NETWORK = "default"
 REPORTED_WINDOW_NS = 10 * SECOND
 _RESUMED_WITHIN_NS = 10 * SECOND
+_KEPT_OUT_NS = 3 * SECOND
 
 
 class Memory(NamedTuple):
@@ -79,9 +81,8 @@ class Node:
         self.settings, self._entropy, self._memory = settings, entropy, memory or Memory()
         self._out: list[Action] = []
         self._instance, self._epoch = self._draw(), self._draw()
-        if settings.boot_id:
-            # The oscillator runs on through a restart, so the neighbours keep what they have learnt of it.
-            self._epoch = messages.digest(settings.boot_id.encode()) | 1
+        # The oscillator runs on through a restart, so the neighbours keep what they have learnt of it.
+        self._oscillator = messages.digest(settings.boot_id.encode()) | 1 if settings.boot_id else self._epoch
         self.switchboard = Switchboard(keys, entropy, self._out)
         self.links = Links(self.switchboard, settings, self._out, self._memory.baselines)
         self.links.assign(self._memory.neighbours)
@@ -89,7 +90,7 @@ class Node:
         self.timekeeper = Timekeeper(settings.max_drift, settings.max_bound_ns, restored, self._out)
         self.system_clock, self.feed = SystemClock(), ProbeFeed(now_ns)
         self.coordinator: Coordinator | None = None
-        self.reference_error_ns: int | None = None  # the driver keeps this current
+        self.role = ReferenceRole(settings, self.uplink, has_coordinated=bool(self._memory.members))
         self.witness = Witness(
             now_ns,
             (settings.name, self._instance),
@@ -107,6 +108,8 @@ class Node:
         self._found_addresses: tuple[LocalAddress, ...] = ()
         self._outer_address: tuple[LocalAddress, ...] = ()
         self._is_hidden = False
+        self._reported_ns: deque[int] = deque(maxlen=4)
+        self._kept_out_ns: int | None = None
 
     @property
     def next_tick_ns(self) -> int:
@@ -143,26 +146,25 @@ class Node:
         )
         addresses += tuple(each for each in self._outer_address if each not in addresses)
         if addresses != self.links.addresses:
+            if self.links.addresses and not set(addresses) & set(self.links.addresses):
+                self._epoch = self._draw()  # this may be a clone, with the memory of a host that still runs
             self.links.addresses = addresses
             self.links.assign()
 
     def own(self, now_ns: int) -> Self:
         clock, can_relay = self.timekeeper.clock(now_ns), self.uplink.can_relay(now_ns)
-        return Self(self.settings.name, self._instance, self._epoch, clock, can_relay, self.feed.nic_doubt_ns)
+        name, doubt_ns = self.settings.name, self.feed.nic_doubt_ns
+        return Self(name, self._instance, self._epoch, clock, can_relay, doubt_ns, self._oscillator)
 
     def reconfigure(
         self, now_ns: int, coordinators: tuple[str, ...], references: tuple[str, ...] | None
     ) -> None:
         self.settings = dataclasses.replace(self.settings, coordinators=coordinators, references=references)
         self.uplink.relist(now_ns, coordinators)
+        self.role.reconfigure(self.settings)
 
     def is_reference(self, now_ns: int) -> bool:
-        """A coordinator may be reported to before it has found itself in its own list."""
-        if self.settings.references is not None:
-            return self.settings.name in self.settings.references
-        return self.uplink.own_rank is not None or bool(
-            self.coordinator and self.coordinator.is_sought(now_ns)
-        )
+        return self.role.is_reference(now_ns)
 
     def alarm(self, now_ns: int) -> None:
         """Some peer's probes have stopped. A tick is then due."""
@@ -186,7 +188,8 @@ class Node:
                 self._report(now_ns)
             elif self.coordinator:
                 self.witness.stands_by = self.uplink.own_rank is not None
-                self.coordinator.step(now_ns, can_relay=self.uplink.can_relay(now_ns))
+                can_relay, is_unopposed = self.uplink.can_relay(now_ns), self.uplink.is_unopposed(now_ns)
+                self.coordinator.step(now_ns, can_relay=can_relay, is_unopposed=is_unopposed)
         if self.coordinator:
             if _has_come(self.coordinator.judge.due_ns, now_ns):
                 self.coordinator.judge.hear_alarms(now_ns)
@@ -199,6 +202,8 @@ class Node:
                 pass
             case Report():
                 self._coordinate(now_ns, route, message)
+            case Stamps() if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < _KEPT_OUT_NS:
+                pass
             case Stamps():
                 if link := self.links.receive(now_ns, self._epoch, route, message):
                     self.links.exchange_with(now_ns, self.own(now_ns), link)
@@ -278,6 +283,7 @@ class Node:
         self.links.take_departures(departures)
         self._listen(now_ns)
         self.links.exchange(now_ns, self.own(now_ns))
+        self.role.review(now_ns)
         self.witness.check_side(now_ns, self.time_ns(now_ns))
 
     def _digest(self, now_ns: int) -> None:
@@ -286,18 +292,9 @@ class Node:
             link.digest(now_ns, clock, blind=blind)
         if clock and (miss_ns := self.links.contradiction_ns(now_ns)):
             self.timekeeper.void(now_ns, miss_ns)
-            self._epoch = self._draw()
+            self._epoch = self._oscillator = self._draw()
             for link in self.links.all.values():
                 link.restart()
-
-    def _reference(self) -> Reference | None:
-        names, rank = self.settings.references, self.uplink.own_rank
-        if names is not None:
-            rank = names.index(self.settings.name) if self.settings.name in names else None
-        system = self.system_clock.line()
-        if rank is None or not system or not self.system_clock.settled:
-            return None
-        return Reference(rank, system, self.reference_error_ns)
 
     def _report(self, now_ns: int) -> None:
         self.switchboard.sweep(now_ns)
@@ -306,7 +303,12 @@ class Node:
             return
         own, settings = self.own(now_ns), self.settings
         addresses = tuple((each.network, each.ip) for each in self.links.addresses)
-        with_paths = self._cycle.take_turn_for_paths()
+        with_paths, piece, target = (
+            self._cycle.take_turn_for_paths(),
+            self.timekeeper.piece,
+            self.timekeeper.target,
+        )
+        self._reported_ns.append(now_ns)
         report = Report(
             member=Member(settings.name, settings.boot_id, settings.port, addresses),
             instance=self._instance,
@@ -315,26 +317,43 @@ class Node:
             standing=self.timekeeper.standing,
             line=self.timekeeper.line(now_ns),
             synced=self.timekeeper.state(now_ns) == State.SYNCED,
-            bound_ns=self.timekeeper.bound_ns(now_ns),
-            reference=self._reference(),
+            bound_ns=self.timekeeper.own_bound_ns(now_ns),
+            reference=self.role.reference(self.system_clock),
             edges=self.links.fit(now_ns, own.clock),
             paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS) if with_paths else b"",
             neighbours_digest=self._neighbours_digest,
             doubted=self.links.doubted(now_ns),
             vitals=self.timekeeper.vitals(now_ns, self.system_clock.line()),
             testimony=self.witness.testimony(now_ns),
+            tracking=target.tracking if target else None,
+            holdover_ns=self.timekeeper.holdover_ns,
+            rate_error=piece.error_rate if piece else 0.0,
+            restarted=bool(piece and not target),
         )
         self.uplink.report(now_ns, report, self.links.relays(now_ns))
 
     def _take_reply(self, now_ns: int, route: Route, reply: Reply) -> None:
         self.uplink.receive(now_ns, route, reply, self._instance)
+        if reply.clash:
+            if not self.uplink.is_led(now_ns):
+                self._keep_out(now_ns)
+            return
         if reply.bulletin:
             self.witness.receive(now_ns, route, reply.bulletin, relayed=reply.relayed)
         if reply.neighbours is not None:
             self._neighbours_digest = reply.neighbours_digest
             self.links.assign(reply.neighbours)
-        if reply.target and self.feed.is_turning and self.timekeeper.follow(now_ns, reply.target):
+        # A target for another report may be that of another host with this name.
+        is_ours = reply.target and reply.target.line.raw_ns in self._reported_ns
+        if reply.target and is_ours and self.feed.is_turning and self.timekeeper.follow(now_ns, reply.target):
             self.uplink.followed(now_ns, route, reply)
+
+    def _keep_out(self, now_ns: int) -> None:
+        """Another host has this name. The page may be a copy of that one's, and the links are that one's."""
+        self._kept_out_ns, self._neighbours_digest = now_ns, 0
+        self.links.drop_all()
+        if self.timekeeper.piece and not self.timekeeper.piece.void:
+            self.timekeeper.void(now_ns)
 
     def _coordinate(self, now_ns: int, route: Route, report: Report) -> None:
         if not self.coordinator:
@@ -344,7 +363,7 @@ class Node:
 
             piece, identity = self.timekeeper.piece, (self.settings.name, self._instance)
             roster, follower = (
-                Roster(now_ns, self._memory.members, self.settings.method.rings),
+                Roster(now_ns, self._memory.members, self.settings),
                 self.witness.follower,
             )
             judge = Judge(now_ns, identity, roster, follower, self.uplink, self.switchboard, self.time_ns)
@@ -363,4 +382,5 @@ class Node:
             # Debian resolves a host's own name to loopback, but a report shows where others find us.
             self._outer_address = (LocalAddress(DEFAULT_NETWORK, route.local, route.interface),)
             self.set_addresses(self._found_addresses)
+        self.role.reported_ns = now_ns
         self.coordinator.receive(now_ns, route, report)

@@ -7,6 +7,10 @@ from huygens._types import State
 from huygens._units import SECOND
 from huygens.core.messages import Line, Standing
 
+HOLDOVER_NS = 60 * SECOND  # the least time from the end of `synced` until a piece is stale
+STALE_DRIFT = 2000e-6  # the mesh no longer waits for a host whose piece is stale, and may leave it this fast
+MOST_UTC_DRIFT_PPM = 0xFFFF
+
 
 @dataclass(frozen=True, slots=True)
 class Piece:
@@ -29,6 +33,7 @@ class Piece:
     solved_ns: int
     electorate: int
     void: bool  # probes contradicted it
+    utc_drift_ppm: int = 0  # how far this line's rate may be from UTC's, beyond `drift`
 
     @property
     def line(self) -> Line:
@@ -49,8 +54,23 @@ class Piece:
         elapsed_ns = raw_ns - self.start_ns
         return self.mesh_ns + elapsed_ns + math.floor(self.rate * elapsed_ns + self._lag_at(raw_ns))
 
+    def _stale_ns(self, raw_ns: int) -> float:
+        """For how long the piece has been both past its holdover and past `max_bound_ns`."""
+        overdue_ns = raw_ns - self.synced_until_ns - HOLDOVER_NS
+        if overdue_ns <= 0 or self.drift <= 0:
+            return 0.0
+        within_ns = (self.max_bound_ns - self.bound_ns) / self.drift
+        return max(min(overdue_ns, self._age_ns(raw_ns) - within_ns), 0.0)
+
+    def _own_bound_ns(self, raw_ns: int) -> float:
+        return self.bound_ns + self.drift * self._age_ns(raw_ns) + abs(self._lag_at(raw_ns))
+
+    def own_bound_at(self, raw_ns: int) -> int:
+        """The bound if the mesh has had no later solution than this piece's."""
+        return math.floor(self._own_bound_ns(raw_ns)) + 1
+
     def bound_at(self, raw_ns: int) -> int:
-        return math.floor(self.bound_ns + self.drift * self._age_ns(raw_ns) + abs(self._lag_at(raw_ns))) + 1
+        return math.floor(self._own_bound_ns(raw_ns) + STALE_DRIFT * self._stale_ns(raw_ns)) + 1
 
     def error_at(self, raw_ns: int) -> int:
         age_ns = self._age_ns(raw_ns)
@@ -63,9 +83,14 @@ class Piece:
     def utc_bound_at(self, raw_ns: int) -> int | None:
         if self.utc_margin_ns < 0:
             return None
-        return self.bound_at(raw_ns) + self.utc_margin_ns + math.floor(self.drift * self._age_ns(raw_ns))
+        return self.bound_at(raw_ns) + self.utc_margin_at(raw_ns)
+
+    def utc_margin_at(self, raw_ns: int) -> int:
+        """The references drift away too."""
+        drift = self.drift + self.utc_drift_ppm * 1e-6
+        return self.utc_margin_ns + math.floor(drift * self._age_ns(raw_ns))
 
     def state_at(self, raw_ns: int) -> State:
-        if self.bound_at(raw_ns) > self.max_bound_ns:
+        if self._own_bound_ns(raw_ns) > self.max_bound_ns:
             return State.UNSYNCED
         return State.SYNCED if raw_ns < self.synced_until_ns else State.HOLDOVER

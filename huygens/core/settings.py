@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from huygens._units import DAY, MS
+from huygens._units import DAY
 from huygens.core.method import Method
 
 
@@ -14,6 +14,6 @@ class Settings:
     coordinators: tuple[str, ...]  # as the operator wrote them; the driver supplies their addresses
     references: tuple[str, ...] | None = None  # None: the coordinators
     max_drift: float = 15e-6
-    max_bound_ns: int = MS
+    max_bound_ns: int | None = None  # None: no bound is too wide while its evidence is fresh
     forget_after_ns: int = DAY
     method: Method = field(default_factory=Method)

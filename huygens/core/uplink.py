@@ -24,6 +24,7 @@ class _Coordinator:
     route: Route | None = None  # the one that answered last
     reply: Reply | None = None
     heard_ns: int = 0
+    is_own: bool = False  # its last reply was this daemon's
 
     def fresh_reply(self, now_ns: int) -> Reply | None:
         return self.reply if abs(now_ns - self.heard_ns) < FRESH_NS else None
@@ -81,6 +82,18 @@ class Uplink:
         replies = [reply for each in self._coordinators if (reply := each.fresh_reply(now_ns))]
         return bool(replies) and all(reply.outnumbered for reply in replies)
 
+    def is_unopposed(self, now_ns: int) -> bool:
+        """Whether every coordinator but this host answers, and none of them leads."""
+        replies = [each.fresh_reply(now_ns) for each in self._coordinators if not each.is_own]
+        return all(reply and not reply.leading for reply in replies)
+
+    def unheard(self) -> list[tuple[str, tuple[Route, ...]]]:
+        """The coordinators that have never answered, with their addresses."""
+        return [(each.label, each.routes) for each in self._coordinators if not each.reply]
+
+    def is_led(self, now_ns: int) -> bool:
+        return self._led is not None and now_ns - self._led[0] < FRESH_NS
+
     def _is_led_directly(self, now_ns: int) -> bool:
         return self._led_directly_ns is not None and now_ns - self._led_directly_ns < _DIRECT_NS
 
@@ -137,7 +150,8 @@ class Uplink:
         for rank, coordinator in enumerate(self._coordinators):
             if not reply.relayed and (route in coordinator.routes or route == coordinator.route):
                 coordinator.route, coordinator.reply, coordinator.heard_ns = route, reply, now_ns
-                if reply.instance == own_instance and (self.own_rank is None or rank < self.own_rank):
+                coordinator.is_own = reply.instance == own_instance
+                if coordinator.is_own and (self.own_rank is None or rank < self.own_rank):
                     self.own_rank = rank
 
     def followed(self, now_ns: int, route: Route, reply: Reply) -> None:

@@ -14,17 +14,17 @@ TIMESTAMPINGS = "user", "software", "hardware"
 def problems(node: Node, now_ns: int) -> list[str]:
     """Everything that is wrong just now, each with what to do about it."""
     found = node.switchboard.rejections.problems(now_ns) + node.uplink.problems(now_ns)
-    links, piece = node.links.all.values(), node.timekeeper.piece
+    links, piece, limit_ns = node.links.all.values(), node.timekeeper.piece, node.settings.max_bound_ns
     if not node.feed.is_turning:
         found.append("the probe thread has stopped: restart huygensd")
     if piece and piece.void:
         found.append(
-            "probes contradicted this host's clock, as after a jump or a pause: it is measured again"
+            "this host's clock is contradicted, as after a jump, a pause or cloning: it is measured again"
         )
-    elif piece and piece.state_at(now_ns) == State.UNSYNCED and now_ns < piece.synced_until_ns:
+    elif piece and limit_ns and now_ns < piece.synced_until_ns and piece.bound_at(now_ns) > limit_ns:
         found.append(
-            f"the bound is wider than `max_bound`, {format_duration(piece.max_bound_ns)}: "
-            "if hosts are far apart, raise it"
+            f"the bound is wider than `max_bound`, {format_duration(limit_ns)}: "
+            "if hosts are far apart, raise it or take it out"
         )
     if silent := [each.name for each in links if not each.departed and now_ns - each.heard_ns > _PATIENCE_NS]:
         found.append(f"nothing is heard from {some(silent)}: see `huygens peers`")
@@ -82,6 +82,7 @@ def status(
     node: Node, now_ns: int, hosts: list[str], mode: str, troubles: list[str], remarks: list[str]
 ) -> Status:
     piece, system, reply = node.timekeeper.piece, node.system_clock.line(), node.uplink.latest(now_ns)
+    target = node.timekeeper.target if node.timekeeper.state(now_ns) == State.SYNCED else None
     peers = sorted({link.name for link in node.links.all.values()})
     return Status(
         name=node.settings.name,
@@ -103,6 +104,8 @@ def status(
         rejected={reason.value: count for reason, count in node.switchboard.rejections.counts.items()},
         problems=troubles,
         notes=remarks,
+        reference=target.reference if target else None,
+        ignored_references=list(target.ignored) if target else [],
     )
 
 

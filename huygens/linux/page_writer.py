@@ -13,7 +13,7 @@ from huygens.core.system_clock import Knot
 from huygens.linux import _native
 from huygens.linux.run_dir import PAGE, boot_id
 
-PIECE = struct.Struct("=qqdqqqddddqqqQqi?3x")  # struct piece of ext/page.h, in Piece's order
+PIECE = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct piece of ext/page.h, in Piece's order
 
 
 def _is_sane(piece: Piece) -> bool:

@@ -65,6 +65,7 @@ class HostClocks:
         self.oscillator_faults: list[Phase] = []  # these move the system clock too
         self.system_faults: list[Phase] = []
         self.system_base_ns = system_base_ns
+        self.is_disciplined = False  # the system clock keeps true time's rate, as under NTP
         self._rng, self._wander_ppb = rng, kind.wander_ppb
         self._frequency_ppb = rng.uniform(-1000, 1000) * kind.frequency_ppm
         self._uptime_ns = int(rng.uniform(1e13, 1e14))
@@ -92,10 +93,14 @@ class HostClocks:
     def read(self, true_ns: Ints) -> tuple[Ints, Ints]:
         """The oscillator and the system clock."""
         elapsed_ns = true_ns + np.rint(self._phase(true_ns)).astype(np.int64)
-        system_ns = elapsed_ns + self.system_base_ns
+        system_ns = (true_ns if self.is_disciplined else elapsed_ns) + self.system_base_ns
         for fault in self.system_faults:
             system_ns += np.rint(fault(true_ns / SECOND)).astype(np.int64)
         return elapsed_ns + self._uptime_ns, system_ns
+
+    def set_raw(self, true_ns: int, raw_ns: int) -> None:
+        """Only while no daemon runs: at a boot, or on a clone."""
+        self._uptime_ns += raw_ns - self.raw_at(true_ns)
 
     def raw_at(self, true_ns: int) -> int:
         row, rest = divmod(true_ns, _GRID_NS)

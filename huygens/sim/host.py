@@ -35,8 +35,10 @@ class Host:
     noise: StampNoise
     keys: tuple[Key, ...]
     reference_error_ns: int | None = None
+    leap: int = 0  # what its kernel has been told of the coming midnight
     daemon: Daemon | None = None
     is_on: bool = True
+    paused_until_ns: int = 0
     tcp_firewall: Literal["drop", "reject"] | None = None
     memory: Memory | None = None  # as the last clean stop saved it
     page: list[Piece] = field(default_factory=list)  # the last pieces published; it outlives the daemon
@@ -52,9 +54,11 @@ class Host:
 
     def read(self, true_ns: int) -> Reading | None:
         """What a program on this host would get from the page."""
+        if true_ns < self.paused_until_ns:
+            return None
         raw_ns = self.clocks.raw_at(true_ns)
         for piece in reversed(self.page):
             if piece.start_ns <= raw_ns:
                 figures = piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns)
-                return Reading(*figures, piece.state_at(raw_ns), piece.timescale)
+                return Reading(*figures, piece.state_at(raw_ns), piece.timescale, piece.utc_bound_at(raw_ns))
         return None

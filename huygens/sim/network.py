@@ -21,7 +21,7 @@ Speed = Annotated[float, Meta(ge=0.01, le=10_000)]
 
 
 class Fabric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A two-tier Clos. With one rack it is a single switch."""
+    """A two-tier Clos in each site. With one rack it is a single switch."""
 
     racks: Annotated[int, Meta(ge=1, le=1000)] = 1
     spines: Annotated[int, Meta(ge=1, le=64)] = 4
@@ -31,6 +31,10 @@ class Fabric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cable_spread_ns: Delay = 0  # each cable to a spine is up to this much longer
     load: Load = 0.0  # of every port
     loss: Share = 0.0
+    sites: Annotated[int, Meta(ge=1, le=64)] = 1
+    site_ns: Delay = 2_000_000  # from any site to any other
+    site_spread_ns: Delay = 0  # each direction of each pair's route is up to this much longer
+    site_jitter_ns: Delay = 0  # mean of an exponential delay on top
 
 
 @dataclass
@@ -68,9 +72,13 @@ def _leave_ns(
 
 class Network:
     def __init__(self, rng: np.random.Generator, fabric: Fabric, numbers: dict[str, int]) -> None:
-        """`numbers` gives each address's host. Hosts are dealt out to the racks in turn."""
+        """`numbers` gives each address's host. Hosts are dealt out to the sites in turn, then to racks."""
         self._rng, self._fabric = rng, fabric
-        self._racks = {ip: number % fabric.racks for ip, number in numbers.items()}
+        self._sites = {ip: number % fabric.sites for ip, number in numbers.items()}
+        self._racks = {ip: number // fabric.sites % fabric.racks for ip, number in numbers.items()}
+        self._routes_ns: dict[tuple[str, str], float] = defaultdict(
+            lambda: fabric.site_ns + rng.uniform(0, fabric.site_spread_ns)
+        )
         self._cables_ns = rng.uniform(0, fabric.cable_spread_ns, (fabric.racks, fabric.spines))
         # ECMP hashes each direction by itself, so the way back is often another spine.
         self._spines: dict[tuple[str, str], int] = defaultdict(lambda: int(rng.integers(fabric.spines)))
@@ -91,7 +99,11 @@ class Network:
         if fault.probes_only and not probes:
             fault = PathFault()
         at_ns = (sent_ns + fabric.hop_ns + fault.extra_ns).astype(np.float64)
-        if self._racks[src_ip] != self._racks[dst_ip]:
+        if self._sites[src_ip] != self._sites[dst_ip]:
+            at_ns += self._routes_ns[src_ip, dst_ip] + self._rng.exponential(
+                fabric.site_jitter_ns, at_ns.shape
+            )
+        elif self._racks[src_ip] != self._racks[dst_ip]:
             for ip in (src_ip, dst_ip):
                 at_ns = _leave_ns(self._rng, at_ns, size, fabric.spine_gbit_per_s, fabric.load)
                 at_ns += fabric.hop_ns + self._cables_ns[self._racks[ip], self._spines[src_ip, dst_ip]]

@@ -16,6 +16,7 @@ class Reading(NamedTuple):
     bound_ns: int
     state: State
     timescale: int
+    utc_bound_ns: int | None
 
 
 class Record:

@@ -13,13 +13,13 @@ from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
 from huygens.core.actions import EndStream, Feed, Knock, Knocked, Publish, Send
 from huygens.core.address import LocalAddress, Route
-from huygens.core.coordinator.roster import ring_neighbours
+from huygens.core.coordinator.neighbours import ring_neighbours
 from huygens.core.messages import Answer, Order, Query, host_id
 from huygens.core.method import Method
 from huygens.core.node import DEFAULT_NETWORK, Memory, Node
 from huygens.core.settings import Settings
 from huygens.core.wire import PROBE, Ints
-from huygens.sim.clocks import HostClocks, Oscillators
+from huygens.sim.clocks import HostClocks, Oscillators, slew
 from huygens.sim.host import Daemon, Host
 from huygens.sim.network import MTU, Fabric, Network, PathFault
 from huygens.sim.prober import SimulatedProber, StampNoise
@@ -43,6 +43,7 @@ class Setup:
     networks: tuple[str, ...] = (DEFAULT_NETWORK,)
     date_ns: int = 1_800_000_000 * SECOND
     offset_ns: int = 20 * MS  # system clocks start within this of true time
+    max_bound_ns: int | None = None
     oscillators: Oscillators = field(default_factory=Oscillators)
     fabric: Fabric = field(default_factory=Fabric)
     method: Method = field(default_factory=Method)
@@ -77,7 +78,13 @@ class World:
         coordinators = tuple(f"h{rank + 1}" for rank in range(min(setup.coordinators, setup.hosts)))
         return Host(
             Settings(
-                f"h{number}", f"boot-{number}", PORT, coordinators, setup.references, method=setup.method
+                f"h{number}",
+                f"boot-{number}",
+                PORT,
+                coordinators,
+                setup.references,
+                max_bound_ns=setup.max_bound_ns,
+                method=setup.method,
             ),
             tuple(
                 LocalAddress(network, f"10.{index}.{number >> 8}.{number & 255}")
@@ -165,6 +172,23 @@ class World:
         if daemon := self.hosts[name].daemon:
             daemon.frozen_until_ns = self.now_ns + round(seconds * SECOND)
 
+    def pause(self, name: str, seconds: float) -> None:
+        """As of a virtual machine: nothing runs on it, and its clocks stand still."""
+        host = self.hosts[name]
+        host.paused_until_ns = self.now_ns + round(seconds * SECOND)
+        host.clocks.oscillator_faults.append(slew(self.now_s, -1e6, seconds))
+        if host.clocks.is_disciplined:
+            host.clocks.system_faults.append(host.clocks.oscillator_faults[-1])
+        self.freeze(name, seconds)
+
+    def clone(self, name: str, copy: str, behind_ns: int) -> None:
+        """Starts a daemon on a copy of a host, made that long ago, which has the addresses of `copy`."""
+        original, host = self.hosts[name], self.hosts[copy]
+        host.settings, host.memory = original.settings, original.memory
+        host.page = [each for each in original.page if each.start_ns <= self.raw_ns(name) - behind_ns]
+        host.clocks.set_raw(self.now_ns, self.raw_ns(name) - behind_ns)
+        self.start(copy)
+
     def path(self, src: str, dst: str, network: int = 0) -> PathFault:
         return self.network.faults[
             self.hosts[src].addresses[network].ip, self.hosts[dst].addresses[network].ip
@@ -218,7 +242,11 @@ class World:
     def _knock(self, daemon: Daemon, knock: Knock) -> None:
         local, remote, peer = knock.route.local, knock.route.remote, self._by_ip[knock.route.remote]
         there_ns = self.network.carry_one(local, remote, self.now_ns, _SYN_BYTES)
-        if there_ns < 0 or peer.tcp_firewall == "drop" or not (peer.is_on or peer.tcp_firewall):
+        if (
+            there_ns < peer.paused_until_ns
+            or peer.tcp_firewall == "drop"
+            or not (peer.is_on or peer.tcp_firewall)
+        ):
             return
         if (back_ns := self.network.carry_one(remote, local, there_ns, _SYN_BYTES)) >= 0:
             is_open = peer.daemon and not peer.tcp_firewall
@@ -236,7 +264,7 @@ class World:
             return
         if self.now_ns >= daemon.frozen_until_ns:
             self._probe(_PROBE_STEP_NS)
-            daemon.node.reference_error_ns = host.reference_error_ns
+            daemon.node.role.note(host.clocks.raw_at(self.now_ns), host.reference_error_ns, host.leap)
             answers = [(number, outcome) for at_ns, number, outcome in daemon.answers if at_ns <= self.now_ns]
             daemon.answers = [each for each in daemon.answers if each[0] > self.now_ns]
             daemon.node.tick(host.clocks.raw_at(self.now_ns), daemon.prober.drain(self.now_ns), answers)
@@ -244,6 +272,8 @@ class World:
 
     def _deliver(self, route: Route, datagram: bytes) -> None:
         host = self._by_ip[route.remote]
+        if self.now_ns < host.paused_until_ns:
+            return
         if host.daemon and self.now_ns < host.daemon.frozen_until_ns:
             self.at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
         elif host.daemon:

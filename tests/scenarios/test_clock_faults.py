@@ -83,7 +83,7 @@ def test_a_running_mesh_ignores_a_reference_that_boots_in_1970():
     world.hosts["h1"].clocks.system_base_ns = 0
     world.start("h1")
     assert world.run(70).during(18).states == SYNCED
-    assert "too far to follow" in problems(world, "h3")
+    assert status(world, "h3").ignored_references == ["h1"]
     assert len(world.record.timescales) == 1
     assert abs(from_system_clock_ns(world, "h3")) < 50 * MS
 

@@ -136,7 +136,7 @@ def test_no_restart_during_a_fault_shows_health(how, fault):
 
 
 def test_a_clock_that_cannot_be_trusted_is_an_incident_of_its_own():
-    world = watched(5, timed=True)
+    world = watched(5, timed=True, max_bound_ns=MS)
     ail(world, "h5", "both", extra_ns=5 * MS)
     world.run(20)
     assert [each.host for each in log(world).open.values() if each.kind == "clock_unsynced"] == ["h5"]

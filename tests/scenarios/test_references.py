@@ -36,7 +36,7 @@ def test_one_precise_reference_carries_its_time_to_the_fleet():
 def test_an_unsynchronised_reference_is_flagged_and_outvoted_though_listed_first():
     world = world_with((3 * MS, None), (US, 2 * US))
     assert from_utc_ns(world) < status(world, "h5").utc_bound_ns < 100 * US
-    assert "reference h1 says that its clock is not synchronised, so it is outvoted" in problems(world, "h5")
+    assert "nobody vouches for the clock of reference h1, so it is outvoted" in problems(world, "h5")
 
 
 @pytest.mark.parametrize("place", [0, 1, 2])

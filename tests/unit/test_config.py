@@ -27,7 +27,7 @@ def test_two_keys_are_enough(load, tmp_path):
     config = load(LEAST)
     assert (config.coordinators, config.key_file) == ((Endpoint("gpu-001", 4890),), tmp_path / "key")
     assert (str(config.listen), str(config.metrics_listen)) == ("[::]:4890", "127.0.0.1:9890")
-    assert (config.mode, config.max_bound_ns, config.forget_after_ns) == ("observe", MS, 24 * HOUR)
+    assert (config.mode, config.max_bound_ns, config.forget_after_ns) == ("observe", None, 24 * HOUR)
 
 
 def test_the_manuals_example(load):

@@ -3,11 +3,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from huygens._units import HOUR, SECOND
+from huygens._units import SECOND
 from huygens.core.address import Route
-from huygens.core.coordinator.roster import Roster, ring_neighbours
+from huygens.core.coordinator.neighbours import ring_neighbours
+from huygens.core.coordinator.roster import Roster
 from huygens.core.messages import Member, Report, host_id
+from huygens.core.settings import Settings
 
+SETTINGS = Settings("h0", "", 4890, ("h0",))
 ROUTE = Route("10.0.0.1", "10.0.0.2", 4890)
 numbers = st.sets(st.integers(0, 29))
 
@@ -24,14 +27,14 @@ def beside(name, names):
 
 @given(st.lists(st.tuples(numbers, numbers, numbers), max_size=6))
 def test_neighbours_depend_on_the_members_and_not_on_their_past(rounds):
-    roster, now_ns = Roster(0, (), 4), 0
+    roster, now_ns = Roster(0, (), SETTINGS), 0
     for reporting, moved, forgotten in rounds:
         now_ns += 20 * SECOND
         for number in forgotten:
             roster.forget(f"h{number}")
         for number in reporting:
             report(roster, now_ns, number, 4890 + (number in moved))
-        roster.refresh(now_ns, HOUR)
+        roster.deal(now_ns)
         names = list(roster.entries)
         live = [name for name in names if int(name[1:]) in reporting]
         for name, entry in roster.entries.items():
@@ -40,12 +43,12 @@ def test_neighbours_depend_on_the_members_and_not_on_their_past(rounds):
 
 
 def test_a_silence_or_a_join_rebuilds_few_hosts_neighbours():
-    roster = Roster(0, (), 4)
+    roster = Roster(0, (), SETTINGS)
     for number in range(2000):
         report(roster, 0, number)
-    roster.refresh(0, HOUR)
+    roster.deal(0)
     before = {name: entry.neighbours for name, entry in roster.entries.items()}
     for number in range(1, 2001):
         report(roster, 20 * SECOND, number)
-    roster.refresh(20 * SECOND, HOUR)
+    roster.deal(20 * SECOND)
     assert 0 < sum(roster.entries[name].neighbours is not each for name, each in before.items()) <= 16

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
+from huygens.core.edge import STAMP_SLACK_NS
 from huygens.core.wire import Floats, Ints
-
-_STAMP_SLACK_NS = 250.0  # what converting two stamps to oscillator time can be wrong by
 
 
 def fence_ns(
@@ -23,7 +22,7 @@ def fence_ns(
     if size == 1:
         return np.zeros(1)
     moving_ends = (senders != anchor).astype(np.float64) + (receivers != anchor)
-    limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + _STAMP_SLACK_NS
+    limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + STAMP_SLACK_NS
     # A sparse matrix would add up parallel edges, so keep only the tightest of each.
     pairs = senders * size + receivers
     order = pairs.argsort()

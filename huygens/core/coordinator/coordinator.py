@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from huygens._units import MINUTE, MS, SECOND
 from huygens.core.address import Route
 from huygens.core.coordinator.leader import Leader, Outcome
-from huygens.core.coordinator.quorum import Electorate, electorates, is_majority
-from huygens.core.coordinator.roster import FRESH_NS, MAX_HOSTS, Entry
+from huygens.core.coordinator.quorum import ABSENT_NS, Electorate, electorates, is_majority
+from huygens.core.coordinator.roster import MAX_HOSTS, Entry
 from huygens.core.coordinator.suspects import suspects
 from huygens.core.judge.judge import Judge
 from huygens.core.messages import Reply, Report, Target, text
@@ -20,6 +20,7 @@ _DEFER_NS = 2 * SECOND  # more for each coordinator listed earlier, before found
 _SETTLE_NS = 3 * SECOND  # for hosts to take up a new timescale
 _IN_FLIGHT_NS = 200 * MS
 _STRANDED_NS = 10 * MINUTE  # without a quorum, before giving up the old timescale
+_UNCOUNTED_NS = 10 * SECOND  # the same, if most hosts are here but too few of them may vote
 _REPLIES_AT_ONCE = 128
 # Reports come first, or the socket would overflow; but only for so long, because hosts that go unanswered
 # greet again and repeat themselves.
@@ -49,24 +50,23 @@ class Coordinator:
             switchboard,
             entropy,
         )
-        self._leader = Leader(instance, settings)
-        self._started_ns = self._quorate_ns = self._reported_ns = self._stepped_ns = now_ns
+        self._leader = Leader(instance, settings, self.roster)
+        self._started_ns = self._quorate_ns = self._stepped_ns = now_ns
         self._founded_ns = now_ns - _SETTLE_NS
         self._rank = 0
         self._able = self._leading = self._can_relay = False
         self._unanswered: deque[tuple[Entry, Target | None, tuple[str, ...]]] = deque()
         self._clash: tuple[int, str] | None = None
 
-    def is_sought(self, now_ns: int) -> bool:
-        """Whether any host still lists this one as a coordinator."""
-        return now_ns - self._reported_ns < FRESH_NS
-
     def receive(self, now_ns: int, route: Route, report: Report) -> None:
-        name, self._reported_ns = report.member.name, now_ns
-        if holder := self.roster.holder(now_ns, report):
-            words = f"two hosts are named {name}: {holder.route} is in, and {route} is kept out. Set `name`"
-            self._clash = now_ns, text(words)
-            self._turn_away(now_ns, route, report, self._clash[1])
+        name = report.member.name
+        if holder := self.roster.holder(now_ns, route, report):
+            if holder.is_contested():  # until then it may be the same host, at a new address
+                words = (
+                    f"two hosts are named {name}: {holder.route} is in, and {route} is kept out. Set `name`"
+                )
+                self._clash = now_ns, text(words)
+                self._turn_away(now_ns, route, report, self._clash[1], clash=True)
         elif not self.roster.admit(now_ns, route, report):
             self._turn_away(
                 now_ns, route, report, f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`"
@@ -80,19 +80,20 @@ class Coordinator:
             self._switchboard.hurry(now_ns)
             self.send_replies(now_ns, _LATE_REPLIES_PER_REPORT)
 
-    def _turn_away(self, now_ns: int, route: Route, report: Report, why: str) -> None:
-        reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed)
+    def _turn_away(self, now_ns: int, route: Route, report: Report, why: str, *, clash: bool = False) -> None:
+        reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed, clash=clash)
         self._switchboard.send(now_ns, route, reply)
 
-    def step(self, now_ns: int, *, can_relay: bool) -> None:
+    def step(self, now_ns: int, *, can_relay: bool, is_unopposed: bool) -> None:
+        """`is_unopposed`: every other coordinator answers this host, and none of them leads."""
         if now_ns - self._stepped_ns > _STEP_LATE_NS:
             self._switchboard.hurry(now_ns)
         self._stepped_ns, forget_after_ns = now_ns, self._settings.forget_after_ns
-        self.judge.step(now_ns, self.roster.refresh(now_ns, forget_after_ns), forget_after_ns)
+        self.judge.step(now_ns, self.roster.forget_silent(now_ns, forget_after_ns), forget_after_ns)
         heard = [entry for entry in self.roster.entries.values() if entry.is_fresh(now_ns)]
-        outcome = self._decide(
-            now_ns, [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
-        )
+        settled = [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
+        outcome = self._decide(now_ns, settled, is_unopposed=is_unopposed)
+        self.roster.deal(now_ns)
         self._leading = bool(outcome.targets)
         self._can_relay = can_relay and not self._leading
         problems = list(map(text, outcome.problems + suspects(heard, self.roster.entries)))
@@ -114,12 +115,12 @@ class Coordinator:
         for _ in range(min(len(self._unanswered), most)):
             self._answer(now_ns, *self._unanswered.popleft())
 
-    def _decide(self, now_ns: int, heard: list[Entry]) -> Outcome:
+    def _decide(self, now_ns: int, heard: list[Entry], *, is_unopposed: bool) -> Outcome:
         listening = now_ns - self._started_ns < _LISTEN_NS
         if listening and not self._resumes:
             return Outcome()
         departed = [entry for entry in self.roster.entries.values() if entry.departed]
-        known = electorates(heard, departed, wins_ties=self._rank == 0)
+        known = electorates(heard, departed, wins_ties=self._rank == 0, is_unopposed=is_unopposed)
         voters = [entry for entry in heard if entry.report and entry.report.vote]
         electorate = next((each for each in known if each.is_quorum(heard)), None)
         if not electorate:
@@ -130,8 +131,10 @@ class Coordinator:
         if len(voters) < len(heard) and not electorate.is_quorum(voters):
             self._leader.rest()
             return Outcome()
-        outcome = self._leader.continue_(now_ns, heard, electorate)
-        return self._found(now_ns, heard) if outcome.restart else outcome
+        outcome = self._leader.continue_(
+            now_ns, heard, electorate, is_new=now_ns - self._started_ns < ABSENT_NS
+        )
+        return self._found(now_ns, heard, outcome.restart_at) if outcome.restart_at else outcome
 
     def _consider_founding(
         self, now_ns: int, heard: list[Entry], voters: list[Entry], known: list[Electorate]
@@ -140,7 +143,9 @@ class Coordinator:
             return Outcome()
         self._able = False
         keepers = sum(1 for entry in heard if entry.report and entry.report.line)
-        if known and 2 * keepers >= len(heard) and now_ns - self._quorate_ns < _STRANDED_NS:
+        is_most = known and 2 * len(heard) > known[0].newest.electorate
+        patience_ns = _UNCOUNTED_NS if is_most else _STRANDED_NS
+        if known and 2 * keepers >= len(heard) and now_ns - self._quorate_ns < patience_ns:
             present = sum(map(known[0].includes, heard))
             return Outcome(
                 problems=[f"only {present} of {known[0].size} running hosts can be reached: no majority"]
@@ -152,9 +157,9 @@ class Coordinator:
             return self._found(now_ns, heard)
         return Outcome()
 
-    def _found(self, now_ns: int, heard: list[Entry]) -> Outcome:
+    def _found(self, now_ns: int, heard: list[Entry], founder: str | None = None) -> Outcome:
         self._founded_ns = self._quorate_ns = now_ns
-        return self._leader.found(heard, int.from_bytes(self._entropy(8)) >> 2)
+        return self._leader.found(now_ns, heard, int.from_bytes(self._entropy(8)) >> 2, founder)
 
     def _reply(self, report: Report, problems: tuple[str, ...]) -> Reply:
         return Reply(

@@ -1,17 +1,19 @@
 """Lays reports out as arrays: the hosts' lines, and how far each edge finds two of them apart."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from huygens._units import SECOND
+from huygens._units import SECOND, US
 from huygens.core.messages import EDGE, LARGEST, MOST_RATE, Line, Report
 from huygens.core.wire import Flags, Floats, Ints, Records
 
 _MOST_SIZE = 1e15
 _MOST_AGE_S = 10
+_LONG_TIMES, _LONG_BY_NS = 10, 50 * US
 
 
 @dataclass
@@ -49,8 +51,29 @@ class Graph:
     def column(self, field: str) -> Floats:
         return self.edges[field].astype(np.float64)
 
-    def components(self) -> Ints:
-        links = coo_array((np.ones(len(self.a)), (self.a, self.b)), shape=(self.size, self.size))
+    @cached_property
+    def floors_ns(self) -> Floats:
+        return np.maximum(self.column("out_ns") + self.column("in_ns"), 0) / 2
+
+    @cached_property
+    def is_long(self) -> Flags:
+        """Whether each edge is many times longer than the shortest that one of its ends has."""
+        floors_ns, shortest_ns = self.floors_ns, np.full(self.size, np.inf)
+        if floors_ns.max(initial=0) > _LONG_BY_NS:
+            for ends in (self.a, self.b):
+                np.minimum.at(shortest_ns, ends, floors_ns)
+        limits_ns = _LONG_TIMES * np.minimum(shortest_ns[self.a], shortest_ns[self.b]) + _LONG_BY_NS
+        is_long: Flags = floors_ns > limits_ns
+        return is_long
+
+    @cached_property
+    def clusters(self) -> Ints:
+        """Labels the groups of a connected graph that only long edges join."""
+        return self.components(~self.is_long) if self.is_long.any() else np.zeros(self.size, np.int64)
+
+    def components(self, edges: Flags | slice = slice(None)) -> Ints:
+        a, b = self.a[edges], self.b[edges]
+        links = coo_array((np.ones(len(a)), (a, b)), shape=(self.size, self.size))
         labels: Ints = connected_components(links, directed=False)[1]
         return labels
 

@@ -13,6 +13,7 @@ _MOST_ROUNDS = 12
 _LEAST_PULL = 1e-4  # an outlier keeps this much, so that a host with no other edge stays attached
 _MOST_CONFIDENCE = 4.0  # no edge may claim to be more than this much better than the median
 _SIGMA_PER_MEDIAN = 1.48
+_LONG_EDGE_SIGMAS = 1000.0  # of a short edge's: long ones then place a cluster, and cannot bend it
 
 
 class Fit(NamedTuple):
@@ -43,6 +44,12 @@ def _weights(sigmas: Floats, excess: Floats) -> Floats:
     return weights
 
 
+def _capped(sigmas: Floats) -> Floats:
+    # The lower median: in a mesh of two, a restarted host's first guess must not discredit its neighbour.
+    median = float(np.quantile(sigmas, 0.5, method="lower"))
+    return np.maximum(sigmas, max(median / _MOST_CONFIDENCE, 1e-3))
+
+
 def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, corrections: Floats) -> Floats:
     """Moves each host that half of its edges reject to their median; of two, to the smaller correction.
 
@@ -50,7 +57,7 @@ def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, correctio
     """
     ends, shifts = np.concatenate((a, b)), np.zeros(len(corrections))
     degrees = np.bincount(ends, minlength=len(shifts))
-    is_torn = 2 * np.bincount(ends, np.tile(outliers, 2), len(shifts)) >= degrees
+    is_torn = (2 * np.bincount(ends, np.tile(outliers, 2), len(shifts)) >= degrees) & (degrees > 0)
     if is_torn.any():
         wanted, ends = np.concatenate((residuals, -residuals))[is_torn[ends]], ends[is_torn[ends]]
         wanted, counts = wanted[np.lexsort((wanted, ends))], degrees[is_torn]
@@ -60,7 +67,9 @@ def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, correctio
     return shifts
 
 
-def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> Fit:
+def correct_loops(
+    size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats, is_long: Flags | None = None
+) -> Fit:
     """Minimises the weighted squares of gap + correction[b] - correction[a] over a connected graph.
 
     An edge that disagrees with the loops around it loses its weight. The threshold starts wide and
@@ -68,26 +77,52 @@ def correct_loops(size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats) -> 
     """
     if not len(gaps):
         return Fit(np.zeros(size), gaps, sigmas)
-    # The lower median: in a mesh of two, a restarted host's first guess must not discredit its neighbour.
-    median = float(np.quantile(sigmas, 0.5, method="lower"))
-    sigmas = np.maximum(sigmas, max(median / _MOST_CONFIDENCE, 1e-3))
-    weights, threshold = sigmas**-2, np.inf
+    short: Flags | slice = slice(None)
+    if is_long is not None and is_long.any() and not is_long.all():
+        short, sigmas = ~is_long, sigmas.copy()
+        sigmas[short], sigmas[is_long] = _capped(sigmas[short]), _capped(sigmas[is_long])
+        discount = max(_LONG_EDGE_SIGMAS * np.median(sigmas[short]) / np.median(sigmas[is_long]), 1.0)
+        scales = np.where(is_long, discount * sigmas, sigmas)
+    else:
+        scales = sigmas = _capped(sigmas)
+    weights, threshold = scales**-2, np.inf
     for _ in range(_MOST_ROUNDS):
         corrections = _least_squares(size, a, b, gaps, weights)
         residuals = gaps + corrections[b] - corrections[a]
         misses = np.abs(residuals) / sigmas
-        usual = _OUTLIER_SIGMAS * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses)))
+        usual = _OUTLIER_SIGMAS * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses[short])))
         if threshold <= 1.5 * usual <= 3 * _OUTLIER_SIGMAS or misses.max() <= _OUTLIER_SIGMAS:
             break
         threshold = max(
             usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2)
         )
-        weights = _weights(sigmas, misses / threshold)
-    if (shifts := _to_majority(a, b, residuals, misses > threshold, corrections)).any():
-        weights = _weights(sigmas, np.abs(residuals + shifts[b] - shifts[a]) / sigmas / threshold)
+        weights = _weights(scales, misses / threshold)
+    shifts = _to_majority(a[short], b[short], residuals[short], misses[short] > threshold, corrections)
+    if shifts.any():
+        weights = _weights(scales, np.abs(residuals + shifts[b] - shifts[a]) / sigmas / threshold)
         corrections = _least_squares(size, a, b, gaps, weights)
         residuals = gaps + corrections[b] - corrections[a]
     return Fit(corrections, residuals, weights)
+
+
+def cluster_sigmas(clusters: Ints, home: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:
+    """For each host, the standard error of its whole cluster against the `home` one.
+
+    Edges between two clusters mostly share their route, so only their scatter averages away.
+    """
+    one, other, count = clusters[a], clusters[b], int(clusters.max()) + 1
+    if count == 1:
+        return np.zeros(len(clusters))
+
+    def total(values: Floats) -> Floats:
+        return _at_both_ends(count, one, other, values * (one != other))
+
+    weight = total(fit.weights)
+    edges = np.maximum(weight**2 / total(fit.weights**2) / 2, 1.0)
+    variances = (total(fit.weights * sigmas**2) + total(fit.weights * fit.residuals**2) / edges) / weight
+    variances[home] = 0
+    result: Floats = np.sqrt(variances)[clusters]
+    return result
 
 
 def host_sigmas(size: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:

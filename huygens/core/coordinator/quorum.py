@@ -14,7 +14,7 @@ from huygens.core.messages import Standing
 # A host votes if it followed a solution this close to the newest. Absent hosts leave the count only
 # after a longer time, so one that has left it can no longer vote.
 _VOTING_NS = 20 * SECOND
-_ABSENT_NS = 30 * SECOND
+ABSENT_NS = 30 * SECOND
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,16 @@ class Electorate:
     newest: Standing
     size: int
     wins_ties: bool
+    is_unopposed: bool  # there can be no other side, so every host that is heard may vote
 
     def includes(self, entry: Entry) -> bool:
+        """Another side may have taken a restarted host's goodbye off its count."""
         standing = entry.standing
-        return (
+        return self.is_unopposed or (
             standing is not None
             and standing.timescale == self.newest.timescale
             and self.newest.solved_ns - standing.solved_ns <= _VOTING_NS
+            and not (entry.report and entry.report.restarted)
         )
 
     def is_quorum(self, entries: Iterable[Entry]) -> bool:
@@ -42,12 +45,29 @@ def is_majority(count: int, of: int, *, wins_ties: bool) -> bool:
     return count > 0 and (2 * count > of or (2 * count == of and wins_ties))
 
 
-def electorates(heard: list[Entry], departed: list[Entry], *, wins_ties: bool) -> list[Electorate]:
-    """One for each timescale that some host still keeps: first that with most hosts, then references."""
+def _counted(entries: list[Entry], newest: Standing) -> int:
+    """How many of them a solution surely counted."""
+    return sum(
+        1
+        for entry in entries
+        if entry.standing
+        and entry.standing.timescale == newest.timescale
+        and entry.standing.solved_ns >= newest.solved_ns
+    )
+
+
+def electorates(
+    heard: list[Entry], departed: list[Entry], *, wins_ties: bool, is_unopposed: bool
+) -> list[Electorate]:
+    """One for each timescale that some host still keeps: first that with most hosts, then references.
+
+    `is_unopposed`: every other coordinator answers, and none of them leads.
+    """
     keepers: dict[int, list[Entry]] = {}
     for entry in heard:
         if entry.report and entry.report.line and entry.standing:
             keepers.setdefault(entry.standing.timescale, []).append(entry)
+    restarted = [entry for entry in heard if entry.report and entry.report.restarted]
 
     def strength(timescale: int) -> tuple[int, int, int]:
         references = sum(1 for entry in keepers[timescale] if entry.report and entry.report.reference)
@@ -55,33 +75,26 @@ def electorates(heard: list[Entry], departed: list[Entry], *, wins_ties: bool) -
 
     found = []
     for timescale in sorted(keepers, key=strength, reverse=True):
-        standings = (entry.standing for entry in keepers[timescale] if entry.standing)
-        newest = max(standings, key=lambda standing: standing.solved_ns)
-        gone = sum(
-            1
-            for entry in departed
-            if entry.standing
-            and entry.standing.timescale == timescale
-            and entry.standing.solved_ns >= newest.solved_ns
+        standings = (entry.standing for entry in heard)
+        newest = max(
+            (each for each in standings if each and each.timescale == timescale),
+            key=lambda standing: standing.solved_ns,
         )
-        found.append(Electorate(newest, newest.electorate - gone, wins_ties))
+        size = newest.electorate - _counted(departed, newest)
+        others = size - _counted(restarted, newest)
+        is_alone = is_unopposed or others <= 0
+        found.append(Electorate(newest, size if is_alone else others, wins_ties, is_alone))
     return found
 
 
-class Headcount:
-    """The size of the next electorate. It grows at once, and shrinks only once absences have lasted."""
-
-    def __init__(self) -> None:
-        self._short_since_ns: int | None = None
-        self._present = 0
-
-    def next(self, now_ns: int, present: int, size: int) -> int:
-        if present >= size:
-            self._short_since_ns = None
-            return present
-        if self._short_since_ns is None or present != self._present:
-            self._short_since_ns, self._present = now_ns, present
-        return present if now_ns - self._short_since_ns > _ABSENT_NS else size
-
-    def reset(self) -> None:
-        self._short_since_ns = None
+def headcount(entries: Iterable[Entry], timescale: int, solved_ns: int) -> int:
+    """How many hosts may be able to vote on a solution. Each leaves the count by its own absence."""
+    return sum(
+        1
+        for entry in entries
+        if not entry.departed
+        and any(
+            each and each.timescale == timescale and solved_ns - each.solved_ns <= ABSENT_NS
+            for each in (entry.served, entry.standing)
+        )
+    )

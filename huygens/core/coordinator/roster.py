@@ -1,22 +1,25 @@
 """The members of the mesh, as one coordinator knows them, and who probes whom."""
 
+import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from huygens._units import MS, SECOND
 from huygens.core.address import Route
-from huygens.core.messages import Goodbye, Member, Report, Standing, digest, encode, host_id
-from huygens.core.method import RINGS
+from huygens.core.coordinator.neighbours import MIX, Sites, site_neighbours
+from huygens.core.coordinator.reference_history import ReferenceHistory
+from huygens.core.messages import MOST_NEIGHBOURS, Goodbye, Member, Report, Standing, digest, encode, host_id
+from huygens.core.settings import Settings
 from huygens.core.wire import Ints
 
 MAX_HOSTS = 20_000
 FRESH_NS = 2500 * MS
 _LIVE_NS = 10 * SECOND
+_RESERVED_NS = 20 * SECOND  # a name that a second host wants is kept for the first, while that one restarts
 _LOW_62 = (1 << 62) - 1
-_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(slots=True)
@@ -29,6 +32,10 @@ class Entry:
     paths: bytes = b""  # from the last report that had them
     paths_ns: int = 0
     standing: Standing | None = None
+    served: Standing | None = None  # the last solution that this coordinator made for it
+    history: ReferenceHistory | None = None  # if it is a reference
+    challenged_ns: int | None = None  # when another host last reported under its name
+    contested_ns: int | None = None  # when the two last did so in turn, and so were surely two
     route: Route | None = None  # of its last direct report
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
@@ -40,38 +47,43 @@ class Entry:
     def is_fresh(self, now_ns: int) -> bool:
         return self.report is not None and not self.departed and now_ns - self.seen_ns < FRESH_NS
 
+    def is_contested(self) -> bool:
+        return self.contested_ns is not None and self.seen_ns - self.contested_ns < FRESH_NS
 
-def ring_neighbours(ids: ArrayLike, rings: int = RINGS) -> Ints:
-    """Each host's neighbours, as indexes: those beside it on hash rings, so a join moves few edges."""
-    places = np.array(ids, np.uint64)
-    count, columns = len(places), []
-    if count <= 2 * rings + 1:
-        others = np.arange(count - 1)
-        return np.add(others, others >= np.arange(count)[:, None], dtype=np.int64)
-    for _ in range(rings):
-        # One round of a multiply-and-shift hash reshuffles the hosts for the next ring.
-        places = (places ^ (places >> np.uint64(31))) * _MIX
-        order = places.argsort()
-        for side in (1, -1):
-            column = np.empty(count, np.int64)
-            column[order] = np.roll(order, side)
-            columns.append(column)
-    return np.column_stack(columns)
+    def is_sender(self, route: Route, report: Report) -> bool:
+        """Whether a report is this host's. A clone has its name, its boot id, and perhaps its memory too."""
+        last, member = self.report, report.member
+        if last and last.instance == report.instance and (last.epoch == report.epoch or route == self.route):
+            return True
+        ours, theirs = set(self.member.addresses), set(member.addresses)
+        if member.port != self.member.port or (ours and theirs and not ours & theirs):
+            return False
+        # Behind NAT two hosts can have one address.
+        return report.relayed or self.route in (None, route) or any(ip == route.remote for _, ip in theirs)
+
+
+def _place(member: Member) -> bytes:
+    """Orders hosts by address."""
+    try:
+        return ipaddress.ip_address(member.addresses[0][1]).packed
+    except (IndexError, ValueError):
+        return b""
 
 
 def _marks(digests: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """One number for each row, which depends on its order too."""
     marks = np.zeros(len(digests), np.uint64)
     for column in digests.T:
-        marks = marks * _MIX + column
+        marks = marks * MIX + column
     return marks
 
 
 class Roster:
-    def __init__(self, now_ns: int, remembered: Sequence[tuple[Member, int]], rings: int) -> None:
+    def __init__(self, now_ns: int, remembered: Sequence[tuple[Member, int]], settings: Settings) -> None:
         """`remembered` holds members from before a restart, each with how long it had been silent."""
         self.entries: dict[str, Entry] = {}
-        self.digest, self._rings = 0, rings
+        self.digest, self._settings = 0, settings
+        self.sites, self._sites_dealt = Sites(), 0
         self.changes = 0  # to who the members are, or where
         self._live: set[str] = set()
         self._changed = True
@@ -88,18 +100,21 @@ class Roster:
     def _note_change(self) -> None:
         self._changed, self.changes = True, self.changes + 1
 
-    def holder(self, now_ns: int, report: Report) -> Entry | None:
-        """Another running host with the reporter's name. It keeps the name for as long as it reports."""
-        entry, member = self.entries.get(report.member.name), report.member
-        if (
-            not entry
-            or not entry.report
-            or entry.report.instance == report.instance
-            or not entry.is_fresh(now_ns)
-        ):
+    def holder(self, now_ns: int, route: Route, report: Report) -> Entry | None:
+        """Another host with the reporter's name, which it keeps for as long as it reports.
+
+        Coordinators may have heard the two in different orders. All come round to the one that is synced.
+        """
+        entry = self.entries.get(report.member.name)
+        if not entry or entry.is_sender(route, report):
             return None
-        restarted = member.port == entry.member.port and set(member.addresses) & set(entry.member.addresses)
-        return None if restarted else entry
+        if entry.challenged_ns is not None and now_ns - FRESH_NS < entry.challenged_ns < entry.seen_ns:
+            entry.contested_ns = now_ns
+        entry.challenged_ns = now_ns
+        if not entry.is_contested():
+            return entry if not entry.departed and now_ns - entry.seen_ns < FRESH_NS else None
+        is_outranked = report.synced and entry.is_fresh(now_ns) and entry.report and not entry.report.synced
+        return entry if now_ns - entry.seen_ns < _RESERVED_NS and not is_outranked else None
 
     def admit(self, now_ns: int, route: Route, report: Report) -> Entry | None:
         """None if the roster is full."""
@@ -111,18 +126,23 @@ class Roster:
         elif entry.member != report.member:
             if entry.member.boot_id != report.member.boot_id:
                 entry.rebooted_ns = now_ns
+            if entry.member.addresses != report.member.addresses:
+                self.sites.forget(entry.id)
             entry.member, entry.digest = report.member, digest(encode(report.member))
             self._note_change()
         if not report.relayed:
             entry.route = route
         last = entry.report
-        if last and last.instance == report.instance:
+        if last and last.instance == report.instance and entry.challenged_ns != now_ns:
             overtaken = 0 < last.raw_ns - report.raw_ns < FRESH_NS and last.epoch == report.epoch
             if entry.departed or overtaken or (last.raw_ns == report.raw_ns and last.relayed):
                 return entry
         entry.report, entry.seen_ns, entry.departed = report, now_ns, False
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns
+        if report.reference:
+            entry.history = entry.history or ReferenceHistory(self._settings.max_drift)
+            entry.history.add(now_ns, report.epoch, report.reference)
         entry.relay = route if report.relayed else None
         # A host that has rebooted is still one of those that the last solution counted.
         entry.standing = report.standing or entry.standing
@@ -134,20 +154,30 @@ class Roster:
             entry.departed, entry.standing = True, goodbye.standing
 
     def forget(self, name: str) -> None:
-        if self.entries.pop(name, None):
+        if entry := self.entries.pop(name, None):
+            self.sites.forget(entry.id)
             self._note_change()
 
-    def refresh(self, now_ns: int, forget_after_ns: int) -> list[str]:
-        """Forgets those long silent, whom it returns, and deals out neighbours again if need be."""
-        forget_after_ns = max(forget_after_ns, FRESH_NS)
-        forgotten = [name for name, entry in self.entries.items() if now_ns - entry.seen_ns > forget_after_ns]
+    def forget_silent(self, now_ns: int, after_ns: int) -> list[str]:
+        after_ns = max(after_ns, FRESH_NS)
+        forgotten = [name for name, entry in self.entries.items() if now_ns - entry.seen_ns > after_ns]
         for name in forgotten:
             self.forget(name)
-        live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < _LIVE_NS}
-        if self._changed or live != self._live:
-            self._changed, self._live = False, live
-            self._deal()
         return forgotten
+
+    def deal(self, now_ns: int) -> None:
+        """Deals out neighbours again, if need be."""
+        live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < _LIVE_NS}
+        if self._changed or live != self._live or self._sites_dealt != self.sites.changes:
+            self._changed, self._live, self._sites_dealt = False, live, self.sites.changes
+            self._deal()
+
+    def _rows(self, entries: list[Entry]) -> Ints:
+        ids = [entry.id for entry in entries]
+        sites, by_address = self.sites.labels(ids), np.arange(len(ids))
+        if len(np.unique(sites)) > 1:
+            by_address = np.array(sorted(by_address, key=lambda index: _place(entries[index].member)))
+        return site_neighbours(ids, sites, by_address, self._settings.method.rings)
 
     def _deal(self) -> None:
         """Silent members stay probed. Rings over the live ones alone keep those connected regardless.
@@ -155,13 +185,13 @@ class Roster:
         Some host of a large mesh is always coming or going, so only the hands that change are built again.
         """
         everyone = list(self.entries.values())
-        ids = np.array([entry.id for entry in everyone], np.uint64)
-        digests = np.array([entry.digest for entry in everyone], np.uint64)
+        digests = np.array([*(entry.digest for entry in everyone), 0], np.uint64)  # the last is nobody's
         is_live = np.array([name in self._live for name in self.entries], bool)
-        self.digest = int(ids.sum()) & _LOW_62
+        self.digest = sum(entry.id for entry in everyone) & _LOW_62
         live, places = np.flatnonzero(is_live), is_live.cumsum() - 1
-        rows = ring_neighbours(ids, self._rings)
-        live_rows = rows if is_live.all() else live[ring_neighbours(ids[live], self._rings)]
+        rows = live_rows = self._rows(everyone)
+        if not is_live.all():
+            live_rows = np.append(live, -1)[self._rows([everyone[index] for index in live])]
         marks = _marks(digests[rows])
         live_marks = marks.copy()
         live_marks[live] = _marks(digests[live_rows])
@@ -169,6 +199,6 @@ class Roster:
         for index, (entry, hand) in enumerate(hands):
             if entry.hand != hand:
                 row = rows[index].tolist() + (live_rows[places[index]].tolist() if is_live[index] else [])
-                neighbours = [everyone[each] for each in dict.fromkeys(row)]
+                neighbours = [everyone[each] for each in dict.fromkeys(row) if each >= 0][:MOST_NEIGHBOURS]
                 entry.hand, entry.neighbours = hand, tuple([each.member for each in neighbours])
                 entry.neighbours_digest = sum([each.digest for each in neighbours]) & _LOW_62

@@ -7,13 +7,14 @@ import numpy as np
 from huygens._units import SECOND
 from huygens.core.coordinator.bounds import fence_ns
 from huygens.core.coordinator.graph import Graph, Lines
-from huygens.core.coordinator.loops import correct_loops, host_sigmas
+from huygens.core.coordinator.loops import Fit, cluster_sigmas, correct_loops, host_sigmas
 from huygens.core.messages import Line
 from huygens.core.settings import Settings
 from huygens.core.wire import Flags, Floats, Ints
 
 _AHEAD_S = 0.6  # the middle of the second in which a solution is in use
 _RATE_SIGMAS = 4
+_ASYMMETRY_SHARE = 0.05  # of a long edge's delay, which no loop holds against it
 
 
 @dataclass
@@ -47,22 +48,28 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, set
     sigmas, rate_sigmas = np.abs(graph.column("sigma_ns")), np.abs(graph.column("slope_sigma_ppb"))
     sigmas = sigmas + rate_sigmas * np.maximum(age_s[a], 0)
     gaps_ns += gap_rates * ahead_s[a]
+    is_long, unseen_ns = graph.is_long, _ASYMMETRY_SHARE * graph.floors_ns * graph.is_long
     if settings.method.edges:
         used = settings.method.edges(size, a, b)
         a, b, gaps_ns, gap_rates = a[used], b[used], gaps_ns[used], gap_rates[used]
         sigmas, rate_sigmas = sigmas[used], rate_sigmas[used]
-    phases = correct_loops(size, a, b, gaps_ns, sigmas)
-    rates = correct_loops(size, a, b, gap_rates, rate_sigmas)
+        is_long, unseen_ns = is_long[used], unseen_ns[used]
+    phases = correct_loops(size, a, b, gaps_ns, np.hypot(sigmas, unseen_ns), is_long)
+    rates = correct_loops(size, a, b, gap_rates, rate_sigmas, is_long)
     rate_ppb = rates.corrections - np.median(rates.corrections[steady])
     moved_ns = phases.corrections - rate_ppb * ahead_s
     moved_ns -= np.median((moved_ns + rate_ppb * age_s)[steady])
     lines.ns += np.rint(np.clip(moved_ns, -1e18, 1e18)).astype(np.int64)
     lines.rate += rate_ppb / SECOND * (1 + lines.rate)
 
-    rate_error = host_sigmas(size, a, b, rates, rate_sigmas) / SECOND
+    def errors(fit: Fit, claimed: Floats) -> Floats:
+        together = cluster_sigmas(graph.clusters, int(graph.clusters[anchor]), a, b, fit, claimed)
+        return np.maximum(host_sigmas(size, a, b, fit, claimed), together)
+
+    rate_error = errors(rates, rate_sigmas) / SECOND
     drift = settings.max_drift + _RATE_SIGMAS * (rate_error + rate_error[anchor])
     fence, evidence_ns = _fence(graph, lines, solved_ns, anchor, drift)
-    error_ns = host_sigmas(size, a, b, phases, sigmas)
+    error_ns = errors(phases, sigmas)
     return Solution(solved_ns, lines, moved_ns, error_ns, rate_error, fence, evidence_ns, drift)
 
 

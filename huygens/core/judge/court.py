@@ -106,8 +106,8 @@ class Court:
         for name in census.unsynced:
             report = self._evidence.roster.entries[name].report
             assert report
-            summary = f"its bound is {format_duration(report.bound_ns)}"
-            figures = {"bound_ns": report.bound_ns}
+            summary = f"its bound is {format_duration(report.shown_bound_ns)}"
+            figures = {"bound_ns": report.shown_bound_ns}
             yield Charge(
                 Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures={**figures}, wait_ns=_UNSYNCED_NS
             )

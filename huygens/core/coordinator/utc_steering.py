@@ -1,0 +1,143 @@
+"""Steers the whole mesh toward the reference that it follows, or gives up a timescale that is too far away.
+
+The usual pull is too gentle to disturb agreement. A large correction is faster, and is announced first: each
+target then carries an allowance, which widens the host's bound by what it would miss in holdover.
+"""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from huygens._units import DAY, MINUTE, MS, SECOND, US, format_duration
+from huygens.core.coordinator.references import FAR_NS, Sighting, is_plausible
+from huygens.core.messages import Tracking
+
+CLOSE_NS = MS  # mesh time is on a reference while it is within this
+_GIVE_UP_AFTER_NS, _DEADLINE_NS = MINUTE, 110 * SECOND
+_FALLBACK_DEADLINE_NS = 10 * MINUTE  # for another reference, whose own error covers the distance
+_URGENT_NS, _CALM_NS = 500 * US, 100 * US
+_MOST_ALLOWANCE, _CLOSING_SHARE = 200e-6, 0.8
+_ALLOWANCE_NS = 8 * SECOND  # of allowance, that a user's `max_bound` must have room for
+_LEAP_WARNING_NS = 10 * MINUTE  # a host in holdover cannot hear of a leap, so the UTC bound widens beforehand
+_LEAP_TAKEN_NS = 10 * SECOND  # either side of midnight, within which the references step
+
+
+class _Pace(NamedTuple):
+    """A critically damped loop, with limits."""
+
+    phase_time_s: float
+    acceleration: float  # a second
+    speed: float
+
+    def closing(self, ahead_ns: int) -> float:
+        """No faster than can be stopped in the distance left, using half of the acceleration."""
+        ahead_s = abs(ahead_ns) / SECOND
+        speed = min(ahead_s / self.phase_time_s, math.sqrt(self.acceleration * ahead_s), self.speed)
+        return math.copysign(speed, ahead_ns)
+
+    def pull(self, sighting: Sighting) -> float:
+        wanted = (sighting.gaining + self.closing(sighting.ahead_ns)) / (self.phase_time_s / 4)
+        return min(max(wanted, -self.acceleration), self.acceleration)
+
+
+_GENTLE = _Pace(16.0, 0.06e-6, 100e-6)
+
+
+class Order(NamedTuple):
+    pull: float = 0.0  # the change in every host's rate for the coming second
+    allowance: float = 0.0  # how much further it may change before a host hears again
+    restart: bool = False  # on a new timescale, at the reference
+
+
+def _is_leap_day(mesh_ns: int) -> bool:
+    """Leap seconds end June or December. A reference that was not told steps within the day after."""
+    date = datetime.fromtimestamp((mesh_ns + MINUTE) // SECOND, UTC)
+    return date.month in (1, 7) and date.day == 1
+
+
+def is_leap_near(tracking: Tracking, mesh_ns: int) -> bool:
+    return -_LEAP_TAKEN_NS < tracking.leap_ns - mesh_ns <= _LEAP_WARNING_NS
+
+
+def is_leaping(tracking: Tracking, mesh_ns: int) -> bool:
+    return abs(tracking.leap_ns - mesh_ns) < _LEAP_TAKEN_NS
+
+
+def track(tracking: Tracking, mesh_ns: int, followed: Sighting | None, drifted_ns: int) -> Tracking:
+    """Takes one more sighting. `drifted_ns`: how far a clock can have moved since the last."""
+    if tracking.error_ns is not None:
+        tracking = replace(tracking, error_ns=min(tracking.error_ns + drifted_ns, DAY))
+    if not followed:
+        return replace(tracking, away_since_ns=None)
+    ahead_ns, error_ns = followed.ahead_ns, followed.reference.error_ns
+    if followed.reference.leap and -mesh_ns % DAY <= _LEAP_WARNING_NS:
+        tracking = replace(tracking, leap_ns=mesh_ns + -mesh_ns % DAY)
+    if abs(ahead_ns) <= CLOSE_NS:
+        known_ns = tracking.error_ns
+        if error_ns is not None:
+            known_ns = error_ns + CLOSE_NS
+        return replace(tracking, reference=followed.name, error_ns=known_ns, away_since_ns=None, smear_ns=0)
+    is_leap = abs(abs(ahead_ns) - SECOND) < FAR_NS and (
+        is_leap_near(tracking, mesh_ns) or (is_plausible(mesh_ns) and _is_leap_day(mesh_ns))
+    )
+    if is_leap or (tracking.smear_ns and abs(ahead_ns - tracking.smear_ns) < FAR_NS):
+        return replace(tracking, away_since_ns=None, smear_ns=ahead_ns)
+    return replace(tracking, away_since_ns=tracking.away_since_ns or mesh_ns, smear_ns=0)
+
+
+def complaint(tracking: Tracking, followed: Sighting | None) -> list[str]:
+    if not followed or abs(followed.ahead_ns) <= CLOSE_NS:
+        return []
+    side = "behind" if followed.ahead_ns > 0 else "ahead of"
+    cure = "it is being corrected, on a new timescale if need be. Check how that host gets its time"
+    if tracking.smear_ns:
+        cure = "a leap second is being smeared, which takes some hours"
+    return [
+        f"mesh time is {format_duration(abs(followed.ahead_ns))} {side} reference {followed.name}: {cure}"
+    ]
+
+
+class Steering:
+    def __init__(self, max_bound_ns: int | None) -> None:
+        self._most_allowance = min(_MOST_ALLOWANCE, (max_bound_ns or math.inf) / _ALLOWANCE_NS)
+        self._fast = _Pace(8.0, 10e-6, _CLOSING_SHARE * self._most_allowance)
+        self._is_urgent = False
+
+    def order(self, tracking: Tracking, mesh_ns: int, followed: Sighting | None) -> Order:
+        if not followed:
+            return Order()
+        if tracking.smear_ns:
+            self._is_urgent = False
+            return Order(_GENTLE.pull(followed))
+        ahead_ns, gaining = followed.ahead_ns, followed.gaining
+        # Where the gentle pull would at last match the reference's rate.
+        stop_ns = abs(ahead_ns + SECOND * gaining * abs(gaining) / (2 * _GENTLE.acceleration))
+        if abs(ahead_ns) > _CALM_NS:
+            self._is_urgent |= max(abs(ahead_ns), stop_ns) > _URGENT_NS
+        elif stop_ns < _URGENT_NS / 2:
+            self._is_urgent = False
+        if not self._is_urgent:
+            return Order(_GENTLE.pull(followed))
+        restart = self._should_restart(tracking, mesh_ns, followed)
+        if abs(ahead_ns) > self._fast.speed * self._deadline_ns(tracking, followed):
+            return Order(restart=restart)
+        # Enough to reach the closing speed, and to come back to the reference's rate.
+        wanted = max(abs(gaining), abs(gaining + self._fast.closing(ahead_ns))) / _CLOSING_SHARE
+        return Order(self._fast.pull(followed), min(wanted, self._most_allowance), restart)
+
+    @staticmethod
+    def _deadline_ns(tracking: Tracking, followed: Sighting) -> int:
+        is_fallback = followed.name != tracking.reference and abs(followed.ahead_ns) <= followed.leeway_ns
+        return _FALLBACK_DEADLINE_NS if is_fallback else _DEADLINE_NS
+
+    def _should_restart(self, tracking: Tracking, mesh_ns: int, followed: Sighting) -> bool:
+        """A minute's wait lets a reference that jumped by mistake jump back."""
+        if tracking.away_since_ns is None or not is_plausible(followed.reference.system.ns):
+            return False
+        away_ns = mesh_ns - tracking.away_since_ns
+        reach_ns = CLOSE_NS + self._fast.speed * (self._deadline_ns(tracking, followed) - away_ns)
+        return not is_plausible(mesh_ns) or (
+            away_ns >= _GIVE_UP_AFTER_NS and abs(followed.ahead_ns) > reach_ns
+        )
