@@ -44,8 +44,8 @@ def main() -> None:
     parser.add_argument("--name", help="this host's name, if the file gives none; default: the host name")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     parser.add_argument("--rehearsal", type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
     logs.set_up()
+    options = parser.parse_args()
     # Until the event loop takes these over, a reload has nothing to do and a stop has nothing to save.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
