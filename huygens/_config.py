@@ -55,7 +55,8 @@ class Config:
     max_drift_ppm: float = 15
     max_bound_ns: int = MS
     reference_error_ns: int | None = None
-    retention_ns: int = 30 * DAY
+    retention_ns: int = 1827 * DAY  # five years, with two leap days
+    max_disk_percent: float | None = 20
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
 
     @property
@@ -231,7 +232,8 @@ _KEYS = {
     "clock.max_drift_ppm": _Setting("max_drift_ppm", _number(0.1, 1000), "15"),
     "clock.max_bound": _Setting("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
     "clock.reference_error": _Setting("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
-    "history.retention": _Setting("retention_ns", _duration(0, _CENTURY_NS), '"30d"'),
+    "history.retention": _Setting("retention_ns", _duration(0, _CENTURY_NS), '"1827d"'),
+    "history.max_disk_percent": _Setting("max_disk_percent", _number(1, 95), "20"),
     "metrics.listen": _Setting("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
 }
 _TABLES = ("clock", "history", "metrics")
@@ -301,4 +303,6 @@ def load_config(path: Path, default_name: str | None = None) -> Config:
         )
     if mistakes:
         raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes[:20]))
+    if "history.retention" in given:  # days that were asked for are not cut short by a share that was not
+        values.setdefault("max_disk_percent", None)
     return Config(path, **values)

@@ -12,7 +12,7 @@ from huygens._types import NAME_PATTERN
 VERSION = 1
 NO_HASH = "0" * 64
 MOST_LINE_BYTES = 4096
-FILE_NAME = re.compile(r"([0-9]{8,12})-([0-9]{4}-[0-9]{2}-[0-9]{2})\.history(?:\.gz)?")
+FILE_NAME = re.compile(r"([0-9]{8,12})-([0-9]{4}-[0-9]{2}-[0-9]{2})\.history(.*)")
 
 _Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 _Word = Annotated[str, Meta(pattern=r"\A[a-z0-9_-]{0,64}\Z")]
@@ -30,7 +30,7 @@ class Header(msgspec.Struct, frozen=True, tag="header"):
     number: _Whole
     date: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")]  # by the system clock
     previous: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-    why: _Word  # "start", "day", or "resume" after a failure to write
+    why: _Word  # "start", "day", "step" of the clock to another date, or "resume" after a failure to write
 
 
 class Context(msgspec.Struct, frozen=True, tag="context"):

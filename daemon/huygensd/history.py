@@ -3,52 +3,64 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import logging
 import os
 import secrets
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from huygens import _history
 from huygens._config import Config
-from huygens._history import FILE_NAME, MOST_LINE_BYTES, NO_HASH, Context, Header, Record, Stop, Stretch
+from huygens._history import MOST_LINE_BYTES, NO_HASH, Context, Header, Record, Stop, Stretch
 from huygens._json import rfc3339
-from huygens._units import DAY
+from huygens._units import DAY, HOUR
 from huygensd.driver import Driver
+from huygensd.history_folder import CHUNK_BYTES, GZIP_ERRORS, File, listing
+from huygensd.retention import Retention
 from huygensd.threads import aside
 
 log = logging.getLogger(__name__)
 
 _WRITE_EVERY_S, _STUCK_S, _LAST_WRITE_S = 2.0, 10.0, 1.0
+_RETENTION_EVERY_S = 600.0
 _MOST_WAITING = 1000  # records, behind a disk that hangs
 
 
-def _ends(path: Path) -> tuple[Header | None, str]:
-    """A file's header, and the hash of its last whole line."""
-    with path.open("rb") as file:
-        header = _history.parse(first := file.readline(MOST_LINE_BYTES))[2]
-        file.seek(max(file.seek(0, os.SEEK_END) - (1 << 16), 0))
-        lines = [first, *file.read().split(b"\n")[1:-1]]
-    hashes = [
-        digest
-        for digest, _, record in map(_history.parse, lines)
-        if record and set(digest) <= set("0123456789abcdef")
-    ]
-    return (
-        (header, hashes[-1])
-        if isinstance(header, Header) and first.endswith(b"\n") and hashes
-        else (None, NO_HASH)
-    )
+class _End(NamedTuple):
+    """Where a file leaves its chain."""
+
+    lines: int
+    chain: str
+    hash: str
+
+
+def _end_of(file: File) -> _End | None:
+    """By its last whole line that can be read. None if it has no header, as after a crash."""
+    first, tail, lines = b"", b"", 0
+    with contextlib.suppress(*GZIP_ERRORS), file.open() as content:
+        first = content.readline(MOST_LINE_BYTES)
+        while chunk := content.read1(CHUNK_BYTES):
+            tail, lines = (tail + chunk)[-CHUNK_BYTES:], lines + chunk.count(b"\n")
+    header = _history.parse(first)[2]
+    if not isinstance(header, Header) or not first.endswith(b"\n"):
+        return None
+    for digest, _, record in map(_history.parse, reversed([first, *tail.split(b"\n")[:-1]])):
+        if record and set(digest) <= set("0123456789abcdef"):
+            return _End(lines, header.chain, digest)
+    return None
 
 
 class Files:
     """No file is ever opened again: each start, day and failure begins another, which names the last hash."""
 
-    def __init__(self, folder: Path, host: str, boot_id: str, days: int) -> None:
-        self.folder, self._host, self._boot_id, self._days = folder, host, boot_id, days
+    def __init__(self, folder: Path, host: str, boot_id: str) -> None:
+        self.folder, self._host, self._boot_id = folder, host, boot_id
         self._descriptor: int | None = None
-        self._hash, self._date, self._why = NO_HASH, "", "start"
+        self._chain, self._number, self._hash = secrets.token_hex(8), 0, NO_HASH
+        self._date, self._why, self._step_ns = "", "start", 0
         self._context = Context()
         self._lock = threading.Lock()
 
@@ -66,11 +78,16 @@ class Files:
         return None
 
     def _append(self, records: Sequence[Record]) -> None:
+        if self._descriptor is not None and not os.fstat(self._descriptor).st_nlink:
+            self._close("resume")  # a user gzipped or removed it, and what is written there would be lost
         for record in records:
             if isinstance(record, Context):
                 self._context = record
-            elif isinstance(record, Stretch) and (date := rfc3339(record.system_ns)[:10]) != self._date:
-                self._begin(date)
+            elif isinstance(record, Stretch):
+                # A step is recorded with the last stretch of the old date, or with the first of the new.
+                has_leapt, self._step_ns = abs(self._step_ns + record.step_ns) > HOUR, record.step_ns
+                if (date := rfc3339(record.system_ns)[:10]) != self._date:
+                    self._begin(date, "step" if has_leapt else "day")
             if self._descriptor is not None:
                 self._write(record)
         if self._descriptor is not None:
@@ -78,9 +95,10 @@ class Files:
 
     def _write(self, record: Record) -> None:
         assert self._descriptor is not None
-        self._hash, data = _history.line(self._hash, record)
+        digest, data = _history.line(self._hash, record)
         while data:
             data = data[os.write(self._descriptor, data) :]
+        self._hash = digest
 
     def _close(self, why: str) -> None:
         if self._descriptor is not None:
@@ -89,20 +107,31 @@ class Files:
             self._why = why
         self._descriptor, self._date = None, ""
 
-    def _begin(self, date: str) -> None:
+    def _follow(self, found: list[File]) -> None:
+        """Takes up the chain from the newest file, unless that was this daemon's and has been moved away."""
+        for number, group in itertools.groupby(reversed(found), lambda each: each.number):
+            if number < self._number:
+                return
+            copies = [each for each in group if each.is_readable and os.access(each.path, os.R_OK)]
+            if end := max(filter(None, map(_end_of, copies)), default=None):
+                self._chain, self._hash = end.chain, end.hash
+                return
+            if not copies:  # to link past it would fork the chain
+                if number > self._number:
+                    log.warning("history: file %08d cannot be read as it is, so a new chain begins", number)
+                    self._chain, self._hash = secrets.token_hex(8), NO_HASH
+                return
+
+    def _begin(self, date: str, why: str) -> None:
         if self._descriptor is not None:
             os.fdatasync(self._descriptor)
-        self._close("day")
+        self._close(why)
         self.folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.folder.mkdir(exist_ok=True)
-        found = sorted(
-            (int(m[1]), m[2], each) for each in self.folder.iterdir() if (m := FILE_NAME.fullmatch(each.name))
-        )
-        plain = (path for _, _, path in reversed(found) if path.suffix != ".gz")
-        last, self._hash = next((each for each in map(_ends, plain) if each[0]), (None, NO_HASH))
-        number, chain = found[-1][0] + 1 if found else 1, last.chain if last else secrets.token_hex(8)
+        self._follow(found := listing(self.folder))
+        number = max(found[-1].number if found else 0, self._number) + 1
         header = Header(
-            _history.VERSION, self._host, self._boot_id, chain, number, date, self._hash, self._why
+            _history.VERSION, self._host, self._boot_id, self._chain, number, date, self._hash, self._why
         )
         path = self.folder / f"{number:08}-{date}.history"
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | os.O_CLOEXEC, 0o644)
@@ -112,20 +141,17 @@ class Files:
         except OSError:
             path.unlink()
             raise
+        self._number = number
         self._write(self._context)
         log.info("history: %s follows hash %s", path.name, header.previous)
-        # By count and not by age, so that a clock that leaps ahead cannot wipe the evidence.
-        kept = list(dict.fromkeys([date, *(each[1] for each in reversed(found))]))[: self._days + 1]
-        for _, old_date, old in found:
-            if old_date in kept:
-                break
-            old.unlink()
 
 
 class History:
     def __init__(self, config: Config, driver: Driver) -> None:
         self._driver, self._chronicle, days = driver, driver.chronicle, -(-config.retention_ns // DAY)
-        self._files = Files(config.state_dir / "history", config.name, driver.node.settings.boot_id, days)
+        self._files = Files(config.state_dir / "history", config.name, driver.node.settings.boot_id)
+        self._retention = Retention(self._files.folder, days, config.max_disk_percent)
+        self._has_written = asyncio.Event()
 
     def _take(self) -> list[Record]:
         assert self._chronicle
@@ -142,6 +168,20 @@ class History:
             )
 
     async def run(self) -> None:
+        if self._chronicle:
+            await asyncio.gather(self._keep_writing(), self._keep_retention())
+
+    async def _keep_retention(self) -> None:
+        await self._has_written.wait()  # or tried to; until then the newest file is an earlier run's
+        while True:
+            problem, note = await aside(self._retention.apply)
+            for lines, line in ((self._driver.troubles, problem), (self._driver.notes, note)):
+                lines.pop("retention", None)
+                if line:
+                    lines["retention"] = line
+            await asyncio.sleep(_RETENTION_EVERY_S)
+
+    async def _keep_writing(self) -> None:
         while self._chronicle:
             await asyncio.sleep(_WRITE_EVERY_S)
             if not (records := self._take()):
@@ -151,6 +191,7 @@ class History:
                 self._report("the disk does not answer")
                 self._chronicle.keep_last(_MOST_WAITING)
             self._report(writing.result())
+            self._has_written.set()
 
     async def stop(self) -> None:
         if self._chronicle:

@@ -1,5 +1,6 @@
 """Finds hosts' histories, and reads those of their records that the hash chain bears out."""
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,7 @@ class Volume(NamedTuple):
 
     path: Path
     header: Header
+    copies: tuple["Volume", ...] = ()  # other files with its chain and number
 
 
 class Break(NamedTuple):
@@ -38,14 +40,20 @@ def _paths(root: Path) -> Iterator[Path]:
         )
 
 
+def _present(path: Path) -> Path:
+    """A running daemon may have compressed it since the folder was listed."""
+    compressed = Path(f"{path}.gz")
+    return compressed if not os.path.exists(path) and os.path.exists(compressed) else path
+
+
 def find(roots: Iterable[Path], tell: Callable[[Break], None]) -> dict[str, list[Volume]]:
-    """Each host's files in order. Of two copies of one, the longer is taken."""
+    """Each host's files in order."""
     found: dict[str, dict[tuple[str, int], Volume]] = defaultdict(dict)
     for root in roots:
         if not (paths := list(_paths(root))):
             raise InputError(f"{root} holds no history. A daemon writes one in STATE_DIR/history")
         for path in paths:
-            with reading(path) as (file, _):
+            with reading(_present(path)) as (file, _):
                 first = file.readline(MOST_LINE_BYTES)
             header = _history.parse(first)[2]
             if not isinstance(header, Header):
@@ -58,9 +66,9 @@ def find(roots: Iterable[Path], tell: Callable[[Break], None]) -> dict[str, list
                     f"{path} has version {header.version}, which needs a later release of huygens"
                 )
             else:
-                twin = found[header.host].get(key := (header.chain, header.number))
-                if not twin or twin.path.stat().st_size < path.stat().st_size:
-                    found[header.host][key] = Volume(path, header)
+                volume, key = Volume(path, header), (header.chain, header.number)
+                twin = found[header.host].get(key)
+                found[header.host][key] = twin._replace(copies=(*twin.copies, volume)) if twin else volume
     if not found:
         raise InputError("none of those files is a history")
     return {host: _in_order(list(volumes.values())) for host, volumes in sorted(found.items())}
@@ -68,8 +76,22 @@ def find(roots: Iterable[Path], tell: Callable[[Break], None]) -> dict[str, list
 
 def _in_order(volumes: list[Volume]) -> list[Volume]:
     volumes.sort(key=lambda each: each.header.number)
-    began = {each.header.chain: each.header.date for each in reversed(volumes)}
+    began = {each.header.chain: (each.header.date, each.header.number) for each in reversed(volumes)}
     return sorted(volumes, key=lambda each: (began[each.header.chain], each.header.chain))
+
+
+def _completeness(volume: Volume) -> tuple[int, bool]:
+    lines, is_whole = 0, False
+    with reading(_present(volume.path)) as (file, _), contextlib.suppress(*CUT_SHORT):
+        while chunk := file.read1(1 << 16):
+            lines += chunk.count(b"\n")
+        is_whole = True
+    return lines, is_whole
+
+
+def best_copy(volume: Volume) -> Volume:
+    """The one with the most lines: a copy made during the day is larger than the whole day compressed."""
+    return max((volume._replace(copies=()), *volume.copies), key=_completeness) if volume.copies else volume
 
 
 def read(volume: Volume, tell: Callable[[Break], None]) -> Iterator[tuple[str, Record | None]]:
@@ -77,8 +99,9 @@ def read(volume: Volume, tell: Callable[[Break], None]) -> Iterator[tuple[str, R
 
     A last line without an end is what a crash leaves.
     """
+    volume = best_copy(volume)
     previous, number = volume.header.previous, 0
-    with reading(volume.path) as (file, _):
+    with reading(_present(volume.path)) as (file, _):
         try:
             while data := file.readline(MOST_LINE_BYTES):
                 if not data.endswith(b"\n") and (len(data) < MOST_LINE_BYTES or b"\0" in data):

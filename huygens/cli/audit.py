@@ -50,8 +50,9 @@ def _tolerance(_: click.Context, __: click.Parameter, text: str | None) -> int |
 def _show(result: Audit) -> None:
     output.show(
         result.question,
+        result.answer,
         "",
-        output.table([each.upper() for each in report.SUMMARY_HEADINGS], result.summary_rows(), 4),
+        output.table([each.upper() for each in report.SUMMARY_HEADINGS], result.summary_rows(), 5),
     )
     for host in result.hosts:
         output.show(
@@ -59,7 +60,7 @@ def _show(result: Audit) -> None:
             f"{host.name} followed {some(host.references) or 'no reference'}. Its last hash is {host.head}",
         )
         if rows := report.lapse_rows(host):
-            output.show(output.table([each.upper() for each in report.LAPSE_HEADINGS], rows, 4))
+            output.show(output.table([each.upper() for each in report.LAPSE_HEADINGS], rows, 5))
         lines = [f"the chain is broken: {each.file}, line {each.line}: {each.why}" for each in host.breaks]
         lines += [
             f"the system clock stepped by {format_duration(ns, signed=True)} at {report.instant(at)}"
@@ -77,10 +78,10 @@ def _show(result: Audit) -> None:
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="The tolerance of MiFID II or FINRA CAT.")
 @click.option(
     "--clock",
-    type=click.Choice(list(report.CLOCKS)),
-    default="mesh",
+    type=click.Choice(["both", *report.CLOCKS]),
+    default="both",
     show_default=True,
-    help="The one that your timestamps come from.",
+    help="Name one only if all your timestamps come from it.",
 )
 @click.option(
     "--since",
@@ -133,7 +134,8 @@ def audit(
     lost = [each for each in anchors if not any(each in host.anchors for host in hosts)]
     result = Audit(terms, preset, hosts, strays, lost)
     if html:
-        with writing(html, (each.path for volumes in found.values() for each in volumes)) as file:
+        volumes = itertools.chain.from_iterable(found.values())
+        with writing(html, (copy.path for each in volumes for copy in (each, *each.copies))) as file:
             maker = f"Made by huygens {version('huygens-sync')} at {report.instant(time.time_ns())}."
             file.write(page.render(result, maker).encode(errors="backslashreplace"))
     output.print_json(result.document()) if as_json else _show(result)

@@ -57,11 +57,13 @@ def test_every_excursion_and_gap_is_listed(tmp_path):
         (70, 72, "unsynced"),
     ]
     assert spans(ill["gaps"]) == [(50, 52, "huygensd was stopped"), (60, 70, "no record")]
-    assert ill["excursions"][1]["worst_ns"] == 400 * US
+    assert ill["clocks"]["mesh"]["excursions"][1]["worst_ns"] == 400 * US
+    assert ill["excursions"][1]["worst_ns"] == 400 * US + 50
     assert len(audit(tmp_path, "--preset", "mifid2-1ms")["hosts"][0]["excursions"]) == 3
     assert audit(tmp_path, "--since=2026-03-01T13:00:04+01:00", "--until=2026-03-01 12:00:24")["passes"]
     assert re.search(
-        r"excursion +2026-03-01T12:00:25.000Z .* 400 us", verb("audit", tmp_path, "--tolerance=100us").stdout
+        r"excursion +both +2026-03-01T12:00:25.000Z .* 400 us",
+        verb("audit", tmp_path, "--tolerance=100us").stdout,
     )
 
 
@@ -79,14 +81,41 @@ def test_time_without_a_record_never_passes(tmp_path, flags):
     assert not audit(tmp_path, *flags)["passes"]
 
 
-def test_a_system_clock_that_is_off_is_told_of_and_can_be_audited(tmp_path):
+def test_both_clocks_must_be_proven_and_the_one_that_fails_is_named(tmp_path):
+    keep(tmp_path, "h1", seconds(0, 10, offset_ns=250 * MS))
+    keep(tmp_path, "h2", seconds(0, 10))
+    report = audit(tmp_path, "--preset", "mifid2-100us")
+    assert (report["passes"], report["clock"], report["failed_clocks"]) == (False, "both", ["system"])
+    assert [(each["failed_clocks"], each["proven_ns"]) for each in report["hosts"]] == [
+        (["system"], 0),
+        ([], 10 * SECOND),
+    ]
+    assert report["hosts"][0]["excursions"][0]["worst_ns"] == 250 * MS + 30 * US + 50
+    result = verb("audit", tmp_path, "--preset=mifid2-100us", "--html", page := tmp_path / "report.html")
+    for text in (result.stdout, re.sub("<[^>]*>", " ", page.read_text())):
+        assert "Not proven for the system clock on h1." in text
+        assert re.search(r"h1 +mesh +pass .*\s+h1 +system +FAIL .* 250 ms", text)
+        assert re.search(r"excursion +system +2026", text)
+    assert audit(tmp_path, "--tolerance=251ms")["passes"]
+
+
+def test_one_clock_can_be_audited_alone(tmp_path):
     keep(tmp_path, "h1", seconds(0, 10, offset_ns=20 * MS))
-    report = audit(tmp_path)
-    assert (report["passes"], "--clock system" in report["warnings"][0]) == (True, True)
-    assert (
-        audit(tmp_path, "--clock=system")["hosts"][0]["excursions"][0]["worst_ns"] == 20 * MS + 30 * US + 50
-    )
+    report = audit(tmp_path, "--clock=mesh")
+    assert (report["passes"], "up to 20.0 ms from UTC" in report["warnings"][0]) == (True, True)
+    (host,) = audit(tmp_path, "--clock=system")["hosts"]
+    assert (host["failed_clocks"], list(host["clocks"])) == (["system"], ["system"])
     assert audit(tmp_path, "--clock=system", "--preset", "cat-50ms")["passes"]
+
+
+def test_each_clock_has_its_own_excursions(tmp_path):
+    keep(tmp_path, "h1", seconds(0, 4, MS) + seconds(4, 6, MS, utc_bound_ns=None) + seconds(6, 9))
+    (host,) = audit(tmp_path)["hosts"]
+    mesh, system = host["clocks"].values()
+    assert (spans(mesh["excursions"]), mesh["proven_ns"]) == ([(4, 6, "no traceable reference")], 7 * SECOND)
+    assert spans(system["excursions"]) == [(0, 6, "over the tolerance", "no traceable reference")]
+    assert (host["excursions"], host["proven_ns"]) == (system["excursions"], 3 * SECOND)
+    assert "Not proven for either clock on h1." in verb("audit", tmp_path, "--tolerance=100us").stdout
 
 
 def test_any_line_edited_removed_doubled_or_moved_is_found(tmp_path):

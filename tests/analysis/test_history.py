@@ -75,18 +75,12 @@ def test_a_day_takes_at_most_twenty_megabytes_whatever_the_clock_does(steps, mos
     assert stretches[-1].mesh_span[1] > NOON + 1190 * SECOND or steps
 
 
-def test_files_turn_at_midnight_and_the_oldest_days_go(tmp_path):
-    days = [each for day in range(6) for each in seconds(0, 2, start_ns=NOON + day * DAY)]
-    leap = seconds(0, 2, start_ns=NOON + 9000 * DAY)
-    paths = keep(tmp_path, "h1", days[:6], days[6:] + leap, days=3)
-    assert [each.name[7:-8] for each in paths] == [
-        "4-2026-03-04",
-        "5-2026-03-05",
-        "6-2026-03-06",
-        "7-2050-10-21",
-    ]
-    (host,) = json.loads(verb("audit", tmp_path, "--tolerance=1ms", "--json").stdout)["hosts"]
-    assert (host["breaks"], len(host["notes"])) == ([], 1)
+@pytest.mark.parametrize(("step_ns", "why"), [(0, "day"), (400 * DAY, "step"), (-400 * DAY, "step")])
+def test_a_new_file_says_whether_midnight_or_a_step_began_it(tmp_path, step_ns, why):
+    raws_ns = np.arange(300) * TICK_NS
+    start_ns = NOON if step_ns else NOON + 12 * HOUR - 3 * SECOND
+    keep(tmp_path, "h1", chronicled(raws_ns, start_ns + raws_ns + step_ns * (raws_ns > 3 * SECOND)))
+    assert [each.header.why for each in histories.find([tmp_path], pytest.fail)["h1"]] == ["start", why]
 
 
 @pytest.mark.parametrize("tail", [b"", b"0123abc", bytes(9000)], ids=["none", "half a line", "zeros"])
@@ -109,7 +103,7 @@ def test_the_sample_of_version_one():
         "hosts"
     ]
     assert (host["name"], host["references"], host["breaks"], host["gaps"]) == ("gpu-001", ["gps-1"], [], [])
-    assert [(each["start_ns"], each["worst_ns"]) for each in host["excursions"]] == [
+    assert [(each["start_ns"], each["worst_ns"]) for each in host["clocks"]["mesh"]["excursions"]] == [
         (NOON + 2 * SECOND, 200 * US)
     ]
     assert [each["step_ns"] for each in host["steps"]] == [50 * US]

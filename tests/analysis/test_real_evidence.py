@@ -253,7 +253,13 @@ def test_a_ping_pong_is_put_in_order_and_an_outage_is_the_only_excursion(namespa
     assert (effects_before_causes(raw) > chatter.ROUNDS // 2, effects_before_causes(merged)) == (True, 0)
 
     done = cli(
-        "audit", fleet.folder, "--tolerance=200us", f"--since={since_ns}", f"--until={until_ns}", "--json"
+        "audit",
+        fleet.folder,
+        "--tolerance=200us",
+        "--clock=mesh",
+        f"--since={since_ns}",
+        f"--until={until_ns}",
+        "--json",
     )
     hosts = json.loads(done.stdout)["hosts"]
     assert [

@@ -28,10 +28,10 @@ def seconds(first, last, offset_ns=0, state="synced", utc_bound_ns=30 * US, star
     ]
 
 
-def keep(folder, host, *runs, days=30):
+def keep(folder, host, *runs):
     """Each run is what one daemon wrote."""
     for run in runs:
-        files = Files(folder / host, host, "a-boot", days)
+        files = Files(folder / host, host, "a-boot")
         assert files.append([CONTEXT, *run]) is None
         files._close("start")
     return sorted((folder / host).iterdir())

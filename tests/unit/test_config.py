@@ -8,7 +8,7 @@ import pytest
 from huygens._config import Endpoint, load_config
 from huygens._errors import ConfigError
 from huygens._keys import Key, read_keys
-from huygens._units import HOUR, MS, US, format_duration
+from huygens._units import DAY, HOUR, MS, US, format_duration
 
 LEAST = 'coordinators = ["gpu-001"]\nkey_file = "key"\n'
 MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"
@@ -28,6 +28,21 @@ def test_two_keys_are_enough(load, tmp_path):
     assert (config.coordinators, config.key_file) == ((Endpoint("gpu-001", 4890),), tmp_path / "key")
     assert (str(config.listen), str(config.metrics_listen)) == ("[::]:4890", "127.0.0.1:9890")
     assert (config.mode, config.max_bound_ns, config.forget_after_ns) == ("observe", MS, 24 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("lines", "days", "percent"),
+    [
+        ("", 1827, 20),
+        ("max_disk_percent = 50", 1827, 50),
+        ('retention = "30d"', 30, None),
+        ('retention = "0d"', 0, None),
+        ('retention = "2557d"\nmax_disk_percent = 5', 2557, 5),
+    ],
+)
+def test_a_retention_that_is_set_is_cut_short_only_by_a_share_that_is_set(load, lines, days, percent):
+    config = load(f"{LEAST}[history]\n{lines}")
+    assert (config.retention_ns, config.max_disk_percent) == (days * DAY, percent)
 
 
 def test_the_manuals_example(load):
@@ -60,6 +75,7 @@ def test_coordinators(load, text, endpoint):
         (LEAST + 'timestamping = "hardware"', 'needs `interface = "eth0"`'),
         (LEAST + 'interface = ["eth0", "a name far too long"]', "is not an interface's name"),
         (LEAST + "[clock]\nmax_bound = 5", "`clock.max_bound`: 5 must be a number with a unit"),
+        (LEAST + '[history]\nmax_disk_percent = "20%"', "from 1 to 95, without quotes"),
         (LEAST + "[clock]\nmax_drift_ppm = nan", "from 0.1 to 1000"),
         (LEAST + '[networks]\na = "10.0.0.0/8"\nb = "10.1.0.0/16"', "a and b overlap"),
         (LEAST + 'name = "two words"', "is not a host name"),

@@ -19,9 +19,13 @@ _SEAM_NS = 1000  # rounding, where two stretches meet
 
 class Terms(NamedTuple):
     tolerance_ns: int
-    clock: str  # "mesh" or "system"
+    clock: str  # "mesh", "system" or "both"
     since_ns: int | None = None
     until_ns: int | None = None
+
+    @property
+    def clocks(self) -> tuple[str, ...]:
+        return ("mesh", "system") if self.clock == "both" else (self.clock,)
 
 
 @dataclass
@@ -51,15 +55,21 @@ class Trace:
 
 
 @dataclass
+class ClockFindings:
+    proven_ns: int = 0
+    worst_ns: int | None = None
+    excursions: list[Lapse] = field(default_factory=list)
+
+
+@dataclass
 class Findings:
     name: str
+    clocks: dict[str, ClockFindings]  # those that are audited
     since_ns: int = 0
     until_ns: int = 0
     records: int = 0
-    proven_ns: int = 0
     worst_mesh_ns: int | None = None
     worst_system_ns: int | None = None
-    excursions: list[Lapse] = field(default_factory=list)
     gaps: list[Lapse] = field(default_factory=list)
     steps: list[tuple[int, int]] = field(default_factory=list)  # when, and by how much
     breaks: list[Break] = field(default_factory=list)
@@ -71,8 +81,21 @@ class Findings:
     trace: Trace = field(default_factory=Trace)
 
     @property
+    def overall(self) -> ClockFindings:
+        """The system clock's bound includes mesh time's, so its excursions include those of mesh time."""
+        return self.clocks.get("system") or self.clocks["mesh"]
+
+    @property
+    def failed_clocks(self) -> list[str]:
+        return [
+            name
+            for name, each in self.clocks.items()
+            if not each.proven_ns or each.excursions or self.gaps or self.breaks
+        ]
+
+    @property
     def passes(self) -> bool:
-        return bool(self.proven_ns) and not (self.excursions or self.gaps or self.breaks)
+        return not self.failed_clocks
 
 
 def _extend(lapses: list[Lapse], new: Lapse) -> None:
@@ -86,7 +109,8 @@ def _extend(lapses: list[Lapse], new: Lapse) -> None:
 
 class _Examination:
     def __init__(self, name: str, terms: Terms, anchors: Collection[str]) -> None:
-        self.found, self._terms, self._anchors = Findings(name), terms, anchors
+        self.found = Findings(name, {each: ClockFindings() for each in terms.clocks})
+        self._terms, self._anchors = terms, anchors
         self._context, self._offset_ns = Context(), 0
         self._starts_ns, self._ends_ns = array("q"), array("q")  # of unbroken runs of records
         self._causes: dict[int, str] = {}  # of the gap after each run
@@ -147,7 +171,7 @@ class _Examination:
         found.timescales.update(filter(None, [self._context.timescale]))
         if stretch.step_ns:
             found.steps.append((start_ns, stretch.step_ns))
-        causes, bound_ns = [str(stretch.state)] * (stretch.state in ("starting", "unsynced")), None
+        causes, system_ns = [str(stretch.state)] * (stretch.state in ("starting", "unsynced")), None
         if (mesh_ns := stretch.utc_bound_ns) is not None:
             system_ns = (
                 mesh_ns
@@ -157,13 +181,15 @@ class _Examination:
             found.worst_mesh_ns = max(found.worst_mesh_ns or 0, mesh_ns)
             found.worst_system_ns = max(found.worst_system_ns or 0, system_ns)
             found.trace.add((start_ns + end_ns) // 2, mesh_ns, system_ns)
-            bound_ns = mesh_ns if terms.clock == "mesh" else system_ns
-            if bound_ns > terms.tolerance_ns:
-                causes = [OVER, *["holdover"] * (stretch.state == "holdover"), *causes]
         elif stretch.state != "starting":
             causes.append(UNTRACEABLE)
-        if causes:
-            _extend(found.excursions, Lapse(start_ns, end_ns, list(causes), bound_ns))
+        for name, clock in found.clocks.items():
+            bound_ns = mesh_ns if name == "mesh" else system_ns
+            if bound_ns is not None and bound_ns > terms.tolerance_ns:
+                over = [OVER, *["holdover"] * (stretch.state == "holdover"), *causes]
+                _extend(clock.excursions, Lapse(start_ns, end_ns, over, bound_ns))
+            elif causes:
+                _extend(clock.excursions, Lapse(start_ns, end_ns, list(causes), bound_ns))
 
     def _gaps(self) -> Iterator[Lapse]:
         reached_ns = self.found.since_ns
@@ -179,11 +205,14 @@ class _Examination:
         found, terms = self.found, self._terms
         found.since_ns = terms.since_ns or min(self._starts_ns, default=terms.until_ns or 0)
         found.until_ns = terms.until_ns or max(self._ends_ns, default=found.since_ns)
-        unordered, found.excursions, found.gaps = found.excursions, [], list(self._gaps())
-        for each in sorted(unordered, key=lambda each: each.start_ns):
-            _extend(found.excursions, each)
-        lapsed_ns = sum(each.end_ns - each.start_ns for each in found.excursions + found.gaps)
-        found.proven_ns = max(found.until_ns - found.since_ns - lapsed_ns, 0)
+        found.gaps = list(self._gaps())
+        for name, clock in found.clocks.items():
+            unordered, clock.excursions = clock.excursions, []
+            for each in sorted(unordered, key=lambda each: each.start_ns):
+                _extend(clock.excursions, each)
+            lapsed_ns = sum(each.end_ns - each.start_ns for each in clock.excursions + found.gaps)
+            clock.proven_ns = max(found.until_ns - found.since_ns - lapsed_ns, 0)
+            clock.worst_ns = found.worst_mesh_ns if name == "mesh" else found.worst_system_ns
         if not self._starts_ns:
             found.notes.append("no record falls in the period")
         return found
@@ -193,7 +222,7 @@ def examine(
     name: str, volumes: list[Volume], terms: Terms, anchors: Collection[str], advance: Callable[[], None]
 ) -> Findings:
     examination, before = _Examination(name, terms, anchors), None
-    for volume in volumes:
+    for volume in map(histories.best_copy, volumes):
         examination.read(volume, before)
         before = volume.header
         advance()

@@ -23,7 +23,7 @@ _KEY = {
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> str:
     def cell(index: int, text: str) -> str:
-        mark = f' class="{text}"' if index == 1 and text in ("pass", "FAIL") else ""
+        mark = f' class="{text}"' if index == 2 and text in ("pass", "FAIL") else ""
         return f"<td{mark}>{escape(text)}</td>"
 
     body = "\n".join(f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>" for row in rows)
@@ -47,7 +47,7 @@ def _plot(host: Findings, tolerance_ns: int) -> Iterator[str]:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (math.log10(max(ns, 1)) - low) / (high - low), 1)
 
     yield f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Bounds on the distance from UTC">'
-    for kind, lapses in (("excursion", host.excursions), ("gap", host.gaps)):
+    for kind, lapses in (("excursion", host.overall.excursions), ("gap", host.gaps)):
         for left, right in dict.fromkeys((int(x(each.start_ns)), int(x(each.end_ns))) for each in lapses):
             yield (
                 f'<rect class="{kind}" x="{left}" y="{_TOP}" width="{max(right - left, 2)}" '
@@ -81,7 +81,8 @@ def _plot(host: Findings, tolerance_ns: int) -> Iterator[str]:
 
 def _section(host: Findings, tolerance_ns: int) -> Iterator[str]:
     result = "pass" if host.passes else "FAIL"
-    yield f'<h2>{escape(host.name)}: <span class="{result}">{result}</span></h2>'
+    which = f" ({' and '.join(report.CLOCKS[each] for each in host.failed_clocks)})" * (not host.passes)
+    yield f'<h2>{escape(host.name)}: <span class="{result}">{result}</span>{which}</h2>'
     if host.until_ns > host.since_ns:
         yield from _plot(host, tolerance_ns)
     if rows := report.lapse_rows(host):
@@ -108,15 +109,7 @@ def _section(host: Findings, tolerance_ns: int) -> Iterator[str]:
 
 
 def render(audit: Audit, maker: str) -> str:
-    failed = sum(not each.passes for each in audit.hosts)
-    result = "pass" if audit.passes else "FAIL"
-    answer = (
-        "Yes, throughout."
-        if audit.passes
-        else f"Not proven for {failed} of {len(audit.hosts)} hosts."
-        if failed
-        else "Not proven."
-    )
+    result, answer = "pass" if audit.passes else "FAIL", escape(audit.answer)
     style = files(__package__).joinpath("page.css").read_text()
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',

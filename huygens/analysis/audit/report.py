@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from huygens._json import rfc3339
 from huygens._units import MS, US, format_duration, some
-from huygens.analysis.audit.examination import Findings, Lapse, Terms
+from huygens.analysis.audit.examination import ClockFindings, Findings, Lapse, Terms
 from huygens.analysis.histories import Break
 
 PRESETS = {
@@ -40,23 +40,32 @@ def _lapse(lapse: Lapse) -> dict[str, object]:
     }
 
 
-def proven_share(host: Findings) -> str:
+def _clock(host: Findings, name: str) -> dict[str, object]:
+    clock = host.clocks[name]
+    return {
+        "passes": name not in host.failed_clocks,
+        "proven_ns": clock.proven_ns,
+        "worst_ns": clock.worst_ns,
+        "excursions": list(map(_lapse, clock.excursions)),
+    }
+
+
+def proven_share(host: Findings, clock: ClockFindings) -> str:
     """Rounded down, so that 100 % means all."""
-    return f"{host.proven_ns * 100_000 // max(host.until_ns - host.since_ns, 1) / 1000:g} %"
+    return f"{clock.proven_ns * 100_000 // max(host.until_ns - host.since_ns, 1) / 1000:g} %"
 
 
 def lapse_rows(host: Findings) -> list[list[str]]:
-    kinds = [("excursion", each) for each in host.excursions] + [("gap", each) for each in host.gaps]
+    """What is the same for both clocks gets one row."""
+    clocks: dict[tuple[int, int, str, str, str], str] = {}
+    for name, clock in host.clocks.items():
+        for kind, lapses in (("excursion", clock.excursions), ("gap", host.gaps)):
+            for each in lapses:
+                key = each.start_ns, each.end_ns, kind, ", ".join(each.causes), format_duration(each.worst_ns)
+                clocks[key] = "both" if clocks.get(key, name) != name else name
     return [
-        [
-            kind,
-            instant(each.start_ns),
-            instant(each.end_ns),
-            ", ".join(each.causes),
-            format_duration(each.end_ns - each.start_ns),
-            format_duration(each.worst_ns),
-        ]
-        for kind, each in sorted(kinds, key=lambda each: each[1].start_ns)
+        [kind, name, instant(start_ns), instant(end_ns), why, format_duration(end_ns - start_ns), worst]
+        for (start_ns, end_ns, kind, why, worst), name in sorted(clocks.items())
     ]
 
 
@@ -72,23 +81,42 @@ class Audit(NamedTuple):
         return all(each.passes for each in self.hosts) and not self.strays and not self.lost_anchors
 
     @property
+    def failed_clocks(self) -> list[str]:
+        return [name for name in self.terms.clocks if any(name in each.failed_clocks for each in self.hosts)]
+
+    @property
     def question(self) -> str:
         rule = f" ({PRESETS[self.preset][1]})" if self.preset else ""
-        return (
-            f"Was {CLOCKS[self.terms.clock]} within {format_duration(self.terms.tolerance_ns)} of UTC{rule}?"
-        )
+        verb = "Were" if self.terms.clock == "both" else "Was"
+        clocks = " and ".join(CLOCKS[each] for each in self.terms.clocks)
+        return f"{verb} {clocks} within {format_duration(self.terms.tolerance_ns)} of UTC{rule}?"
+
+    @property
+    def answer(self) -> str:
+        if not self.failed_clocks:
+            return "Yes, throughout." if self.passes else "Not proven."
+        failed = {
+            name: [each.name for each in self.hosts if name in each.failed_clocks]
+            for name in self.failed_clocks
+        }
+        if failed.get("mesh") == failed.get("system"):
+            return f"Not proven for either clock on {some(failed['mesh'])}."
+        failures = (f"{CLOCKS[name]} on {some(hosts)}" for name, hosts in failed.items())
+        return f"Not proven for {'; nor for '.join(failures)}."
 
     def summary_rows(self) -> list[list[str]]:
         return [
             [
                 each.name,
-                "pass" if each.passes else "FAIL",
+                name,
+                "FAIL" if name in each.failed_clocks else "pass",
                 *(instant(ns) if ns else "-" for ns in (each.since_ns, each.until_ns)),
-                proven_share(each),
-                format_duration(each.worst_mesh_ns if self.terms.clock == "mesh" else each.worst_system_ns),
-                *(str(len(found)) for found in (each.excursions, each.gaps, each.breaks)),
+                proven_share(each, clock),
+                format_duration(clock.worst_ns),
+                *(str(len(found)) for found in (clock.excursions, each.gaps, each.breaks)),
             ]
             for each in self.hosts
+            for name, clock in each.clocks.items()
         ]
 
     def warnings(self) -> Iterator[str]:
@@ -107,7 +135,12 @@ class Audit(NamedTuple):
             yield (
                 f"The system clock of {some(adrift)} may have been up to "
                 f"{format_duration(max(adrift.values()))} from "
-                "UTC. If your timestamps come from it, audit with --clock system."
+                "UTC. This audit leaves it out: if any of your timestamps come from it, drop --clock mesh."
+            )
+        elif self.terms.clock == "both" and self.failed_clocks == ["system"]:
+            yield (
+                f'Only the system clock failed, on {some(adrift)}. Mode "chrony" or "steer" keeps it on '
+                "mesh time. If none of your timestamps come from it, audit with --clock mesh."
             )
 
     def document(self) -> dict[str, Any]:
@@ -115,12 +148,14 @@ class Audit(NamedTuple):
             {
                 "name": each.name,
                 "passes": each.passes,
+                "failed_clocks": each.failed_clocks,
                 **_with_twin("since", each.since_ns),
                 **_with_twin("until", each.until_ns),
-                "proven_ns": each.proven_ns,
+                "proven_ns": each.overall.proven_ns,
                 "worst_utc_bound_ns": each.worst_mesh_ns,
                 "worst_system_utc_bound_ns": each.worst_system_ns,
-                "excursions": list(map(_lapse, each.excursions)),
+                "excursions": list(map(_lapse, each.overall.excursions)),
+                "clocks": {name: _clock(each, name) for name in each.clocks},
                 "gaps": list(map(_lapse, each.gaps)),
                 "steps": [_with_twin("at", at_ns) | {"step_ns": ns} for at_ns, ns in each.steps],
                 "breaks": [found._asdict() for found in each.breaks],
@@ -133,8 +168,20 @@ class Audit(NamedTuple):
             for each in self.hosts
         ]
         terms = {"tolerance_ns": self.terms.tolerance_ns, "preset": self.preset, "clock": self.terms.clock}
-        return {"passes": self.passes, **terms, "hosts": hosts, "warnings": list(self.warnings())}
+        verdict = {"passes": self.passes, "failed_clocks": self.failed_clocks}
+        return {**verdict, **terms, "hosts": hosts, "warnings": list(self.warnings())}
 
 
-SUMMARY_HEADINGS = "Host", "Result", "From", "To", "Proven", "Worst bound", "Excursions", "Gaps", "Breaks"
-LAPSE_HEADINGS = "What", "From", "To", "Why", "Lasted", "Worst bound"
+SUMMARY_HEADINGS = (
+    "Host",
+    "Clock",
+    "Result",
+    "From",
+    "To",
+    "Proven",
+    "Worst bound",
+    "Excursions",
+    "Gaps",
+    "Breaks",
+)
+LAPSE_HEADINGS = "What", "Clock", "From", "To", "Why", "Lasted", "Worst bound"
