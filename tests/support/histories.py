@@ -1,5 +1,7 @@
 """Histories of imagined hosts, written by the daemon's own writer."""
 
+import signal
+
 from click.testing import CliRunner
 
 from huygens._history import Context, Stretch
@@ -38,4 +40,8 @@ def keep(folder, host, *runs):
 
 
 def verb(*arguments):
-    return CliRunner().invoke(huygens, list(map(str, arguments)), catch_exceptions=False)
+    handler = signal.getsignal(signal.SIGPIPE)  # after `merge`, a closed pipe would kill the test run
+    try:
+        return CliRunner().invoke(huygens, list(map(str, arguments)), catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGPIPE, handler)
