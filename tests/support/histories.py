@@ -1,5 +1,7 @@
 """Histories of imagined hosts, written by the daemon's own writer."""
 
+import signal
+
 from click.testing import CliRunner
 
 from huygens._history import Context, Stretch
@@ -28,14 +30,18 @@ def seconds(first, last, offset_ns=0, state="synced", utc_bound_ns=30 * US, star
     ]
 
 
-def keep(folder, host, *runs, days=30):
+def keep(folder, host, *runs):
     """Each run is what one daemon wrote."""
     for run in runs:
-        files = Files(folder / host, host, "a-boot", days)
+        files = Files(folder / host, host, "a-boot")
         assert files.append([CONTEXT, *run]) is None
         files._close("start")
     return sorted((folder / host).iterdir())
 
 
 def verb(*arguments):
-    return CliRunner().invoke(huygens, list(map(str, arguments)), catch_exceptions=False)
+    handler = signal.getsignal(signal.SIGPIPE)  # after `merge`, a closed pipe would kill the test run
+    try:
+        return CliRunner().invoke(huygens, list(map(str, arguments)), catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGPIPE, handler)
