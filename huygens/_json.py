@@ -49,6 +49,8 @@ def from_json(kind: type[_Record], fields: dict[str, Any]) -> _Record:
             values[name] = enum(values[name])
     if values.get("inbound"):
         values["inbound"] = from_json(Delay, values["inbound"])
+    if kind is Status:
+        values["ignored_references"] = values["ignored_references"] or []
     if kind is Event:
         values |= {"causes": tuple(values["causes"] or ()), "evidence": dict(values["evidence"] or {})}
     if kind is Snapshot:

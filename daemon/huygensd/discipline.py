@@ -1,10 +1,10 @@
-"""Carries mesh time to the system clock in the configured way, unless this host is a reference."""
+"""Carries mesh time to the system clock in the configured way, unless this host may be a reference."""
 
 import asyncio
 from typing import Protocol
 
 from huygens._config import Config
-from huygens._units import SECOND
+from huygens._units import SECOND, some
 from huygens.core.piece import Piece
 from huygens.core.servo import PERIOD_NS
 from huygensd.chrony_feed import ChronyFeed
@@ -54,13 +54,19 @@ class Discipline:
         driver.troubles.pop("discipline", None)
         driver.notes.pop("discipline", None)
         # Mesh time follows a reference's clock, so that clock must not follow mesh time.
-        if driver.node.is_reference(driver.now_ns()):
-            way.release(driver.piece())
-            driver.mode = "observe"
+        role, now_ns = driver.node.role, driver.now_ns()
+        driver.mode = "observe" if role.is_reference(now_ns) else self._mode
+        if role.is_ruled_out(now_ns):
+            if trouble := way.turn(driver.piece()):
+                driver.troubles["discipline"] = trouble
+            return
+        way.release(driver.piece())
+        if role.is_reference(now_ns):
             driver.notes["discipline"] = (
                 f'this host is a reference, so it observes despite mode "{self._mode}"'
             )
-        else:
-            driver.mode = self._mode
-            if trouble := way.turn(driver.piece()):
-                driver.troubles["discipline"] = trouble
+        elif unsure := role.unsure_of(now_ns):
+            driver.troubles["discipline"] = (
+                f"the system clock is left alone, since coordinator {some(unsure)} has not answered and may "
+                "be this host, which would make it a reference. Mend that coordinator, or set `references`"
+            )

@@ -23,6 +23,7 @@ from huygens.linux.kernel_check import Doorway, Knocker
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
 from huygens.linux.sockets import Port
+from huygensd.jumps import log_jump
 from huygensd.own_error import OwnError
 from huygensd.rehearsal import Rehearsal
 
@@ -192,9 +193,12 @@ class Driver:
                         self.on_answer(action)
 
     def _publish(self, piece: Piece) -> None:
+        before = self._page.last_piece()
         if not self._page.add_piece(piece):
             self.node.timekeeper.republish(self.now_ns())
-        elif self.chronicle:
+            return
+        log_jump(before, piece)
+        if self.chronicle:
             self.chronicle.add_piece(piece)
 
     def _trace(self, knot: Knot) -> None:

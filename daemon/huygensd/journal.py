@@ -24,6 +24,7 @@ class Journal:
         self._driver = driver
         self._shown: tuple[State, int | None, str | None] = State.STARTING, None, None
         self._steps = 0
+        self._reference: str | None = None
         self._logged: dict[str, float] = {}
         self._notes: list[str] = []
         self._cursor = driver.node.witness.follower.log.cursor
@@ -54,6 +55,12 @@ class Journal:
                 f", led by {current[2]}" if state == State.SYNCED and current[2] else "",
             )
         self._shown = current
+        if (reference := node.timekeeper.reference) not in (None, self._reference):
+            if self._reference:
+                log.warning(
+                    "mesh time now follows reference %s, and no longer %s", reference, self._reference
+                )
+            self._reference = reference
         if node.system_clock.steps != self._steps:
             self._steps = node.system_clock.steps
             log.info("another program stepped the system clock; mesh time is not affected")

@@ -95,6 +95,25 @@ class Metrics(Collector):
         reply = node.uplink.latest(now_ns)
         yield info
         yield GaugeMetricFamily("huygens_reference", "1 on a reference host.", node.is_reference(now_ns))
+        followed = GaugeMetricFamily(
+            "huygens_reference_followed", "1 for the reference that mesh time follows.", labels=["reference"]
+        )
+        for name in filter(None, [status.reference]):
+            followed.add_metric([name], 1)
+        ignored = GaugeMetricFamily(
+            "huygens_reference_ignored",
+            "1 while a reference's clock is taken to be wrong.",
+            labels=["reference"],
+        )
+        for name in status.ignored_references:
+            ignored.add_metric([name], 1)
+        yield from (followed, ignored)
+        target = node.timekeeper.target
+        yield GaugeMetricFamily(
+            "huygens_reference_offset_seconds",
+            "The followed reference's system clock minus mesh time.",
+            target.reference_ahead_ns / SECOND if target and status.reference else None,
+        )
         yield GaugeMetricFamily("huygens_mesh_hosts", "Members of the mesh.", reply.hosts if reply else None)
         yield GaugeMetricFamily(
             "huygens_clock_disciplined",

@@ -13,6 +13,10 @@ log = logging.getLogger(__name__)
 _RELOADED = "coordinators", "key_file", "references", "clock.reference_error"
 
 
+def _references(config: Config) -> str:
+    return ", ".join(map(str, config.references or config.coordinators))
+
+
 class Reloader:
     def __init__(self, config: Config, driver: Driver, key_watch: KeyWatch, locator: Locator) -> None:
         self._started = self._config = config
@@ -34,9 +38,13 @@ class Reloader:
 
     def _apply(self, config: Config) -> None:
         changed = [key for key in changed_keys(self._config, config) if key in _RELOADED]
+        before, after = _references(self._config), _references(config)
         self._config, self._driver.own_error.configured_ns = config, config.reference_error_ns
         labels = tuple(map(str, config.coordinators))
         self._driver.node.reconfigure(self._driver.now_ns(), labels, config.references)
         if "coordinators" in changed:
             self._locator.relist(config.coordinators)
         log.info("reloaded %s%s", config.path, f", with new `{'`, `'.join(changed)}`" if changed else "")
+        if before != after:
+            why = "" if config.references else ", since the coordinators are the references by default"
+            log.warning("the references are now %s, and were %s%s", after, before, why)

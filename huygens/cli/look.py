@@ -27,6 +27,9 @@ def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
             ("Bound", f"{format_duration(status.bound_ns)}  (guaranteed)"),
             ("UTC bound", utc if status.utc_bound_ns is None else format_duration(status.utc_bound_ns)),
         ]
+    if status.reference or status.ignored_references:
+        ignored = f"  (ignored: {some(status.ignored_references, 9)})" if status.ignored_references else ""
+        rows.append(("Reference", (status.reference or "none") + ignored))
     rows += [
         ("Coordinator", status.coordinator or "none answers"),
         ("Hosts", f"{len(status.hosts)}: {some(status.hosts, 9)}"),

@@ -73,6 +73,7 @@ class Link:
         self._miss_ns = 0
         self._accusation = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
         self._checked_ns: int | None = None
+        self._quickest_out: tuple[int, int] | None = None  # of the last probes sent: when it left and arrived
 
     @property
     def timestamping(self) -> str:
@@ -155,7 +156,7 @@ class Link:
         self.outbound.ledger.discard()
         if self.inbound.ledger:
             self.inbound.ledger.discard()
-        self.edge = self._checked_ns = None
+        self.edge = self._checked_ns = self._quickest_out = None
 
     def _comparable(self, own: MeshClock | None) -> MeshClock | None:
         theirs = self.peer.clock if self.peer else None
@@ -170,6 +171,9 @@ class Link:
             if own and self.peer and (theirs := self._comparable(own)) and len(sent_ns) + len(left_ns):
                 inward = _delays_ns(left_ns, theirs.line, arrived_ns, own.line)
                 outward = _delays_ns(sent_ns, own.line, echoed_ns, theirs.line)
+                if len(outward):
+                    place = outward.argmin()
+                    self._quickest_out = sent_ns.item(place), echoed_ns.item(place)
                 bound_ns = own.bound_ns + theirs.bound_ns
                 least_ns = min(least(each) for each in (inward, outward) if len(each))
                 self._miss_ns = (
@@ -180,30 +184,30 @@ class Link:
                     self._accusation = self.peer.epoch, now_ns + SILENT_NS
                 elif len(inward):
                     delays = Delays(inward, round(math.hypot(own.error_ns, theirs.error_ns)), bound_ns)
-                    if len(outward):
-                        span_ns = max(most(sent_ns), most(arrived_ns)) - min(
-                            least(sent_ns), least(arrived_ns)
-                        )
-                        delays = self._narrowed(delays, least(outward), span_ns, own.line, theirs.line)
+                    delays = self._narrowed(delays, arrived_ns, own.line, theirs.line)
                     self.lateness.compare_clocks(now_ns, own, theirs)
             if len(sent_ns) and len(left_ns) and not self.contradiction_ns(now_ns):
                 self.lateness.add(now_ns, (left_ns, arrived_ns), (sent_ns, echoed_ns))
         self.inbound.tally(now_ns, delays, excused=blind or self.departed)
 
-    def _narrowed(self, delays: Delays, outward_ns: int, span_ns: int, own: Line, theirs: Line) -> Delays:
+    def _narrowed(self, delays: Delays, arrived_ns: Ints, own: Line, theirs: Line) -> Delays:
         """Hosts far from the anchor have wide bounds, but their own probes limit how far apart they are."""
-        if not (edge := self.edge):
+        if not self._quickest_out:
             return delays
-        parting = (1 + theirs.rate) * (1 + edge.slope_ppb / SECOND) / (1 + own.rate) - 1
-        drift = abs(parting) + _RATE_SIGMAS * edge.slope_sigma_ppb / SECOND + 2 * self._settings.max_drift
-        inward_ns = least(delays.ns)
-        bound_ns = (
-            max(inward_ns, outward_ns, 0) + round(drift * span_ns) + STAMP_SLACK_NS + self.stamping.doubt_ns
-        )
+        (sent_ns, echoed_ns), drift, sigma_ns = self._quickest_out, 2 * self._settings.max_drift, 0.0
+        if edge := self.edge:
+            parting = (1 + theirs.rate) * (1 + edge.slope_ppb / SECOND) / (1 + own.rate) - 1
+            drift, sigma_ns = (
+                drift + abs(parting) + _RATE_SIGMAS * edge.slope_sigma_ppb / SECOND,
+                edge.sigma_ns,
+            )
+        in_ns, out_ns = least(delays.ns), theirs.at(echoed_ns) - own.at(sent_ns)
+        span_ns = max(sent_ns, most(arrived_ns)) - min(sent_ns, least(arrived_ns))
+        bound_ns = max(in_ns, out_ns, 0) + round(drift * span_ns) + STAMP_SLACK_NS + self.stamping.doubt_ns
         if bound_ns >= delays.bound_ns:
             return delays
-        error_ns = round(math.hypot(edge.sigma_ns, (inward_ns - outward_ns) / 2))
-        return Delays(delays.ns, min(delays.error_ns, error_ns), bound_ns)
+        error_ns = round(math.hypot(sigma_ns, (in_ns - out_ns) / 2))
+        return Delays(delays.ns, min(delays.error_ns, max(error_ns, 1)), bound_ns)
 
     def contradiction_ns(self, now_ns: int) -> int | None:
         """By how much a probe lately arrived before it left: 0 if none did, None if none could tell."""

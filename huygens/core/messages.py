@@ -328,6 +328,7 @@ class Target(_Struct, frozen=True):
     tracking: Tracking | None = None
     ignored: Annotated[tuple[Name, ...], Meta(max_length=MOST_REFERENCES)] = ()  # running references
     leap: Leap | None = None
+    reference_ahead_ns: Signed = 0  # of mesh time
 
 
 class Reply(_Struct, frozen=True, tag=3):

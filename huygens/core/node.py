@@ -90,7 +90,7 @@ class Node:
         self.timekeeper = Timekeeper(settings.max_drift, settings.max_bound_ns, restored, self._out)
         self.system_clock, self.feed = SystemClock(), ProbeFeed(now_ns)
         self.coordinator: Coordinator | None = None
-        self.role = ReferenceRole(settings, self.uplink, has_coordinated=bool(self._memory.members))
+        self.role = ReferenceRole(now_ns, settings, self.uplink, has_coordinated=bool(self._memory.members))
         self.witness = Witness(
             now_ns,
             (settings.name, self._instance),
@@ -161,7 +161,7 @@ class Node:
     ) -> None:
         self.settings = dataclasses.replace(self.settings, coordinators=coordinators, references=references)
         self.uplink.relist(now_ns, coordinators)
-        self.role.reconfigure(self.settings)
+        self.role.reconfigure(now_ns, self.settings)
 
     def is_reference(self, now_ns: int) -> bool:
         return self.role.is_reference(now_ns)

@@ -10,23 +10,24 @@ from huygens.core.system_clock import SystemClock
 from huygens.core.uplink import FRESH_NS, Uplink
 
 _UNSOUGHT_NS = 3 * SECOND  # every running host reports to each of its coordinators within this
+_PATIENCE_NS = 10 * SECOND
 _READING_AGE_NS = 1200 * MS  # the system clock was read at most this long before a report
 
 
 class ReferenceRole:
     """By default the coordinators are the references, and only the network tells a host that it is one."""
 
-    def __init__(self, settings: Settings, uplink: Uplink, *, has_coordinated: bool) -> None:
+    def __init__(self, now_ns: int, settings: Settings, uplink: Uplink, *, has_coordinated: bool) -> None:
         self.reported_ns: int | None = None  # when a host last reported to this one
         self._settings, self._uplink, self._has_coordinated = settings, uplink, has_coordinated
-        self._is_ruled_out = False
+        self._is_ruled_out, self._listed_ns = False, now_ns
         self._led_since_ns: int | None = None
         self._errors: deque[tuple[int, int | None]] = deque()
         self._leap = 0
 
-    def reconfigure(self, settings: Settings) -> None:
+    def reconfigure(self, now_ns: int, settings: Settings) -> None:
         if settings.coordinators != self._settings.coordinators:
-            self._is_ruled_out, self._led_since_ns = False, None
+            self._is_ruled_out, self._led_since_ns, self._listed_ns = False, None, now_ns
         self._settings = settings
 
     def is_reference(self, now_ns: int) -> bool:
@@ -39,6 +40,11 @@ class ReferenceRole:
     def is_ruled_out(self, now_ns: int) -> bool:
         """Whether this host is known to be no reference."""
         return not self.is_reference(now_ns) and (self._settings.references is not None or self._is_ruled_out)
+
+    def unsure_of(self, now_ns: int) -> list[str]:
+        """The coordinators that may be this host, once they have had time to answer."""
+        is_overdue = now_ns - self._listed_ns > _PATIENCE_NS
+        return [label for label, _ in self._uplink.unheard()] if is_overdue else []
 
     def review(self, now_ns: int) -> None:
         """A coordinator is another host if another host answers for it.

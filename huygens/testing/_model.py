@@ -84,6 +84,7 @@ class Model:
             rejected={},
             problems=[],
             notes=[],
+            reference=names[0] if state == State.SYNCED else None,
         )
 
     def delay(self, src: str, dst: str, network: str | None, window: float) -> Delay:

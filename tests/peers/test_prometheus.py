@@ -63,6 +63,8 @@ CASES = [
     ("HuygensProbeThreadStopped", {"huygens_probe_thread_up{}": OFF}),
     ("HuygensClockNotDisciplined", {"huygens_clock_disciplined{}": OFF}),
     ("HuygensSystemClockOff", {"huygens_clock_offset_seconds{}": "-0.2x80"}),
+    ("HuygensReferenceIgnored", {'huygens_reference_ignored{reference="a"}': ON}),
+    ("HuygensAwayFromReference", {"huygens_reference_offset_seconds{}": "-0.002x80"}),
     ("HuygensUtcUnknown", {"huygens_clock_utc_bound_seconds{}": "_x80"}),
     (None, {incident("agent_lost"): ON, incident("host_suspect"): ON, incident("partition"): ON}),
     ("HuygensHostDown", {incident("host_down"): ON, incident("host_down", "d"): ON}),

@@ -82,7 +82,7 @@ def test_coordinators(load, text, endpoint):
         (LEAST + 'listen = "gpu-001:4890"', "not a name"),
         (LEAST.replace("gpu-001", "10.1.0.2:99999"), "port 99999"),
         (LEAST.replace("gpu-001", "10.1.0"), "is not a host name or an address"),
-        (LEAST.replace('"gpu-001"', '"a", "b", "c", "d"'), "takes 1 to 3"),
+        (LEAST.replace('"gpu-001"', '"a", "b", "c", "d", "e"'), "takes 1 to 4"),
         (LEAST.replace('"key"', "\u201ckey\u201d"), "straight double quotes"),
         ('key_file = "key"', "`coordinators` is missing"),
         (b"# caf\xe9\n", "line 1 is not UTF-8"),

@@ -63,7 +63,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Mesh time on {{ $labels.instance }} cannot be trusted"
-          description: "Its bound is past max_bound, or probes contradict it. Run `huygens doctor` there."
+          description: "Its evidence is stale or contradicted, or its bound is past max_bound. Run `huygens doctor` there."
 
       - alert: HuygensNotSynced
         expr: huygens_sync_state{state="synced"} == 0 unless ignoring (state) huygens_sync_state{state="unsynced"} == 1
@@ -105,6 +105,22 @@ groups:
         annotations:
           summary: "No reference vouches for the mesh's distance from UTC"
           description: "Hosts still agree with each other. Check chrony or PTP on the references."
+
+      - alert: HuygensReferenceIgnored
+        expr: max by (job, reference) (huygens_reference_ignored)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of reference {{ $labels.reference }} is taken to be wrong, and is ignored"
+          description: "`huygens status` says by how much. Check how that host gets its time."
+
+      - alert: HuygensAwayFromReference
+        expr: max by (job) (abs(huygens_reference_offset_seconds)) > 0.001
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mesh time is {{ $value | humanizeDuration }} from the reference that it follows"
+          description: "That clock keeps moving, or a leap second is being smeared. `huygens status` says which."
 
       - alert: HuygensPathLoss
         expr: |

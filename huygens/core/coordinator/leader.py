@@ -240,6 +240,7 @@ class Leader:
             tracking=tracking,
             ignored=tuple(each.name for each in selection.ignored),
             leap=leap,
+            reference_ahead_ns=min(max(followed.ahead_ns, -LARGEST), LARGEST) if followed else 0,
         )
 
     def _targets(
