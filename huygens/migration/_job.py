@@ -21,6 +21,7 @@ from huygens.migration._member import Abandoned, Member
 from huygens.migration._position import Position
 from huygens.migration._protocol import NO_STEP, MigrationError, Release, parse_address
 from huygens.migration._replica import Replica, Stateful
+from huygens.migration._resume import resume
 
 log = logging.getLogger("huygens.migration")
 
@@ -32,6 +33,8 @@ class Job:
     """This process's part in a data-parallel job. Making one waits until the controller gives it a rank.
 
     `state` is the optimiser, the scheduler and anything else with a state_dict that all ranks have alike.
+    The last `keep` checkpoints are kept, or all if that is None. With `check_finite`, one that holds NaN or
+    an infinity is not resumed, and pushes out no finite one.
     """
 
     def __init__(
@@ -40,6 +43,8 @@ class Job:
         model: torch.nn.Module,
         *state: Stateful,
         checkpoints: str | os.PathLike[str],
+        keep: int | None = 3,
+        check_finite: bool = True,
         spare: bool = False,
         backend: str = "gloo",
         host: str | None = None,
@@ -52,9 +57,10 @@ class Job:
         self._backend, self._model_device = backend, next(model.parameters()).device
         self._device = self._model_device if backend == "nccl" else torch.device("cpu")
         self._gradients = Gradients(model, self._device)
-        self._checkpoints = Checkpoints(Path(checkpoints), self._replica.digest)
+        self._checkpoints = Checkpoints(Path(checkpoints), self._replica, keep, check_finite=check_finite)
         self._position: Position[Any] | None = None
         self._step = self._rescued = NO_STEP
+        self._first_step = NO_STEP  # unless this process took over from a live rank
         self._marks: list[bytes] = []  # every rank's position, as this step began
         self._must_regroup, self._is_applying, self._has_ended = True, False, False
         self._stepped, self._rescue_due = time.monotonic(), 0.0
@@ -64,20 +70,27 @@ class Job:
         self._member = Member(address, host, self._replica.digest, self._rescue, is_spare=spare)
         try:
             self._member.wait_for_rank()
-        except BaseException:
-            self._member.close()
+            self._checkpoints.claim(self._member.job, host, self._member.is_active)
+        except BaseException as error:
+            self._close(error)
             raise
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """After an error, the controller gives this rank to a spare."""
         try:
-            if not error and self._position:
+            if error is None and self._position:
                 self._end()
         finally:
-            self._member.close()
+            self._close(error)
+
+    def _close(self, error: BaseException | None) -> None:
+        if isinstance(error, MigrationError):
+            self._member.notify(str(error))
+        self._member.close()
+        self._checkpoints.close()
 
     @property
     def rank(self) -> int:
@@ -109,6 +122,11 @@ class Job:
             position.rewind_generators(self._marks[self.rank])
             while not self._is_applying:
                 yield position.next_batch()
+        if self._first_step >= steps:
+            self._announce(
+                f"no step is left to train: the job is at step {self._step}, and is to make {steps}. "
+                "To train from the start, give it an empty folder for its checkpoints"
+            )
         self._end()
 
     def average_gradients(self) -> None:
@@ -140,7 +158,16 @@ class Job:
         """Writes a checkpoint of the whole job. Call it on one rank, after the optimiser's step."""
         if self._step == NO_STEP:
             raise MigrationError("there is nothing to save before the first batch")
-        return self._checkpoints.save(self._step, self._replica.state(), self._marks)
+        return self._checkpoints.save(self._step, self._marks)
+
+    def _announce(self, words: str) -> None:
+        """On every rank and on the controller. As a warning, since by default logging shows nothing less."""
+        log.warning("huygens: %s", words)
+        if self.rank == 0:
+            self._member.notify(words)
+
+    def _gather(self, data: bytes) -> list[bytes]:
+        return self._member.run(functools.partial(self._member.group.gather, data))
 
     def _exchange(
         self, group: Group, flats: list[torch.Tensor], buffers: torch.Tensor | None, mark: bytes
@@ -176,16 +203,19 @@ class Job:
             return
 
     def _begin(self, release: Release) -> None:
-        member, group, position, root = self._member, self._member.group, self._position, release.donors[0]
+        member, group, position = self._member, self._member.group, self._position
         assert position
         was_blank, marks = self._step == NO_STEP, self._marks
+        if release.source == "checkpoint":
+            step, reader, marks = resume(self._checkpoints, self.rank, self._gather, self._announce)
+            others = tuple(each for each in range(self.world_size) if each != reader)
+            release = Release(step, "checkpoint", (reader,), others)
+        if release.source != "live":
+            self._first_step = release.step
         if release.source == "fresh":
-            marks = member.run(functools.partial(group.gather, position.mark()))
+            marks = self._gather(position.mark())
         else:
-            if release.source == "checkpoint" and self.rank == root:
-                state, marks = self._checkpoints.load(release.step, self.world_size)
-                self._replica.load(state)
-                log.warning("huygens: the job resumes from %s", self._checkpoints.path(release.step))
+            root = release.donors[0]
             data = msgspec.msgpack.encode(marks) if self.rank == root else None
             data = member.run(lambda: group.carry_bytes(data, functools.partial(group.broadcast, root=root)))
             marks = msgspec.msgpack.decode(data, type=list[bytes])
@@ -222,7 +252,8 @@ class Job:
         if self._step in (NO_STEP, self._rescued) or time.monotonic() < self._rescue_due:
             return
         try:
-            log.warning("huygens: rank %d has saved %s", self.rank, self.save())
+            path = self._checkpoints.save(self._step, self._marks, is_rescue=True)
+            log.warning("huygens: rank %d has saved %s", self.rank, path)
             self._rescued = self._step
         except MigrationError as error:
             log.warning("huygens: %s", error)

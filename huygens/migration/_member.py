@@ -52,7 +52,7 @@ class Member:
         self._store_port, self._rescue = address[1] + 1, rescue
         self.rank = self.size = self.generation = self._failures = 0
         self._groups: list[Group] = []  # the last is the present one
-        self._said = ""
+        self._said, self._is_stranded = "", False
 
     @property
     def group(self) -> Group:
@@ -62,6 +62,20 @@ class Member:
     def _plan(self) -> Plan:
         assert self._liaison.plan
         return self._liaison.plan
+
+    @property
+    def job(self) -> str:
+        """The same for all its processes, under every controller that takes it over."""
+        return self._plan.job
+
+    def is_active(self) -> bool:
+        """Not once it has lost its rank, nor while it is cut off from both the ranks and the controller."""
+        return not self._liaison.dismissal and not self._is_stranded
+
+    def notify(self, words: str) -> None:
+        """The controller prints them."""
+        self.tell(notice=text(words))
+        self.note(notice="")
 
     @property
     def is_outdated(self) -> bool:
@@ -77,6 +91,7 @@ class Member:
             with liaison.changed:
                 dismissal, plan = liaison.dismissal, liaison.plan
                 if not dismissal and is_ready():
+                    self._is_stranded = False
                     return
             if dismissal and dismissal.is_refusal:
                 self._rescue()
@@ -99,6 +114,7 @@ class Member:
         self._said = why
         if is_alone or self.rank in self._plan.savers:
             self._rescue()
+        self._is_stranded = is_alone
 
     def wait_for_rank(self) -> None:
         self._wait(lambda: self._liaison.plan and self._worker in self._plan.ranks)

@@ -96,6 +96,8 @@ class Planner:
 
     def hear(self, now: float, worker: str, report: Report) -> None:
         if known := self._known.get(worker):
+            if report.notice not in ("", known.report.notice):
+                self._tell(f"{known.hello.worker.host}: {report.notice}")
             known.heard, known.report = now, report
 
     def note_exit(self, now: float, worker: str) -> None:
@@ -284,9 +286,9 @@ class Planner:
         ]
         for rank, worker in self._leaving.items():
             self._dismiss(worker, f"rank {rank} has moved to another host")
-        origin = ", from a checkpoint" * (release.source == "checkpoint")
+        origin = "from a checkpoint" if release.source == "checkpoint" else f"at step {release.step}"
         hosts = " ".join(dict.fromkeys(each.host for each in self._ranks if each))
-        self._tell(f"generation {plan.generation} begins at step {release.step}{origin}, on {hosts}")
+        self._tell(f"generation {plan.generation} begins {origin}, on {hosts}")
         return replace(plan, release=replace(release, receivers=tuple(blank)), leaving={}), ""
 
     def _while_training(self, plan: Plan) -> Plan:

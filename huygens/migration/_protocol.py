@@ -36,7 +36,7 @@ class Worker(msgspec.Struct, frozen=True):
 class Release(msgspec.Struct, frozen=True):
     """How a generation begins, once all its ranks have stopped and told their steps."""
 
-    step: Count
+    step: Count  # from a checkpoint, the ranks settle on the step and the donor themselves
     source: Literal["live", "checkpoint", "fresh"]
     donors: Annotated[tuple[Rank, ...], Meta(min_length=1)]
     receivers: tuple[Rank, ...]
@@ -76,8 +76,9 @@ class Report(msgspec.Struct, frozen=True, tag="report"):
     ready: Count = 0  # the generation that it has stopped for
     failed: Count = 0  # the last in which a collective failed
     error: Text = ""
-    checkpoint: Step = NO_STEP  # the latest that it can read
+    checkpoint: Step = NO_STEP  # the latest that it can see
     is_done: bool = False
+    notice: Text = ""  # for the controller to print
 
 
 class Dismissal(msgspec.Struct, frozen=True, tag="dismissal"):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
+from huygens.migration._finite import FiniteCheck
 from huygens.migration._protocol import MigrationError
 
 _SHARDED = {"FullyShardedDataParallel", "FSDPModule", "DTensor", "ShardedTensor", "ZeroRedundancyOptimizer"}
@@ -83,6 +84,7 @@ class Replica:
         self.digest = hashlib.blake2b(
             repr((layout, [type(each).__name__ for each in others])).encode()
         ).hexdigest()[:16]
+        self.non_finite = FiniteCheck(model, self.state())
 
     def _buffers(self) -> dict[str, torch.Tensor]:
         return {name: getattr(*place) for name, place in self._places.items()}

@@ -7,7 +7,7 @@ import pytest
 
 from support import namespaces
 from support.daemons import Fleet, eventually, synced
-from support.training import Run
+from support.training import PORT, Run
 
 STEPS, GATE = 40, 10
 LARGE = {"ballast": 64 << 20, "steps": 5}
@@ -162,11 +162,33 @@ def test_without_a_spare_survivors_save_and_wait_and_the_checkpoint_resumes(run,
     run.set(gate=30)
     run.wait_for_words("step-000000020.pt", hosts[1])
     run.kill(*run.processes)
-    run.start_controller()
-    for host in hosts:
-        run.start_worker(host)
+    run.start_on(hosts, renew_s=0.1)
     assert run.finish() == calm()
-    assert "begins at step 20, from a checkpoint" in run.log()
+    assert f"resumes from {run.folder}/saved/rescue/step-000000020.pt, at step 20" in run.log()
+
+
+def test_a_second_job_is_refused_and_later_ones_say_where_they_resume(mesh, calm, tmp_path):
+    expected, saved = calm(), tmp_path / "saved"
+    settings = {"steps": STEPS, "saved": saved, "saves": range(0, STEPS + 1, 10)}
+    with Run(*mesh, tmp_path / "first", **settings) as first:
+        hosts = first.begin(spares=0, gate=GATE)
+        with Run(*mesh, tmp_path / "second", port=PORT + 2, **settings) as second:
+            for name in second.start_on(hosts):
+                assert second.exit_code(name) == 1
+                assert "in use by another job that is running" in second.log(name)
+            assert not second.notes(what="seated")
+        assert first.finish() == expected
+    assert sorted(each.name for each in saved.glob("*.pt")) == [f"step-0000000{each}0.pt" for each in "234"]
+    (saved / "step-000000040.pt").write_bytes(b"")
+    for folder, words in {
+        "third": ["step-000000040.pt is skipped: it is damaged", "step-000000030.pt, at step 30"],
+        "fourth": ["step-000000040-2.pt, at step 40", "no step is left to train"],
+    }.items():
+        with Run(*mesh, tmp_path / folder, **settings) as run:
+            run.start_on(hosts, renew_s=0.1)
+            assert run.finish() == expected
+            assert all(each in run.log(name) for each in words for name in run.processes)
+            assert ("no step is left" in run.log()) == (not run.notes(what="stepped"))
 
 
 def test_the_controllers_death_loses_nothing_even_if_a_host_follows(run, calm):
@@ -176,7 +198,7 @@ def test_the_controllers_death_loses_nothing_even_if_a_host_follows(run, calm):
     run.wait_for_step(20)
     run.network.unplug(hosts[2])
     run.set(gate=30)
-    eventually((run.folder / "saved/step-000000020.pt").exists, 30)
+    eventually((run.folder / "saved/rescue/step-000000020.pt").exists, 30)
     run.start_controller()
     assert run.finish() == calm()
     assert (run.finishers(), run.repeated_steps()) == ([*hosts[:2], hosts[3]], [20])

@@ -162,6 +162,13 @@ def test_with_every_replica_lost_it_never_starts_again_from_nothing():
     assert (job.plan.release.step, job.plan.release.donors, job.plan.release.receivers) == (5, (1,), (0, 2))
 
 
+def test_a_ranks_notice_is_printed_once():
+    job = Job()
+    job.tell("b", notice="the job resumes")
+    job.turn(), job.turn()
+    assert job.lines.count("b: the job resumes") == 1
+
+
 @pytest.mark.parametrize(
     ("change", "words"), [({"model": "other"}, "parameters"), ({"version": 9}, "version 9")]
 )

@@ -1,9 +1,8 @@
-"""What is carried to a spare, what is refused, and what is stored."""
+"""What is carried to a spare, what is refused, and what is said to the controller."""
 
 import contextlib
 import functools
 import random
-import shutil
 import socket
 
 import pytest
@@ -15,11 +14,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from huygens.migration import Job, MigrationError, _protocol
-from huygens.migration._checkpoints import Checkpoints
 from huygens.migration._gradients import Gradients
 from huygens.migration._group import Group
 from huygens.migration._position import Position
-from huygens.migration._replica import Replica
 from support import samples
 from support.daemons import PROGRAMS, eventually, free_port, synced
 from support.trainer import Noisy
@@ -144,31 +141,12 @@ class Odd(Counter):
         (lambda model: [model.requires_grad_(False)], {}, "no parameters to train"),
         (lambda model: [model], {"backend": "mpi"}, "gloo or nccl"),
         (lambda model: [model], {"checkpoints": __file__}, "checkpoints cannot be written"),
+        (lambda model: [model], {"keep": 0}, "keep must be a whole number from 1"),
     ],
 )
 def test_what_cannot_migrate_is_refused_at_once(group, tmp_path, make, options, words):
     with pytest.raises(MigrationError, match=words):
         Job("127.0.0.1:1", *make(nn.Linear(2, 2)), **{"checkpoints": tmp_path, "host": "h1"} | options)
-
-
-def test_the_sample_checkpoint_and_those_that_do_not_fit(tmp_path):
-    model = nn.Linear(2, 1)
-    optimizer = torch.optim.SGD(model.parameters(), 1, momentum=0.9)
-    checkpoints = Checkpoints(tmp_path, (replica := Replica(model, [optimizer])).digest)
-    shutil.copy(samples.FOLDER / "checkpoint-1.pt", checkpoints.path(7))
-    state, marks = checkpoints.load(checkpoints.latest(), 2)
-    replica.load(state)
-    (position := Position(range(10), CPU)).seek(marks[1])
-    position.rewind_generators(marks[1])
-    assert (model.weight.tolist(), optimizer.param_groups[0]["lr"]) == ([[1, 2]], 0.5)
-    assert (position.next_batch(), random.random()) == (7, random.Random(1).random())
-    with pytest.raises(MigrationError, match="a job of 2 ranks, not 3"):
-        checkpoints.load(7, 3)
-    with pytest.raises(MigrationError, match="another model"):
-        Checkpoints(tmp_path, Replica(nn.Linear(3, 1), [optimizer]).digest).load(7, 2)
-    checkpoints.path(7).write_bytes(checkpoints.path(7).read_bytes()[:900])
-    with pytest.raises(MigrationError, match="no checkpoint that can be read"):
-        checkpoints.load(7, 2)
 
 
 LINES = (samples.FOLDER / "migration-1.jsonl").read_bytes().splitlines(keepends=True)

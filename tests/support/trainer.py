@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from huygens.migration import Job
+from huygens.migration import Job, _lease
 
 
 class Diary:
@@ -57,15 +57,17 @@ def fingerprint(model, optimizer):
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
-def train(controller, folder, name, steps, ballast=64, spare=False):
-    diary = Diary(folder, name)
+def train(controller, folder, name, steps, ballast=64, spare=False, saved=None, saves=(), renew_s=None):
+    """A short `renew_s` shortens the wait for the lease of a job that is known to be gone."""
+    diary, saved = Diary(folder, name), saved or folder / "saved"
+    _lease.RENEW_S = renew_s or _lease.RENEW_S
     torch.set_num_threads(1)
     torch.manual_seed(0 if not spare else os.getpid())
     model, data = Model(ballast), Noisy()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.95)
     diary.note("started")
-    with Job(controller, model, optimizer, scheduler, checkpoints=folder / "saved", spare=spare) as job:
+    with Job(controller, model, optimizer, scheduler, checkpoints=saved, spare=spare) as job:
         diary.note("seated", rank=job.rank)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(os.getpid() if spare else 1 + job.rank)
@@ -79,6 +81,8 @@ def train(controller, folder, name, steps, ballast=64, spare=False):
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
+            if job.rank == 0 and job.step in saves:
+                job.save()
             diary.note("stepped", rank=job.rank, step=job.step)
             torch.rand(os.getpid() % 7)  # as an evaluation on one rank might
             time.sleep(float((folder / "pause").read_text()))

@@ -29,8 +29,10 @@ def _enter(namespace, environment, log, target, arguments, options):
 class Run:
     """The controller is on the first host. Workers are named after theirs, with a + for each earlier one."""
 
-    def __init__(self, network, daemons, folder, trainer="support.trainer:train", forks=True, **settings):
-        self.network, self.folder, self.processes = network, folder, {}
+    def __init__(
+        self, network, daemons, folder, trainer="support.trainer:train", forks=True, port=PORT, **settings
+    ):
+        self.network, self.folder, self.processes, self._port = network, folder, {}, port
         self._daemons, self._boss = {each.name: each for each in daemons}, daemons[0]
         self._address = self._boss.settings["coordinators"][0]
         self._trainer, self._settings, self._notes = trainer, settings, {}
@@ -58,14 +60,19 @@ class Run:
         self.processes[name].start()
 
     def start_controller(self, *flags):
-        arguments = ["migrate", "--ranks=3", f"--listen={self._address}:{PORT}", *flags]
+        arguments = ["migrate", "--ranks=3", f"--listen={self._address}:{self._port}", *flags]
         self.start("controller", self._boss.name, "huygens.cli.main:huygens", arguments)
 
-    def start_worker(self, host, *, spare=False):
+    def start_worker(self, host, *, spare=False, **settings):
         name = host + "+" * sum(each.rstrip("+") == host for each in self.processes)
-        place = {"controller": f"{self._address}:{PORT}", "folder": self.folder, "name": name}
-        self.start(name, host, self._trainer, spare=spare, **place, **self._settings)
+        place = {"controller": f"{self._address}:{self._port}", "folder": self.folder, "name": name}
+        self.start(name, host, self._trainer, spare=spare, **place, **self._settings | settings)
         return name
+
+    def start_on(self, hosts, **settings):
+        """A controller and its ranks, without waiting for a step."""
+        self.start_controller()
+        return [self.start_worker(host, **settings) for host in hosts]
 
     def begin(self, spares, gate=10**9):
         """Gives the hosts of ranks 0, 1 and 2, and then the spares', once the job has reached the gate."""

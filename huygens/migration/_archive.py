@@ -1,0 +1,72 @@
+"""Writes and checks the zip archive that `torch.save` makes. `torch.load` ignores its checksums."""
+
+import contextlib
+import hashlib
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.serialization import config
+
+_CHUNK_BYTES = 1 << 20
+
+
+class Unusable(Exception):
+    """A file that no job can resume from. The message says why."""
+
+
+def reason(error: BaseException) -> str:
+    """Torch hides a failed write behind an error of its own."""
+    for each in (error, error.__context__):
+        if isinstance(each, OSError) and each.strerror:
+            return each.strerror
+    return str(error).partition("\n")[0]
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, MemoryError):  # which say nothing about the file
+        raise
+    except Exception as error:  # torch and zipfile raise many kinds
+        raise Unusable(f"it is damaged ({reason(error)})") from None
+
+
+def fingerprint(path: Path) -> str:
+    """Of the contents, from the archive's index alone."""
+    with _reading(), zipfile.ZipFile(path) as archive:
+        index = [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
+    return hashlib.blake2b(repr(index).encode(), digest_size=8).hexdigest()
+
+
+def verify(path: Path) -> None:
+    """Reads every entry against its checksum. That is 0 if the writer had turned torch's checksums off."""
+    with _reading(), zipfile.ZipFile(path) as archive:
+        for entry in (each for each in archive.infolist() if each.CRC):
+            with archive.open(entry) as file:
+                while file.read(_CHUNK_BYTES):
+                    pass
+
+
+def write(path: Path, contents: dict[str, Any]) -> None:
+    """Then reads it back, from the disk and not from the page cache."""
+    with path.open("xb") as file, config.patch("save.compute_crc32", True):  # type: ignore[attr-defined]
+        torch.save(contents, file)
+        file.flush()
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    verify(path)
+    with _reading():
+        classes = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    if classes:
+        raise Unusable(f"a state_dict holds more than tensors and plain values: {', '.join(classes)}")
+
+
+def read(path: Path) -> Any:
+    verify(path)
+    with _reading():
+        return torch.load(path, map_location="cpu", weights_only=True)

@@ -1,0 +1,134 @@
+"""The checkpoints in one directory: their names, and which of them may be removed.
+
+Beside each that Huygens wrote lies an empty marker, whose name has the file's name and fingerprint. A file
+without one is the user's, and is never changed or removed.
+"""
+
+import itertools
+import logging
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from huygens.migration import _archive
+from huygens.migration._archive import Unusable
+
+log = logging.getLogger("huygens.migration")
+
+_NAME = r"step-(?P<step>[0-9]{9,18})(?:-(?P<copy>[0-9]{1,9}))?\.pt"
+_MARKER = rf"\.(?P<name>{_NAME})\.(?P<fingerprint>[0-9a-f]{{16}})\.(?P<kind>finite|nonfinite)"
+
+
+class Entry(NamedTuple):
+    step: int
+    copy: int  # above 1 where the step's plain name was taken
+    path: Path
+
+
+class _Marker(NamedTuple):
+    step: int
+    path: Path
+    checkpoint: Path
+    fingerprint: str
+    is_finite: bool
+
+    def matches(self) -> bool:
+        return _has_fingerprint(self.checkpoint, self.fingerprint)
+
+
+def _has_fingerprint(path: Path, fingerprint: str) -> bool:
+    try:
+        return _archive.fingerprint(path) == fingerprint
+    except (Unusable, PermissionError):
+        return False
+
+
+class Series:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._verified: dict[Path, tuple[int, int]] = {}  # the size and mtime that each then had
+
+    def _matching(self, pattern: str) -> list[re.Match[str]]:
+        try:
+            names = os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [match for each in names if (match := re.fullmatch(pattern, each))]
+
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(int(each["step"]), int(each["copy"] or 1), self.folder / each[0])
+            for each in self._matching(_NAME)
+        ]
+
+    def _markers(self) -> list[_Marker]:
+        return [
+            _Marker(
+                int(each["step"]),
+                self.folder / each[0],
+                self.folder / each["name"],
+                each["fingerprint"],
+                each["kind"] == "finite",
+            )
+            for each in self._matching(_MARKER)
+        ]
+
+    def pin(self, path: Path) -> None:
+        """Makes it the user's."""
+        for each in self._markers():
+            if each.checkpoint == path:
+                each.path.unlink(missing_ok=True)
+
+    def _is_intact(self, path: Path) -> bool:
+        """Reads it whole, unless this process has done so since it last changed."""
+        status = path.stat()
+        if self._verified.get(path) != (status.st_size, status.st_mtime_ns):
+            try:
+                _archive.verify(path)
+            except Unusable as error:
+                log.warning("huygens: %s is left where it is, and no longer counts: %s", path, error)
+                self.pin(path)
+                return False
+            self._verified[path] = status.st_size, status.st_mtime_ns
+        return True
+
+    def add(self, partial: Path, step: int, *, is_finite: bool) -> Path:
+        """Names a file that was read back. It replaces only one of ours, and only one that is no better."""
+        fingerprint, status = _archive.fingerprint(partial), partial.stat()
+        for copy in itertools.count(1):
+            path = self.folder / f"step-{step:09}{f'-{copy}' * (copy > 1)}.pt"
+            if not os.path.lexists(path):
+                break
+            if _has_fingerprint(path, fingerprint) and self._is_intact(path):
+                return path  # the same state, saved again
+            own = [each for each in self._markers() if each.checkpoint == path and each.matches()]
+            if own and (is_finite or not own[0].is_finite):
+                break
+        path.with_name(f".{path.name}.{fingerprint}.{'finite' if is_finite else 'nonfinite'}").touch()
+        partial.replace(path)
+        self._verified[path] = status.st_size, status.st_mtime_ns
+        folder = os.open(self.folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        return path
+
+    def prune(self, step: int, keep: int) -> None:
+        """Keeps ours of the last `keep` steps up to `step`, and of the last `keep` that are finite."""
+        last: set[int] = set()
+        finite: set[int] = set()
+        for each in sorted((each for each in self._markers() if each.step <= step), reverse=True):
+            places = [last, finite] if each.is_finite else [last]
+            places = [steps for steps in places if len(steps) < keep or each.step in steps]
+            if places:
+                if each.checkpoint.exists() and self._is_intact(each.checkpoint) and each.matches():
+                    for steps in places:
+                        steps.add(each.step)
+                    continue
+            elif each.matches():
+                each.checkpoint.unlink(missing_ok=True)
+                self._verified.pop(each.checkpoint, None)
+            if each.step < step:  # or else another rank may be about to name the file
+                each.path.unlink(missing_ok=True)

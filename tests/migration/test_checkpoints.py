@@ -1,0 +1,345 @@
+"""What a checkpoint folder keeps, which file a resume picks, and which job may use the folder."""
+
+import contextlib
+import math
+import os
+import random
+import resource
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.serialization import config
+
+from huygens.migration import MigrationError, _archive, _lease
+from huygens.migration._checkpoints import Checkpoints
+from huygens.migration._position import Position
+from huygens.migration._replica import Replica
+from huygens.migration._resume import resume
+from support import samples
+
+MARKS = [b"0", b"1"]
+OLD = samples.FOLDER / "checkpoint-1.pt"
+
+
+class Rank:
+    """One process. Its model is that of the samples, and its weights tell which step it saved."""
+
+    def __init__(self, folder, model=None, keep=3, check_finite=True):
+        self.model, self.is_active = model or nn.Linear(2, 1), lambda: True
+        self.optimizer = torch.optim.SGD(self.model.parameters(), 1, momentum=0.9)
+        self.replica, self.said = Replica(self.model, [self.optimizer]), []
+        self.checkpoints = Checkpoints(folder, self.replica, keep, check_finite=check_finite)
+
+    def claim(self, job):
+        self.checkpoints.claim(job, "h1", lambda: self.is_active())
+
+    def save(self, *steps, weight=None, is_rescue=False):
+        for step in steps:
+            self.model.weight.data.fill_(step if weight is None else weight)
+            self.replica.agree_on(self.replica.flat_buffers())
+            path = self.checkpoints.save(step, MARKS, is_rescue=is_rescue)
+        return path
+
+    def resume(self, size=2):
+        return resume(self.checkpoints, 0, lambda data: [data] * size, self.said.append)
+
+
+@pytest.fixture
+def join(tmp_path, monkeypatch):
+    monkeypatch.setattr(_lease, "RENEW_S", 0.01)
+    with contextlib.ExitStack() as stack:
+
+        def join(job="a", folder=tmp_path, **options):
+            rank = Rank(folder, **options)
+            stack.callback(rank.checkpoints.close)
+            rank.claim(job)
+            return rank
+
+        yield join
+
+
+def steps(folder):
+    return sorted(int(each.name[5:14]) for each in folder.glob("step-*.pt"))
+
+
+def flip_a_weight(path):
+    """Which torch.load does not notice."""
+    weights = torch.load(path)["model"]["weight"].numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weights, bytes([weights[0] ^ 1]) + weights[1:]))
+
+
+def test_the_last_three_are_kept_whichever_process_wrote_them(join, tmp_path):
+    join().save(1, 2)
+    join().save(3, 4, 5)
+    assert steps(tmp_path) == [3, 4, 5]
+    assert len(os.listdir(tmp_path)) == 7  # with a marker each, and the lease
+
+
+@pytest.mark.parametrize(("keep", "kept"), [(1, [5]), (None, [1, 2, 3, 4, 5])])
+def test_keep(join, tmp_path, keep, kept):
+    join(keep=keep).save(1, 2, 3, 4, 5)
+    assert steps(tmp_path) == kept
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_checkpoints_that_are_not_finite_push_out_none_that_is(join, tmp_path, caplog, value):
+    join().save(1, 2, 3, 4)
+    join().save(*range(5, 11), weight=value)
+    assert steps(tmp_path) == [2, 3, 4, 8, 9, 10]
+    assert "step-000000005.pt is not finite" in caplog.text
+    rank = join()
+    assert (rank.resume().step, rank.model.weight.tolist()) == (4, [[4, 4]])
+    assert [each.partition(" is skipped: ")[2][:18] for each in rank.said[:3]] == ["model.weight holds"] * 3
+    assert rank.said[3:] == [f"the job resumes from {tmp_path}/step-000000004.pt, at step 4"]
+    rank.save(*range(5, 12))
+    assert steps(tmp_path) == [4, 9, 10, 11]
+
+
+def masked():
+    model = nn.Linear(2, 1)
+    model.register_buffer("mask", torch.zeros(2))
+    model.register_buffer("variance", torch.ones(2))
+    model.register_buffer("least", torch.tensor(math.inf))
+    model.register_buffer("small", torch.ones(2).to(torch.float8_e4m3fn))
+    model.transitions = nn.Parameter(torch.tensor([0, -math.inf]))
+    model.phases, model.empty = nn.Parameter(torch.ones(2, dtype=torch.cfloat)), nn.Parameter(torch.ones(0))
+    return model
+
+
+def test_masks_are_no_fault_but_a_buffer_or_a_moment_that_overflows_is(join, tmp_path):
+    rank = join(model=masked())
+    rank.model.mask[0] = -math.inf
+    rank.save(1, 2, 3, 4, 5)
+    assert steps(tmp_path) == [3, 4, 5]
+    rank.model.variance[0] = math.inf
+    rank.save(6)
+    rank.model.variance[0] = 1
+    rank.optimizer.state[rank.model.weight]["momentum_buffer"] = torch.tensor([[0, math.inf]])
+    rank.save(7)
+    assert join(model=masked()).resume().step == 5
+    assert join(model=masked(), check_finite=False).resume().step == 7
+
+
+def test_rescues_are_kept_apart(join, tmp_path):
+    rank = join()
+    rank.save(1, 2, 3)
+    rank.save(3, 4, 5, 6, is_rescue=True)
+    assert (steps(tmp_path), steps(tmp_path / "rescue")) == ([1, 2, 3], [4, 5, 6])
+    assert rank.resume().step == 6
+    rank.save(7, 8, 9, 10)
+    assert (steps(tmp_path / "rescue"), rank.resume().step) == ([4, 5, 6], 10)
+
+
+def test_the_users_files_are_never_changed_or_counted(join, tmp_path):
+    rank = join()
+    shutil.copy(rank.save(1), tmp_path / "best.pt")
+    for path in (rank.save(2), tmp_path / "step-000000004.pt", tmp_path / "step-000000099.pt"):
+        shutil.copy(OLD, path)
+    (tmp_path / "step-000000005.pt").write_text("notes")
+    (tmp_path / ".mine.partial").touch()
+    theirs = {
+        each: each.read_bytes() for each in tmp_path.iterdir() if each.name[:5] not in (".step", ".leas")
+    }
+    del theirs[tmp_path / "step-000000001.pt"]
+    assert rank.save(3, 4).name == "step-000000004-2.pt"
+    rank.save(5, 6, 7, 8)
+    shutil.copy(tmp_path / "best.pt", tmp_path / "step-000000001.pt")  # one that was ours, put back
+    rank.save(9)
+    assert {each: each.read_bytes() for each in theirs} == theirs
+    assert steps(tmp_path) == [1, 2, 4, 5, 7, 8, 9, 99]
+    assert rank.resume().step == 9
+    assert "it holds step 7, which is not the step in its name" in rank.said[0]
+
+
+def test_saving_a_step_again_never_loses_its_finite_state(join, tmp_path):
+    rank = join()
+    path = rank.save(1, weight=math.nan)
+    assert rank.save(1) == rank.save(1, weight=5) == path
+    assert rank.save(1, weight=math.nan).name == "step-000000001-2.pt"
+    rank.resume()
+    assert rank.model.weight.tolist() == [[5, 5]]
+    assert rank.save(1, weight=5) == path
+    assert rank.save(1, weight=6) != path
+    assert torch.load(path)["model"]["weight"].tolist() == [[5, 5]]
+
+
+def test_all_ranks_may_save_at_once(join, tmp_path):
+    ranks = [join() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        for step in range(1, 9):
+            assert all(each.exists() for each in pool.map(Rank.save, ranks, [step] * 4))
+    assert set(steps(tmp_path)) == {6, 7, 8}
+
+
+@pytest.mark.parametrize("damage", [flip_a_weight, lambda path: os.truncate(path, 900)])
+def test_a_damaged_checkpoint_is_not_resumed_counted_or_removed(join, tmp_path, damage):
+    rank = join()
+    with config.patch("save.compute_crc32", False):
+        damage(rank.save(1, 2, 3))
+    rank.save(4)
+    assert steps(tmp_path) == [1, 2, 3, 4]
+    damage(rank.save(5))
+    assert (rank.resume().step, "it is damaged" in rank.said[0]) == (4, True)
+
+
+def test_with_no_usable_checkpoint_a_job_does_not_start_from_nothing(join):
+    rank = join()
+    rank.save(1, weight=math.nan)
+    torch.save([1], rank.save(2))
+    with pytest.raises(MigrationError, match=r"no checkpoint in .* can be resumed"):
+        rank.resume()
+    assert rank.said[0].endswith("it was not saved by a job")
+
+
+def test_ranks_with_folders_of_their_own_resume_from_the_best_of_all(join, tmp_path):
+    ranks = [join(folder=tmp_path / each) for each in "ab"]
+    flip_a_weight(ranks[0].save(1, 3))
+    ranks[1].save(2)
+    rows, barrier = [b"", b""], threading.Barrier(2, timeout=20)
+
+    def take_part(index):
+        def gather(data):
+            rows[index] = data
+            barrier.wait()
+            gathered = list(rows)
+            barrier.wait()
+            return gathered
+
+        return resume(ranks[index].checkpoints, index, gather, ranks[index].said.append)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(take_part, range(2))) == [(2, 1, []), (2, 1, MARKS)]
+    assert ranks[0].said == ranks[1].said
+
+
+@contextlib.contextmanager
+def no_room(rank):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, before[1]))
+    try:
+        yield "File too large"
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@contextlib.contextmanager
+def a_bad_disk(rank):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            os, "fsync", lambda _: [*map(flip_a_weight, rank.checkpoints.folder.glob(".*.partial"))]
+        )
+        yield "Bad CRC-32"
+
+
+@contextlib.contextmanager
+def a_state_that_would_not_load(rank):
+    rank.optimizer.param_groups[0]["lr"] = np.float64(1)
+    yield "more than tensors and plain values: numpy"
+
+
+@pytest.mark.parametrize("fault", [no_room, a_bad_disk, a_state_that_would_not_load])
+def test_a_save_that_fails_changes_nothing(join, tmp_path, fault):
+    rank = join()
+    rank.save(1, 2, 3)
+    before = sorted(os.listdir(tmp_path))
+    with fault(rank) as words, pytest.raises(MigrationError, match=words):
+        rank.save(4)
+    assert sorted(os.listdir(tmp_path)) == before
+
+
+@pytest.mark.parametrize(("job", "step"), [("a", 10), ("b", 1)])
+def test_what_a_crash_left_half_written_is_removed(join, tmp_path, monkeypatch, job, step):
+    rank, left = join(), []
+    with monkeypatch.context() as patch:
+        patch.setattr(_archive, "write", lambda path, _: left.append(path))
+        with pytest.raises(MigrationError):
+            rank.save(1)
+    left[0].write_bytes(b"PK")
+    rank.checkpoints.close()
+    join(job).save(step)
+    assert not left[0].exists()
+
+
+def test_the_released_sample_resumes_and_is_never_removed(join, tmp_path):
+    shutil.copy(OLD, tmp_path / "step-000000007.pt")
+    rank = join()
+    step, _, marks = rank.resume()
+    (position := Position(range(10), torch.device("cpu"))).seek(marks[1])
+    position.rewind_generators(marks[1])
+    assert (step, rank.model.weight.tolist(), rank.optimizer.param_groups[0]["lr"]) == (7, [[1, 2]], 0.5)
+    assert (position.next_batch(), random.random()) == (7, random.Random(1).random())
+    rank.save(8, 9, 10, 11)
+    assert steps(tmp_path) == [7, 9, 10, 11]
+    with pytest.raises(MigrationError, match="a job of 2 ranks, not 3"):
+        rank.resume(size=3)
+    with pytest.raises(MigrationError, match="another model"):
+        join(model=nn.Linear(3, 1)).resume()
+
+
+def test_the_sample_folder_of_a_job_that_crashed(join, tmp_path):
+    """It saved steps 1 and 2, then 3 with NaN, and a rescue of step 2."""
+    shutil.copytree(samples.FOLDER / "checkpoints-1", tmp_path, dirs_exist_ok=True)
+    rank = join()
+    assert rank.resume().step == 2
+    rank.save(4, 5, 6)
+    assert (steps(tmp_path), steps(tmp_path / "rescue")) == ([2, 4, 5, 6], [2])
+
+
+@pytest.fixture
+def patiently(join, monkeypatch):
+    """For a refusal, which must not depend on how soon a thread runs."""
+
+    def patiently(job):
+        with monkeypatch.context() as patch:
+            patch.setattr(_lease, "_EXPIRY", 3000)
+            patch.setattr(_lease, "_EXPIRY_IF_RELEASED", 3000)
+            return join(job)
+
+    return patiently
+
+
+def test_another_job_is_refused_while_any_rank_lives(join, patiently, tmp_path):
+    first, second = join("a"), join("a")
+    for leaver in (first, second):
+        with pytest.raises(
+            MigrationError, match=rf"another job that is running \(process {os.getpid()} on h1\)"
+        ):
+            patiently("b")
+        leaver.checkpoints.close()
+    assert join("b").save(1).parent == tmp_path
+
+
+def test_of_jobs_that_start_together_one_gets_the_folder(join, monkeypatch):
+    monkeypatch.setattr(_lease, "_EXPIRY", 3000)
+    with ThreadPoolExecutor(6) as pool:
+        refusals = [each.exception() for each in [pool.submit(join, job) for job in "aabbcc"]]
+    winners = [job for job, error in zip("aabbcc", refusals, strict=True) if not error]
+    assert winners in (["a"] * 2, ["b"] * 2, ["c"] * 2)
+
+
+def test_a_silent_job_loses_the_folder_and_saves_elsewhere_if_it_returns(join, tmp_path, caplog):
+    old = join("a")
+    old.save(1, 2, 3)
+    is_silent = threading.Event()
+    old.is_active = is_silent.set  # which gives None
+    assert is_silent.wait(20)
+    new = join("b")
+    assert "waiting" in caplog.text
+    new.save(4)
+    old.is_active = lambda: True
+    path = old.save(4, 5, 6, 7, weight=0)
+    assert (steps(tmp_path), steps(path.parent)) == ([2, 3, 4], [5, 6, 7])
+    assert f"another job has taken {tmp_path}" in caplog.text
+    assert (new.resume().step, new.model.weight.tolist()) == (4, [[4, 4]])
+
+
+def test_a_lease_that_is_emptied_or_deleted_needs_no_repair(join, tmp_path):
+    (tmp_path / ".lease-4").touch()
+    rank = join()
+    (tmp_path / ".lease-5").unlink()
+    assert rank.save(1).parent == tmp_path
