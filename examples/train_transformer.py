@@ -4,7 +4,8 @@
     python examples/train_transformer.py CONTROLLER            # on three others
     python examples/train_transformer.py CONTROLLER --spare    # on any number more
 
-The four lines marked below are all that migration adds. show_migration.py runs it all on this machine.
+The four lines marked below are all that migration adds. It also saves every 100 steps, and resumes if it is
+started again. show_migration.py runs it all on this machine.
 """
 
 import argparse
@@ -62,6 +63,8 @@ def train(controller: str, steps: int, checkpoints: str, spare: bool) -> None:
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
+            if job.rank == 0 and job.step % 100 == 0:
+                job.save()
             if job.step % 25 == 0:
                 print(f"rank {job.rank}, step {job.step}: loss {loss.item():.3f}", flush=True)
         print(f"rank {job.rank} has finished, with weights {fingerprint(model)}", flush=True)
