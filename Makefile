@@ -3,8 +3,8 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
 
-.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-migration bench-scale \
-	bench-analysis clean
+.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-faults bench-migration bench-scale \
+	bench-analysis bench-sites clean
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
@@ -21,7 +21,7 @@ lint: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-accuracy bench-cost bench-detection bench-scale: .venv/.installed-bench
+bench-accuracy bench-cost bench-detection bench-faults bench-scale bench-sites: .venv/.installed-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 bench-analysis: .venv/.installed-dev

@@ -16,7 +16,7 @@ class Inbound:
         self._news, self._opened_ns = False, now_ns
         self._arrivals = 0  # since the last tally
         self._settled = self._ripe = 0  # every probe before the first is counted; before the second, overdue
-        self._unsettled_arrivals = 0
+        self._unsettled_arrivals = self._announced = 0
 
     def announce(self, now_ns: int, next_sequence: int) -> None:
         """The peer has sent everything before this number. Only this opens a stream: a probe could be old."""
@@ -26,13 +26,16 @@ class Inbound:
             self._unsettled_arrivals, self._opened_ns = 0, now_ns
         if next_sequence // STREAM_SPAN == self.ledger.stream:
             self.ledger.reach(next_sequence)
-            self._news = True
+            self._news, self._announced = True, next_sequence
 
-    def arrive(self, sequences: Ints, times_ns: Ints) -> int:
+    def arrive(self, now_ns: int, sequences: Ints, times_ns: Ints) -> int:
         """Takes genuine probes, and returns how many of them were replays."""
         if not self.ledger:
             return 0
         end = (self.ledger.stream + 1) * STREAM_SPAN
+        if 0 <= now_ns - self._opened_ns < SILENT_NS:
+            # The peer's last daemon had the same stream, and its final probes may not have been read yet.
+            end = min(end, self._announced + 2 * PROBES_PER_SECOND)
         if least(sequences) < self.ledger.first or most(sequences) >= end:
             ours = (sequences >= self.ledger.first) & (sequences < end)
             sequences, times_ns = sequences[ours], times_ns[ours]

@@ -120,11 +120,11 @@ class Link:
             self.estimator = EdgeEstimator(self._settings)
             self.restart()
 
-    def arrive(self, sequences: Ints, software_ns: Ints, nic_ns: Ints) -> int:
+    def arrive(self, now_ns: int, sequences: Ints, software_ns: Ints, nic_ns: Ints) -> int:
         """Takes genuine probes, and returns how many of them were replays."""
         if self.stamping.has_nic:
             self.stamping.note_arrived(nic_ns)
-        return self.inbound.arrive(sequences, nic_ns if self.stamping.by_nics else software_ns)
+        return self.inbound.arrive(now_ns, sequences, nic_ns if self.stamping.by_nics else software_ns)
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
         before, self.peer = self.peer, stamps

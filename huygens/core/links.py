@@ -183,7 +183,7 @@ class Links:
         for session, rows in self._genuine(arrivals):
             if len(sequences := arrivals.sequences[rows]) and (link := by_route.get(session.route)):
                 heard = link.inbound.heard
-                replays = link.arrive(sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows])
+                replays = link.arrive(now_ns, sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows])
                 rejections.add(Reject.REPLAY, replays)
                 if link.inbound.heard > heard:
                     collected = arrivals.rounds[rows].item(sequences.argmax())

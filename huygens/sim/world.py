@@ -134,13 +134,20 @@ class World:
             host.memory,
         )
         node.set_addresses(host.addresses)
-        for rank, coordinator in enumerate(host.settings.coordinators):
-            node.uplink.locate(
-                rank, (Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT),), ""
-            )
         host.is_on = True
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
+        self._locate(host)
         self._act(host)
+
+    def _locate(self, host: Host) -> None:
+        for rank, coordinator in enumerate(host.settings.coordinators):
+            route = Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT)
+            host.node.uplink.locate(rank, (route,), "")
+
+    def reload(self, name: str) -> None:
+        host = self.hosts[name]
+        host.node.reconfigure(self.raw_ns(name), host.settings.coordinators, host.settings.references)
+        self._locate(host)
 
     def stop(self, name: str) -> None:
         self.hosts[name].node.stop(self.raw_ns(name))

@@ -1,13 +1,15 @@
 """Whom the mesh follows for UTC, and whether `utc_bound_ns` holds against true time."""
 
+from datetime import UTC, datetime
+
 import pytest
 
-from huygens._units import MS, US
-from huygens.sim.clocks import Oscillators, slew
+from huygens._units import HOUR, MS, SECOND, US
+from huygens.sim.clocks import Oscillators, slew, step
 from huygens.sim.network import Fabric
 from huygens.sim.prober import StampNoise
 from huygens.sim.world import Setup, World
-from support.worlds import assert_sound, problems, settled, status
+from support.worlds import CALM_NS, SYNCED, assert_sound, from_system_clock_ns, problems, settled, status
 
 
 def world_with(*references):
@@ -97,3 +99,134 @@ def test_a_moment_of_holdover_does_not_hand_mesh_time_to_the_rougher_of_two_host
         world.run(0.1)
     assert_sound(world.run(6))
     assert abs(status(world, "h1").frequency_ppm) < 0.3
+
+
+def true_references(*names, error_ns=20 * US, start=True, **setup):
+    """Their system clocks keep UTC, whatever their oscillators do."""
+    world = World(Setup(**{"hosts": 4, "references": names, "offset_ns": 5 * US} | setup), start=start)
+    for name in names:
+        world.hosts[name].clocks.is_disciplined, world.hosts[name].reference_error_ns = True, error_ns
+    return world
+
+
+def move(world, name, *faults):
+    world.hosts[name].clocks.system_faults += faults
+
+
+def assert_utc_bounds_hold(world, record=None):
+    checked = [
+        (abs(each.ns - world.setup.date_ns - round(time_s * SECOND)), each.utc_bound_ns)
+        for time_s, readings in (record or world.record).rows
+        for each in readings.values()
+        if each and each.utc_bound_ns is not None
+    ]
+    assert checked
+    assert [each for each in checked if each[0] > each[1]] == []
+
+
+@pytest.mark.parametrize("ppm", [100, 500, -20_000])
+def test_a_mesh_that_is_founded_in_a_slew_does_not_keep_its_rate(ppm):
+    world = true_references("h1", error_ns=abs(ppm) * 13 * US)
+    move(world, "h1", step(-1, -ppm * 12 * US), slew(0, ppm, 12))
+    world.run(8)
+    world.kill("h4")
+    world.run(5)
+    world.hosts["h1"].reference_error_ns = 20 * US
+    world.run(3)
+    assert ("behind reference h1" if ppm > 0 else "ahead of reference h1") in problems(
+        world, "h3"
+    ) or ppm == 100
+    world.run(104)
+    assert abs(from_system_clock_ns(world, "h1")) < MS
+    assert "reference" not in problems(world, "h3")
+    assert_utc_bounds_hold(world)
+    assert_sound(world.record)
+
+
+@pytest.mark.parametrize(("jumper", "error_ns"), [("h1", 20 * US), ("h2", 20 * US), ("h1", None)])
+def test_of_two_references_the_one_that_jumps_is_ignored_through_restarts_and_outages(jumper, error_ns):
+    (other,) = {"h1", "h2"} - {jumper}
+    world = true_references("h1", "h2", error_ns=error_ns)
+    world.run(10)
+    move(world, jumper, step(10.3, 10 * SECOND))
+    world.run(3)
+    for restarted in (None, "h1", "h2"):
+        if restarted:
+            world.stop(restarted)
+            world.start(restarted)
+        world.run(8)
+        shown = status(world, "h4")
+        assert (shown.reference, shown.ignored_references) == (other, [jumper])
+        assert f"reference {jumper} is 10.0 s from reference {other}" in problems(world, "h4")
+        assert error_ns is None or shown.utc_bound_ns < MS
+    world.power_off(other)
+    world.run(75)
+    assert (status(world, "h4").reference, status(world, "h4").ignored_references) == (None, [jumper])
+    move(world, jumper, step(world.now_s, -10 * SECOND))
+    world.run(4)
+    assert (status(world, "h4").reference, status(world, "h4").ignored_references) == (jumper, [])
+    assert len(world.record.timescales) == 1
+    assert abs(from_system_clock_ns(world, jumper)) < MS
+
+
+@pytest.mark.parametrize(
+    ("size_ns", "timescales"), [(100 * MS, 2), (-100 * MS, 2), (3 * MS, 1), (-10 * MS, 1)]
+)
+def test_a_step_of_every_reference_is_listed_and_followed_within_two_minutes(size_ns, timescales):
+    world = true_references("h1", "h2", hosts=3)
+    world.run(10)
+    move(world, "h1", step(10, size_ns))
+    move(world, "h2", step(13, size_ns))
+    world.run(5)
+    while abs(from_system_clock_ns(world, "h1")) > 1.2 * MS:
+        assert "reference h1: it is being corrected" in problems(world, "h3")
+        assert world.now_s < 125
+        world.run(1)
+    world.run(5)
+    assert abs(from_system_clock_ns(world, "h1")) < MS
+    assert problems(world, "h3") == ""
+    assert len(world.record.timescales) == timescales
+    assert world.record.during(10).states == SYNCED
+    assert world.record.during(10).worst_ns < 4 * CALM_NS
+    assert_sound(world.record)
+
+
+@pytest.mark.parametrize(("lost_s", "max_bound_ns"), [(9, None), (20, None), (9, 4 * MS)])
+def test_a_large_correction_keeps_the_bound_of_a_host_that_is_lost_before_or_during_it(lost_s, max_bound_ns):
+    world = true_references("h1", max_bound_ns=max_bound_ns)
+    move(world, "h1", step(10, 4 * MS))
+    world.at(lost_s * SECOND, lambda: world.kill("h4"))
+    world.run(128)
+    assert abs(from_system_clock_ns(world, "h1")) < MS
+    assert len(world.record.timescales) == (2 if max_bound_ns else 1)
+    assert_sound(world.record)
+
+
+@pytest.mark.parametrize("error_ns", [None, 4 * SECOND])
+def test_a_reference_that_is_far_away_and_admits_that_it_may_be_is_not_followed(error_ns):
+    """As after a reboot, a pause, or a swap for a coordinator that runs no NTP."""
+    world = true_references("h1", hosts=3)
+    world.run(10)
+    world.hosts["h1"].reference_error_ns = error_ns
+    move(world, "h1", step(11, 3 * SECOND))
+    world.run(75)
+    assert status(world, "h3").ignored_references == ["h1"]
+    assert len(world.record.timescales) == 1
+    assert_utc_bounds_hold(world)
+
+
+def test_a_reference_that_admits_to_a_vast_error_gives_way_to_the_second():
+    world = true_references("h1", "h2")
+    world.hosts["h1"].reference_error_ns = 40 * MS
+    move(world, "h1", step(-1, 30 * MS))
+    world.run(10)
+    assert status(world, "h4").reference == "h2"
+    assert abs(from_system_clock_ns(world, "h2")) < 100 * US
+
+
+def test_a_step_on_the_day_of_no_leap_second_is_not_smeared():
+    new_year_ns = int(datetime(2028, 1, 1, tzinfo=UTC).timestamp()) * SECOND
+    world = true_references("h1", hosts=2, coordinators=1, date_ns=new_year_ns + HOUR)
+    move(world, "h1", step(10, 100 * MS))
+    world.run(80)
+    assert abs(from_system_clock_ns(world, "h1")) < MS

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from huygens._units import MS, SECOND, US, format_duration, some
 from huygens.core.coordinator.reference_history import UNKNOWN_ERROR_NS
-from huygens.core.messages import MOST_REFERENCES, Falseticker, Reference, Tracking
+from huygens.core.messages import MOST_REFERENCES, Falseticker, Line, Reference, Report, Tracking
 
 FAR_NS = 128 * MS
 _EARLIEST_NS = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp()) * SECOND
@@ -23,10 +23,18 @@ class Sighting(NamedTuple):
     reference: Reference
     ahead_ns: int
     gaining: float
-    bound_ns: int
+    bound_ns: int = 0
     utc_drift: float = 0.0  # how far mesh time's rate can be from UTC's, if this reference is truthful
     age_ns: int = 0  # of its reading, when the solution is used
     jumped: bool = False
+
+    @classmethod
+    def of(cls, report: Report, line: Line) -> "Sighting":
+        """`line` is mesh time on that host."""
+        assert report.reference
+        system = report.reference.system
+        gaining = (1 + system.rate) / (1 + line.rate) - 1
+        return cls(report.member.name, report.reference, system.ns - line.at(system.raw_ns), gaining)
 
     @property
     def quality(self) -> tuple[bool, bool]:
@@ -45,6 +53,7 @@ class Sighting(NamedTuple):
 
 
 class Selection(NamedTuple):
+    sightings: list[Sighting]
     followed: Sighting | None
     covered: list[Sighting]  # those that may be right about UTC; none if nobody vouches for it
     ignored: list[Sighting]
@@ -104,7 +113,9 @@ def select(
             marks[each.name] = Falseticker(each.name, winner, each.jumped)
         elif is_on_mesh(each) or each is not followed or each.is_borne_out(pool):
             marks.pop(each.name, None)
-    return Selection(followed, covered, ignored[:MOST_REFERENCES], tuple(marks.values())[-MOST_REFERENCES:])
+    return Selection(
+        sightings, followed, covered, ignored[:MOST_REFERENCES], tuple(marks.values())[-MOST_REFERENCES:]
+    )
 
 
 def _is_worse_than_mesh(each: Sighting, mesh_ns: int, tracking: Tracking) -> bool:
@@ -170,8 +181,8 @@ def utc_margin_ns(covered: Iterable[Sighting], max_drift: float, expected_ns: in
     )
 
 
-def complaints(sightings: list[Sighting], selection: Selection) -> list[str]:
-    followed, found = selection.followed, []
+def complaints(selection: Selection) -> list[str]:
+    sightings, followed, found = selection.sightings, selection.followed, []
     if not sightings:
         return ["no reference host is running, so mesh time is free to drift from UTC"]
     for each in selection.ignored[:2]:

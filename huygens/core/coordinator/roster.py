@@ -29,6 +29,7 @@ class Entry:
     digest: int
     seen_ns: int
     report: Report | None = None
+    started_ns: int = 0  # when its present daemon first reported
     paths: bytes = b""  # from the last report that had them
     paths_ns: int = 0
     standing: Standing | None = None
@@ -46,6 +47,11 @@ class Entry:
 
     def is_fresh(self, now_ns: int) -> bool:
         return self.report is not None and not self.departed and now_ns - self.seen_ns < FRESH_NS
+
+    def may_be_reference(self, now_ns: int) -> bool:
+        """A daemon takes some seconds to learn that it is one, and to measure its system clock."""
+        is_settled = self.is_fresh(now_ns) and now_ns - self.started_ns > _LIVE_NS
+        return not (is_settled and self.report and not self.report.reference)
 
     def is_contested(self) -> bool:
         return self.contested_ns is not None and self.seen_ns - self.contested_ns < FRESH_NS
@@ -137,6 +143,8 @@ class Roster:
             overtaken = 0 < last.raw_ns - report.raw_ns < FRESH_NS and last.epoch == report.epoch
             if entry.departed or overtaken or (last.raw_ns == report.raw_ns and last.relayed):
                 return entry
+        else:
+            entry.started_ns = now_ns
         entry.report, entry.seen_ns, entry.departed = report, now_ns, False
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns

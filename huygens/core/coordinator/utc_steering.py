@@ -77,7 +77,7 @@ def track(tracking: Tracking, mesh_ns: int, followed: Sighting | None, drifted_n
     if abs(ahead_ns) <= CLOSE_NS:
         known_ns = tracking.error_ns
         if error_ns is not None:
-            known_ns = error_ns + CLOSE_NS
+            known_ns = min(error_ns + CLOSE_NS, known_ns or DAY)
         return replace(tracking, reference=followed.name, error_ns=known_ns, away_since_ns=None, smear_ns=0)
     is_leap = abs(abs(ahead_ns) - SECOND) < FAR_NS and (
         is_leap_near(tracking, mesh_ns) or (is_plausible(mesh_ns) and _is_leap_day(mesh_ns))
@@ -87,7 +87,7 @@ def track(tracking: Tracking, mesh_ns: int, followed: Sighting | None, drifted_n
     return replace(tracking, away_since_ns=tracking.away_since_ns or mesh_ns, smear_ns=0)
 
 
-def complaint(tracking: Tracking, followed: Sighting | None) -> list[str]:
+def complaints(tracking: Tracking, followed: Sighting | None) -> list[str]:
     if not followed or abs(followed.ahead_ns) <= CLOSE_NS:
         return []
     side = "behind" if followed.ahead_ns > 0 else "ahead of"

@@ -1,0 +1,106 @@
+"""The leader's work on UTC in each solution: compares the references, steers, and words the result for hosts."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from huygens._units import DAY, SECOND
+from huygens.core.coordinator import references, utc_steering
+from huygens.core.coordinator.holdover import Holdover
+from huygens.core.coordinator.references import Selection, Sighting
+from huygens.core.coordinator.reporters import Reporters
+from huygens.core.coordinator.roster import Roster
+from huygens.core.coordinator.solve import Solution
+from huygens.core.messages import LARGEST, MOST_RATE, Leap, Line, Standing, Target, Tracking
+from huygens.core.settings import Settings
+
+WIDEST_NS = LARGEST >> 5
+
+
+class Course(NamedTuple):
+    shared: Target  # the part of a target that is the same for every host
+    pull: float
+    allowance: float
+    problems: list[str]
+    restart_at: str | None  # a reference that has been too far away for too long
+
+
+class UtcTracker:
+    """It lasts for one leader's spell on one timescale."""
+
+    def __init__(self, settings: Settings, roster: Roster, holdover: Holdover, tracking: Tracking) -> None:
+        self.tracking = tracking
+        self._max_drift, self._roster, self._holdover = settings.max_drift, roster, holdover
+        self._steering = utc_steering.Steering(settings.max_bound_ns)
+
+    def select(self, now_ns: int, hosts: Reporters, solution: Solution) -> Selection:
+        sightings = self._sightings(now_ns, hosts, solution)
+        entries, compared = self._roster.entries, {each.name for each in sightings}
+
+        def is_away(name: str) -> bool:
+            return name in entries and name not in compared and entries[name].may_be_reference(now_ns)
+
+        return references.select(sightings, solution.solved_ns, self.tracking, entries.__contains__, is_away)
+
+    def steer(self, selection: Selection, standing: Standing, elapsed_ns: int) -> Course:
+        """`elapsed_ns`: since the solution before."""
+        followed, mesh_ns = selection.followed, standing.solved_ns
+        drifted_ns = round(self._max_drift * min(max(elapsed_ns, 0), DAY))
+        tracking = utc_steering.track(self.tracking, mesh_ns, followed, drifted_ns)
+        order = self._steering.order(tracking, mesh_ns, followed)
+        steered = self._holdover.limit(tracking.steered + order.pull)
+        self._holdover.record(mesh_ns, steered, order.allowance)
+        self.tracking = replace(tracking, steered=steered, falsetickers=selection.falsetickers)
+        pull = steered - tracking.steered
+        return Course(
+            self._shared(standing, selection, pull),
+            pull,
+            order.allowance,
+            utc_steering.complaints(tracking, followed) + references.complaints(selection),
+            followed.name if followed and order.restart else None,
+        )
+
+    def _sightings(self, now_ns: int, hosts: Reporters, solution: Solution) -> list[Sighting]:
+        lines, sightings = solution.lines, []
+        used_ns = int(lines.ns.max())
+        for index, report in enumerate(hosts.reports):
+            if report.reference and (history := hosts.entries[index].history):
+                line = Line(report.raw_ns, int(lines.ns[index]), float(lines.rate[index]))
+                rate_error = float(solution.drift[index]) - self._max_drift
+                sightings.append(
+                    Sighting.of(report, line)._replace(
+                        bound_ns=round(solution.fence_ns[index] + self._holdover.handover_ns),
+                        utc_drift=max(abs(rate - line.rate) for rate in history.rates) + rate_error,
+                        age_ns=max(used_ns - line.at(report.reference.system.raw_ns), 0),
+                        jumped=history.has_jumped(now_ns),
+                    )
+                )
+        return sightings
+
+    def _shared(self, standing: Standing, selection: Selection, pull: float) -> Target:
+        tracking, mesh_ns, followed = self.tracking, standing.solved_ns, selection.followed
+        covered = [each._replace(utc_drift=each.utc_drift + abs(pull)) for each in selection.covered]
+
+        def margin_ns(expected_ns: int, extra_ns: int = 0) -> int | None:
+            found_ns = references.utc_margin_ns(covered, self._max_drift, expected_ns)
+            return None if found_ns is None else min(found_ns + extra_ns, WIDEST_NS)
+
+        leap, is_near = None, utc_steering.is_leap_near(tracking, mesh_ns)
+        if followed and (followed.reference.leap or is_near or tracking.smear_ns):
+            rate = min(max(followed.gaining - pull, -MOST_RATE), MOST_RATE) if tracking.smear_ns else 0.0
+            smear = Line(mesh_ns, max(mesh_ns + tracking.smear_ns, 0), rate)
+            leap = Leap(
+                0 if tracking.smear_ns else followed.reference.leap,
+                None if utc_steering.is_leaping(tracking, mesh_ns) else smear,
+                margin_ns(tracking.smear_ns),
+            )
+        return Target(
+            *(standing, Line(0, 0, 0.0), 0, 0, 0.0, 0, 0.0),
+            utc_margin_ns=margin_ns(0, SECOND if is_near else 0),
+            reference=followed.name if followed else None,
+            utc_drift=min(max((each.utc_drift for each in covered), default=0.0), MOST_RATE),
+            tracking=tracking,
+            ignored=tuple(each.name for each in selection.ignored),
+            leap=leap,
+            reference_ahead_ns=min(max(followed.ahead_ns, -LARGEST), LARGEST) if followed else 0,
+        )
