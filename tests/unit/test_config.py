@@ -8,7 +8,7 @@ import pytest
 from huygens._config import Endpoint, load_config
 from huygens._errors import ConfigError
 from huygens._keys import Key, read_keys
-from huygens._units import DAY, HOUR, MS, US, format_duration
+from huygens._units import DAY, HOUR, US, format_duration
 
 LEAST = 'coordinators = ["gpu-001"]\nkey_file = "key"\n'
 MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"

@@ -1,4 +1,4 @@
-"""The leader's work on UTC in each solution: compares the references, steers, and words the result for hosts."""
+"""The leader's work on UTC in each solution: compares the references, steers, and tells the hosts."""
 
 from typing import NamedTuple
 
