@@ -71,6 +71,21 @@ def test_tight_bounds_return_to_the_site_of_the_reference():
     assert_sound(world.record)
 
 
+def test_a_new_anchor_across_a_lopsided_route_keeps_the_bounds_of_the_hosts_that_were_lost():
+    """Mesh time in the far site is wrong by 1 ms, which only its wide bounds covered."""
+    world = World(Setup())
+    for near, far in itertools.product(("h1", "h3"), ("h2", "h4", "h5")):
+        world.path(near, far).extra_ns, world.path(far, near).extra_ns = 3 * MS, MS
+    world.run(10)
+    for name in ("h1", "h3"):
+        world.kill(name)
+    record = world.run(80)
+    assert record.during(16).only("h2", "h4", "h5").states == SYNCED
+    assert record.only("h1", "h2").worst_ns > 900 * US
+    assert status(world, "h2").bound_ns < 50 * US
+    assert_sound(world.record)
+
+
 def test_most_neighbours_are_near_and_every_site_is_one_long_hop_away():
     world = World(Setup(hosts=24, fabric=Fabric(sites=3)))
     record = world.run(14).during(13)

@@ -20,6 +20,7 @@ KINDS = (
     "split",
     "pause",
     "clone",
+    "warm",
     "slew",
     "step",
     "lie",
@@ -44,7 +45,7 @@ class Faults:
         fabric = Fabric(
             sites=int(rng.choice([1, 1, 2, 3])),
             site_ns=site_ns,
-            site_spread_ns=round(rng.uniform(0, 0.05) * site_ns),
+            site_spread_ns=round(rng.choice([0.02, 1.5]) * site_ns),
             site_jitter_ns=round(_spread(rng, 100, 50 * US)),
             loss=float(rng.choice([0, 0, 0.01])),
         )
@@ -194,8 +195,15 @@ class Faults:
         if self.rng.random() < 0.7:
             self.absence(name, at_s + self.rng.uniform(0, for_s), _spread(self.rng, 0.5, 10))
 
+    def warm(self, at_s):
+        """Within what the bound assumes, even if the same host is drawn again."""
+        name, ppm = self.pick(self.members), self.rng.uniform(-1, 1) * 7 / self.counts["warm"] ** 2
+        self.note(f"{at_s:.1f} s: the oscillator of {name} changes by {ppm:.1f} ppm")
+        self.world.hosts[name].clocks.oscillator_faults.append(clocks.ramp(at_s, ppm / 5, 5))
+        self.end_s = max(self.end_s, at_s + 5)
+
     def some_references(self):
-        return self.references if self.rng.random() < 0.3 else [self.pick(self.references)]
+        return self.references if self.rng.random() < 0.4 else [self.pick(self.references)]
 
     def slew(self, at_s):
         """The clock strays, or was wrong from the start, and NTP brings it back. It says so truthfully."""
@@ -210,7 +218,10 @@ class Faults:
         self.end_s = max(self.end_s, back_s + for_s)
 
     def displace(self, at_s, words):
-        size_ns, for_s = _spread(self.rng, 300 * US, 100 * SECOND), _spread(self.rng, 3, 90)
+        size_ns, for_s = (
+            _spread(self.rng, 300 * US, self.rng.choice([15 * MS, 100 * SECOND])),
+            _spread(self.rng, 3, 90),
+        )
         size_ns, at_s = size_ns * self.rng.choice([-1, 1]), at_s * (self.rng.random() < 0.7)
         for name in (names := self.some_references()):
             self.note(f"{at_s:.1f} s: {name} steps by {size_ns:.0f} ns for {for_s:.1f} s, {words}")
