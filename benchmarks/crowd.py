@@ -132,6 +132,7 @@ class Crowd:
                 self._paths[place] if with_paths else b"",
                 self._digests[place],
                 vote=True,
+                tracking=target and target.tracking,
                 vitals=target and Vitals("synced", target.error_ns, 1_000_000 + place),
                 testimony=Testimony(
                     self._members[place].name,
