@@ -205,6 +205,8 @@ class Fleet:
 
     def __enter__(self):
         withhold_clock_setting()
+        # References would otherwise ask this machine's own chronyd and system bus.
+        os.environ.update(HUYGENS_CHRONYD_PORT="0", DBUS_SYSTEM_BUS_ADDRESS="unix:path=/dev/null")
         self._folder = tempfile.TemporaryDirectory(prefix="huygens-test-")
         self.folder, self.daemons, self._others = Path(self._folder.name), [], []
         self.folder.chmod(0o755)
