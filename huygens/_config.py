@@ -52,6 +52,7 @@ class Config:
     max_slew_ppm: float = 500
     max_offset_ns: int = 1000 * SECOND
     chrony_socket: Path = Path("/run/chrony.huygens.sock")  # chrony's AppArmor profile allows this pattern
+    chrony_allowance_ns: int = 100 * MS
     max_drift_ppm: float = 15
     max_bound_ns: int = MS
     reference_error_ns: int | None = None
@@ -59,9 +60,21 @@ class Config:
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
 
     @property
+    def refclock_socket(self) -> Path:
+        """It is named for the allowance, so that a chronyd that was told of another is never fed."""
+        size, unit = (MS, "ms") if self.chrony_allowance_ns % MS == 0 else (US, "us")
+        stem, suffix = self.chrony_socket.stem, self.chrony_socket.suffix
+        return self.chrony_socket.parent / f"{stem}-{self.chrony_allowance_ns // size}{unit}{suffix}"
+
+    @property
+    def refclock_delay(self) -> str:
+        """In seconds. chronyd counts half of a delay as error."""
+        return f"{2 * self.chrony_allowance_ns / SECOND:.6f}".rstrip("0").rstrip(".")
+
+    @property
     def refclock_line(self) -> str:
         """What chrony.conf needs for mode "chrony"."""
-        return f"refclock SOCK {self.chrony_socket} refid HUYG poll 2"
+        return f"refclock SOCK {self.refclock_socket} refid HUYG poll 2 delay {self.refclock_delay} prefer"
 
     def read_keys(self) -> tuple[Key, ...]:
         try:
@@ -140,7 +153,7 @@ def _list_of(item: Callable[[object], object], most: int) -> Callable[[object], 
     return parse
 
 
-def _duration(least_ns: int, most_ns: int) -> Callable[[object], object]:
+def _duration(least_ns: int, most_ns: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
         ns = parse_duration_ns(value) if isinstance(value, str) else None
         if ns is None:
@@ -150,6 +163,12 @@ def _duration(least_ns: int, most_ns: int) -> Callable[[object], object]:
         return ns
 
     return parse
+
+
+def _allowance(value: object) -> object:
+    """In whole microseconds. By default chronyd uses no source that may be 3 s out."""
+    ns = _duration(US, 2 * SECOND)(value)
+    return ns - ns % US
 
 
 def _number(least: float, most: float) -> Callable[[object], object]:
@@ -228,6 +247,7 @@ _KEYS = {
     "clock.max_slew_ppm": _Setting("max_slew_ppm", _number(1, 50_000), "500"),
     "clock.max_offset": _Setting("max_offset_ns", _duration(MS, _CENTURY_NS), '"1000s"'),
     "clock.chrony_socket": _Setting("chrony_socket", _path, '"/run/chrony.huygens.sock"'),
+    "clock.chrony_allowance": _Setting("chrony_allowance_ns", _allowance, '"100ms"'),
     "clock.max_drift_ppm": _Setting("max_drift_ppm", _number(0.1, 1000), "15"),
     "clock.max_bound": _Setting("max_bound_ns", _duration(US, 60 * SECOND), '"1ms"'),
     "clock.reference_error": _Setting("reference_error_ns", _duration(0, 60 * SECOND), '"2us"'),
