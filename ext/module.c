@@ -435,8 +435,8 @@ static PyObject *read_discipline(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 
     if (steering_read(&now))
         return PyErr_SetFromErrno(PyExc_OSError);
-    return Py_BuildValue("dLOO", now.rate, (long long)now.max_error_ns, now.has_loop ? Py_True : Py_False,
-                         now.leap_announced ? Py_True : Py_False);
+    return Py_BuildValue("dLOOi", now.rate, (long long)now.max_error_ns, now.synchronised ? Py_True : Py_False,
+                         now.has_loop ? Py_True : Py_False, now.leap);
 }
 
 static PyObject *try_steering(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))

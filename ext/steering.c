@@ -34,11 +34,15 @@ int steering_read(struct discipline *discipline)
 
     if (state < 0)
         return -1;
+    /* The flags stay set after a leap second, until a daemon clears them. */
+    int leaps = state == TIME_OOP || state == TIME_WAIT ? 0 : now.status & LEAPS;
+
     *discipline = (struct discipline){
         .rate = ((double)(now.tick * ppm_per_tick() - 1000000) + (double)now.freq / FREQ_PER_PPM) / 1e6,
-        .max_error_ns = state == TIME_ERROR || (now.status & STA_UNSYNC) ? -1 : (int64_t)now.maxerror * 1000,
+        .max_error_ns = now.maxerror < MOST_ERROR_US ? (int64_t)now.maxerror * 1000 : -1,
+        .synchronised = state != TIME_ERROR && !(now.status & STA_UNSYNC) && now.maxerror < MOST_ERROR_US,
         .has_loop = now.status & LOOPS,
-        .leap_announced = now.status & LEAPS,
+        .leap = leaps & STA_INS ? 1 : leaps & STA_DEL ? -1 : 0,
     };
     return 0;
 }

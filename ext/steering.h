@@ -10,9 +10,10 @@
 
 struct discipline {
     double rate;          /* what the system clock gains on the oscillator, by `tick` and `freq` together */
-    int64_t max_error_ns; /* from UTC; negative if the kernel says that it is unsynchronised */
+    int64_t max_error_ns; /* as its last writer left it, and grown since; negative at its limit, as after a step */
+    bool synchronised;    /* STA_UNSYNC is clear, and `maxerror` is below its limit */
     bool has_loop;        /* one of the kernel's own loops is on, as ntpd and systemd-timesyncd leave it */
-    bool leap_announced;
+    int leap;             /* seconds to be inserted at the coming midnight: 1, -1 or 0 */
 };
 
 /* Needs no capability. */

@@ -50,7 +50,6 @@ class Driver:
     ) -> None:
         self._port, self._page, self._rehearsal = port, page, rehearsal
         self._doorway, self._knocker = doorway, Knocker()
-        self.own_error = OwnError(config.reference_error_ns)
         self.mode = config.mode  # the one in force
         self.notes: dict[str, str] = {}
         self.troubles: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
@@ -67,6 +66,7 @@ class Driver:
             forget_after_ns=config.forget_after_ns,
         )
         restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
+        self.own_error = OwnError(config, last, is_simulated=rehearsal.is_on)
         self.chronicle = Chronicle(last) if config.retention_ns else None
         self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, memory)
         self._due_ns, self._told = 0, self.mark
@@ -129,14 +129,21 @@ class Driver:
             await asyncio.sleep(_DOORWAY_S)
 
     def _tick(self) -> None:
-        if self.node.is_reference(self.now_ns()):
-            self.node.reference_error_ns = self.own_error.now_ns()
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
+        self._assess_own_error()
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:
             # A solve's short-lived objects must not set off searches of the whole heap.
             gc.set_threshold(_LEAST_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.roster.entries))
         self.act()
+
+    def _assess_own_error(self) -> None:
+        self.troubles.pop("utc", None)
+        self.notes.pop("utc", None)
+        if self.node.is_reference(self.now_ns()):
+            self.node.reference_error_ns = self.own_error.now_ns()
+            if verdict := self.own_error.verdict:
+                (self.troubles if verdict.is_problem else self.notes)["utc"] = verdict.text
 
     def _rouse(self) -> None:
         if self._roused and not self._roused.done():
@@ -192,6 +199,7 @@ class Driver:
                         self.on_answer(action)
 
     def _publish(self, piece: Piece) -> None:
+        self.own_error.take_piece(piece)
         if not self._page.add_piece(piece):
             self.node.timekeeper.republish(self.now_ns())
         elif self.chronicle:

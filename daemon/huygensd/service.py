@@ -143,6 +143,7 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
                 locator.run(),
                 driver.run(),
                 driver.keep_doorway(),
+                driver.own_error.run(),
                 discipline.run(),
                 nic_watch.run(),
                 http.serve(api_socket, Api(config, driver, inquiries, feed).handle),

@@ -15,14 +15,20 @@ class Instant(NamedTuple):
     system_ns: int
     width_ns: int
 
+    @property
+    def gap_ns(self) -> int:
+        """Only steps and slews of the system clock change this."""
+        return self.system_ns - self.raw_ns
+
 
 class Discipline(NamedTuple):
     """struct discipline of ext/steering.h."""
 
     rate: float
     max_error_ns: int | None
+    synchronised: bool
     has_loop: bool
-    leap_announced: bool
+    leap: int
 
 
 def instant() -> Instant:
@@ -31,5 +37,5 @@ def instant() -> Instant:
 
 def discipline() -> Discipline:
     """Raises OSError where a sandbox forbids even asking."""
-    rate, max_error_ns, has_loop, leap_announced = _native.read_discipline()
-    return Discipline(rate, None if max_error_ns < 0 else max_error_ns, has_loop, leap_announced)
+    rate, max_error_ns, synchronised, has_loop, leap = _native.read_discipline()
+    return Discipline(rate, None if max_error_ns < 0 else max_error_ns, synchronised, has_loop, leap)

@@ -9,6 +9,7 @@
 #include "steering.h"
 
 static struct timex kernel, written;
+static int state = TIME_OK;
 
 int clock_adjtime(clockid_t clock, struct timex *request)
 {
@@ -16,7 +17,7 @@ int clock_adjtime(clockid_t clock, struct timex *request)
     if (request->modes)
         written = *request;
     *request = kernel;
-    return TIME_OK;
+    return state;
 }
 
 int main(void)
@@ -41,5 +42,11 @@ int main(void)
     kernel.status = 0;
     CHECK(steering_vouch(INT64_MAX, 1) == 0 && written.maxerror == 16000000 && written.status == STA_UNSYNC);
     CHECK(steering_vouch(-1, -1) == 0 && written.maxerror == 16000000 && written.status == STA_UNSYNC);
+    kernel = (struct timex){.status = STA_DEL | STA_UNSYNC, .maxerror = 7};
+    CHECK(steering_read(&read) == 0 && read.leap == -1 && read.max_error_ns == 7000 && !read.synchronised);
+    kernel = (struct timex){.status = STA_INS, .maxerror = 16000000};
+    CHECK(steering_read(&read) == 0 && read.leap == 1 && read.max_error_ns < 0 && !read.synchronised);
+    state = TIME_WAIT;
+    CHECK(steering_read(&read) == 0 && read.leap == 0);
     return 0;
 }
