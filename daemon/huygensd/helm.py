@@ -4,7 +4,7 @@ import contextlib
 import logging
 
 from huygens._config import Config
-from huygens._units import format_duration
+from huygens._units import MINUTE, format_duration
 from huygens.core.piece import Piece
 from huygens.core.servo import Limits, Order, Sample, Servo
 from huygens.core.system_clock import SystemClock
@@ -13,16 +13,21 @@ from huygensd.joined import Joined
 
 log = logging.getLogger(__name__)
 
+_LONG_SLEW_NS = MINUTE
 _NO_RIGHT = (
     'mode "steer" needs CAP_SYS_TIME and the clock system calls, so the system clock is left alone: run '
     '`huygens install` again as root, or give the container that capability, or use mode "observe"'
 )
 
 
-def absurdity(offset_ns: int, most_ns: int) -> str:
+def describe_offset(offset_ns: int) -> str:
     side = "behind" if offset_ns > 0 else "ahead of"
+    return f"the system clock is {format_duration(abs(offset_ns))} {side} mesh time"
+
+
+def absurdity(offset_ns: int, most_ns: int) -> str:
     return (
-        f"the system clock is {format_duration(abs(offset_ns))} {side} mesh time, which is past "
+        f"{describe_offset(offset_ns)}, which is past "
         f"`max_offset`, {format_duration(most_ns)}, so it is not corrected: check the references' date; "
         "if that is right, set this clock by hand or raise `max_offset`"
     )
@@ -67,7 +72,7 @@ class Helm:
     def _steer(self, piece: Piece | None) -> str | None:
         if not self._servo:
             steering.check_right()
-            self._servo = Servo(self._limits, self._joined.timescales)
+            self._servo = Servo(self._limits, self._joined.timescales, self._joined.baseline)
         sample = _sample()
         if evidence := self._servo.rival(sample):
             if self._rate is not None:
@@ -84,10 +89,15 @@ class Helm:
             self._servo.obeyed(after := _sample())
             self._rate = after.rate
         self.is_working = order.tracking
-        if order.refused_ns is None:
-            return None
-        steering.disown()
-        return absurdity(order.refused_ns, self._limits.max_offset_ns)
+        if order.refused_ns is not None:
+            steering.disown()
+            return absurdity(order.refused_ns, self._limits.max_offset_ns)
+        if (slew_ns := abs(order.left_ns) / self._limits.max_slew) > _LONG_SLEW_NS:
+            return (
+                f"{describe_offset(order.left_ns)}, and slewing that away will take "
+                f"{format_duration(slew_ns)}: wait, or set the clock by hand, or raise `max_slew_ppm`"
+            )
+        return None
 
     def _obey(self, order: Order, rate: float) -> None:
         if self._rate is None:
@@ -102,10 +112,14 @@ class Helm:
             self._system_clock.excuse_step(before_ns, clocks.raw_ns())
             self.steps += 1
             log.warning(
-                "stepped the system clock by %s, on first joining timescale %016x",
+                "stepped the system clock by %s, %s",
                 format_duration(order.step_ns, signed=True),
-                order.joins,
+                "since this host's clocks fell behind the mesh, as in a pause"
+                if order.joins is None
+                else f"on first joining timescale {order.joins:016x}",
             )
+        if order.baseline:
+            self._joined.keep(order.baseline)  # last, so that no crash can lose the step after a pause
         if order.max_error_ns is None:
             steering.disown()
         else:

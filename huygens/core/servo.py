@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from huygens._types import State
 from huygens._units import SECOND, US
+from huygens.core.messages import Line
 from huygens.core.piece import Piece
 
 PERIOD_NS = SECOND // 2
@@ -31,10 +32,50 @@ class Sample(NamedTuple):
     has_loop: bool  # one of the kernel's own loops is on
 
 
+class Baseline(NamedTuple):
+    """Mesh time against the oscillator, when the system clock last kept up with it."""
+
+    timescale: int
+    line: Line
+
+
+class PauseDetector:
+    """In a pause the oscillator stops with the system clock, so mesh time gains on both.
+
+    That tells a pause from a step by another program, and from a wrong date on the references.
+    """
+
+    def __init__(self, threshold_ns: int, baseline: Baseline | None) -> None:
+        self._threshold_ns, self._baseline = threshold_ns, baseline
+
+    def _gain_ns(self, piece: Piece, raw_ns: int) -> int | None:
+        if not self._baseline or self._baseline.timescale != piece.timescale:
+            return None
+        return piece.line.at(raw_ns) - self._baseline.line.at(raw_ns)
+
+    def paused_ns(self, piece: Piece, raw_ns: int, offset_ns: int) -> int:
+        """How much of an offset over the threshold a pause explains."""
+        gain_ns = self._gain_ns(piece, raw_ns) or 0
+        is_pause = offset_ns > self._threshold_ns and gain_ns > self._threshold_ns // 2
+        return min(gain_ns, offset_ns) if is_pause else 0
+
+    def update(self, piece: Piece, raw_ns: int, offset_ns: int) -> Baseline | None:
+        """Takes the offset that is left. Returns a new baseline, seldom, for the caller to store."""
+        gain_ns = self._gain_ns(piece, raw_ns)
+        if gain_ns is not None and (
+            offset_ns > self._threshold_ns or abs(gain_ns) <= self._threshold_ns // 4
+        ):
+            return None
+        self._baseline = Baseline(piece.timescale, piece.line)
+        return self._baseline
+
+
 class Order(NamedTuple):
     rate: float | None = None  # None: the clock is not ours, so leave all of it alone
     step_ns: int = 0
-    joins: int | None = None  # the timescale that has now had its one chance of a step
+    joins: int | None = None  # the timescale that has now had its one chance of a step in either direction
+    baseline: Baseline | None = None  # to store, once the step is made
+    left_ns: int = 0  # the offset that is being slewed
     max_error_ns: int | None = None  # from UTC; None if the clock is not synchronised to it
     estimated_error_ns: int = 0
     refused_ns: int | None = None  # an offset too absurd to correct
@@ -42,9 +83,10 @@ class Order(NamedTuple):
 
 
 class Servo:
-    def __init__(self, limits: Limits, joined: list[int]) -> None:
+    def __init__(self, limits: Limits, joined: list[int], baseline: Baseline | None = None) -> None:
         """`joined`: the timescales that the system clock has been steered to since the host booted."""
         self._limits, self._joined = limits, set(joined)
+        self._pauses = PauseDetector(limits.step_threshold_ns, baseline)
         self._bias = 0.0
         self._last: Sample | None = None
         self._steering = False
@@ -84,20 +126,24 @@ class Servo:
             return Order()
         state, joined = piece.state_at(sample.raw_ns), piece.timescale in self._joined
         hold = Order(self.coasting_rate(piece) if self._steering or joined else None)
-        if state == State.UNSYNCED or (state == State.HOLDOVER and not joined):
+        if piece.void or state == State.UNSYNCED or (state == State.HOLDOVER and not joined):
             return hold
-        offset_ns = piece.ns_at(sample.raw_ns) - sample.system_ns
-        if abs(offset_ns) > self._limits.max_offset_ns:
+        offset_ns, limits = piece.ns_at(sample.raw_ns) - sample.system_ns, self._limits
+        may_step = limits.step_threshold_ns < limits.max_offset_ns
+        paused_ns = self._pauses.paused_ns(piece, sample.raw_ns, offset_ns) if may_step else 0
+        if abs(offset_ns - paused_ns) > limits.max_offset_ns:
             return hold._replace(refused_ns=offset_ns)
         self._joined.add(piece.timescale)
-        step_ns = offset_ns if not joined and abs(offset_ns) > self._limits.step_threshold_ns else 0
+        step_ns = offset_ns if (paused_ns or not joined) and abs(offset_ns) > limits.step_threshold_ns else 0
         left_ns = offset_ns - step_ns
-        slew = min(max(left_ns / _CLOSING_NS, -self._limits.max_slew), self._limits.max_slew)
+        slew = min(max(left_ns / _CLOSING_NS, -limits.max_slew), limits.max_slew)
         utc_ns = piece.utc_bound_at(sample.raw_ns + PERIOD_NS)
         return Order(
             rate=self.coasting_rate(piece) + slew,
             step_ns=step_ns,
             joins=None if joined else piece.timescale,
+            baseline=self._pauses.update(piece, sample.raw_ns, left_ns),
+            left_ns=left_ns,
             max_error_ns=None if utc_ns is None else utc_ns + abs(left_ns) + sample.width_ns,
             # A reference states a limit and no estimate, and its error is a part of ours.
             estimated_error_ns=piece.error_at(sample.raw_ns)

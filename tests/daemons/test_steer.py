@@ -1,6 +1,8 @@
 """Mode "steer", on a fake kernel. tests/guest does the same to a real one."""
 
+import re
 import shutil
+import signal
 import time
 
 import pytest
@@ -69,6 +71,32 @@ def test_one_step_then_a_true_kernel_and_no_step_at_any_restart(fleet):
         assert timex.steps == 1
         if lost == host.run_dir:
             eventually((host.run_dir / "joined.json").exists)
+
+
+def test_a_pause_is_stepped_forward_even_across_a_restart_and_a_jump_ahead_is_listed(fleet):
+    pair = Pair(fleet, offset_ns=500 * MS, max_offset="900ms")
+    pair.daemons += fleet.on_loopback(1)  # two hosts cannot tell which of them was paused
+    pair.daemons[2].drifting_kernel(3)
+    host, timescale = pair.host, pair.start().settle().host.client.now().timescale
+    host.process.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    pair.kernel.change(jump_ns=-SECOND)
+    time.sleep(0.05)
+    host.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "s, since this host's clocks fell behind the mesh" in host.log())
+    assert pair.settle().timex.steps == 2
+
+    host.kill()
+    shutil.rmtree(host.run_dir)
+    time.sleep(1)
+    pair.kernel.change(jump_ns=-SECOND)
+    host.start()
+    eventually(lambda: pair.timex.steps == 3)
+    assert pair.settle().timex.steps == 3
+
+    pair.kernel.change(jump_ns=600 * MS)
+    eventually(lambda: re.search(r"ms ahead of mesh time, and slewing that .* take (19|20)", host.problems()))
+    assert (pair.timex.steps, host.client.now().timescale) == (3, timescale)
 
 
 def test_an_oscillator_beyond_the_kernels_frequency_range(fleet):

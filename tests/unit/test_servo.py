@@ -1,13 +1,17 @@
 """The servo against a model of the kernel's clock, scored against the map that it has to follow."""
 
+import asyncio
 import dataclasses
+import json
 import random
 
 import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.core.servo import PERIOD_NS, Limits, Sample, Servo
-from support.samples import PIECE, TIMESCALE
+from huygens.linux.run_dir import boot_id
+from huygensd.joined import Joined
+from support.samples import FOLDER, LINE, PIECE, TIMESCALE
 
 LIMITS = Limits(step_threshold_ns=100 * MS, max_slew=500e-6, max_offset_ns=1000 * SECOND)
 
@@ -142,3 +146,59 @@ def test_what_a_stopped_daemon_left_behind_is_no_rival():
     host.run(5)
     host.connected, host.bias = True, 0.0
     assert not host.run(10).rivals
+
+
+def pause(host, pause_ns):
+    """The oscillator and the system clock stop. Probes void the piece, and the next one has caught up."""
+    caught_up = dataclasses.replace(host.piece, mesh_ns=host.piece.mesh_ns + pause_ns)
+    host.piece = dataclasses.replace(host.piece, void=True)
+    host.run(2).piece = caught_up
+    return host
+
+
+def steps_s(host):
+    return [round(each / SECOND) for each in host.steps]
+
+
+def test_each_pause_earns_one_step_forward_however_long_it_was():
+    host = Host(0).run(5)
+    for pause_ns in (30 * SECOND, HOUR):
+        assert abs(pause(host, pause_ns).run(5).behind_ns) < 100
+    host.system_ns -= SECOND  # by another program
+    assert (steps_s(host.run(5)), host.rivals) == ([30, 3600], [])
+
+
+@pytest.mark.parametrize("pause_ns", [90 * MS, -3 * SECOND])
+def test_a_short_pause_and_a_jump_ahead_are_slewed(pause_ns):
+    host = pause(Host(0).run(5), pause_ns).run(5)
+    assert (host.steps, host.orders[-1].left_ns) == ([], pytest.approx(pause_ns, abs=5 * MS))
+    assert steps_s(pause(host, 30 * SECOND).run(5)) == [round(30 + pause_ns / SECOND)]
+
+
+def test_a_pause_is_recognised_by_the_next_daemon_and_stepped_once_whenever_it_crashes():
+    host = Host(0).run(5)
+    (baseline,) = filter(None, (order.baseline for order in host.orders))
+    pause(host, 30 * SECOND)
+    for _ in range(2):
+        host.servo = Servo(LIMITS, [TIMESCALE], baseline)
+        assert steps_s(host.run(5)) == [30]
+
+
+def test_a_pause_excuses_no_other_offset_and_no_step_that_is_forbidden():
+    host = Host(0).run(5)
+    host.system_ns -= HOUR
+    assert pause(host, 30 * SECOND).run(2).orders[-1].refused_ns > HOUR
+    host = Host(0)
+    host.servo = Servo(dataclasses.replace(LIMITS, step_threshold_ns=LIMITS.max_offset_ns), [])
+    assert pause(host.run(5), HOUR).run(2).orders[-1].refused_ns == pytest.approx(HOUR, abs=MS)
+    assert host.steps == []
+
+
+def test_a_stored_baseline_opens(tmp_path):
+    record = (FOLDER / "joined-1-baseline.json").read_text().replace('"a-boot"', json.dumps(boot_id()))
+    (tmp_path / "joined.json").write_text(record)
+
+    async def read():
+        return Joined(tmp_path, tmp_path).baseline
+
+    assert asyncio.run(read()) == (TIMESCALE, LINE)
