@@ -1,29 +1,28 @@
-"""The UTC bound, from what the references' kernels say."""
+"""The UTC bound, from what vouches for the references."""
 
-import time
+import json
 
-from huygens._units import DAY, MINUTE, MS, SECOND
+from huygens._units import MS
 from support.daemons import eventually, synced
-from support.fake_kernel import STA_INS, STA_UNSYNC
+from support.fake_kernel import STA_UNSYNC
 
 
-def test_a_references_kernel_carries_its_error_to_the_fleet(fleet):
+def test_a_references_kernel_cannot_vouch_for_it_but_can_withdraw_a_stated_error(fleet):
     reference, host = fleet.on_loopback(2, coordinators=1)
     timex = reference.drifting_kernel(11, 2 * MS).plan.timex
-    timex.status, timex.maxerror = 0, 3000
+    timex.status, timex.maxerror = 0, 0  # as phc2sys and systemd-timesyncd leave it
     synced([reference, host])
-    assert 3 * MS + host.client.now().bound_ns / 2 < host.client.now().utc_bound_ns < 4 * MS
-    assert not host.problems()
+    assert host.client.now().utc_bound_ns is None
+    findings = json.loads(reference.cli("doctor", "--json").stdout)["findings"]
+    (finding,) = (each for each in findings if each["check"] == "reference")
+    assert (finding["level"], finding["mend"].endswith("set `reference_error`")) == ("problem", True)
+    assert "nobody vouches" in finding["detail"]
+
+    reference.settings["clock"] = {"reference_error": "3ms"}
+    reference.reload()
+    assert 3 * MS < eventually(lambda: host.client.now().utc_bound_ns) < 4 * MS
+    assert "`reference_error` vouches for this reference's clock" in reference.client.status().notes
+    assert not reference.problems()
     timex.status = STA_UNSYNC
+    eventually(lambda: "`reference_error` does not hold" in reference.problems())
     eventually(lambda: host.client.now().utc_bound_ns is None)
-    eventually(lambda: "reference h1 says that its clock is not synchronised" in host.problems())
-
-
-def test_an_announced_leap_second_is_in_the_bound_before_it_happens(fleet):
-    reference, host = fleet.on_loopback(2, coordinators=1, clock={"reference_error": "2us"})
-    to_midnight_ns = -time.time_ns() % DAY
-    kernel = reference.drifting_kernel(11, to_midnight_ns - 10 * MINUTE - 14 * SECOND)
-    kernel.plan.timex.status = STA_INS
-    synced([reference, host])
-    assert host.client.now().utc_bound_ns < MS
-    eventually(lambda: SECOND < host.client.now().utc_bound_ns < SECOND + MS)

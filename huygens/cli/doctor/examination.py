@@ -11,7 +11,7 @@ from huygens._keys import Key, exposure_warning
 from huygens._types import Peer
 from huygens._units import format_duration
 from huygens.cli import role
-from huygens.cli.doctor import host, mesh
+from huygens.cli.doctor import host, mesh, utc
 from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import rivals
 from huygens.linux.run_dir import CONFIG, DEFAULT
@@ -85,18 +85,20 @@ def examine(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
     yield finding
     yield host.clock_source()
     if config:
-        yield from _configured(config, run_dir)
+        yield from _configured(config, run_dir, status)
     if config and keys:
         yield from mesh.visits(config, keys, peers, problems)
-    yield from (
-        from_line("status", "problem", line) for line in problems if not (keys and line.startswith(_VISITED))
-    )
+    for line in problems:
+        if not (keys and line.startswith(_VISITED)):
+            yield from_line("reference" if utc.SUBJECT in line else "status", "problem", line)
 
 
-def _configured(config: Config, run_dir: str) -> Iterator[Finding]:
+def _configured(config: Config, run_dir: str, status: Status | None) -> Iterator[Finding]:
     is_reference = role.is_reference(config)
     yield from host.timestamps(config, mesh.interfaces(config))
     yield host.rights(config, run_dir, is_reference=is_reference)
     yield host.time_daemons("observe" if is_reference else config.mode, rivals.running())
     if is_reference:
-        yield host.reference(config)
+        yield from utc.reference(config, status)
+    elif config.mode == "chrony":
+        yield from utc.refclock(config)

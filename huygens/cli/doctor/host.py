@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from huygens._config import Config
-from huygens._units import format_duration
 from huygens.cli.doctor.finding import Finding, from_line
-from huygens.linux import clocks, nics
+from huygens.linux import nics
 from huygens.linux.rivals import Rival
 from huygens.linux.run_dir import SOCKET, socket_path
 
@@ -131,26 +130,3 @@ def time_daemons(mode: str, rivals: list[Rival]) -> Finding:
         )
     steerer = names or ("huygensd" if mode == "steer" else "no known program")
     return Finding("time daemons", "ok", f"{steerer} steers the system clock")
-
-
-def reference(config: Config) -> Finding:
-    stated_ns = config.reference_error_ns
-    try:
-        kernel_ns = clocks.discipline().max_error_ns
-    except OSError as error:
-        return Finding(
-            "reference",
-            "unknown",
-            f"the kernel will not say how far its clock is from UTC: {error.strerror}",
-            "allow the adjtimex and clock_adjtime system calls",
-        )
-    if kernel_ns is None:
-        claim = (
-            ""
-            if stated_ns is None
-            else f", though `reference_error` vouches for {format_duration(stated_ns)}"
-        )
-        detail = f"this host is a reference, and its kernel says that its clock is not synchronised{claim}"
-        return Finding("reference", "warning", detail, "run chrony with `rtcsync`, or linuxptp, on this host")
-    error_ns = kernel_ns if stated_ns is None else stated_ns
-    return Finding("reference", "ok", f"this host is a reference, within {format_duration(error_ns)} of UTC")

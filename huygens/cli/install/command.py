@@ -42,7 +42,8 @@ def install(
     """Set up the systemd service, and start it.
 
     Adds a user, the units, a key and a first configuration. ./install.sh ends by running this. Run it
-    again after editing the configuration: it grants the rights that it now needs, and no others.
+    again after editing the configuration: it grants the rights that it now needs, and no others. In mode
+    "chrony" it also adds a refclock to chronyd's configuration, and restarts chronyd.
 
     \b
     Examples:
@@ -62,7 +63,7 @@ def install(
 @click.command()
 @click.option("--purge", is_flag=True, help="Also delete the configuration, the key and the state.")
 def uninstall(purge: bool) -> None:
-    """Stop the service, and remove it with its user and /opt/huygens.
+    """Stop the service, and remove it with its user, /opt/huygens and its refclock in chrony.conf.
 
     \b
     Examples:

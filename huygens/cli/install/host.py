@@ -16,7 +16,7 @@ from huygens._errors import ConfigError
 from huygens._files import replace
 from huygens._keys import Key, read_keys
 from huygens.cli import role
-from huygens.cli.install import units
+from huygens.cli.install import refclock, units
 from huygens.linux import rivals
 
 _USER = "huygens"
@@ -25,7 +25,7 @@ _PROGRAMS = Path(sys.executable).parent
 _HIDDEN = "/home", "/root", "/tmp", "/var/tmp", "/run/user"  # from the service, by its unit
 
 
-def _run(*command: str) -> None:
+def _run(*command: str) -> str:
     program = shutil.which(command[0], path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not program:
         raise ConfigError(f"this host has no {command[0]}, which the service needs.")
@@ -34,6 +34,7 @@ def _run(*command: str) -> None:
     )
     if done.returncode:
         raise ConfigError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
+    return done.stdout.strip()
 
 
 def _systemd_runs() -> bool:
@@ -94,6 +95,8 @@ def _check(config: Config, mode: str, *, start: bool) -> None:
             f"{DEFAULT_PATH}: the service may write only to the default `run_dir` and `state_dir`. "
             "Remove those keys."
         )
+    if mode == "chrony":
+        refclock.check(config)
     if start and not _systemd_runs():
         raise ConfigError("systemd is not running here. To write the files only, add --no-start.")
     if start and mode == "steer" and (found := rivals.running()):
@@ -156,7 +159,7 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
         _LINK.parent.mkdir(parents=True, exist_ok=True)
         _LINK.symlink_to(_PROGRAMS / "huygens")
 
-    texts = units.needed(config, mode, _PROGRAMS)
+    texts, fed_chronyd = units.needed(config, mode, _PROGRAMS), units.chrony_drop_in()
     for path in units.SOURCES:
         if path in texts:
             _write(path, texts[path], 0o644)
@@ -167,10 +170,42 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
     _run("systemctl", "enable", *enabled)
     why = "" if mode == config.mode else ", since this host is a reference"
     yield f'Enabled {" and ".join(enabled)}, in mode "{mode}"{why}.'
+    if mode == "chrony":
+        yield from _feed_chronyd(config, is_new=fed_chronyd != units.chrony_drop_in(), start=start)
+    elif fed_chronyd:
+        yield from _stop_feeding_chronyd(start=start)
     if start:
         yield from _start(udev=units.UDEV_RULES in texts)
-    if mode == "chrony":
-        yield f"Add `{config.refclock_line}` to chrony.conf, and restart chronyd."
+
+
+def _restart_chronyd() -> Iterator[str]:
+    _run("systemctl", "daemon-reload")
+    for unit in units.CHRONY_UNITS:
+        if _run("systemctl", "show", "--value", "--property=ActiveState", unit) == "active":
+            _run("systemctl", "restart", unit)
+            yield "Restarted chronyd."
+            return
+
+
+def _feed_chronyd(config: Config, *, is_new: bool, start: bool) -> Iterator[str]:
+    """`is_new`: the drop-in that hands over the socket has changed."""
+    if not (main := refclock.main_file()):
+        yield f"Found no chrony.conf. Add `{config.refclock_line}` to it, and restart chronyd."
+        return
+    changed = refclock.add(main, config)
+    yield from (f"Set up chronyd's HUYG refclock in {path}." for path in changed)
+    if start and (changed or is_new or not config.refclock_socket.exists()):
+        yield from _restart_chronyd()
+
+
+def _stop_feeding_chronyd(*, start: bool) -> Iterator[str]:
+    if not (main := refclock.main_file()):
+        yield "Found no chrony.conf. Take the `refclock SOCK` line out of it, and restart chronyd."
+        return
+    changed = refclock.remove(main)
+    yield from (f"Took chronyd's HUYG refclock out of {path}." for path in changed)
+    if start and changed:
+        yield from _restart_chronyd()
 
 
 def _start(*, udev: bool) -> Iterator[str]:
@@ -199,7 +234,7 @@ def uninstall(*, purge: bool) -> Iterator[str]:
     if any(path.name == "steer.conf" for path in installed):
         yield "Nothing steers the system clock now: start chrony or systemd-timesyncd."
     if any(units.SOURCES[path] == "chrony.conf" for path in installed):
-        yield "Take the `refclock SOCK` line out of chrony.conf, and restart chronyd."
+        yield from _stop_feeding_chronyd(start=_systemd_runs())
 
     kept = [each for each in (DEFAULT_PATH.parent, Config.state_dir) if each.is_dir()]
     for folder in [Config.run_dir, *(kept if purge else ())]:

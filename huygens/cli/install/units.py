@@ -10,9 +10,9 @@ UNITS = "huygens.service", "huygens-wait.service"
 _SYSTEM = Path("/etc/systemd/system")
 UDEV_RULES = Path("/etc/udev/rules.d/60-huygens.rules")
 _STEER, _HARDWARE = _SYSTEM / "huygens.service.d/steer.conf", _SYSTEM / "huygens.service.d/hardware.conf"
-_CHRONY = [
-    _SYSTEM / f"{unit}.service.d/huygens.conf" for unit in ("chrony", "chronyd")
-]  # Debian's, Red Hat's
+_USUAL_SOCKET = Path("/run/chrony.huygens-100ms.sock")  # as chrony.conf, the drop-in, has it
+CHRONY_UNITS = "chrony.service", "chronyd.service"  # Debian's, Red Hat's
+_CHRONY = [_SYSTEM / f"{unit}.d/huygens.conf" for unit in CHRONY_UNITS]
 
 SOURCES = {
     **{_SYSTEM / unit: unit for unit in UNITS},
@@ -29,6 +29,11 @@ def _in_unit(path: Path) -> str:
     return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
 
 
+def chrony_drop_in() -> bytes | None:
+    """The one that is installed now."""
+    return next((path.read_bytes() for path in _CHRONY if path.exists()), None)
+
+
 def needed(config: Config, mode: str, programs: Path) -> dict[Path, str]:
     """`mode` is the one in force on this host."""
     paths = [_SYSTEM / unit for unit in UNITS]
@@ -37,7 +42,7 @@ def needed(config: Config, mode: str, programs: Path) -> dict[Path, str]:
     texts = {}
     for path in paths:
         text = files("huygensd.deploy").joinpath("systemd", SOURCES[path]).read_text()
-        text = text.replace(_in_unit(Config.chrony_socket), _in_unit(config.chrony_socket))
+        text = text.replace(_in_unit(_USUAL_SOCKET), _in_unit(config.refclock_socket))
         for program in ("huygensd\n", "huygens ") if programs != PREFIX / "bin" else ():
             text = text.replace(f"{PREFIX}/bin/{program}", _in_unit(programs / program[:-1]) + program[-1])
         texts[path] = text
