@@ -47,7 +47,8 @@ class Tracking(NamedTuple):
     last_offset_ns: int  # what the last update took off that estimate
     update_interval_ns: int
     rate: float  # of that estimate against the oscillator
-    rate_error: float
+    residual: float  # a correction of that rate which has been measured, and not made
+    skew: float  # the error of that rate
     distance_ns: int  # root delay / 2 + root dispersion
 
     @property
@@ -123,7 +124,8 @@ def _tracking(body: bytes) -> Tracking:
         last_offset_ns=round(last_offset * SECOND),
         update_interval_ns=round(interval * SECOND),
         rate=-ppm / 1e6,
-        rate_error=(abs(residual_ppm) + abs(skew_ppm)) / 1e6,
+        residual=abs(residual_ppm) / 1e6,
+        skew=abs(skew_ppm) / 1e6,
         distance_ns=round((abs(delay) / 2 + abs(dispersion)) * SECOND),
     )
 

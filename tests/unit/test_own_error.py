@@ -76,7 +76,7 @@ class Chronyd:
         self.host, self.steers, self.poll_s, host.chronyd = host, steers, poll_s, self
         self.refid, self.leap, self.is_synchronised, self.is_frozen = b"\n\0\0\1", 0, True, False
         self.correction_ns, self.rate, self.updates = host.measured_ns, 1 / (1 + PPM) - 1, 0
-        self.slew = 0.0
+        self.slew, self.skew = 0.0, 0.1e-6
         self._update()
 
     def _update(self):
@@ -99,9 +99,10 @@ class Chronyd:
             self.host.rate = self.rate + self.slew
 
     def report(self):
+        grown_ns = round((self.skew + 1e-6) * self.age_s * SECOND)
         tracking = chronyd.Tracking(
             *(self.refid, self.is_synchronised, self.leap, self.updated_ns, self.correction_ns),
-            *(-self.left_ns, self.updates, self.rate, 0.1e-6, DISTANCE_NS + 1100 * self.age_s),
+            *(-self.left_ns, self.updates, self.rate, 0.0, self.skew, DISTANCE_NS + grown_ns),
         )
         source, now = chronyd.Source(True, False, self.age_s, self.left_ns, DISTANCE_NS), self.host.instant()
         return None if self.is_frozen else chronyd.Report(tracking, (source,), now, now)
@@ -196,6 +197,11 @@ def test_a_step_before_huygensd_started_leaves_it_unknown_until_the_next_poll(ho
     assert host.start().run(20) is None
     assert "wait for its next poll" in host.said
     assert host.run(50) is not None
+
+
+def test_a_chronyd_that_has_yet_to_measure_the_rate_is_held_to_the_kernels_tolerance(host):
+    Chronyd(host).skew = 1.0
+    assert 30 * MS < host.start().run(60) < 40 * MS
 
 
 def test_a_chronyd_that_does_not_steer_answers_for_what_another_program_does(host):

@@ -58,9 +58,13 @@ class ChronydMonitor:
             self._watched_ns = earliest_ns - 2 * SECOND  # the age is rounded differently each time
         levels = [level_ns for until_ns, level_ns in self._levels if until_ns >= earliest_ns]
         moved_ns = max(abs(self._moved_ns - each) for each in (self._level_ns, *levels)) + _RESOLUTION_NS
+        # Until chronyd has measured the rate it gives a skew of 100 %, and a dispersion to match.
+        skew = min(tracking.skew, TOLERANCE + abs(tracking.rate))
+        rate_error = skew + tracking.residual
         # After a jump chronyd needs several samples to change its estimate, but the first one shows it.
-        grown_ns = round((tracking.rate_error + _CLOCK_ERROR) * age_ns)
-        distance_ns = max(tracking.distance_ns, abs(source.offset_ns) + source.error_ns + grown_ns)
+        distance_ns = abs(source.offset_ns) + source.error_ns + round((rate_error + _CLOCK_ERROR) * age_ns)
+        if skew == tracking.skew:
+            distance_ns = max(distance_ns, tracking.distance_ns)
         reading_ns = abs(report.after.gap_ns - now.gap_ns) + now.width_ns + report.after.width_ns
         rounding_ns = abs(tracking.correction_ns) + distance_ns >> 22  # its floats have 24 bits
         return Estimate(
@@ -68,7 +72,7 @@ class ChronydMonitor:
             utc_ns=now.system_ns + tracking.correction_ns,
             error_ns=distance_ns + moved_ns + reading_ns + rounding_ns,
             rate=tracking.rate,
-            drift=tracking.rate_error + self._max_drift + self._moving,
+            drift=rate_error + self._max_drift + self._moving,
             sampled_ns=now.raw_ns - age_ns,
         )
 
