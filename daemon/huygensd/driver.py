@@ -92,10 +92,12 @@ class Driver:
         if (dropped := self._port.messages_dropped) != self._dropped:
             self._dropped, self._overflowed_ns = dropped, now_ns
         overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
-        return [*self.troubles.values(), *overflow, *views.problems(self.node, now_ns)]
+        utc = self._who_vouches(is_problem=True)
+        return [*self.troubles.values(), *overflow, *utc, *views.problems(self.node, now_ns)]
 
     def all_notes(self) -> list[str]:
-        return [*self.notes.values(), *views.notes(self.node, self.now_ns())]
+        utc = self._who_vouches(is_problem=False)
+        return [*self.notes.values(), *views.notes(self.node, self.now_ns()), *utc]
 
     def status(self, hosts: list[str]) -> Status:
         return views.status(self.node, self.now_ns(), hosts, self.mode, self.problems(), self.all_notes())
@@ -130,20 +132,17 @@ class Driver:
 
     def _tick(self) -> None:
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
-        self._assess_own_error()
+        if self.node.is_reference(self.now_ns()):
+            self.node.reference_error_ns = self.own_error.now_ns()
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:
             # A solve's short-lived objects must not set off searches of the whole heap.
             gc.set_threshold(_LEAST_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.roster.entries))
         self.act()
 
-    def _assess_own_error(self) -> None:
-        self.troubles.pop("utc", None)
-        self.notes.pop("utc", None)
-        if self.node.is_reference(self.now_ns()):
-            self.node.reference_error_ns = self.own_error.now_ns()
-            if verdict := self.own_error.verdict:
-                (self.troubles if verdict.is_problem else self.notes)["utc"] = verdict.text
+    def _who_vouches(self, *, is_problem: bool) -> list[str]:
+        verdict = self.own_error.verdict if self.node.is_reference(self.now_ns()) else None
+        return [verdict.text] if verdict and verdict.is_problem == is_problem else []
 
     def _rouse(self) -> None:
         if self._roused and not self._roused.done():
