@@ -1,4 +1,4 @@
-"""One guest's life, in order: install, steer, restart, freeze, feed chronyd, uninstall."""
+"""One guest's life, in order: install, steer, restart, freeze, feed chronyd, be a reference, uninstall."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import pytest
 
 from huygens._units import MS, SECOND
 from support import guest as guests
-from support import namespaces
+from support import namespaces, ntp_server
 from support.daemons import Fleet, eventually
 
 pytestmark = pytest.mark.timeout(900)
@@ -25,6 +25,8 @@ key_file = "/etc/huygens/key"
 mode = "steer"
 max_bound = "50ms"
 """
+AS_REFERENCE = f'coordinators = ["{INSIDE}"]\nkey_file = "/etc/huygens/key"'
+SERVER_AHEAD_NS, SERVER_ADMITS_NS = 4 * MS, 5 * MS
 # Only a step moves the system clock against the monotonic one. This also tells the time to whoever asks.
 WITNESS = """
 import json, socket, time
@@ -56,6 +58,32 @@ time.sleep(0.5)
 sock.send(b"steps")
 print(json.dumps([*min(tries), json.loads(sock.recv(4096))]))
 """
+TELL_MESH_TIME = """
+import huygens, json, socket
+sock, client = socket.socket(type=socket.SOCK_DGRAM), huygens.Client()
+sock.bind(("", 7001))
+while True:
+    asker = sock.recvfrom(16)[1]
+    try:
+        now = client.now()
+        sock.sendto(json.dumps([now.ns, now.utc_bound_ns]).encode(), asker)
+    except huygens.HuygensError:
+        sock.sendto(b"[0, null]", asker)
+"""
+# For 8 s from when there is a UTC bound: the least that mesh time's true error can be, and that bound.
+SCORE = f"""
+import json, socket, time
+sock, rows, deadline = socket.socket(type=socket.SOCK_DGRAM), [], time.monotonic() + 90
+sock.connect(("{INSIDE}", 7001))
+sock.settimeout(20)
+while len(rows) < 80 and time.monotonic() < deadline:
+    before, _, answer, after = time.time_ns(), sock.send(b"?"), sock.recv(64), time.time_ns()
+    ns, bound_ns = json.loads(answer)
+    if rows or bound_ns is not None:
+        rows.append((max(ns - after, before - ns, 0), bound_ns))
+    time.sleep(0.1)
+print(json.dumps(rows))
+"""
 TIMEX = """python3 -c 'import ctypes, time
 timex = (ctypes.c_long * 26)({modes}, 0, {freq})
 assert ctypes.CDLL(None).adjtimex(timex) >= 0
@@ -75,6 +103,7 @@ class Site:
             [OUTSIDE], self.prefix, clock={"reference_error": "2us", "max_bound": "50ms"}
         )
         self.kernel = self.reference.drifting_kernel(-7, 30 * MS, seconds=3600)
+        fleet.spawn([*self.prefix, *ntp_server.command(OUTSIDE, 123, SERVER_AHEAD_NS, SERVER_ADMITS_NS)])
         self.guest = guests.Guest(fleet.folder, self.prefix, "tap0")
 
     def set_up(self):
@@ -108,6 +137,15 @@ class Site:
         ahead_ns, doubt_ns, _ = self.look()
         print(f"the guest is {ahead_ns / 1000:.0f} us ahead, give or take {doubt_ns / 1000:.0f}")
         return abs(ahead_ns) + doubt_ns < MS
+
+    def score_utc(self):
+        """The worst true error of the guest's mesh time, and its widest UTC bound, which must cover each."""
+        rows = json.loads(subprocess.check_output([*self.prefix, sys.executable, "-c", SCORE]))
+        assert len(rows) == 80, self.guest.run("huygens status")
+        assert [row for row in rows if row[1] is None or row[0] > row[1]] == []
+        error_ns, bound_ns = map(max, zip(*rows, strict=True))
+        print(f"the true error is up to {error_ns / MS:.1f} ms, and the UTC bound {bound_ns / MS:.1f} ms")
+        return error_ns, bound_ns
 
     def steps_s(self):
         return [round(each / SECOND) for each in self.look()[2]]
@@ -212,31 +250,67 @@ def test_the_watchdog_restarts_a_frozen_daemon_but_not_one_that_is_alone(site):
 
 def test_a_real_chronyd_is_noticed_and_then_fed(site):
     guest = site.guest
-    guest.write(
-        "/etc/chrony/chrony.conf", "refclock SOCK /run/chrony.huygens.sock refid HUYG poll 2\nrtcsync"
-    )
     guest.run("systemctl start chrony")
     status, printed = guest.attempt("huygens install")
     assert (status, "systemctl disable --now chrony" in printed) == (2, True)
     guest.write("/etc/huygens/huygens.toml", CONFIG.replace("steer", "chrony"))
-    guest.run("huygens install && systemctl restart chrony")
+    assert "Restarted chronyd" in guest.run("huygens install")
     eventually(lambda: time.sleep(1) or guest.run("chronyc -c sources").startswith("#,*,HUYG"), 120)
     eventually(site.is_within_a_millisecond, 90)
     assert site.capabilities() == 0
+    assert float(guest.run("chronyc -c tracking").split(",")[10]) == pytest.approx(0.2)  # its root delay
 
 
 def test_hardware_timestamps_get_their_rights_and_say_when_there_are_none(site):
     site.guest.write("/etc/huygens/huygens.toml", 'timestamping = "auto"\n' + CONFIG)
     site.guest.run("systemctl stop chrony && huygens install")
+    assert site.guest.attempt("grep -r HUYG /etc/chrony")[0] == 1
     eventually(lambda: "eth0 has no hardware timestamps" in site.guest.run("journalctl -u huygens"), 60)
     assert (site.capabilities(), site.exposure() <= 2.5) == (1 << 12 | 1 << 25, True)
     site.await_synced()
     assert "huygensd has CAP_SYS_TIME and CAP_NET_ADMIN" in site.guest.run("huygens doctor")
 
 
+def test_a_default_chronyd_vouches_for_a_reference_closely_enough_for_an_audit(site):
+    guest = site.guest
+    site.reference.kill()
+    guest.write("/etc/huygens/huygens.toml", AS_REFERENCE)
+    guest.write("/etc/chrony/sources.d/near.sources", f"server {OUTSIDE} iburst")
+    guest.write("/tell.py", TELL_MESH_TIME)
+    guest.run("systemctl stop huygens && rm -r /run/huygens/* /var/lib/huygens/* && systemctl start chrony")
+    guest.run("systemd-run --unit tell /opt/huygens/bin/python /tell.py && chronyc waitsync 120 0.005 0 0.5")
+    guest.run("rm -r /etc/systemd/system/huygens.service.d && systemctl daemon-reload")  # as install would
+    guest.run("systemctl start huygens && chronyc burst 4/8")  # rather than wait a minute for its next poll
+    assert site.capabilities() == 0
+    error_ns, bound_ns = site.score_utc()
+    assert SERVER_AHEAD_NS / 4 < error_ns < bound_ns < 50 * MS
+    since, until = (f"$(date -u -d '{ago} sec ago' +%FT%TZ)" for ago in (7, 1))
+    # A daemon that stops writes out its history.
+    guest.run(
+        f"set -- --since {since} --until {until}; systemctl stop huygens; huygens audit --preset cat-50ms $@"
+    )
+    assert "chronyd vouches for this reference's clock" in guest.run("journalctl -u huygens -n 20")
+
+
+def test_timesyncd_vouches_for_a_reference_that_it_is_still_slewing(site):
+    guest = site.guest
+    guest.run("systemctl stop chrony huygens && rm -r /run/huygens")
+    guest.run("python3 -c 'import time; time.clock_settime(0, time.time() + 0.3)'")
+    guest.run(f"echo NTP={OUTSIDE} >>/etc/systemd/timesyncd.conf && systemctl start huygens")
+    site.await_synced()
+    eventually(lambda: "nor systemd-timesyncd answers" in guest.run("sleep 1; journalctl -u huygens -n 20"))
+    assert site.show("ActiveState", "systemd-timesyncd") == "inactive"  # asking for it must not start it
+    guest.run("systemctl start systemd-timesyncd")
+    error_ns, bound_ns = site.score_utc()
+    assert 50 * MS < error_ns < bound_ns < 1500 * MS
+    assert "systemd-timesyncd vouches for this reference's clock" in guest.run("journalctl -u huygens")
+
+
 def test_one_command_removes_it(site):
     guest = site.guest
-    guest.run("huygens uninstall")
+    guest.write("/etc/huygens/huygens.toml", CONFIG.replace("steer", "chrony"))
+    assert "refclock in /etc/chrony/conf.d/huygens.conf" in guest.run("huygens install --no-start")
+    guest.run("systemctl stop tell; huygens uninstall")
     assert guest.run(
         "find /etc /opt /run /usr/local /var/lib -name '*huygens*' -not -name '*.sock' -prune | sort"
     ).split() == [

@@ -15,6 +15,11 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PROGRAMS = "qemu-system-x86_64", "mmdebstrap", "mke2fs", "ip"
 _PACKAGES = "systemd-sysv udev dbus linux-image-cloud-amd64 iproute2 procps python3-venv chrony"
+# Debian lets only one time daemon be installed.
+_HOOK = (
+    "chroot $1 sh -c 'cd /tmp && apt-get download systemd-timesyncd && dpkg -i --force-conflicts *.deb && "
+    "rm *.deb && systemctl disable systemd-timesyncd'"
+)
 _SOURCES = "pyproject.toml setup.py MANIFEST.in README.md LICENSE install.sh ext huygens daemon"
 # A shell on the second serial port, which the test talks to.
 _SHELL = """\
@@ -42,7 +47,7 @@ def _run(*command, **options):
 @functools.cache
 def _system():
     """A minimal Debian 12, kept under build/ for the next run. Nothing in it is started on this machine."""
-    folder = ROOT / "build" / f"guest-{hashlib.sha256(_PACKAGES.encode()).hexdigest()[:8]}"
+    folder = ROOT / "build" / f"guest-{hashlib.sha256((_PACKAGES + _HOOK).encode()).hexdigest()[:8]}"
     if not folder.exists():
         folder.parent.mkdir(exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=folder.parent))
@@ -50,6 +55,7 @@ def _system():
             "mmdebstrap",
             "--variant=minbase",
             f"--include={_PACKAGES}",
+            f"--customize-hook={_HOOK}",
             "bookworm",
             draft,
             "http://deb.debian.org/debian",
