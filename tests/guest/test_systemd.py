@@ -25,6 +25,7 @@ key_file = "/etc/huygens/key"
 mode = "steer"
 max_bound = "50ms"
 """
+DROP_INS = "/etc/systemd/system/huygens.service.d"
 AS_REFERENCE = f'coordinators = ["{INSIDE}"]\nkey_file = "/etc/huygens/key"'
 SERVER_AHEAD_NS, SERVER_ADMITS_NS = 4 * MS, 5 * MS
 # Only a step moves the system clock against the monotonic one. This also tells the time to whoever asks.
@@ -279,7 +280,10 @@ def test_a_default_chronyd_vouches_for_a_reference_closely_enough_for_an_audit(s
     guest.write("/tell.py", TELL_MESH_TIME)
     guest.run("systemctl stop huygens && rm -r /run/huygens/* /var/lib/huygens/* && systemctl start chrony")
     guest.run("systemd-run --unit tell /opt/huygens/bin/python /tell.py && chronyc waitsync 120 0.005 0 0.5")
-    guest.run("rm -r /etc/systemd/system/huygens.service.d && systemctl daemon-reload")  # as install would
+    # A reference needs no rights. Under emulation a coordinator's imports can outlast the watchdog.
+    guest.run(f"rm {DROP_INS}/*")
+    guest.write(f"{DROP_INS}/slow.conf", "[Service]\nWatchdogSec=60")
+    guest.run("systemctl daemon-reload")
     guest.run("systemctl start huygens && chronyc burst 4/8")  # rather than wait a minute for its next poll
     assert site.capabilities() == 0
     error_ns, bound_ns = site.score_utc()
@@ -310,7 +314,7 @@ def test_one_command_removes_it(site):
     guest = site.guest
     guest.write("/etc/huygens/huygens.toml", CONFIG.replace("steer", "chrony"))
     assert "refclock in /etc/chrony/conf.d/huygens.conf" in guest.run("huygens install --no-start")
-    guest.run("systemctl stop tell; huygens uninstall")
+    guest.run(f"systemctl stop tell; rm -r {DROP_INS}; huygens uninstall")
     assert guest.run(
         "find /etc /opt /run /usr/local /var/lib -name '*huygens*' -not -name '*.sock' -prune | sort"
     ).split() == [
