@@ -25,7 +25,9 @@ class Discipline:
     def __init__(self, config: Config, driver: Driver) -> None:
         self._mode, self._driver = config.mode, driver
         self._helm = Helm(config, driver.node.system_clock) if config.mode == "steer" else None
-        self._way: _Way | None = ChronyFeed(config) if config.mode == "chrony" else self._helm
+        self._way: _Way | None = (
+            ChronyFeed(config, driver.node.timekeeper) if config.mode == "chrony" else self._helm
+        )
 
     @property
     def is_working(self) -> bool:

@@ -51,7 +51,6 @@ class Driver:
     ) -> None:
         self._port, self._page, self._rehearsal = port, page, rehearsal
         self._doorway, self._knocker = doorway, Knocker()
-        self.own_error = OwnError(config.reference_error_ns)
         self.mode = config.mode  # the one in force
         self.notes: dict[str, str] = {}
         self.troubles: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
@@ -68,6 +67,7 @@ class Driver:
             forget_after_ns=config.forget_after_ns,
         )
         restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
+        self.own_error = OwnError(config, last, is_simulated=rehearsal.is_on)
         self.chronicle = Chronicle(last) if config.retention_ns else None
         self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, memory)
         self._due_ns, self._told = 0, self.mark
@@ -93,10 +93,12 @@ class Driver:
         if (dropped := self._port.messages_dropped) != self._dropped:
             self._dropped, self._overflowed_ns = dropped, now_ns
         overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
-        return [*self.troubles.values(), *overflow, *views.problems(self.node, now_ns)]
+        utc = self._who_vouches(is_problem=True)
+        return [*self.troubles.values(), *overflow, *utc, *views.problems(self.node, now_ns)]
 
     def all_notes(self) -> list[str]:
-        return [*self.notes.values(), *views.notes(self.node, self.now_ns())]
+        utc = self._who_vouches(is_problem=False)
+        return [*self.notes.values(), *views.notes(self.node, self.now_ns()), *utc]
 
     def status(self, hosts: list[str]) -> Status:
         return views.status(self.node, self.now_ns(), hosts, self.mode, self.problems(), self.all_notes())
@@ -130,14 +132,18 @@ class Driver:
             await asyncio.sleep(_DOORWAY_S)
 
     def _tick(self) -> None:
-        if self.node.is_reference(self.now_ns()):
-            self.node.role.note(self.now_ns(), self.own_error.now_ns(), 0)
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
+        if self.node.is_reference(self.now_ns()):
+            self.node.role.note(self.now_ns(), self.own_error.now_ns(), self.own_error.leap)
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:
             # A solve's short-lived objects must not set off searches of the whole heap.
             gc.set_threshold(_LEAST_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.roster.entries))
         self.act()
+
+    def _who_vouches(self, *, is_problem: bool) -> list[str]:
+        verdict = self.own_error.verdict if self.node.is_reference(self.now_ns()) else None
+        return [verdict.text] if verdict and verdict.is_problem == is_problem else []
 
     def _rouse(self) -> None:
         if self._roused and not self._roused.done():
@@ -193,6 +199,7 @@ class Driver:
                         self.on_answer(action)
 
     def _publish(self, piece: Piece) -> None:
+        self.own_error.take_piece(piece)
         before = self._page.last_piece()
         if not self._page.add_piece(piece):
             self.node.timekeeper.republish(self.now_ns())

@@ -1,12 +1,14 @@
 """Mode "steer", on a fake kernel. tests/guest does the same to a real one."""
 
+import re
 import shutil
+import signal
 import time
 
 import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
-from support.daemons import AGREE_NS, eventually, synced, wait_synced
+from support.daemons import AGREE_NS, eventually, free_port, synced, wait_synced
 from support.fake_kernel import STA_INS, STA_PLL, STA_UNSYNC
 
 STEER = {"mode": "steer", "reference_error": "2us"}
@@ -69,6 +71,32 @@ def test_one_step_then_a_true_kernel_and_no_step_at_any_restart(fleet):
         assert timex.steps == 1
         if lost == host.run_dir:
             eventually((host.run_dir / "joined.json").exists)
+
+
+def test_a_pause_is_stepped_forward_even_across_a_restart_and_a_jump_ahead_is_listed(fleet):
+    pair = Pair(fleet, offset_ns=500 * MS, max_offset="900ms")
+    pair.daemons += fleet.on_loopback(1)  # two hosts cannot tell which of them was paused
+    pair.daemons[2].drifting_kernel(3)
+    host, timescale = pair.host, pair.start().settle().host.client.now().timescale
+    host.process.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    pair.kernel.change(jump_ns=-SECOND)
+    time.sleep(0.05)
+    host.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "s, since this host's clocks fell behind the mesh" in host.log())
+    assert pair.settle().timex.steps == 2
+
+    host.kill()
+    shutil.rmtree(host.run_dir)
+    time.sleep(1)
+    pair.kernel.change(jump_ns=-SECOND)
+    host.start()
+    eventually(lambda: pair.timex.steps == 3)
+    assert pair.settle().timex.steps == 3
+
+    pair.kernel.change(jump_ns=600 * MS)
+    eventually(lambda: re.search(r"ms ahead of mesh time, and slewing that .* take (19|20)", host.problems()))
+    assert (pair.timex.steps, host.client.now().timescale) == (3, timescale)
 
 
 def test_an_oscillator_beyond_the_kernels_frequency_range(fleet):
@@ -149,3 +177,28 @@ def test_a_rehearsal_never_steers(fleet):
     daemon.fake_kernel()
     assert daemon.start().process.wait(20) == 2
     assert "must not steer a real clock" in daemon.log()
+
+
+def test_a_reference_that_restarts_with_no_names_leaves_its_clock_to_ntp(fleet):
+    daemons = reference, host = fleet.on_loopback(2, coordinators=1, clock=STEER)
+    kernels = [reference.drifting_kernel(-7), host.drifting_kernel(20)]
+    for daemon, kernel in zip(daemons, kernels, strict=True):
+        del daemon.settings["references"]
+        daemon.settings["coordinators"] = [
+            reference.settings["listen"].replace("127.0.0.1", "coordinator.test")
+        ]
+        kernel.plan.address_of_test_name, kernel.plan.timex.allowed = b"127.0.0.1", True
+    synced(daemons)
+    eventually(lambda: host.metric("huygens_clock_disciplined") == 1)
+    host.stop()
+    reference.stop()
+    kernels[0].plan.address_of_test_name = b""
+    reference.start()
+    eventually(lambda: "the system clock is left alone, since coordinator" in reference.problems())
+    kernels[0].plan.address_of_test_name = b"127.0.0.1"
+    eventually(lambda: reference.client.status().mode == "observe")
+    assert kernels[0].plan.timex.writes == 0
+
+    reference.settings["coordinators"] += [f"127.0.0.1:{free_port()}" for _ in range(3)]
+    reference.reload()
+    eventually(lambda: "WARNING the references are now" in reference.log())

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from huygens._units import MS, US
-from support import bursts
+from support import bursts, sites
 from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
 
 
@@ -123,3 +123,14 @@ def test_loss_in_one_direction_is_measured_there(hosts, namespaces):
     time.sleep(7)
     assert client.delay("h2", "h3", window=5).loss == pytest.approx(0.1, abs=0.02)
     assert client.delay("h3", "h2", window=5).loss == client.delay("h1", "h3", window=5).loss == 0
+
+
+def test_two_sites_far_apart_are_synced_with_default_settings(namespaces, fleet):
+    """`make bench-sites` holds them to tighter figures, on a quiet machine."""
+    _, (_, one, other) = both = sites.two_sites(namespaces, fleet, 40 * MS)
+    figures = sites.watch(both, seconds=12, settle_s=8)
+    assert figures.broken_bounds == 0
+    assert figures.from_reference_ns < 5 * MS
+    assert figures.within_site_ns < 4 * AGREE_NS
+    assert 40 * MS < wait_synced([one])[0].client.now().bound_ns < 50 * MS
+    assert one.client.delay(one.name, other.name, window=5).bound_ns < MS

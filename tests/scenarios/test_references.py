@@ -1,10 +1,12 @@
 """Whom the mesh follows for UTC, and whether `utc_bound_ns` holds against true time."""
 
+import itertools
 from datetime import UTC, datetime
 
 import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
+from huygens.core.leap import unsmeared
 from huygens.sim.clocks import Oscillators, slew, step
 from huygens.sim.network import Fabric
 from huygens.sim.prober import StampNoise
@@ -230,3 +232,25 @@ def test_a_step_on_the_day_of_no_leap_second_is_not_smeared():
     move(world, "h1", step(10, 100 * MS))
     world.run(80)
     assert abs(from_system_clock_ns(world, "h1")) < MS
+
+
+@pytest.mark.parametrize("leap", [1, -1])
+def test_another_time_daemon_is_warned_of_a_leap_second_and_given_utc_without_the_smear(leap):
+    midnight_ns = int(datetime(2028, 7, 1, tzinfo=UTC).timestamp()) * SECOND
+    world = true_references("h1", hosts=2, coordinators=1, date_ns=midnight_ns - 25 * SECOND)
+    reference, timekeeper = world.hosts["h1"], lambda: world.hosts["h2"].node.timekeeper
+    reference.leap = leap
+    move(world, "h1", step(25, -leap * SECOND))
+    world.at(26 * SECOND, lambda: setattr(reference, "leap", 0))
+    world.run(8)
+    flags = []
+    while world.now_s < 70:
+        world.run(0.7)
+        utc = unsmeared(timekeeper().piece, timekeeper().target, world.raw_ns("h2"))
+        flags.append(utc and utc.leap)
+        if utc:
+            assert abs(utc.ns - reference.clocks.system_at(world.now_ns)) < utc.bound_ns < MS
+        assert status(world, "h2").utc_bound_ns > abs(from_system_clock_ns(world, "h1"))
+    assert [flag for flag, _ in itertools.groupby(flags)] == [leap, None, 0]
+    assert "a leap second is being smeared" in problems(world, "h2")
+    assert len(world.record.timescales) == 1

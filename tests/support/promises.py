@@ -6,7 +6,7 @@ the published pages, never from a daemon's own state.
 
 import bisect
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from huygens import State
@@ -33,7 +33,7 @@ class _Checker:
     def __init__(self, seed):
         self.faults = Faults(seed)
         self.world, self.result = self.faults.world, Result(seed, self.faults.story, self.faults.counts)
-        self.last = {}
+        self.last, self.unnoticed_s = {}, defaultdict(list)
         self.solutions = {}  # by host: its newest solution, and when that was first seen
 
     def fail(self, kind, words):
@@ -52,6 +52,7 @@ class _Checker:
         sound = {name: each for name, each in readings.items() if not self.has_jumped(name)}
         self.result.counts["readings"] += len(readings)
         self.result.counts["readings after a jump"] += len(readings) - len(sound)
+        self.note_unnoticed(readings, sound)
         self.check_bounds(sound)
         self.check_utc(sound)
         for name, now in readings.items():
@@ -73,9 +74,35 @@ class _Checker:
             for victim, from_s, until_s in self.faults.jumps
         )
 
+    def note_unnoticed(self, readings, sound):
+        """A jump shows only against most of the others' clocks. Else it may become the timescale's."""
+        world = self.world
+        running = [name for name, each in readings.items() if world.hosts[name].daemon]
+        for name in running:
+            if name not in sound and not self.piece(name).void:
+                timescale = readings[name].timescale
+                others = [
+                    each in sound and readings[each].state != State.UNSYNCED
+                    for each in running
+                    if each != name
+                    and readings[each].timescale == timescale
+                    and not world.path(name, each).loss
+                ]
+                if 2 * sum(others) <= len(others):
+                    self.unnoticed_s[timescale].append(world.now_s)
+
+    def is_across_jump(self, timescale, names):
+        first_s, last_s = sorted(self.solutions[name][1] for name in names)
+        times_s = self.unnoticed_s[timescale]
+        return bisect.bisect(times_s, last_s) > bisect.bisect(times_s, first_s)
+
     def check_bounds(self, readings):
         for (first, one), (second, other) in itertools.combinations(readings.items(), 2):
-            if one.timescale == other.timescale:
+            if one.timescale != other.timescale:
+                continue
+            if self.is_across_jump(one.timescale, (first, second)):
+                self.result.counts["bounds across an unnoticed jump"] += 1
+            else:
                 self.result.counts["bounds"] += 1
                 if abs(one.ns - other.ns) > one.bound_ns + other.bound_ns:
                     self.fail(

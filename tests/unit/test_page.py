@@ -2,6 +2,7 @@
 
 import dataclasses
 import multiprocessing
+import struct
 import time
 
 import pytest
@@ -52,6 +53,25 @@ def test_c_and_python_read_a_piece_alike(tmp_path_factory, rate, lag_ns, bound_n
             (piece.error_at(at_ns), piece.bound_at(at_ns)), abs=1
         )
         assert read.utc_bound_ns == pytest.approx(piece.utc_bound_at(at_ns), abs=1)
+
+
+@pytest.mark.parametrize("max_bound_ns", [0, MS, 5 * MS])
+@pytest.mark.parametrize("age_s", [30, 66, 200, 400])
+def test_c_and_python_age_a_piece_alike(tmp_path, max_bound_ns, age_s):
+    """The writer refuses a piece that has begun, so its start is moved back in the file."""
+    writer, start_ns = PageWriter(tmp_path), raw_ns() - age_s * SECOND
+    changes = {"max_bound_ns": max_bound_ns, "utc_margin_ns": MS, "utc_drift_ppm": 300}
+    piece = publish(writer, dataclasses.replace(PIECE, synced_until_ns=start_ns + 5 * SECOND, **changes))
+    with (tmp_path / "page").open("r+b") as file:
+        file.seek(64)
+        file.write(struct.pack("=q", start_ns))
+    piece = dataclasses.replace(piece, start_ns=start_ns)
+    before_ns, now, after_ns = raw_ns(), huygens.Client(tmp_path).now(), raw_ns()
+    assert piece.bound_at(before_ns) <= now.bound_ns <= piece.bound_at(after_ns)
+    assert piece.utc_bound_at(before_ns) <= now.utc_bound_ns <= piece.utc_bound_at(after_ns)
+    is_stale = age_s > max(65, max_bound_ns / 15_000)
+    assert (now.bound_ns > 16_000 * age_s) == is_stale
+    assert now.utc_bound_ns - now.bound_ns > 315_000 * age_s
 
 
 def write_for_ever(folder, started):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from huygens.core.coordinator.neighbours import SITE_NS
+from huygens.core.coordinator.solve import Solution
 from huygens.core.messages import Report
 from huygens.core.wire import Flags, Ints
 
@@ -11,7 +13,8 @@ _MOVE_AFTER = 30  # solutions
 
 def steady_hosts(reports: list[Report], keepers: Flags, clusters: Ints, anchor: int) -> Flags:
     """What these hosts are wrong by together stays in mesh time, so they are settled and near the anchor."""
-    near = keepers & (clusters == clusters[anchor])
+    bounds_ns = np.array([report.bound_ns for report in reports])
+    near = keepers & (clusters == clusters[anchor]) & (bounds_ns < bounds_ns[anchor] + SITE_NS)
     synced = near & np.array([report.synced for report in reports])
     settled: Flags = synced & np.array([report.rate_error < _SETTLED_RATE for report in reports])
     if settled.sum() > 2:
@@ -22,6 +25,19 @@ def steady_hosts(reports: list[Report], keepers: Flags, clusters: Ints, anchor: 
     is_guide = synced[anchor] or reports[anchor].bound_ns <= reports[tightest].bound_ns
     alone: Flags = np.arange(len(reports)) == (anchor if is_guide else tightest)
     return alone
+
+
+def anchor_shift_ns(
+    reports: list[Report], solution: Solution, steady: Flags, anchor: int, *, is_new: bool
+) -> float:
+    """How far the anchor's new line can be from the point that the old bounds were measured from."""
+    moved_ns = np.abs(solution.moved_ns)
+    shift_ns = float(moved_ns[anchor]) + is_new * reports[anchor].bound_ns
+    if shift_ns <= reports[anchor].bound_ns:
+        return shift_ns
+    # If its own oscillator has jumped, its line moves and that point does not, as the others can show.
+    by_others_ns = moved_ns + solution.fence_ns + np.array([report.bound_ns for report in reports])
+    return min(shift_ns, float(np.median(by_others_ns[steady])))
 
 
 class Anchor:

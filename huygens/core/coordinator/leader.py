@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from huygens.core.coordinator.anchor import Anchor, steady_hosts
+from huygens.core.coordinator.anchor import Anchor, anchor_shift_ns, steady_hosts
 from huygens.core.coordinator.founding import first_solution, likely_founder
 from huygens.core.coordinator.holdover import Holdover
 from huygens.core.coordinator.quorum import Electorate, headcount
@@ -84,8 +84,7 @@ class Leader:
             longest_ns = max(report.holdover_ns for report in hosts.reports)
             self._holdover.inherit(newest, self._utc.tracking.steered, longest_ns, solution.solved_ns)
         self._holdover.serve(newest.timescale, solution.solved_ns, hosts.reports)
-        bound_ns = hosts.reports[anchor].bound_ns
-        self._holdover.hand_over(is_moved * bound_ns + min(abs(solution.moved_ns[anchor]), bound_ns))
+        self._holdover.hand_over(anchor_shift_ns(hosts.reports, solution, steady, anchor, is_new=is_moved))
         standing = Standing(newest.timescale, solution.solved_ns, electorate.size if is_new else 0)
         return self._finish(now_ns, hosts, solution, standing)
 
