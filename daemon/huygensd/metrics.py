@@ -98,15 +98,14 @@ class Metrics(Collector):
         followed = GaugeMetricFamily(
             "huygens_reference_followed", "1 for the reference that mesh time follows.", labels=["reference"]
         )
-        for name in filter(None, [status.reference]):
-            followed.add_metric([name], 1)
         ignored = GaugeMetricFamily(
             "huygens_reference_ignored",
             "1 while a reference's clock is taken to be wrong.",
             labels=["reference"],
         )
-        for name in status.ignored_references:
-            ignored.add_metric([name], 1)
+        for name in filter(None, [status.reference, *status.ignored_references]):
+            followed.add_metric([name], name == status.reference)
+            ignored.add_metric([name], name != status.reference)
         yield from (followed, ignored)
         target = node.timekeeper.target
         yield GaugeMetricFamily(

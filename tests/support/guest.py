@@ -72,6 +72,10 @@ def _disk(folder):
     (tree / "src").mkdir()
     _run("cp", "-R", *_SOURCES.split(), tree / "src", cwd=ROOT)
     _run(sys.executable, "-m", "pip", "wheel", "--wheel-dir", tree / "wheels", tree / "src")
+    # Compiling these two takes minutes under emulation. The installer makes the environment around them.
+    packages = tree / "opt/huygens/lib/python3.11/site-packages"
+    wheels = "--no-index", "--find-links", tree / "wheels"
+    _run(sys.executable, "-m", "pip", "install", *wheels, "--target", packages, "numpy", "scipy", umask=0o022)
     (tree / "etc/hostname").write_text("guest\n")
     (tree / "etc/systemd/system/shell.service").write_text(_SHELL)
     (tree / "etc/systemd/system/multi-user.target.wants/shell.service").symlink_to("../shell.service")
@@ -101,7 +105,7 @@ class Guest:
                         "-accel",
                         "tcg",
                         "-cpu",
-                        "max",
+                        "Nehalem",  # emulated AVX is slower than none
                         "-m",
                         "1024",
                         "-nodefaults",

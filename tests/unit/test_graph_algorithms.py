@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from huygens.core.coordinator.bounds import fence_ns
 from huygens.core.coordinator.loops import correct_loops
-from huygens.core.coordinator.roster import ring_neighbours
+from huygens.core.coordinator.neighbours import ring_neighbours
 from huygens.core.messages import host_id
 
 seeds = st.integers(0, 2**32)

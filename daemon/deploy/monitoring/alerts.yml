@@ -107,7 +107,7 @@ groups:
           description: "Hosts still agree with each other. Check chrony or PTP on the references."
 
       - alert: HuygensReferenceIgnored
-        expr: max by (job, reference) (huygens_reference_ignored)
+        expr: max by (job, reference) (huygens_reference_ignored) == 1
         for: 1m
         labels: {severity: warning}
         annotations:
