@@ -18,6 +18,7 @@ PROMISES = {
     "bound": "runs with a broken bound",
     "UTC bound": "runs with a broken UTC bound",
     "backwards": "runs in which a timescale went back",
+    "needless jump": "runs with a needless new timescale",
     "recovery": f"runs not all synced {RECOVERY_S} s after the last fault",
     "following": f"runs over 1 ms from every reference {FOLLOWING_S} s after it",
 }

@@ -10,6 +10,7 @@ SECOND = 1_000_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+TOLERANCE = 500e-6  # the kernel's limit on how far a clock's rate is from the truth
 
 _SUFFIXES = {"ns": 1, "us": US, "\u00b5s": US, "\u03bcs": US, "ms": MS, "s": SECOND, "m": MINUTE}
 _SUFFIXES |= {"min": MINUTE, "h": HOUR, "d": DAY}

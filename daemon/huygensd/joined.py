@@ -15,7 +15,7 @@ from msgspec import Meta
 
 from huygens._files import replace
 from huygens.core.messages import Line
-from huygens.core.servo import Baseline
+from huygens.core.servo import PauseBaseline
 from huygens.linux.run_dir import boot_id
 from huygensd.threads import aside
 
@@ -74,12 +74,12 @@ class Joined:
             self._save()  # one of the two may be missing
 
     @property
-    def baseline(self) -> Baseline | None:
+    def baseline(self) -> PauseBaseline | None:
         if not (kept := self._baseline):
             return None
-        return Baseline(int(kept.timescale, 16), Line(kept.raw_ns, kept.mesh_ns, kept.rate))
+        return PauseBaseline(int(kept.timescale, 16), Line(kept.raw_ns, kept.mesh_ns, kept.rate))
 
-    def keep(self, baseline: Baseline) -> None:
+    def keep(self, baseline: PauseBaseline) -> None:
         line = baseline.line
         self._baseline = _Baseline(f"{baseline.timescale:016x}", line.raw_ns, line.ns, line.rate)
         self._save()

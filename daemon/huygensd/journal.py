@@ -14,6 +14,7 @@ from huygensd.driver import Driver
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY_S = 1.0
+_LASTING_LOOKS = 6
 _EVENTS_PER_LOOK = 20
 _REPEAT_AFTER_S = 300.0
 _MOST_REMEMBERED = 200  # also the most problems logged in that time, whatever strangers send
@@ -23,7 +24,7 @@ class Journal:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._shown: tuple[State, int | None, str | None] = State.STARTING, None, None
-        self._steps = 0
+        self._steps = self._changed_looks = 0
         self._reference: str | None = None
         self._logged: dict[str, float] = {}
         self._notes: list[str] = []
@@ -32,6 +33,7 @@ class Journal:
     async def run(self) -> None:
         while True:
             self._log_state()
+            self._log_reference()
             self._log_problems()
             self._log_notes()
             self._log_incidents()
@@ -55,15 +57,18 @@ class Journal:
                 f", led by {current[2]}" if state == State.SYNCED and current[2] else "",
             )
         self._shown = current
-        if (reference := node.timekeeper.reference) not in (None, self._reference):
-            if self._reference:
-                log.warning(
-                    "mesh time now follows reference %s, and no longer %s", reference, self._reference
-                )
-            self._reference = reference
         if node.system_clock.steps != self._steps:
             self._steps = node.system_clock.steps
             log.info("another program stepped the system clock; mesh time is not affected")
+
+    def _log_reference(self) -> None:
+        """A change that lasts, and not the one that each restart of a reference makes."""
+        reference = self._driver.node.timekeeper.reference
+        self._changed_looks = 0 if reference in (None, self._reference) else self._changed_looks + 1
+        if self._reference and self._changed_looks >= _LASTING_LOOKS:
+            log.warning("mesh time now follows reference %s, and no longer %s", reference, self._reference)
+        if not self._reference or self._changed_looks >= _LASTING_LOOKS:
+            self._reference = reference
 
     def _log_problems(self) -> None:
         now = time.monotonic()

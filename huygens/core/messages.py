@@ -133,10 +133,13 @@ class Falseticker(_Struct, frozen=True):
 class Tracking(_Struct, frozen=True):
     """What a leader remembers of the references. Hosts echo it, so that the next leader has it too."""
 
-    reference: Name | None = None  # the last one that mesh time was close to
+    followed: Name | None = None  # the last reference that mesh time was steered toward
+    fell_back: bool = False  # it is on its way there from another, which that one agreed with
     error_ns: Span | None = None  # of mesh time from UTC, if it were left to run; None if never known
     away_since_ns: Whole | None = None  # when mesh time was last close to the reference that it follows
     steered: Rate = 0.0  # all that has been added to mesh time's rate since the timescale began
+    usual: Rate = 0.0  # the same, as it was before any correction that is under way
+    room: tuple[Rate, Rate] | None = None  # the least and most that it may become, for hosts in holdover
     leap_ns: Whole = 0  # the last midnight for which a leap second was announced
     smear_ns: Signed = 0  # UTC less mesh time, while a leap second is smeared
     falsetickers: Annotated[tuple[Falseticker, ...], Meta(max_length=MOST_REFERENCES)] = ()
@@ -329,6 +332,7 @@ class Target(_Struct, frozen=True):
     ignored: Annotated[tuple[Name, ...], Meta(max_length=MOST_REFERENCES)] = ()  # running references
     leap: Leap | None = None
     reference_ahead_ns: Signed = 0  # of mesh time
+    acceleration: Growth = 0.0  # by how much a large correction may change the rate in the next solution
 
 
 class Reply(_Struct, frozen=True, tag=3):

@@ -282,6 +282,7 @@ class Node:
         self._out += self.system_clock.observe(*clocks)
         self.links.take_departures(departures)
         self._listen(now_ns)
+        self.timekeeper.review(now_ns)
         self.links.exchange(now_ns, self.own(now_ns))
         self.role.review(now_ns)
         self.witness.check_side(now_ns, self.time_ns(now_ns))

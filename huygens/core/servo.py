@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     has_loop: bool  # one of the kernel's own loops is on
 
 
-class Baseline(NamedTuple):
+class PauseBaseline(NamedTuple):
     """Mesh time against the oscillator, when the system clock last kept up with it."""
 
     timescale: int
@@ -45,7 +45,7 @@ class PauseDetector:
     That tells a pause from a step by another program, and from a wrong date on the references.
     """
 
-    def __init__(self, threshold_ns: int, baseline: Baseline | None) -> None:
+    def __init__(self, threshold_ns: int, baseline: PauseBaseline | None) -> None:
         self._threshold_ns, self._baseline = threshold_ns, baseline
 
     def _gain_ns(self, piece: Piece, raw_ns: int) -> int | None:
@@ -59,14 +59,14 @@ class PauseDetector:
         is_pause = offset_ns > self._threshold_ns and gain_ns > self._threshold_ns // 2
         return min(gain_ns, offset_ns) if is_pause else 0
 
-    def update(self, piece: Piece, raw_ns: int, offset_ns: int) -> Baseline | None:
+    def update(self, piece: Piece, raw_ns: int, offset_ns: int) -> PauseBaseline | None:
         """Takes the offset that is left. Returns a new baseline, seldom, for the caller to store."""
         gain_ns = self._gain_ns(piece, raw_ns)
         if gain_ns is not None and (
             offset_ns > self._threshold_ns or abs(gain_ns) <= self._threshold_ns // 4
         ):
             return None
-        self._baseline = Baseline(piece.timescale, piece.line)
+        self._baseline = PauseBaseline(piece.timescale, piece.line)
         return self._baseline
 
 
@@ -74,7 +74,7 @@ class Order(NamedTuple):
     rate: float | None = None  # None: the clock is not ours, so leave all of it alone
     step_ns: int = 0
     joins: int | None = None  # the timescale that has now had its one chance of a step in either direction
-    baseline: Baseline | None = None  # to store, once the step is made
+    baseline: PauseBaseline | None = None  # to store, once the step is made
     left_ns: int = 0  # the offset that is being slewed
     max_error_ns: int | None = None  # from UTC; None if the clock is not synchronised to it
     estimated_error_ns: int = 0
@@ -83,7 +83,7 @@ class Order(NamedTuple):
 
 
 class Servo:
-    def __init__(self, limits: Limits, joined: list[int], baseline: Baseline | None = None) -> None:
+    def __init__(self, limits: Limits, joined: list[int], baseline: PauseBaseline | None = None) -> None:
         """`joined`: the timescales that the system clock has been steered to since the host booted."""
         self._limits, self._joined = limits, set(joined)
         self._pauses = PauseDetector(limits.step_threshold_ns, baseline)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from huygens._types import State
-from huygens._units import MS, SECOND
+from huygens._units import MS, SECOND, TOLERANCE
 from huygens.core.actions import Action, Publish
 from huygens.core.messages import LARGEST, MOST_RATE, Line, MeshClock, Standing, Target, Vitals
 from huygens.core.piece import HOLDOVER_NS, MOST_UTC_DRIFT_PPM, Piece
@@ -16,13 +16,13 @@ _LEAST_SLEW_NS, _MOST_SLEW_NS = 200 * MS, 2 * SECOND
 _USUAL_SLEW, _FASTEST_SLEW = 500e-6, 0.5
 _SMALL_NS = MS  # a correction that is always slewed
 _OLDEST_TARGET_NS = 3 * SECOND
-_NEXT_TARGET_NS = 1500 * MS
+_MISSED_NS, _NEXT_TARGET_NS = 1150 * MS, 1500 * MS
 _ROUGH_TARGETS = 3  # a daemon's first rest on a window or two, which on a long path say little about the rate
 _ROUGH_DRIFT = 400e-6
 _WANDER = 4.0  # a calm crystal's, in ns squared per second cubed
 _WIDEST_NS = LARGEST >> 4
 # What was known of UTC outlasts a reference's restart, and widens meanwhile as the kernel's own limit does.
-_UTC_KEPT_NS, _UTC_DRIFT = 10 * SECOND, 500e-6
+_UTC_KEPT_NS = 10 * SECOND
 
 
 class Timekeeper:
@@ -143,7 +143,7 @@ class Timekeeper:
             return -1, 0.0
         if not 0 <= (age_ns := now_ns - last.start_ns) < _UTC_KEPT_NS or last.start_ns <= self._void_ns:
             return -1, 0.0
-        margin_ns = last.utc_margin_at(now_ns) + round(_UTC_DRIFT * (age_ns + SECOND))
+        margin_ns = last.utc_margin_at(now_ns) + round(TOLERANCE * (age_ns + SECOND))
         return margin_ns, last.utc_drift_ppm * 1e-6 + abs(target.line.rate - last.rate)
 
     def void(self, now_ns: int, miss_ns: int = _WIDEST_NS) -> None:
@@ -160,6 +160,17 @@ class Timekeeper:
         """Tells readers at once that no more solutions are coming."""
         if self.piece and self.piece.synced_until_ns > now_ns:
             self._publish(now_ns, dataclasses.replace(self.piece, synced_until_ns=now_ns))
+
+    def review(self, now_ns: int) -> None:
+        """During a large correction, a host that misses a solution soon parts from the others."""
+        piece, target = self.piece, self.target
+        if not piece or not target or not target.acceleration or piece.error_rate > target.error_rate:
+            return
+        if piece.state_at(now_ns) == State.SYNCED and now_ns - piece.start_ns > _MISSED_NS:
+            # The growth counts from the piece's start, which was a second before the hosts parted.
+            error_ns = piece.error_ns - target.acceleration * SECOND
+            error_rate = min(piece.error_rate + target.acceleration, MOST_RATE)
+            self._publish(now_ns, dataclasses.replace(piece, error_ns=error_ns, error_rate=error_rate))
 
     def republish(self, now_ns: int) -> None:
         """The last piece was not published in time: join it to the one before, further on."""

@@ -74,9 +74,7 @@ def test_a_reload_moves_a_mesh_to_new_coordinators_and_a_new_key_file(fleet):
     old.stop()
     eventually(lambda: {daemon.client.status().coordinator for daemon in rest} == {"h2"})
     assert {daemon.client.now().timescale for daemon in wait_synced(rest)} == {timescale}
-    only = (
-        r"mesh time is [0-9.]+ ms ahead of reference h2: it is being corrected[^\n]*"
-    )
+    only = r"mesh time is [0-9.]+ ms ahead of reference h2: it is being corrected[^\n]*"
     eventually(lambda: all(re.fullmatch(only, daemon.problems()) for daemon in rest))
     assert [daemon.metric("huygens_reference") for daemon in rest] == [1, 0, 0]
 

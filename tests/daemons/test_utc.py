@@ -60,6 +60,7 @@ def test_a_reference_that_jumps_is_named_and_a_jump_of_mesh_time_is_logged(fleet
     eventually(lambda: "WARNING mesh time jumped by +216000 h, from timescale" in host.log())
     timescale = wait_synced(daemons)[2].client.now().timescale
     eventually(lambda: host.client.status().reference == "h1")
+    time.sleep(7)  # the log names only a reference that lasts
 
     kernels[0].change(step_ns=10 * SECOND)
     eventually(lambda: "reference h1 is 10.0 s from reference h2" in host.problems())

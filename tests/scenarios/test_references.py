@@ -7,7 +7,7 @@ import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.core.leap import unsmeared
-from huygens.sim.clocks import Oscillators, slew, step
+from huygens.sim.clocks import Oscillators, random_slews, slew, step
 from huygens.sim.network import Fabric
 from huygens.sim.prober import StampNoise
 from huygens.sim.world import Setup, World
@@ -254,3 +254,89 @@ def test_another_time_daemon_is_warned_of_a_leap_second_and_given_utc_without_th
     assert [flag for flag, _ in itertools.groupby(flags)] == [leap, None, 0]
     assert "a leap second is being smeared" in problems(world, "h2")
     assert len(world.record.timescales) == 1
+
+
+def unlike_references(*references, **setup):
+    """Each is its clock's distance from UTC, and the error that it states."""
+    names = [f"h{number + 1}" for number in range(len(references))]
+    world = true_references(*names, hosts=3, **setup)
+    for name, (wrong_ns, error_ns) in zip(names, references, strict=True):
+        world.hosts[name].reference_error_ns = error_ns
+        move(world, name, step(-1, wrong_ns))
+    world.run(10)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("size_ns", "others"),
+    [
+        (10 * SECOND, [(8 * MS, 30 * MS)]),
+        (10 * SECOND, [(8 * MS, None)]),
+        (200 * MS, [(0, 300 * MS)]),
+        (200 * MS, [(0, MS), (0, 300 * MS)]),
+    ],
+)
+def test_a_coarse_reference_is_a_witness_for_the_mesh_and_never_for_a_jump(size_ns, others):
+    world = unlike_references((0, MS // 2), *others)
+    move(world, "h1", step(10, size_ns))
+    world.run(70)
+    assert "h1" in status(world, "h3").ignored_references
+    assert len(world.record.timescales) == 1
+    assert_utc_bounds_hold(world)
+
+
+def test_a_coarse_reference_does_not_settle_a_dispute_between_two_precise_ones():
+    world = unlike_references((200 * MS, MS), (0, MS), (100 * MS, 300 * MS))
+    assert_utc_bounds_hold(world, world.run(3))
+
+
+def test_references_that_all_step_are_followed_though_they_then_disagree():
+    world = unlike_references((HOUR, None), (HOUR, None))
+    move(world, "h1", step(10, -HOUR))
+    move(world, "h2", step(12, 11 * MS - HOUR))
+    world.run(70)
+    assert min(abs(from_system_clock_ns(world, name)) for name in ("h1", "h2")) < MS
+
+
+def test_falling_back_on_a_reference_that_agrees_and_coming_back_makes_no_jump():
+    world = unlike_references((4 * MS, 5 * MS), (-4 * MS, 5 * MS))
+    world.power_off("h1")
+    world.run(105)
+    world.start("h1")
+    assert max(world.run(1) and abs(from_system_clock_ns(world, "h1")) for _ in range(125)) < 8 * MS
+    assert abs(from_system_clock_ns(world, "h1")) < MS
+    assert len(world.record.timescales) == 1
+    assert_sound(world.record)
+
+
+def test_a_correction_is_given_up_when_its_reference_stops():
+    world = true_references("h3", hosts=3, error_ns=5 * MS)
+    world.run(10)
+    usual = world.hosts["h1"].page[-1].rate
+    move(world, "h3", step(10, 3 * MS))
+    world.run(14)
+    assert world.hosts["h1"].page[-1].rate - usual > 80e-6
+    world.stop("h3")
+    world.run(25)
+    assert abs(world.hosts["h1"].page[-1].rate - usual) < 1e-6
+    assert_sound(world.record)
+
+
+def test_a_host_that_misses_a_solution_during_a_correction_says_how_wrong_it_may_be():
+    world = true_references("h1", coordinators=1)
+    move(world, "h1", step(10, 4 * MS))
+    world.run(15.9)
+    world.path("h1", "h4").loss = 1
+    record = world.run(0.6)
+    world.path("h1", "h4").loss = 0
+    record.rows += world.run(3).rows
+    _, differences_ns, errors_ns, _ = record.only("h3", "h4").pairs().T
+    assert max(abs(differences_ns)) > 5 * US
+    assert all(abs(differences_ns) < 2 * errors_ns + 3 * US)
+
+
+def test_good_references_do_not_take_turns():
+    world = unlike_references(*[(0, 20 * US)] * 3)
+    for name in ("h1", "h2", "h3"):
+        move(world, name, random_slews(world.spawn(), 10, 1, 20, 1))
+    assert len({world.run(1) and status(world, "h3").reference for _ in range(20)}) == 1

@@ -15,6 +15,7 @@ from support.random_faults import Faults
 from support.worlds import problems
 
 RECOVERY_S, FOLLOWING_S = 30, 120
+_MOVING = "slew", "step", "lie", "unvouched", "pause"
 _STEP_S = 0.23
 _NOTICED_S = 4  # a jump is in the first solution whose probes are all later, unless it voids the piece first
 _LIE_LASTS_S = 15  # a solution this long after a lie can still rest on it
@@ -34,6 +35,7 @@ class _Checker:
         self.faults = Faults(seed)
         self.world, self.result = self.faults.world, Result(seed, self.faults.story, self.faults.counts)
         self.last, self.unnoticed_s = {}, defaultdict(list)
+        self.kept = None  # the timescale that must last; empty once it need not
         self.solutions = {}  # by host: its newest solution, and when that was first seen
 
     def fail(self, kind, words):
@@ -55,6 +57,7 @@ class _Checker:
         self.note_unnoticed(readings, sound)
         self.check_bounds(sound)
         self.check_utc(sound)
+        self.check_timescales(readings)
         for name, now in readings.items():
             before = self.last.get(name)
             if before and before.timescale == now.timescale and now.ns <= before.ns:
@@ -132,13 +135,26 @@ class _Checker:
         }
 
     def is_following(self, readings):
-        """Whether some reference's system clock is within 1 ms of mesh time on that host."""
-        now_ns = self.world.now_ns
-        return any(
-            name in readings
-            and abs(readings[name].ns - self.world.hosts[name].clocks.system_at(now_ns)) <= MS
-            for name in self.faults.references
-        )
+        """Whether mesh time is within 1 ms of a reference's system clock, or on its way between two."""
+        now_ns, hosts = self.world.now_ns, self.world.hosts
+        aheads_ns = [
+            hosts[name].clocks.system_at(now_ns) - readings[name].ns for name in self.faults.references
+        ]
+        return min(aheads_ns) <= MS and max(aheads_ns) >= -MS
+
+    def check_timescales(self, readings):
+        """While the references stay put and most hosts run and reach each other, nothing calls for a jump."""
+        faults = self.faults
+        running = sum(bool(self.world.hosts[name].daemon) for name in faults.members)
+        if faults.sides or 2 * running <= len(self.world.hosts) - 3 or any(map(faults.counts.get, _MOVING)):
+            self.kept = self.kept and ()
+        elif self.kept is None and self.is_synced(readings):
+            self.kept = (readings[faults.members[0]].timescale,)
+            self.result.counts["runs that must keep their timescale"] = 1
+        elif self.kept and any(
+            readings[name].timescale not in self.kept for name in readings.keys() & set(faults.members)
+        ):
+            self.fail("needless jump", "a new timescale began")
 
     def play(self):
         while self.world.now_s < self.faults.end_s:

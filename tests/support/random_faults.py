@@ -61,9 +61,7 @@ class Faults:
         for name in self.references:
             host, self.stated_ns[name] = world.hosts[name], round(_spread(rng, 2 * US, 10 * MS))
             host.clocks.is_disciplined = True
-            host.clocks.system_base_ns = setup.date_ns + round(
-                rng.uniform(-1, 1) * min(self.stated_ns[name] / 2, 300 * US)
-            )
+            host.clocks.system_base_ns = setup.date_ns + round(rng.uniform(-1, 1) * self.stated_ns[name] / 2)
             self.note(f"{name} states {self.stated_ns[name]} ns")
         self.down, self.sides = Counter(self.members), []
         self.jumps = []  # each a host, and from when to when its oscillator stood still

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from huygens._units import SECOND
+from huygens._units import SECOND, TOLERANCE
 from huygens.linux.chronyd import NOBODY_ANSWERS
 from huygens.linux.clocks import Discipline, Instant
 from huygensd.utc.chronyd import UNNOTICED_STEP_NS
-from huygensd.utc.estimate import TOLERANCE, Estimate
+from huygensd.utc.estimate import Estimate
 
 _PTP_SILENCE_NS = 10 * SECOND
 _UNSYNCHRONISED = (

@@ -7,10 +7,10 @@ oscillator, so whatever else it does is counted as error. Under `chronyd -x` tha
 
 from collections import deque
 
-from huygens._units import SECOND, US
+from huygens._units import SECOND, TOLERANCE, US
 from huygens.linux.chronyd import Report, Tracking
 from huygens.linux.clocks import Discipline
-from huygensd.utc.estimate import TOLERANCE, Estimate
+from huygensd.utc.estimate import Estimate
 
 _CLOCK_ERROR = 1e-6  # chronyd's default `maxclockerror`
 # A step back makes a sample look younger by its size. chronyd drops its samples at one of over about 10 s.

@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from huygens.linux.clocks import Instant
 
-# The furthest that the kernel expects a clock's rate to be wrong. It widens `maxerror` by this.
-TOLERANCE = 500e-6
-
 
 class Estimate(NamedTuple):
     raw_ns: int

@@ -6,10 +6,10 @@ rate, so that is measured here, between exchanges.
 
 from collections import deque
 
-from huygens._units import MS, SECOND
+from huygens._units import MS, SECOND, TOLERANCE
 from huygens.linux.clocks import Discipline, Instant
 from huygens.linux.timesyncd import Exchange, Report
-from huygensd.utc.estimate import TOLERANCE, Estimate
+from huygensd.utc.estimate import Estimate
 
 _STEPPED_FROM_NS = 400 * MS  # timesyncd gives a smaller offset to the kernel's loop
 _FASTEST_LOOP_NS = 4 * SECOND  # which takes at most a quarter of it each second

@@ -8,7 +8,7 @@ from collections import deque
 from typing import NamedTuple
 
 from huygens._units import SECOND
-from huygens.core.messages import Report, Standing
+from huygens.core.messages import Report, Standing, Tracking
 from huygens.core.piece import STALE_DRIFT
 
 _STEERING_SHARE = _HANDOVER_SHARE = 0.25  # of `max_drift`; the rest is left to the host's oscillator
@@ -43,11 +43,14 @@ class Holdover:
         self._oldest_ns = self._moved_ns = self._solved_ns = 0
         self._credit_ns = 0.0
 
-    def inherit(self, newest: Standing, steered: float, holdover_ns: int, solved_ns: int) -> None:
+    def inherit(self, newest: Standing, tracking: Tracking, holdover_ns: int, solved_ns: int) -> None:
         """Nothing is known of whom another leader served, so some host is presumed to be on its last."""
         stale_ns = newest.solved_ns + holdover_ns + _LATE_NS
         self._held[_UNKNOWN_HOSTS] = _Held(newest.solved_ns, stale_ns)
-        self.record(newest.solved_ns, steered, 0.0)
+        if tracking.room:
+            self._limits.append(_Limit(newest.solved_ns, *tracking.room))
+        else:
+            self.record(newest.solved_ns, tracking.steered, 0.0)
         self._credit_ns = _STALE_HANDOVER * max(solved_ns - stale_ns, 0)
 
     def serve(self, timescale: int, solved_ns: int, reports: list[Report]) -> None:
@@ -77,10 +80,14 @@ class Holdover:
         if distance_ns > _HANDOVER_SHARE * self._max_drift * SECOND:
             self._moved_ns = self._solved_ns
 
-    def limit(self, steered: float) -> float:
-        """The nearest rate that breaks no bound."""
+    @property
+    def room(self) -> tuple[float, float]:
+        """The least and the most rate that breaks no bound."""
         low = max([-_MOST_STEERED, *(each.low for each in self._limits)])
-        high = min([_MOST_STEERED, *(each.high for each in self._limits)])
+        return low, min([_MOST_STEERED, *(each.high for each in self._limits)])
+
+    def limit(self, steered: float) -> float:
+        low, high = self.room
         return min(max(steered, low), high)
 
     def record(self, solved_ns: int, steered: float, allowance: float) -> None:

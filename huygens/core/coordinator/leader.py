@@ -77,12 +77,12 @@ class Leader:
             self._last = newest
             self._begin(hosts.tracking(newest.timescale))
         keepers, clusters = np.array([line is not None for line in kept]), hosts.graph.clusters
-        anchor, is_moved = self._anchor.choose(hosts.reports, keepers, clusters, self._utc.tracking.reference)
+        anchor, is_moved = self._anchor.choose(hosts.reports, keepers, clusters, self._utc.tracking.followed)
         steady = steady_hosts(hosts.reports, keepers, clusters, anchor)
         solution = solve(hosts.graph, kept, steady, anchor, self._settings)
         if takes_over:
             longest_ns = max(report.holdover_ns for report in hosts.reports)
-            self._holdover.inherit(newest, self._utc.tracking.steered, longest_ns, solution.solved_ns)
+            self._holdover.inherit(newest, self._utc.tracking, longest_ns, solution.solved_ns)
         self._holdover.serve(newest.timescale, solution.solved_ns, hosts.reports)
         self._holdover.hand_over(anchor_shift_ns(hosts.reports, solution, steady, anchor, is_new=is_moved))
         standing = Standing(newest.timescale, solution.solved_ns, electorate.size if is_new else 0)

@@ -7,11 +7,10 @@ delay enters into that, and no steering of mesh time.
 
 from typing import NamedTuple
 
-from huygens._units import HOUR, MS, SECOND, US
+from huygens._units import HOUR, MS, SECOND, TOLERANCE, US
 from huygens.core.messages import MOST_RATE, Reference
 
 UNKNOWN_ERROR_NS = 5 * MS  # what a reference that nobody vouches for is allowed before it is said to be wrong
-_CRYSTAL_TOLERANCE = 500e-6  # the kernel's own limit, which stands in until the rate has been measured
 _READING_NS = US
 _MOST_CLAIMS, _OLDEST_NS = 48, HOUR
 _JUMP_SHOWN_NS = 30 * SECOND  # the leader has by then put it in its `Tracking`
@@ -66,7 +65,7 @@ class ReferenceHistory:
     def rates(self) -> Rates:
         assert self._last
         measured, rate = self._claims[-1].rates, self._last.system.rate
-        assumed = Rates(min(rate, 0) - _CRYSTAL_TOLERANCE, max(rate, 0) + _CRYSTAL_TOLERANCE)
+        assumed = Rates(min(rate, 0) - TOLERANCE, max(rate, 0) + TOLERANCE)
         return assumed if assumed.width < measured.width and assumed.meets(measured, 0) else measured
 
     def add(self, now_ns: int, epoch: int, reference: Reference) -> None:

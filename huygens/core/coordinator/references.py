@@ -1,4 +1,8 @@
-"""Weighs the references against each other and against the running mesh: whom to follow, and whom to name."""
+"""Weighs the references against each other and against the running mesh: whom to follow, and whom to name.
+
+Falsetickers go first, by a vote in which every reference has a say. Then go those that are honest but know
+less than the mesh does. One of the truechimers that remain is followed.
+"""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
@@ -12,6 +16,7 @@ FAR_NS = 128 * MS
 _EARLIEST_NS = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp()) * SECOND
 _LATEST_NS = int(datetime(2100, 1, 1, tzinfo=UTC).timestamp()) * SECOND
 _LAG_NS = 200 * US  # by which mesh time usually trails a reference, at most
+_NEAR_MEDIAN_NS = 500 * US
 _FAR_WORSE = 10  # times the error of another source, at which a reference gives way to that one
 _UNVOUCHED_NS = SECOND  # the error that is then presumed of a reference which states none
 
@@ -41,15 +46,18 @@ class Sighting(NamedTuple):
         return is_plausible(self.reference.system.ns), self.reference.error_ns is not None
 
     @property
+    def error_ns(self) -> int:
+        return UNKNOWN_ERROR_NS if self.reference.error_ns is None else self.reference.error_ns
+
+    @property
     def leeway_ns(self) -> int:
-        error_ns = self.reference.error_ns
-        return self.bound_ns + (UNKNOWN_ERROR_NS if error_ns is None else error_ns)
+        return self.bound_ns + self.error_ns
 
     def agrees_with(self, other: "Sighting") -> bool:
         return abs(self.ahead_ns - other.ahead_ns) <= self.leeway_ns + other.leeway_ns
 
-    def is_borne_out(self, among: list["Sighting"]) -> bool:
-        return len(among) > 1 and 2 * sum(map(self.agrees_with, among)) > len(among)
+    def is_at(self, expected_ns: int) -> bool:
+        return abs(self.ahead_ns - expected_ns) <= self.leeway_ns + _LAG_NS
 
 
 class Selection(NamedTuple):
@@ -69,59 +77,72 @@ def best_of(sightings: list[Sighting]) -> list[Sighting]:
 
 
 def select(
-    sightings: list[Sighting],
-    mesh_ns: int,
-    tracking: Tracking,
-    is_member: Callable[[str], bool],
-    is_away: Callable[[str], bool],
+    sightings: list[Sighting], mesh_ns: int, tracking: Tracking, may_be_reference: Callable[[str], bool]
 ) -> Selection:
-    """`is_away`: whether a member may be a reference that cannot be compared just now."""
-    marks = {each.name: each for each in tracking.falsetickers if is_member(each.name)}
-
-    def is_on_mesh(each: Sighting) -> bool:
-        return abs(each.ahead_ns - tracking.smear_ns) <= each.leeway_ns + _LAG_NS
-
-    def is_still_outvoted(each: Sighting) -> bool:
-        """The reference that outvoted it has stopped, which makes this one no more right than it was."""
-        winner = marks[each.name].outvoted_by if each.name in marks else None
-        is_better = tracking.error_ns is None and each.reference.error_ns is not None
-        return bool(winner and is_away(winner)) and not (
-            is_better or is_on_mesh(each) or each.is_borne_out(sightings)
-        )
-
+    expected_ns = tracking.smear_ns  # of a reference that mesh time is on
+    marks = {each.name: each for each in tracking.falsetickers if may_be_reference(each.name)}
+    jumpers = {each.name for each in marks.values() if each.jumped}
     sightings = [
-        each._replace(
-            jumped=(each.jumped or (each.name in marks and marks[each.name].jumped)) and not is_on_mesh(each)
-        )
+        each._replace(jumped=(each.jumped or each.name in jumpers) and not each.is_at(expected_ns))
         for each in sightings
     ]
-    pool = [
-        each
-        for each in sightings
-        if not _is_worse_than_mesh(each, mesh_ns, tracking) and not is_still_outvoted(each)
+    voters = [each for each in sightings if each.quality[0] or not is_plausible(mesh_ns)]
+    # A reference that outvoted another has its vote counted while it is down.
+    running = {each.name for each in sightings}
+    absent = {
+        name: int(bool(by := mark.outvoted_by) and by not in running and may_be_reference(by or ""))
+        for name, mark in marks.items()
+    }
+    truechimers = [
+        each for each in voters if not _is_falseticker(each, voters, absent.get(each.name, 0), tracking)
     ]
-    followed, covered = _choose(_without_jumped(pool), tracking.smear_ns)
+    followed, covered = _choose(
+        [each for each in truechimers if not _is_worse_than_mesh(each, tracking)], tracking
+    )
+    if not followed:
+        covered = _choose(truechimers, tracking)[1]
     ignored = [
-        each
-        for each in sightings
-        if each is not followed and not (followed and each.agrees_with(followed) and each.quality[0])
+        each for each in sightings if each not in truechimers or not (followed and each.agrees_with(followed))
     ]
+    nearest = followed or min(truechimers, key=lambda each: abs(each.ahead_ns - expected_ns), default=None)
     for each in sightings:
-        winner = marks[each.name].outvoted_by if each.name in marks else None
-        if each in ignored or (each.jumped and not each.is_borne_out(pool)):
-            winner = followed.name if followed and each is not followed else winner
+        before = marks.pop(each.name, None)
+        if each in ignored or each.jumped:
+            winner = before.outvoted_by if before and each in ignored else None
+            if nearest and nearest is not each and each in ignored:
+                winner = nearest.name
             marks[each.name] = Falseticker(each.name, winner, each.jumped)
-        elif is_on_mesh(each) or each is not followed or each.is_borne_out(pool):
-            marks.pop(each.name, None)
     return Selection(
         sightings, followed, covered, ignored[:MOST_REFERENCES], tuple(marks.values())[-MOST_REFERENCES:]
     )
 
 
-def _is_worse_than_mesh(each: Sighting, mesh_ns: int, tracking: Tracking) -> bool:
+def _majority_over_mesh(candidate: Sighting, voters: list[Sighting], expected_ns: int) -> int:
+    """How many more references are nearer to the candidate than are nearer to mesh time.
+
+    One that is far from both, and has been all along, has no say.
+    """
+    half_ns, majority = abs(candidate.ahead_ns - expected_ns) / 2, 0
+    for each in voters:
+        from_candidate_ns, from_mesh_ns = (
+            abs(each.ahead_ns - candidate.ahead_ns),
+            abs(each.ahead_ns - expected_ns),
+        )
+        if each.jumped or min(from_candidate_ns, from_mesh_ns) <= half_ns:
+            majority += 1 if from_candidate_ns < from_mesh_ns else -1
+    return majority
+
+
+def _is_falseticker(each: Sighting, voters: list[Sighting], absent_votes: int, tracking: Tracking) -> bool:
+    """One that has jumped away from mesh time, or was outvoted, needs a majority. Mesh time wins a tie."""
+    if tracking.error_ns is None and each.reference.error_ns is not None:
+        absent_votes = 0  # nobody vouched for the one that outvoted it
+    is_suspect = each.jumped or (absent_votes and not each.is_at(tracking.smear_ns))
+    return bool(is_suspect) and _majority_over_mesh(each, voters, tracking.smear_ns) <= absent_votes
+
+
+def _is_worse_than_mesh(each: Sighting, tracking: Tracking) -> bool:
     """As after a reboot or a pause, when it is far away and admits that it may be."""
-    if is_plausible(mesh_ns) and not is_plausible(each.reference.system.ns):
-        return True
     error_ns, away_ns = each.reference.error_ns, abs(each.ahead_ns - tracking.smear_ns)
     if tracking.error_ns is None or away_ns <= UNKNOWN_ERROR_NS:
         return False
@@ -130,40 +151,46 @@ def _is_worse_than_mesh(each: Sighting, mesh_ns: int, tracking: Tracking) -> boo
     return _FAR_WORSE * tracking.error_ns < error_ns and away_ns <= each.leeway_ns + tracking.error_ns
 
 
-def _without_jumped(pool: list[Sighting]) -> list[Sighting]:
-    """One that jumped away from mesh time is believed only if most others went with it, or there are none."""
-    if len(pool) == 1:
-        return pool
-    voters = best if len(best := best_of(pool)) > 1 else pool
-    return [each for each in pool if not each.jumped or each.is_borne_out(voters)]
-
-
-def _choose(pool: list[Sighting], expected_ns: int) -> tuple[Sighting | None, list[Sighting]]:
-    """Of the best kind there is: the median of three or more that agree, else the first listed.
-
-    With no majority mesh time stays with the one that it is on, but any of them may be right about UTC.
-    """
-    best = best_of(pool)
+def _choose(truechimers: list[Sighting], tracking: Tracking) -> tuple[Sighting | None, list[Sighting]]:
+    """The one to follow, and those that may be right about UTC, from the best kind that there is."""
+    best, expected_ns = best_of(truechimers), tracking.smear_ns
     if not best:
         return None, []
-    if agreed := best if len(best) == 1 else [each for each in best if each.is_borne_out(best)]:
-        precise = [each for each in agreed if not any(_gives_way(each, other) for other in agreed)]
-        if len(precise) >= 3:
-            followed = sorted(precise, key=lambda each: each.ahead_ns)[len(precise) // 2]
-        else:
-            followed = min(precise, key=lambda each: (each.reference.rank, each.name))
-        covered = [followed]
+    agreed = [each for each in best if 2 * sum(map(each.agrees_with, best)) > len(best)]
+    rivals = [each for each in agreed if not all(map(each.agrees_with, agreed))] if agreed else best
+    if rivals:
+        # No majority settles it, so mesh time stays with the one that it is on, unless all are elsewhere.
+        followed = min(rivals, key=lambda each: abs(each.ahead_ns - expected_ns))
+        if (
+            abs(followed.ahead_ns - expected_ns) > FAR_NS
+            and _majority_over_mesh(followed, best, expected_ns) < 2
+        ):
+            return None, rivals if all(followed.quality) else []
     else:
-        followed, covered = min(best, key=lambda each: abs(each.ahead_ns - expected_ns)), best
-        if abs(followed.ahead_ns - expected_ns) > FAR_NS:
-            return None, []
-    return followed, covered if all(followed.quality) else []
+        precise = [each for each in agreed if not any(_gives_way(each, other) for other in agreed)]
+        followed = _median(precise, tracking.followed) if len(precise) >= 3 else min(precise, key=_rank)
+    return followed, (rivals or [followed]) if all(followed.quality) else []
+
+
+def _rank(each: Sighting) -> tuple[int, str]:
+    return each.reference.rank, each.name
+
+
+def _median(agreed: list[Sighting], last: str | None) -> Sighting:
+    """Good references take turns as the median. Of those near it, the last one followed is kept."""
+    median_ns = sorted(each.ahead_ns for each in agreed)[len(agreed) // 2]
+    near = [each for each in agreed if abs(each.ahead_ns - median_ns) <= _NEAR_MEDIAN_NS]
+    least_ns = min(each.error_ns for each in near)
+    return min(
+        (each for each in near if each.error_ns <= _FAR_WORSE * least_ns),
+        key=lambda each: (each.name != last, abs(each.ahead_ns - median_ns)),
+    )
 
 
 def _gives_way(each: Sighting, other: Sighting) -> bool:
     """Two agree whenever one admits to a vast error, but only the other is then worth following."""
     return (
-        each.leeway_ns - each.bound_ns > _FAR_WORSE * (other.leeway_ns - other.bound_ns)
+        each.error_ns > _FAR_WORSE * other.error_ns
         and abs(each.ahead_ns - other.ahead_ns) > other.leeway_ns + each.bound_ns + MS
     )
 
@@ -190,6 +217,12 @@ def complaints(selection: Selection) -> list[str]:
         away = format_duration(abs(each.ahead_ns - (followed.ahead_ns if followed else 0)))
         cause = "its clock jumped, so it is ignored" if each.jumped else "it is ignored"
         found.append(f"reference {each.name} is {away} from {other}: {cause}. Check how each gets its time")
+    running, ignored = {each.name for each in sightings}, {each.name for each in selection.ignored}
+    winners = {each.outvoted_by for each in selection.falsetickers if each.name in ignored}
+    if not followed and (gone := [name for name in winners if name and name not in running]):
+        found.append(
+            f"reference {some(gone)} outvoted it, and is down: if for good, run `huygens forget` on it"
+        )
     if unvouched := [each.name for each in sightings if each.reference.error_ns is None]:
         effect = "it is outvoted" if selection.covered else "the distance from UTC is unknown"
         found.append(

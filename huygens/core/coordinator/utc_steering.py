@@ -11,12 +11,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from huygens._units import DAY, MINUTE, MS, SECOND, US, format_duration
+from huygens.core.coordinator.reference_history import UNKNOWN_ERROR_NS
 from huygens.core.coordinator.references import FAR_NS, Sighting, is_plausible
 from huygens.core.messages import Tracking
 
 CLOSE_NS = MS  # mesh time is on a reference while it is within this
 _GIVE_UP_AFTER_NS, _DEADLINE_NS = MINUTE, 110 * SECOND
-_FALLBACK_DEADLINE_NS = 10 * MINUTE  # for another reference, whose own error covers the distance
+_FALLBACK_DEADLINE_NS = 10 * MINUTE  # for another reference, if their errors cover the distance
+_OUTAGE_NS = 10 * SECOND  # with no solution, after which that minute begins again
 _URGENT_NS, _CALM_NS = 500 * US, 100 * US
 _MOST_ALLOWANCE, _CLOSING_SHARE = 200e-6, 0.8
 _ALLOWANCE_NS = 8 * SECOND  # of allowance, that a user's `max_bound` must have room for
@@ -38,16 +40,20 @@ class _Pace(NamedTuple):
         return math.copysign(speed, ahead_ns)
 
     def pull(self, sighting: Sighting) -> float:
-        wanted = (sighting.gaining + self.closing(sighting.ahead_ns)) / (self.phase_time_s / 4)
-        return min(max(wanted, -self.acceleration), self.acceleration)
+        return self.limited((sighting.gaining + self.closing(sighting.ahead_ns)) / (self.phase_time_s / 4))
+
+    def limited(self, pull: float) -> float:
+        return min(max(pull, -self.acceleration), self.acceleration)
 
 
 _GENTLE = _Pace(16.0, 0.06e-6, 100e-6)
 
 
-class Order(NamedTuple):
-    pull: float = 0.0  # the change in every host's rate for the coming second
+class Correction(NamedTuple):
+    pull: float  # the change in every host's rate for the coming second
     allowance: float = 0.0  # how much further it may change before a host hears again
+    acceleration: float = 0.0  # how much of that in one solution
+    is_usual: bool = False  # mesh time runs at the rate that it should keep without a reference
     restart: bool = False  # on a new timescale, at the reference
 
 
@@ -65,12 +71,26 @@ def is_leaping(tracking: Tracking, mesh_ns: int) -> bool:
     return abs(tracking.leap_ns - mesh_ns) < _LEAP_TAKEN_NS
 
 
-def track(tracking: Tracking, mesh_ns: int, followed: Sighting | None, drifted_ns: int) -> Tracking:
-    """Takes one more sighting. `drifted_ns`: how far a clock can have moved since the last."""
+def _may_both_be_right(tracking: Tracking, followed: Sighting) -> bool:
+    """Whether the distance is within the errors of that reference and of mesh time."""
+    own_ns = UNKNOWN_ERROR_NS if tracking.error_ns is None else tracking.error_ns
+    return abs(followed.ahead_ns) <= followed.leeway_ns + own_ns
+
+
+def track(
+    tracking: Tracking, mesh_ns: int, followed: Sighting | None, elapsed_ns: int, max_drift: float
+) -> Tracking:
+    """Takes one more sighting, so long after the last."""
     if tracking.error_ns is not None:
-        tracking = replace(tracking, error_ns=min(tracking.error_ns + drifted_ns, DAY))
+        drift = max_drift + abs(tracking.steered - tracking.usual)
+        tracking = replace(tracking, error_ns=min(tracking.error_ns + round(drift * max(elapsed_ns, 0)), DAY))
     if not followed:
         return replace(tracking, away_since_ns=None)
+    if tracking.followed not in (None, followed.name) and _may_both_be_right(tracking, followed):
+        tracking = replace(tracking, away_since_ns=None, fell_back=True)
+    if elapsed_ns > _OUTAGE_NS:
+        tracking = replace(tracking, away_since_ns=None)
+    tracking = replace(tracking, followed=followed.name)
     ahead_ns, error_ns = followed.ahead_ns, followed.reference.error_ns
     if followed.reference.leap and -mesh_ns % DAY <= _LEAP_WARNING_NS:
         tracking = replace(tracking, leap_ns=mesh_ns + -mesh_ns % DAY)
@@ -78,7 +98,7 @@ def track(tracking: Tracking, mesh_ns: int, followed: Sighting | None, drifted_n
         known_ns = tracking.error_ns
         if error_ns is not None:
             known_ns = min(error_ns + CLOSE_NS, known_ns or DAY)
-        return replace(tracking, reference=followed.name, error_ns=known_ns, away_since_ns=None, smear_ns=0)
+        return replace(tracking, fell_back=False, error_ns=known_ns, away_since_ns=None, smear_ns=0)
     is_leap = abs(abs(ahead_ns) - SECOND) < FAR_NS and (
         is_leap_near(tracking, mesh_ns) or (is_plausible(mesh_ns) and _is_leap_day(mesh_ns))
     )
@@ -105,31 +125,48 @@ class Steering:
         self._fast = _Pace(8.0, 10e-6, _CLOSING_SHARE * self._most_allowance)
         self._is_urgent = False
 
-    def order(self, tracking: Tracking, mesh_ns: int, followed: Sighting | None) -> Order:
+    def correction(self, tracking: Tracking, mesh_ns: int, followed: Sighting | None) -> Correction:
         if not followed:
-            return Order()
+            return self._give_up(tracking)
         if tracking.smear_ns:
             self._is_urgent = False
-            return Order(_GENTLE.pull(followed))
+            return Correction(_GENTLE.pull(followed))
+        self._review_urgency(followed)
+        if not self._is_urgent:
+            return Correction(_GENTLE.pull(followed), is_usual=True)
+        ahead_ns, gaining = followed.ahead_ns, followed.gaining
+        restart = self._should_restart(tracking, mesh_ns, followed)
+        if abs(ahead_ns) > self._fast.speed * self._deadline_ns(tracking, followed):
+            return self._give_up(tracking)._replace(restart=restart)
+        # Enough to reach the closing speed, and to come back to the reference's rate.
+        wanted = max(abs(gaining), abs(gaining + self._fast.closing(ahead_ns)))
+        return self._announced(self._fast.pull(followed), wanted)._replace(restart=restart)
+
+    def _announced(self, pull: float, wanted: float) -> Correction:
+        allowance = min(wanted / _CLOSING_SHARE, self._most_allowance)
+        return Correction(pull, allowance, min(allowance, self._fast.acceleration))
+
+    def _give_up(self, tracking: Tracking) -> Correction:
+        """Takes back the closing speed of a correction that cannot be finished."""
+        back = tracking.usual - tracking.steered
+        if tracking.smear_ns:
+            return Correction(_GENTLE.limited(back))
+        return self._announced(self._fast.limited(back), abs(back))
+
+    def _review_urgency(self, followed: Sighting) -> None:
         ahead_ns, gaining = followed.ahead_ns, followed.gaining
         # Where the gentle pull would at last match the reference's rate.
         stop_ns = abs(ahead_ns + SECOND * gaining * abs(gaining) / (2 * _GENTLE.acceleration))
+        # A distance within the reference's own error may be its noise, and is left for as long as can be.
+        limit_ns = min(max(followed.reference.error_ns or 0, _URGENT_NS), CLOSE_NS)
         if abs(ahead_ns) > _CALM_NS:
-            self._is_urgent |= max(abs(ahead_ns), stop_ns) > _URGENT_NS
+            self._is_urgent |= max(abs(ahead_ns), stop_ns) > limit_ns
         elif stop_ns < _URGENT_NS / 2:
             self._is_urgent = False
-        if not self._is_urgent:
-            return Order(_GENTLE.pull(followed))
-        restart = self._should_restart(tracking, mesh_ns, followed)
-        if abs(ahead_ns) > self._fast.speed * self._deadline_ns(tracking, followed):
-            return Order(restart=restart)
-        # Enough to reach the closing speed, and to come back to the reference's rate.
-        wanted = max(abs(gaining), abs(gaining + self._fast.closing(ahead_ns))) / _CLOSING_SHARE
-        return Order(self._fast.pull(followed), min(wanted, self._most_allowance), restart)
 
     @staticmethod
     def _deadline_ns(tracking: Tracking, followed: Sighting) -> int:
-        is_fallback = followed.name != tracking.reference and abs(followed.ahead_ns) <= followed.leeway_ns
+        is_fallback = tracking.fell_back and _may_both_be_right(tracking, followed)
         return _FALLBACK_DEADLINE_NS if is_fallback else _DEADLINE_NS
 
     def _should_restart(self, tracking: Tracking, mesh_ns: int, followed: Sighting) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from huygens._units import DAY, SECOND
+from huygens._units import SECOND
 from huygens.core.coordinator import references, utc_steering
 from huygens.core.coordinator.holdover import Holdover
 from huygens.core.coordinator.references import Selection, Sighting
@@ -14,7 +14,7 @@ from huygens.core.coordinator.solve import Solution
 from huygens.core.messages import LARGEST, MOST_RATE, Leap, Line, Standing, Target, Tracking
 from huygens.core.settings import Settings
 
-WIDEST_NS = LARGEST >> 5
+WIDEST_NS = LARGEST >> 5  # half of what a message holds, since hosts add to it and report it back
 
 
 class Course(NamedTuple):
@@ -34,30 +34,33 @@ class UtcTracker:
         self._steering = utc_steering.Steering(settings.max_bound_ns)
 
     def select(self, now_ns: int, hosts: Reporters, solution: Solution) -> Selection:
+        def may_be_reference(name: str) -> bool:
+            return name in self._roster.entries and self._roster.entries[name].may_be_reference(now_ns)
+
         sightings = self._sightings(now_ns, hosts, solution)
-        entries, compared = self._roster.entries, {each.name for each in sightings}
-
-        def is_away(name: str) -> bool:
-            return name in entries and name not in compared and entries[name].may_be_reference(now_ns)
-
-        return references.select(sightings, solution.solved_ns, self.tracking, entries.__contains__, is_away)
+        return references.select(sightings, solution.solved_ns, self.tracking, may_be_reference)
 
     def steer(self, selection: Selection, standing: Standing, elapsed_ns: int) -> Course:
         """`elapsed_ns`: since the solution before."""
         followed, mesh_ns = selection.followed, standing.solved_ns
-        drifted_ns = round(self._max_drift * min(max(elapsed_ns, 0), DAY))
-        tracking = utc_steering.track(self.tracking, mesh_ns, followed, drifted_ns)
-        order = self._steering.order(tracking, mesh_ns, followed)
-        steered = self._holdover.limit(tracking.steered + order.pull)
-        self._holdover.record(mesh_ns, steered, order.allowance)
-        self.tracking = replace(tracking, steered=steered, falsetickers=selection.falsetickers)
+        tracking = utc_steering.track(self.tracking, mesh_ns, followed, elapsed_ns, self._max_drift)
+        correction = self._steering.correction(tracking, mesh_ns, followed)
+        steered = self._holdover.limit(tracking.steered + correction.pull)
+        self._holdover.record(mesh_ns, steered, correction.allowance)
+        self.tracking = replace(
+            tracking,
+            steered=steered,
+            room=self._holdover.room,
+            usual=steered if correction.is_usual else tracking.usual,
+            falsetickers=selection.falsetickers,
+        )
         pull = steered - tracking.steered
         return Course(
-            self._shared(standing, selection, pull),
+            self._shared(standing, selection, pull, correction.acceleration),
             pull,
-            order.allowance,
+            correction.allowance,
             utc_steering.complaints(tracking, followed) + references.complaints(selection),
-            followed.name if followed and order.restart else None,
+            followed.name if followed and correction.restart else None,
         )
 
     def _sightings(self, now_ns: int, hosts: Reporters, solution: Solution) -> list[Sighting]:
@@ -77,7 +80,7 @@ class UtcTracker:
                 )
         return sightings
 
-    def _shared(self, standing: Standing, selection: Selection, pull: float) -> Target:
+    def _shared(self, standing: Standing, selection: Selection, pull: float, acceleration: float) -> Target:
         tracking, mesh_ns, followed = self.tracking, standing.solved_ns, selection.followed
         covered = [each._replace(utc_drift=each.utc_drift + abs(pull)) for each in selection.covered]
 
@@ -95,7 +98,14 @@ class UtcTracker:
                 margin_ns(tracking.smear_ns),
             )
         return Target(
-            *(standing, Line(0, 0, 0.0), 0, 0, 0.0, 0, 0.0),
+            standing=standing,
+            line=Line(0, 0, 0.0),  # this and the next five are each host's own
+            bound_ns=0,
+            evidence_ns=0,
+            drift=0.0,
+            error_ns=0,
+            error_rate=0.0,
+            acceleration=acceleration,
             utc_margin_ns=margin_ns(0, SECOND if is_near else 0),
             reference=followed.name if followed else None,
             utc_drift=min(max((each.utc_drift for each in covered), default=0.0), MOST_RATE),
