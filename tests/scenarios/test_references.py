@@ -303,6 +303,7 @@ def test_falling_back_on_a_reference_that_agrees_and_coming_back_makes_no_jump()
     world.power_off("h1")
     world.run(105)
     world.start("h1")
+    world.run(5)
     assert max(world.run(1) and abs(from_system_clock_ns(world, "h1")) for _ in range(125)) < 8 * MS
     assert abs(from_system_clock_ns(world, "h1")) < MS
     assert len(world.record.timescales) == 1

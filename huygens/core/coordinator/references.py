@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from huygens._units import MS, SECOND, US, format_duration, some
 from huygens.core.coordinator.reference_history import UNKNOWN_ERROR_NS
 from huygens.core.messages import MOST_REFERENCES, Falseticker, Line, Reference, Report, Tracking
@@ -79,42 +81,48 @@ def best_of(sightings: list[Sighting]) -> list[Sighting]:
 def select(
     sightings: list[Sighting], mesh_ns: int, tracking: Tracking, may_be_reference: Callable[[str], bool]
 ) -> Selection:
-    expected_ns = tracking.smear_ns  # of a reference that mesh time is on
-    marks = {each.name: each for each in tracking.falsetickers if may_be_reference(each.name)}
-    jumpers = {each.name for each in marks.values() if each.jumped}
+    before = {each.name: each for each in tracking.falsetickers if may_be_reference(each.name)}
+    jumpers = {each.name for each in before.values() if each.jumped}
     sightings = [
-        each._replace(jumped=(each.jumped or each.name in jumpers) and not each.is_at(expected_ns))
+        each._replace(jumped=(each.jumped or each.name in jumpers) and not each.is_at(tracking.smear_ns))
         for each in sightings
     ]
-    voters = [each for each in sightings if each.quality[0] or not is_plausible(mesh_ns)]
-    # A reference that outvoted another has its vote counted while it is down.
     running = {each.name for each in sightings}
-    absent = {
-        name: int(bool(by := mark.outvoted_by) and by not in running and may_be_reference(by or ""))
-        for name, mark in marks.items()
+    # A reference that outvoted another has its vote counted while it is down.
+    outvoted = {
+        name
+        for name, winner, _ in map(astuple, before.values())
+        if winner and winner not in running and may_be_reference(winner)
     }
-    truechimers = [
-        each for each in voters if not _is_falseticker(each, voters, absent.get(each.name, 0), tracking)
-    ]
-    followed, covered = _choose(
-        [each for each in truechimers if not _is_worse_than_mesh(each, tracking)], tracking
-    )
+    voters = [each for each in sightings if each.quality[0] or not is_plausible(mesh_ns)]
+    truechimers = [each for each in voters if not _is_falseticker(each, voters, outvoted, tracking)]
+    useful = [each for each in truechimers if not _is_worse_than_mesh(each, tracking)]
+    followed, covered = _choose(useful, tracking)
     if not followed:
         covered = _choose(truechimers, tracking)[1]
     ignored = [
         each for each in sightings if each not in truechimers or not (followed and each.agrees_with(followed))
     ]
-    nearest = followed or min(truechimers, key=lambda each: abs(each.ahead_ns - expected_ns), default=None)
+    nearest = followed or min(truechimers, key=lambda each: abs(each.ahead_ns), default=None)
+    falsetickers = _remembered(before, sightings, ignored, nearest)
+    return Selection(sightings, followed, covered, ignored[:MOST_REFERENCES], falsetickers)
+
+
+def _remembered(
+    before: dict[str, Falseticker],
+    sightings: list[Sighting],
+    ignored: list[Sighting],
+    winner: Sighting | None,
+) -> tuple[Falseticker, ...]:
+    marks = dict(before)
     for each in sightings:
-        before = marks.pop(each.name, None)
-        if each in ignored or each.jumped:
-            winner = before.outvoted_by if before and each in ignored else None
-            if nearest and nearest is not each and each in ignored:
-                winner = nearest.name
-            marks[each.name] = Falseticker(each.name, winner, each.jumped)
-    return Selection(
-        sightings, followed, covered, ignored[:MOST_REFERENCES], tuple(marks.values())[-MOST_REFERENCES:]
-    )
+        old = marks.pop(each.name, None)
+        if each in ignored:
+            outvoted_by = winner.name if winner and winner is not each else old.outvoted_by if old else None
+            marks[each.name] = Falseticker(each.name, outvoted_by, each.jumped)
+        elif each.jumped:
+            marks[each.name] = Falseticker(each.name, None, True)
+    return tuple(marks.values())[-MOST_REFERENCES:]
 
 
 def _majority_over_mesh(candidate: Sighting, voters: list[Sighting], expected_ns: int) -> int:
@@ -133,12 +141,12 @@ def _majority_over_mesh(candidate: Sighting, voters: list[Sighting], expected_ns
     return majority
 
 
-def _is_falseticker(each: Sighting, voters: list[Sighting], absent_votes: int, tracking: Tracking) -> bool:
+def _is_falseticker(each: Sighting, voters: list[Sighting], outvoted: set[str], tracking: Tracking) -> bool:
     """One that has jumped away from mesh time, or was outvoted, needs a majority. Mesh time wins a tie."""
-    if tracking.error_ns is None and each.reference.error_ns is not None:
-        absent_votes = 0  # nobody vouched for the one that outvoted it
-    is_suspect = each.jumped or (absent_votes and not each.is_at(tracking.smear_ns))
-    return bool(is_suspect) and _majority_over_mesh(each, voters, tracking.smear_ns) <= absent_votes
+    is_first_vouched = tracking.error_ns is None and each.reference.error_ns is not None
+    is_outvoted = each.name in outvoted and not is_first_vouched and not each.is_at(tracking.smear_ns)
+    majority = _majority_over_mesh(each, voters, tracking.smear_ns) - is_outvoted
+    return (each.jumped or is_outvoted) and majority <= 0
 
 
 def _is_worse_than_mesh(each: Sighting, tracking: Tracking) -> bool:
