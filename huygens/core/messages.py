@@ -131,7 +131,7 @@ class Falseticker(_Struct, frozen=True):
 
 
 class Tracking(_Struct, frozen=True):
-    """What a leader remembers of the references. Hosts echo it, so that the next leader has it too."""
+    """What a leader remembers of the references. Some hosts echo it, so that the next leader has it too."""
 
     followed: Name | None = None  # the last reference that mesh time was steered toward
     fell_back: bool = False  # it is on its way there from another, which that one agreed with

@@ -17,6 +17,8 @@ from huygens.core.messages import LARGEST, MOST_RATE, Line, Report, Standing, Ta
 from huygens.core.settings import Settings
 from huygens.core.timekeeper import LEAD_NS
 
+_MOST_ECHOES = 64  # hosts that are given the tracking, to keep for the next leader
+
 
 @dataclass
 class Outcome:
@@ -118,7 +120,8 @@ class Leader:
             np.minimum(np.rint(solution.error_ns), WIDEST_NS).astype(np.int64),
             np.minimum(solution.error_rate, MOST_RATE),
         )
-        rows = zip(*(column.tolist() for column in columns), strict=True)
+        stride = len(reports) // _MOST_ECHOES + 1
+        rows = zip(reports, *(column.tolist() for column in columns), strict=True)
         return {
             report.member.name: replace(
                 course.shared,
@@ -128,8 +131,9 @@ class Leader:
                 drift=drift,
                 error_ns=error_ns,
                 error_rate=error_rate,
+                tracking=None if place % stride else course.shared.tracking,
             )
-            for report, (ns, rate, bound_ns, evidence_ns, drift, error_ns, error_rate) in zip(
-                reports, rows, strict=True
+            for place, (report, ns, rate, bound_ns, evidence_ns, drift, error_ns, error_rate) in enumerate(
+                rows
             )
         }

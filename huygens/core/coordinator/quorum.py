@@ -89,12 +89,10 @@ def electorates(
 
 def headcount(entries: Iterable[Entry], timescale: int, solved_ns: int) -> int:
     """How many hosts may be able to vote on a solution. Each leaves the count by its own absence."""
-    return sum(
-        1
-        for entry in entries
-        if not entry.departed
-        and any(
-            each and each.timescale == timescale and solved_ns - each.solved_ns <= ABSENT_NS
-            for each in (entry.served, entry.standing)
+
+    def is_recent(standing: Standing | None) -> bool:
+        return bool(
+            standing and standing.timescale == timescale and solved_ns - standing.solved_ns <= ABSENT_NS
         )
-    )
+
+    return sum(not each.departed and (is_recent(each.served) or is_recent(each.standing)) for each in entries)
