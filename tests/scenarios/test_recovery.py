@@ -163,7 +163,10 @@ def test_one_of_three_coordinators_is_replaced_as_the_manual_says():
     assert_sound(world.record)
 
 
-@pytest.mark.parametrize("seed", range(8))
+MIXED_EVIDENCE = 307  # a paused host reports edges from before and after, in a mesh of three sites
+
+
+@pytest.mark.parametrize("seed", [*range(8), MIXED_EVIDENCE])
 def test_random_faults_break_no_promise(seed):
     """`make bench-faults` plays thousands."""
     result = play(seed)

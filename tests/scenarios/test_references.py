@@ -310,6 +310,21 @@ def test_falling_back_on_a_reference_that_agrees_and_coming_back_makes_no_jump()
     assert_sound(world.record)
 
 
+def test_a_mesh_that_was_founded_on_a_coarse_reference_joins_the_corrected_ones_within_two_minutes():
+    world = true_references("h1", "h2", hosts=3, start=False)
+    world.hosts["h1"].reference_error_ns = 70 * MS
+    move(world, "h1", step(-1, 60 * MS), step(12, -60 * MS))
+    world.start("h1")
+    world.start("h3")
+    world.run(8)
+    world.start("h2")
+    world.run(5)
+    assert abs(from_system_clock_ns(world, "h1")) > 50 * MS
+    world.hosts["h1"].reference_error_ns = 20 * US
+    world.run(75)
+    assert abs(from_system_clock_ns(world, "h1")) < MS
+
+
 def test_a_correction_is_given_up_when_its_reference_stops():
     world = true_references("h3", hosts=3, error_ns=5 * MS)
     world.run(10)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from huygens.core.coordinator.anchor import Anchor, anchor_shift_ns, steady_hosts
 from huygens.core.coordinator.founding import first_solution, likely_founder
 from huygens.core.coordinator.holdover import Holdover
+from huygens.core.coordinator.mixed_evidence import misplaced_hosts
 from huygens.core.coordinator.quorum import Electorate, headcount
 from huygens.core.coordinator.reporters import Reporters
 from huygens.core.coordinator.roster import Entry, Roster
@@ -82,6 +83,7 @@ class Leader:
         anchor, is_moved = self._anchor.choose(hosts.reports, keepers, clusters, self._utc.tracking.followed)
         steady = steady_hosts(hosts.reports, keepers, clusters, anchor)
         solution = solve(hosts.graph, kept, steady, anchor, self._settings)
+        solution.is_withheld = misplaced_hosts(hosts, solution, keepers, anchor)
         if takes_over:
             longest_ns = max(report.holdover_ns for report in hosts.reports)
             self._holdover.inherit(newest, self._utc.tracking, longest_ns, solution.solved_ns)
@@ -101,6 +103,8 @@ class Leader:
         elapsed_ns = standing.solved_ns - last.solved_ns if last else 0
         course = self._utc.steer(self._utc.select(now_ns, hosts, solution), standing, elapsed_ns)
         targets = self._targets(now_ns, hosts.reports, solution, course)
+        for index in np.flatnonzero(solution.is_withheld):
+            del targets[hosts.reports[index].member.name]
         return Outcome(targets, course.problems, course.restart_at)
 
     def _targets(

@@ -1,6 +1,7 @@
 """One solution for a connected set of hosts: their new lines, errors and bounds."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from huygens._units import SECOND
 from huygens.core.coordinator.bounds import fence_ns
 from huygens.core.coordinator.graph import Graph, Lines
 from huygens.core.coordinator.loops import Fit, cluster_sigmas, correct_loops, host_sigmas
+from huygens.core.edge import STAMP_SLACK_NS
 from huygens.core.messages import Line
 from huygens.core.settings import Settings
 from huygens.core.wire import Flags, Floats, Ints
@@ -29,6 +31,14 @@ class Solution:
     fence_ns: Floats
     evidence_ns: Ints  # where the fence holds, on the host's oscillator
     drift: Floats
+    is_contradictory: bool  # no clocks at all can explain its probes
+    is_withheld: Flags  # from that host, and from the choice of a reference
+
+
+class _Fence(NamedTuple):
+    ns: Floats
+    evidence_ns: Ints
+    is_contradictory: bool
 
 
 def _middle(values: Ints) -> int:
@@ -68,12 +78,23 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, set
 
     rate_error = errors(rates, rate_sigmas) / SECOND
     drift = settings.max_drift + _RATE_SIGMAS * (rate_error + rate_error[anchor])
-    fence, evidence_ns = _fence(graph, lines, solved_ns, anchor, drift)
+    fence = _fence(graph, lines, solved_ns, anchor, drift)
     error_ns = errors(phases, sigmas)
-    return Solution(solved_ns, lines, moved_ns, error_ns, rate_error, fence, evidence_ns, drift)
+    return Solution(
+        solved_ns,
+        lines,
+        moved_ns,
+        error_ns,
+        rate_error,
+        fence.ns,
+        fence.evidence_ns,
+        drift,
+        fence.is_contradictory,
+        np.zeros(size, np.bool_),
+    )
 
 
-def _fence(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift: Floats) -> tuple[Floats, Ints]:
+def _fence(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift: Floats) -> _Fence:
     """Reads each edge's two witnesses against the corrected lines, and refers them all to one instant."""
     a, b = graph.a, graph.b
     reported_s = (lines.ns - solved_ns) / SECOND
@@ -87,5 +108,9 @@ def _fence(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift: Float
     when_s = np.concatenate((reported_s[a] - out_age_s, reported_s[a] - in_age_s))
     common_s = float(np.median(when_s)) if len(when_s) else 0.0
     drifts_ns = np.abs(when_s - common_s) * SECOND * np.tile(np.maximum(drift[a], drift[b]), 2)
-    fence = fence_ns(graph.size, anchor, np.concatenate((a, b)), np.concatenate((b, a)), delays_ns, drifts_ns)
-    return fence, graph.raw_ns + (np.clip(common_s - reported_s, -1e6, 1e6) * SECOND).astype(np.int64)
+    senders, receivers = np.concatenate((a, b)), np.concatenate((b, a))
+    fence = fence_ns(graph.size, anchor, senders, receivers, delays_ns, drifts_ns)
+    evidence_ns = graph.raw_ns + (np.clip(common_s - reported_s, -1e6, 1e6) * SECOND).astype(np.int64)
+    # A probe arrived before it left, wherever within their fences its two clocks are.
+    spare_ns = delays_ns + 2 * drifts_ns + STAMP_SLACK_NS + fence[senders] + fence[receivers]
+    return _Fence(fence, evidence_ns, bool((spare_ns < 0).any()))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from huygens._units import DAY, MINUTE, MS, SECOND, US, format_duration
 from huygens.core.coordinator.reference_history import UNKNOWN_ERROR_NS
-from huygens.core.coordinator.references import FAR_NS, Sighting, is_plausible
+from huygens.core.coordinator.references import FAR_NS, Selection, Sighting, is_plausible
 from huygens.core.messages import Tracking
 
 CLOSE_NS = MS  # mesh time is on a reference while it is within this
@@ -77,16 +77,25 @@ def _may_both_be_right(tracking: Tracking, followed: Sighting) -> bool:
     return abs(followed.ahead_ns) <= followed.leeway_ns + own_ns
 
 
+def _is_away_from_all(selection: Selection) -> bool:
+    """Whether several references are in use, and all are on one side of mesh time."""
+    aheads_ns = [each.ahead_ns for each in selection.sightings if each not in selection.ignored]
+    return len(aheads_ns) > 1 and (min(aheads_ns) > CLOSE_NS or max(aheads_ns) < -CLOSE_NS)
+
+
 def track(
-    tracking: Tracking, mesh_ns: int, followed: Sighting | None, elapsed_ns: int, max_drift: float
+    tracking: Tracking, mesh_ns: int, selection: Selection, elapsed_ns: int, max_drift: float
 ) -> Tracking:
-    """Takes one more sighting, so long after the last."""
+    """Takes one more solution's sightings, so long after the last."""
+    followed = selection.followed
     if tracking.error_ns is not None:
         drift = max_drift + abs(tracking.steered - tracking.usual)
         tracking = replace(tracking, error_ns=min(tracking.error_ns + round(drift * max(elapsed_ns, 0)), DAY))
     if not followed:
         return replace(tracking, away_since_ns=None)
-    if tracking.followed not in (None, followed.name) and _may_both_be_right(tracking, followed):
+    if _is_away_from_all(selection):
+        tracking = replace(tracking, fell_back=False)
+    elif tracking.followed not in (None, followed.name) and _may_both_be_right(tracking, followed):
         tracking = replace(tracking, away_since_ns=None, fell_back=True)
     if elapsed_ns > _OUTAGE_NS:
         tracking = replace(tracking, away_since_ns=None)

@@ -43,7 +43,7 @@ class UtcTracker:
     def steer(self, selection: Selection, standing: Standing, elapsed_ns: int) -> Course:
         """`elapsed_ns`: since the solution before."""
         followed, mesh_ns = selection.followed, standing.solved_ns
-        tracking = utc_steering.track(self.tracking, mesh_ns, followed, elapsed_ns, self._max_drift)
+        tracking = utc_steering.track(self.tracking, mesh_ns, selection, elapsed_ns, self._max_drift)
         correction = self._steering.correction(tracking, mesh_ns, followed)
         steered = self._holdover.limit(tracking.steered + correction.pull)
         self._holdover.record(mesh_ns, steered, correction.allowance)
@@ -67,7 +67,8 @@ class UtcTracker:
         lines, sightings = solution.lines, []
         used_ns = int(lines.ns.max())
         for index, report in enumerate(hosts.reports):
-            if report.reference and (history := hosts.entries[index].history):
+            history = hosts.entries[index].history
+            if report.reference and history and not solution.is_withheld[index]:
                 line = Line(report.raw_ns, int(lines.ns[index]), float(lines.rate[index]))
                 rate_error = float(solution.drift[index]) - self._max_drift
                 sightings.append(
