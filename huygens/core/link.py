@@ -153,7 +153,7 @@ class Link:
         """One of the two oscillators may have jumped."""
         self.estimator.restart()
         self.lateness.forget_clocks()
-        self.outbound.ledger.discard()
+        self.outbound.discard()
         if self.inbound.ledger:
             self.inbound.ledger.discard()
         self.edge = self._checked_ns = self._quickest_out = None

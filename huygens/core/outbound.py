@@ -25,6 +25,7 @@ class Outbound:
         self._session: Session | None = None
         self._fed = self.ledger.next // TRAIN_LENGTH
         self._kernel_stamps = Share(_EVIDENCE)
+        self._early = _NONE  # arrivals that a peer told of before the probes' departures were collected
 
     @property
     def user_stamps(self) -> bool:
@@ -55,8 +56,24 @@ class Outbound:
             stamps = departures.get(Event.SENT if self.user_stamps else Event.STAMPED, _NONE)
         self.ledger.note_sent(*stamps)
         self.untold.append(stamps)
+        if len(self._early[0]):
+            self._note_arrived(*self._early)
+            self._early = _NONE
+
+    def discard(self) -> None:
+        self.ledger.discard()
+        self._early = _NONE
 
     def acknowledge(self, sequences: Ints, times_ns: Ints) -> None:
+        """A peer whose cycle is ahead of ours tells of probes that are not yet known to have left."""
+        ledger = self.ledger
+        # Before any has left, those are an earlier daemon's.
+        if len(sequences) and most(sequences) >= ledger.next > ledger.first:
+            early = sequences >= ledger.next
+            self._early = sequences[early], times_ns[early]
+        self._note_arrived(sequences, times_ns)
+
+    def _note_arrived(self, sequences: Ints, times_ns: Ints) -> None:
         """Probes that arrive without ever being stamped mean that the driver or the kernel will not do it.
 
         The clock reading taken before the send then stands in. It is early, so bounds stay true.

@@ -163,6 +163,16 @@ def test_one_of_three_coordinators_is_replaced_as_the_manual_says():
     assert_sound(world.record)
 
 
+def test_a_paused_leader_does_not_step_back_the_hosts_that_lost_their_time_meanwhile():
+    world = settled(hosts=3, coordinators=1)
+    world.pause("h1", 30)
+    world.run(5)
+    world.pause("h3", 2)
+    record = world.run(35)
+    assert record.during(record.rows[-1][0] - 1).states == SYNCED
+    assert record.steps_back == 0
+
+
 MIXED_EVIDENCE = 307  # a paused host reports edges from before and after, in a mesh of three sites
 
 

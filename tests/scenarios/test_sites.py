@@ -110,3 +110,15 @@ def test_no_layout_of_sites_overloads_a_host_or_leaves_one_out(sizes):
     assert 3 <= degrees.min() <= degrees.max() <= 24
     joined = {frozenset(sites[list(each)].tolist()) for each in pairs}
     assert len(sizes) > 6 or all(frozenset((0, each)) in joined for each in range(1, len(sizes)))
+
+
+@pytest.mark.parametrize("at_s", [12, 12.55])
+def test_an_anchor_whose_pause_only_one_neighbour_can_prove_does_not_move_the_mesh(at_s):
+    world = two_sites(20 * MS, hosts=5)
+    world.run(at_s)
+    world.stop("h5")
+    world.pause("h1", 0.015)
+    assert_sound(world.run(5).only("h2", "h3", "h4", "h5"))
+    assert_sound(world.run(20))
+    assert world.run(1).only("h1", "h3").worst_ns < 10 * US
+    assert len(world.record.timescales) == 1

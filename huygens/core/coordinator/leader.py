@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from huygens.core.coordinator.anchor import Anchor, anchor_shift_ns, steady_hosts
 from huygens.core.coordinator.founding import first_solution, likely_founder
 from huygens.core.coordinator.holdover import Holdover
-from huygens.core.coordinator.mixed_evidence import misplaced_hosts
+from huygens.core.coordinator.jumps import Displacement
 from huygens.core.coordinator.quorum import Electorate, headcount
 from huygens.core.coordinator.reporters import Reporters
 from huygens.core.coordinator.roster import Entry, Roster
@@ -17,6 +17,7 @@ from huygens.core.coordinator.utc_tracker import WIDEST_NS, Course, UtcTracker
 from huygens.core.messages import LARGEST, MOST_RATE, Line, Report, Standing, Target, Tracking
 from huygens.core.settings import Settings
 from huygens.core.timekeeper import LEAD_NS
+from huygens.core.wire import Flags
 
 _MOST_ECHOES = 64  # hosts that are given the tracking, to keep for the next leader
 
@@ -81,9 +82,7 @@ class Leader:
             self._begin(hosts.tracking(newest.timescale))
         keepers, clusters = np.array([line is not None for line in kept]), hosts.graph.clusters
         anchor, is_moved = self._anchor.choose(hosts.reports, keepers, clusters, self._utc.tracking.followed)
-        steady = steady_hosts(hosts.reports, keepers, clusters, anchor)
-        solution = solve(hosts.graph, kept, steady, anchor, self._settings)
-        solution.is_withheld = misplaced_hosts(hosts, solution, keepers, anchor)
+        solution, steady = self._solve(hosts, kept, keepers, anchor)
         if takes_over:
             longest_ns = max(report.holdover_ns for report in hosts.reports)
             self._holdover.inherit(newest, self._utc.tracking, longest_ns, solution.solved_ns)
@@ -91,6 +90,20 @@ class Leader:
         self._holdover.hand_over(anchor_shift_ns(hosts.reports, solution, steady, anchor, is_new=is_moved))
         standing = Standing(newest.timescale, solution.solved_ns, electorate.size if is_new else 0)
         return self._finish(now_ns, hosts, solution, standing)
+
+    def _solve(
+        self, hosts: Reporters, kept: list[Line | None], keepers: Flags, anchor: int
+    ) -> tuple[Solution, Flags]:
+        """Also returns the hosts that it took as steady."""
+        steady = steady_hosts(hosts.reports, keepers, hosts.graph.clusters, anchor)
+        solution = solve(hosts.graph, kept, steady, anchor, self._settings)
+        displacement = Displacement(hosts, solution, keepers, anchor)
+        if (steadier := displacement.steadier_host()) is not None:
+            steady = np.arange(len(kept)) == steadier
+            solution = solve(hosts.graph, kept, steady, anchor, self._settings)
+            displacement = Displacement(hosts, solution, keepers, anchor)
+        solution.is_withheld = displacement.misplaced_hosts()
+        return solution, steady
 
     def _finish(self, now_ns: int, hosts: Reporters, solution: Solution, least: Standing) -> Outcome:
         """`least` is this solution's standing, with the fewest hosts that it must count."""

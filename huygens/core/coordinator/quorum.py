@@ -4,6 +4,7 @@ Every solution tells its hosts how many there were. After a split, only a side t
 number goes on, so two sides never both move one timescale.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -56,6 +57,19 @@ def _counted(entries: list[Entry], newest: Standing) -> int:
     )
 
 
+def _keepers(heard: list[Entry]) -> dict[int, list[Entry]]:
+    """By timescale. One that is contradicted on as many hosts as keep it is lost: those may have jumped."""
+    keepers: dict[int, list[Entry]] = {}
+    contradicted: Counter[int] = Counter()
+    for entry in heard:
+        if entry.report and entry.standing:
+            if entry.report.line:
+                keepers.setdefault(entry.standing.timescale, []).append(entry)
+            elif entry.report.standing and not entry.report.restarted:
+                contradicted[entry.standing.timescale] += 1
+    return {timescale: each for timescale, each in keepers.items() if len(each) > contradicted[timescale]}
+
+
 def electorates(
     heard: list[Entry], departed: list[Entry], *, wins_ties: bool, is_unopposed: bool
 ) -> list[Electorate]:
@@ -63,10 +77,7 @@ def electorates(
 
     `is_unopposed`: every other coordinator answers, and none of them leads.
     """
-    keepers: dict[int, list[Entry]] = {}
-    for entry in heard:
-        if entry.report and entry.report.line and entry.standing:
-            keepers.setdefault(entry.standing.timescale, []).append(entry)
+    keepers = _keepers(heard)
     restarted = [entry for entry in heard if entry.report and entry.report.restarted]
 
     def strength(timescale: int) -> tuple[int, int, int]:
