@@ -37,7 +37,7 @@ class Displacement:
         For a second or two after a jump, some of that host's edges show it and some do not. Such a loop can
         move a whole cluster, with bounds that look tight.
         """
-        misplaced = np.zeros_like(self._displaced)
+        misplaced: Flags = np.zeros_like(self._displaced)
         if self._solution.is_contradictory:
             a, b = self._graph.a, self._graph.b
             misplaced[a[self._displaced[b]]] = misplaced[b[self._displaced[a]]] = True
