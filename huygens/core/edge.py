@@ -9,7 +9,7 @@ from huygens.core.sifter import Pairs
 from huygens.core.tracker import Offset, Tracker
 
 STAMP_SLACK_NS = 250  # what converting two stamps to oscillator time can be wrong by
-_OLDEST_EVIDENCE_NS = 3 * SECOND
+OLDEST_EVIDENCE_NS = 3 * SECOND
 _KEPT_EVIDENCE_NS = 2 * SECOND
 
 
@@ -88,4 +88,4 @@ class EdgeEstimator:
                 or new.transit_ns - best.transit_ns < growth * (new.local_ns - best.local_ns)
             ):
                 best = self._witnesses[side] = new
-        return best if best and abs(now_ns - best.local_ns) <= _OLDEST_EVIDENCE_NS else None
+        return best if best and abs(now_ns - best.local_ns) <= OLDEST_EVIDENCE_NS else None

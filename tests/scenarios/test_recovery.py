@@ -173,10 +173,10 @@ def test_a_paused_leader_does_not_step_back_the_hosts_that_lost_their_time_meanw
     assert record.steps_back == 0
 
 
-MIXED_EVIDENCE = 307  # a paused host reports edges from before and after, in a mesh of three sites
+MIXED_EVIDENCE = 307, 788  # edges from before and after a pause: in a running mesh, and as one is founded
 
 
-@pytest.mark.parametrize("seed", [*range(8), MIXED_EVIDENCE])
+@pytest.mark.parametrize("seed", [*range(8), *MIXED_EVIDENCE])
 def test_random_faults_break_no_promise(seed):
     """`make bench-faults` plays thousands."""
     result = play(seed)

@@ -5,6 +5,7 @@ import numpy as np
 from huygens._units import MS
 from huygens.core.coordinator.reporters import Reporters
 from huygens.core.coordinator.solve import Solution
+from huygens.core.edge import OLDEST_EVIDENCE_NS
 from huygens.core.wire import Flags
 
 _MOST_NEAR_MOVE_NS = MS  # of a host in the anchor's cluster, unless some clock jumped
@@ -14,7 +15,7 @@ class Displacement:
     """The hosts that a solution moves further than their bounds allow. Either they or the anchor jumped."""
 
     def __init__(self, hosts: Reporters, solution: Solution, keepers: Flags, anchor: int) -> None:
-        self._graph, self._solution, self._keepers = hosts.graph, solution, keepers
+        self._solution, self._keepers = solution, keepers
         self._bounds_ns = np.array([report.bound_ns for report in hosts.reports])
         beyond_ns = np.abs(solution.moved_ns) - solution.fence_ns - self._bounds_ns[anchor]
         self._displaced = keepers & (beyond_ns > self._bounds_ns)
@@ -31,15 +32,26 @@ class Displacement:
         with_most = self._suspected & (np.abs(moved_ns - median_ns) < abs(median_ns))
         return min(np.flatnonzero(with_most).tolist(), key=self._bounds_ns.item, default=None)
 
-    def misplaced_hosts(self) -> Flags:
-        """All of them if the probes contradict each other, and their neighbours that have no bound to check.
-
-        For a second or two after a jump, some of that host's edges show it and some do not. Such a loop can
-        move a whole cluster, with bounds that look tight.
-        """
-        misplaced: Flags = np.zeros_like(self._displaced)
-        if self._solution.is_contradictory:
-            a, b = self._graph.a, self._graph.b
-            misplaced[a[self._displaced[b]]] = misplaced[b[self._displaced[a]]] = True
-            misplaced = self._displaced | (misplaced & ~self._keepers)
+    def misplaced_hosts(self, *, is_mixed: bool) -> Flags:
+        """All of them if the probes contradict each other; and at first, those with no bound to check."""
+        misplaced: Flags = (self._displaced & self._solution.is_contradictory) | (~self._keepers & is_mixed)
         return misplaced
+
+
+class MixedEvidence:
+    """Just after a jump, some of that host's edges show it and some do not.
+
+    Such a loop can move a whole cluster, with bounds that look tight. One that lasts has another cause, such
+    as wrong stamps, and must not keep hosts from joining.
+    """
+
+    def __init__(self) -> None:
+        self._since_ns: int | None = None
+
+    def is_in(self, now_ns: int, solution: Solution) -> bool:
+        if not solution.is_contradictory:
+            self._since_ns = None
+            return False
+        if self._since_ns is None:
+            self._since_ns = now_ns
+        return now_ns - self._since_ns < OLDEST_EVIDENCE_NS

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from huygens.core.coordinator.anchor import Anchor, anchor_shift_ns, steady_hosts
 from huygens.core.coordinator.founding import first_solution, likely_founder
 from huygens.core.coordinator.holdover import Holdover
-from huygens.core.coordinator.jumps import Displacement
+from huygens.core.coordinator.jumps import Displacement, MixedEvidence
 from huygens.core.coordinator.quorum import Electorate, headcount
 from huygens.core.coordinator.reporters import Reporters
 from huygens.core.coordinator.roster import Entry, Roster
@@ -33,7 +33,7 @@ class Leader:
     def __init__(self, instance: int, settings: Settings, roster: Roster) -> None:
         self._instance, self._settings, self._roster = instance, settings, roster
         self._last: Standing | None = None
-        self._is_resting = False
+        self._is_resting, self._mixed = False, MixedEvidence()
         self._begin(Tracking())
 
     def _begin(self, tracking: Tracking) -> None:
@@ -48,10 +48,12 @@ class Leader:
         """Starts a timescale for the hosts that a reference can reach. None: any that is fit."""
         hosts = Reporters(heard)
         before = self._utc.tracking if founder else hosts.tracking()
-        self._begin(Tracking(falsetickers=before.falsetickers))
         founder, labels = founder or likely_founder(hosts, before), hosts.graph.components()
         hosts = hosts.restricted(labels == labels[hosts.index(founder)])
         solution = first_solution(hosts, hosts.index(founder), self._settings)
+        if self._mixed.is_in(now_ns, solution):
+            return Outcome()
+        self._begin(Tracking(falsetickers=before.falsetickers))
         followed = self._utc.select(now_ns, hosts, solution).followed
         if followed and followed.name != founder:
             founder = followed.name
@@ -82,7 +84,7 @@ class Leader:
             self._begin(hosts.tracking(newest.timescale))
         keepers, clusters = np.array([line is not None for line in kept]), hosts.graph.clusters
         anchor, is_moved = self._anchor.choose(hosts.reports, keepers, clusters, self._utc.tracking.followed)
-        solution, steady = self._solve(hosts, kept, keepers, anchor)
+        solution, steady = self._solve(now_ns, hosts, kept, keepers, anchor)
         if takes_over:
             longest_ns = max(report.holdover_ns for report in hosts.reports)
             self._holdover.inherit(newest, self._utc.tracking, longest_ns, solution.solved_ns)
@@ -92,7 +94,7 @@ class Leader:
         return self._finish(now_ns, hosts, solution, standing)
 
     def _solve(
-        self, hosts: Reporters, kept: list[Line | None], keepers: Flags, anchor: int
+        self, now_ns: int, hosts: Reporters, kept: list[Line | None], keepers: Flags, anchor: int
     ) -> tuple[Solution, Flags]:
         """Also returns the hosts that it took as steady."""
         steady = steady_hosts(hosts.reports, keepers, hosts.graph.clusters, anchor)
@@ -102,7 +104,7 @@ class Leader:
             steady = np.arange(len(kept)) == steadier
             solution = solve(hosts.graph, kept, steady, anchor, self._settings)
             displacement = Displacement(hosts, solution, keepers, anchor)
-        solution.is_withheld = displacement.misplaced_hosts()
+        solution.is_withheld = displacement.misplaced_hosts(is_mixed=self._mixed.is_in(now_ns, solution))
         return solution, steady
 
     def _finish(self, now_ns: int, hosts: Reporters, solution: Solution, least: Standing) -> Outcome:
