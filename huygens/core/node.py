@@ -162,6 +162,8 @@ class Node:
         self.settings = dataclasses.replace(self.settings, coordinators=coordinators, references=references)
         self.uplink.relist(now_ns, coordinators)
         self.role.reconfigure(now_ns, self.settings)
+        if self.coordinator:
+            self.coordinator.roster.references = references
 
     def is_reference(self, now_ns: int) -> bool:
         return self.role.is_reference(now_ns)

@@ -89,6 +89,7 @@ class Roster:
         """`remembered` holds members from before a restart, each with how long it had been silent."""
         self.entries: dict[str, Entry] = {}
         self.digest, self._settings = 0, settings
+        self.references = settings.references  # as this host's configuration now has them
         self.sites, self._sites_dealt = Sites(), 0
         self.changes = 0  # to who the members are, or where
         self._live: set[str] = set()
@@ -155,6 +156,11 @@ class Roster:
         # A host that has rebooted is still one of those that the last solution counted.
         entry.standing = report.standing or entry.standing
         return entry
+
+    def may_be_reference(self, now_ns: int, name: str) -> bool:
+        """A host that runs speaks for itself, since it may have been given a newer list."""
+        entry, is_listed = self.entries.get(name), self.references is None or name in self.references
+        return bool(entry and (is_listed or entry.is_fresh(now_ns)) and entry.may_be_reference(now_ns))
 
     def see_off(self, goodbye: Goodbye) -> None:
         entry = self.entries.get(goodbye.name)

@@ -1,5 +1,6 @@
 """The leader's work on UTC in each solution: compares the references, steers, and tells the hosts."""
 
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -34,9 +35,7 @@ class UtcTracker:
         self._steering = utc_steering.Steering(settings.max_bound_ns)
 
     def select(self, now_ns: int, hosts: Reporters, solution: Solution) -> Selection:
-        def may_be_reference(name: str) -> bool:
-            return name in self._roster.entries and self._roster.entries[name].may_be_reference(now_ns)
-
+        may_be_reference = partial(self._roster.may_be_reference, now_ns)
         sightings = self._sightings(now_ns, hosts, solution)
         return references.select(sightings, solution.solved_ns, self.tracking, may_be_reference)
 
