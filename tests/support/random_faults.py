@@ -66,7 +66,6 @@ class Faults:
         self.down, self.sides = Counter(self.members), []
         self.jumps = []  # each a host, and from when to when its oscillator stood still
         self.heard_s, self.misled_s = dict.fromkeys(self.references, 0.0), []
-        self.discredited = set()  # references that have lied, and have not been back at mesh time since
         self.end_s = 0.0
         for name in self.members:
             self.at(rng.uniform(0, 3), self.start, name)
@@ -254,13 +253,6 @@ class Faults:
         wrong_ns = np.abs(world.hosts[name].clocks.read(true_ns)[1] - world.setup.date_ns - true_ns)
         return int(wrong_ns.min()), int(wrong_ns.max())
 
-    def is_at_mesh_time(self, host):
-        now_ns = self.world.now_ns
-        now = host.read(now_ns)
-        return (
-            now and abs(now.ns - host.clocks.system_at(now_ns)) <= host.reference_error_ns + now.bound_ns + MS
-        )
-
     def claim(self):
         """Sets what each reference says of its error, and notes when the truth cannot be told from that."""
         world, lies_ns, truths_ns = self.world, [], []
@@ -284,11 +276,7 @@ class Faults:
                 continue
             if most_ns > error_ns:
                 lies_ns.append(least_ns - error_ns)
-                self.discredited.add(name)
-                continue
-            if name in self.discredited and self.is_at_mesh_time(host):
-                self.discredited.remove(name)
-            if name not in self.discredited and world.now_s - self.heard_s[name] > 10:
+            elif world.now_s - self.heard_s[name] > 10:
                 truths_ns.append(2 * error_ns)
         if lies_ns and (len(truths_ns) < len(lies_ns) or min(lies_ns) <= max(truths_ns) + 2 * self.far_ns):
             self.misled_s.append(world.now_s)
