@@ -174,9 +174,10 @@ def test_a_paused_leader_does_not_step_back_the_hosts_that_lost_their_time_meanw
 
 
 MIXED_EVIDENCE = 307, 788  # edges from before and after a pause: in a running mesh, and as one is founded
+JUMP_BEFORE_FOUNDING = 1768  # of the one true reference, and the new timescale is on a false one
 
 
-@pytest.mark.parametrize("seed", [*range(8), *MIXED_EVIDENCE])
+@pytest.mark.parametrize("seed", [*range(8), *MIXED_EVIDENCE, JUMP_BEFORE_FOUNDING])
 def test_random_faults_break_no_promise(seed):
     """`make bench-faults` plays thousands."""
     result = play(seed)

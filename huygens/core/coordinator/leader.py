@@ -53,8 +53,10 @@ class Leader:
         solution = first_solution(hosts, hosts.index(founder), self._settings)
         if self._mixed.is_in(now_ns, solution):
             return Outcome()
-        self._begin(Tracking(falsetickers=before.falsetickers))
-        followed = self._utc.select(now_ns, hosts, solution).followed
+        # A jump away from the old timescale says nothing about the new one.
+        outvoted = tuple(replace(each, jumped=False) for each in before.falsetickers if each.outvoted_by)
+        self._begin(Tracking(falsetickers=outvoted))
+        followed = self._utc.select(now_ns, timescale, hosts, solution).followed
         if followed and followed.name != founder:
             founder = followed.name
             solution = first_solution(hosts, hosts.index(founder), self._settings)
@@ -116,7 +118,8 @@ class Leader:
         self._last, self._is_resting = standing, False
         self._roster.sites.learn([entry.id for entry in hosts.entries], hosts.graph)
         elapsed_ns = standing.solved_ns - last.solved_ns if last else 0
-        course = self._utc.steer(self._utc.select(now_ns, hosts, solution), standing, elapsed_ns)
+        selection = self._utc.select(now_ns, standing.timescale, hosts, solution)
+        course = self._utc.steer(selection, standing, elapsed_ns)
         targets = self._targets(now_ns, hosts.reports, solution, course)
         for index in np.flatnonzero(solution.is_withheld):
             del targets[hosts.reports[index].member.name]

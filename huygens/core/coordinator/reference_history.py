@@ -8,7 +8,7 @@ delay enters into that, and no steering of mesh time.
 from typing import NamedTuple
 
 from huygens._units import HOUR, MS, SECOND, TOLERANCE, US
-from huygens.core.messages import MOST_RATE, Reference
+from huygens.core.messages import MOST_RATE, Reference, Standing
 
 UNKNOWN_ERROR_NS = 5 * MS  # what a reference that nobody vouches for is allowed before it is said to be wrong
 _READING_NS = US
@@ -51,10 +51,12 @@ class ReferenceHistory:
         self._claims: list[_Claim] = []
         self._last: Reference | None = None
         self._epoch = 0
-        self._jumped_ns: int | None = None
+        self._timescale: int | None = None  # that its host was on, at its last claim
+        self._jumped_ns, self._jumped_on = 0, self._timescale
 
-    def has_jumped(self, now_ns: int) -> bool:
-        return self._jumped_ns is not None and now_ns - self._jumped_ns < _JUMP_SHOWN_NS
+    def has_jumped(self, now_ns: int, timescale: int) -> bool:
+        """Only a timescale that ran through the jump is evidence against it."""
+        return timescale == self._jumped_on and now_ns - self._jumped_ns < _JUMP_SHOWN_NS
 
     @property
     def watched_ns(self) -> int:
@@ -68,7 +70,7 @@ class ReferenceHistory:
         assumed = Rates(min(rate, 0) - TOLERANCE, max(rate, 0) + TOLERANCE)
         return assumed if assumed.width < measured.width and assumed.meets(measured, 0) else measured
 
-    def add(self, now_ns: int, epoch: int, reference: Reference) -> None:
+    def add(self, now_ns: int, epoch: int, reference: Reference, standing: Standing | None) -> None:
         system, last = reference.system, self._last
         if not last or epoch != self._epoch or (reference.error_ns is None) != (last.error_ns is None):
             self._claims = []
@@ -81,8 +83,9 @@ class ReferenceHistory:
         since = [each.rates_until(claim) for each in kept]
         if not all(each.rates.meets(rates, self._max_drift) for each, rates in zip(kept, since, strict=True)):
             if not (last and _is_leap(last, claim.offset_ns - kept[-1].offset_ns)):
-                self._jumped_ns = now_ns
+                self._jumped_ns, self._jumped_on = now_ns, self._timescale
             kept, since = [], []
+        self._timescale = standing.timescale if standing else None
         if len(kept) >= _MOST_CLAIMS:
             # The claim that leaves the smallest gap for its age, so that the rest spread over the hour.
             del kept[min(range(1, len(kept) - 1), key=lambda place: _gap_share(kept, place, claim.raw_ns))]

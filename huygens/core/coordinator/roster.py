@@ -151,7 +151,7 @@ class Roster:
             entry.paths, entry.paths_ns = report.paths, now_ns
         if report.reference:
             entry.history = entry.history or ReferenceHistory(self._settings.max_drift)
-            entry.history.add(now_ns, report.epoch, report.reference)
+            entry.history.add(now_ns, report.epoch, report.reference, report.standing)
         entry.relay = route if report.relayed else None
         # A host that has rebooted is still one of those that the last solution counted.
         entry.standing = report.standing or entry.standing

@@ -34,9 +34,9 @@ class UtcTracker:
         self._max_drift, self._roster, self._holdover = settings.max_drift, roster, holdover
         self._steering = utc_steering.Steering(settings.max_bound_ns)
 
-    def select(self, now_ns: int, hosts: Reporters, solution: Solution) -> Selection:
+    def select(self, now_ns: int, timescale: int, hosts: Reporters, solution: Solution) -> Selection:
         may_be_reference = partial(self._roster.may_be_reference, now_ns)
-        sightings = self._sightings(now_ns, hosts, solution)
+        sightings = self._sightings(now_ns, timescale, hosts, solution)
         return references.select(sightings, solution.solved_ns, self.tracking, may_be_reference)
 
     def steer(self, selection: Selection, standing: Standing, elapsed_ns: int) -> Course:
@@ -62,7 +62,7 @@ class UtcTracker:
             followed.name if followed and correction.restart else None,
         )
 
-    def _sightings(self, now_ns: int, hosts: Reporters, solution: Solution) -> list[Sighting]:
+    def _sightings(self, now_ns: int, timescale: int, hosts: Reporters, solution: Solution) -> list[Sighting]:
         lines, sightings = solution.lines, []
         used_ns = int(lines.ns.max())
         for index, report in enumerate(hosts.reports):
@@ -75,7 +75,7 @@ class UtcTracker:
                         bound_ns=round(solution.fence_ns[index] + self._holdover.handover_ns),
                         utc_drift=max(abs(rate - line.rate) for rate in history.rates) + rate_error,
                         age_ns=max(used_ns - line.at(report.reference.system.raw_ns), 0),
-                        jumped=history.has_jumped(now_ns),
+                        jumped=history.has_jumped(now_ns, timescale),
                     )
                 )
         return sightings
