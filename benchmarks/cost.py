@@ -18,7 +18,7 @@ _HOSTS = 9
 _SETTLE_S, _MEASURED_S, _SCRAPE_S = 20, 60, 15
 _RESTARTS = 8
 _WARM_S = 180  # of the soak: a minute of delays is kept, and scraping loads its code
-_MOST_GROWTH_MB = 1.0
+_MAX_GROWTH_MB = 1.0
 _READS = """
 import json, sys, time, timeit, huygens
 heavy = [name for name in ("numpy", "scipy") if name in sys.modules]
@@ -96,7 +96,7 @@ def _soak(targets, daemons, minutes):
         f"growth in {minutes:g} minutes, once warm",
         "1 MB",
         f"{growth_mb:.2f} MB",
-        growth_mb <= _MOST_GROWTH_MB,
+        growth_mb <= _MAX_GROWTH_MB,
     )
     drawing, (axes,) = report.figure()
     axes.plot(seconds / 60, agent_mb, label="does not coordinate")

@@ -17,22 +17,22 @@ import numpy as np
 
 from huygens._keys import read_keys
 from huygens._units import SECOND
-from huygens.core.address import Route
-from huygens.core.cycle import carries_paths, report_phase_ns
-from huygens.core.messages import (
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import (
     EDGE,
+    ClockSummary,
+    HealthReport,
     Member,
     Position,
     Reply,
     Report,
     Stamps,
-    Testimony,
-    Vitals,
     encode,
     host_id,
 )
-from huygens.core.messages import Path as Delay
-from huygens.core.switchboard import Switchboard
+from huygens.core.protocol.messages import Path as Delay
+from huygens.core.protocol.transport import Transport
+from huygens.core.schedule import carries_paths, report_phase_ns
 from huygens.linux.clocks import raw_ns
 
 _PORT = 4999
@@ -41,7 +41,7 @@ _NEIGHBOURS = 8
 _NOISE_NS, _NOISE_PPB, _FLOOR_NS = 20.0, 3.0, 3000.0
 _REAL = "h1", "h2"  # real daemons, on the machine's own oscillator
 _LINGER_S = 90  # while the table of all paths is fetched, and the coordinator frozen
-_PATIENCE_S = 2  # for the solution of a report
+_TIMEOUT_S = 2  # for the solution of a report
 _SCORED = 200  # hosts read at each instant
 
 
@@ -71,14 +71,14 @@ class Crowd:
         ]
         self._phases_ns = np.array([report_phase_ns(int(each), count) for each in self._ids[:count]])
         self._out = []
-        self._switchboard = Switchboard(read_keys(key_file), os.urandom, self._out)
+        self._transport = Transport(read_keys(key_file), os.urandom, self._out)
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._socket.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
         self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 64 << 20)
         self._socket.bind(("0.0.0.0", _PORT))
         self._socket.setblocking(False)
         self._mesh_less_true_ns = time.time_ns() - raw_ns()
-        self._unsolved = deque(maxlen=_PATIENCE_S + 1)  # for each second, the reports that await a solution
+        self._unsolved = deque(maxlen=_TIMEOUT_S + 1)  # for each second, the reports that await a solution
         self.sent_bytes = 0
 
     def _oscillators_ns(self, places, true_ns):
@@ -123,7 +123,7 @@ class Crowd:
                 place + 1,
                 1,
                 own_ns,
-                target and target.standing,
+                target and target.solution_id,
                 target and target.line,
                 bool(target),
                 target.bound_ns if target else 0,
@@ -133,8 +133,8 @@ class Crowd:
                 self._digests[place],
                 vote=True,
                 tracking=target and target.tracking,
-                vitals=target and Vitals("synced", target.error_ns, 1_000_000 + place),
-                testimony=Testimony(
+                clock_summary=target and ClockSummary("synced", target.error_ns, 1_000_000 + place),
+                health=HealthReport(
                     self._members[place].name,
                     place + 1,
                     self._second,
@@ -146,10 +146,10 @@ class Crowd:
                     (),
                 ),
             )
-            self._switchboard.send(now_ns, self._routes[place], report)
+            self._transport.send(now_ns, self._routes[place], report)
             self.sent_bytes += sum(len(each.datagram) for each in self._out)
             self._flush()
-        self._switchboard.sweep(now_ns)
+        self._transport.sweep(now_ns)
         return 1 - len(self._unsolved[0]) / self._count
 
     def _flush(self):
@@ -164,7 +164,7 @@ class Crowd:
         except BlockingIOError:
             return False
         route = Route(socket.inet_ntoa(ancillary[0][2][4:8]), remote, port)
-        _, message = self._switchboard.receive(now_ns, route, datagram) or (None, None)
+        _, message = self._transport.receive(now_ns, route, datagram) or (None, None)
         self._flush()
         if isinstance(message, Stamps):
             self._epochs[self._places[message.name]] = message.epoch
@@ -174,8 +174,8 @@ class Crowd:
                 self._targets[place] = message.target
                 for reports in self._unsolved:
                     reports.discard((place, message.target.line.raw_ns))
-            if message.bulletin:
-                self._positions[place] = message.bulletin.reaches
+            if message.log_update:
+                self._positions[place] = message.log_update.reaches
             if message.neighbours:
                 peers = [self._places[each.name] for each in message.neighbours]
                 self._neighbours[place] = (peers * _NEIGHBOURS)[:_NEIGHBOURS]
@@ -212,7 +212,7 @@ def main(count, key_file, port, settle_s, seconds):
     print(json.dumps(figures), flush=True)
     for _ in range(_LINGER_S):
         share = crowd.play_second()
-        print(json.dumps([time.monotonic() - _PATIENCE_S, share]), flush=True)
+        print(json.dumps([time.monotonic() - _TIMEOUT_S, share]), flush=True)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def _trial(lab, watcher, serf, index):
     spans_s.append(serf.failed_after_s(index, cut))
     serf.stop(index)
     lab.network.replug(name)
-    serf.rejoin(index)
+    serf.resolve_partition(index)
     _wait_calm(lab)
     report.progress(f"{name}: suspect, down and serf after {', '.join(map(_shown, spans_s))}")
     return spans_s

@@ -19,7 +19,7 @@ _RESTART_EVERY_S = 10
 _SETTLE_S = 10
 
 
-def _tally(title, kinds):
+def _close_interval(title, kinds):
     report.table(title, ["KIND", "OPENED"], [[kind, f"{count:,}"] for kind, count in kinds.most_common()])
 
 
@@ -50,7 +50,7 @@ def soak(targets, minutes):
             network.unplug("h7")
             _, span_s = watcher.wait_for("host_down", "h7", since=cut)
     hours = _HOSTS * elapsed_s / 3600
-    _tally(
+    _close_interval(
         f"{hours:.1f} host-hours with busy cores, congestion, loss and {restarts} restarts (measured)", kinds
     )
     errors = Counter(type(each).__name__ for each in watcher.errors)
@@ -107,13 +107,13 @@ def _host_hour(seed):
     while world.now_s < end_s:
         if len(busy) < 3:
             busy.add(name := rng.choice(sorted(world.hosts.keys() - busy)).item())
-            span_s, mend = _upset(world, rng, name)
-            world.at(world.now_ns + round(span_s * SECOND), mend)
+            span_s, fix = _upset(world, rng, name)
+            world.at(world.now_ns + round(span_s * SECOND), fix)
             # Two outages in a row would be one long one, which is rightly a verdict.
             world.at(world.now_ns + round(span_s * SECOND) + 1000 * MS, functools.partial(busy.discard, name))
         world.run(rng.exponential(4))
     world.run(30)
-    logs = [host.node.witness.follower.log for host in world.hosts.values()]
+    logs = [host.node.reporter.replica.log for host in world.hosts.values()]
     kinds = {event.incident: str(event.kind) for log in logs for event in log.saved().events}
     world.power_off("h7")
     world.run(5)
@@ -131,7 +131,7 @@ def simulate(targets, hours):
                 report.progress(
                     f"{seed} of {hours} host-hours: {kinds['host_down']} false verdicts, {found} true"
                 )
-    _tally(
+    _close_interval(
         f"{hours:,} host-hours of restarts, stalls, congestion, loss, cuts and firewalls (simulated)", kinds
     )
     targets.check(

@@ -9,8 +9,8 @@ import time
 import numpy as np
 
 from huygens._units import MS, SECOND
-from huygens.core.piece import Piece
-from huygens.linux.page_writer import PIECE
+from huygens.core.clock.segment import Segment
+from huygens.linux.page_writer import SEGMENT
 from huygens.linux.run_dir import PAGE
 from support import bursts, namespaces
 from support.daemons import Fleet
@@ -37,12 +37,12 @@ def _read_page(path, raws_ns):
     """Laid out as in docs/formats.md. A race is too short for the ring to wrap."""
     page = path.read_bytes()
     count = int.from_bytes(page[48:56], sys.byteorder)
-    pieces = [Piece(*each) for each in PIECE.iter_unpack(page[64 : 64 + count * PIECE.size])]
+    segments = [Segment(*each) for each in SEGMENT.iter_unpack(page[64 : 64 + count * SEGMENT.size])]
     rows = []
     for raw_ns in raws_ns:
-        piece = next(each for each in reversed(pieces) if each.start_ns <= raw_ns)
-        synced = piece.state_at(raw_ns) == "synced"
-        rows.append((piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns), synced))
+        segment = next(each for each in reversed(segments) if each.start_ns <= raw_ns)
+        synced = segment.state_at(raw_ns) == "synced"
+        rows.append((segment.ns_at(raw_ns), segment.error_at(raw_ns), segment.bound_at(raw_ns), synced))
     return rows
 
 

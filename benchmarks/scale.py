@@ -17,7 +17,7 @@ import huygens
 from benchmarks import report
 from benchmarks.lab import isolated
 from huygens._units import SECOND, US, format_duration
-from huygens.core.wire import PROBES_PER_SECOND
+from huygens.core.protocol.wire import PROBES_PER_SECOND
 
 _BASELINE = 10  # hosts: what a coordinator costs before it has any real work
 _SETTLE_S, _MEASURED_S, _FROZEN_S = 25, 30, 4
@@ -70,7 +70,7 @@ def _run(count):
     ours, others = sorted(os.sched_getaffinity(0))[:2]
     with isolated() as (network, fleet):
         network.add("all")
-        leader, witness = (
+        leader, reporter = (
             fleet.add(
                 ["127.0.0.1:4890"],
                 [*network.prefix("all"), "taskset", "-c", str(core)],
@@ -79,10 +79,10 @@ def _run(count):
             )
             for port, core in ((4890, ours), (4891, others))
         )
-        leader.flags = witness.flags = []
-        leader.start(), witness.start()
+        leader.flags = reporter.flags = []
+        leader.start(), reporter.start()
         command = [sys.executable, _CROWD, count, fleet.key_file, 4890, _SETTLE_S, _MEASURED_S]
-        crowd = fleet.spawn([*witness.prefix, *map(str, command)], stdout=subprocess.PIPE, text=True)
+        crowd = fleet.spawn([*reporter.prefix, *map(str, command)], stdout=subprocess.PIPE, text=True)
         crowd.stdout.readline()
         with contextlib.suppress(huygens.HuygensError):
             leader.client.delay("h2", "h1")  # starts the probing
@@ -90,7 +90,7 @@ def _run(count):
         slowest_s, synced = _ask(leader, _MEASURED_S - 1)
         share = (leader.cpu_s() - before_s) / (time.monotonic() - started)
         probing = _probing(leader)
-        figures = json.loads(crowd.stdout.readline()) | _table(witness)
+        figures = json.loads(crowd.stdout.readline()) | _table(reporter)
         figures["recovery_ns"] = _recovery_ns(leader, crowd)
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{leader.process.pid}/status").read_text())[1]
     return figures | {
@@ -135,7 +135,7 @@ def _show(results):
     report.save(drawing, "scale")
 
 
-def _judge(targets, results, hosts):
+def _incident_service(targets, results, hosts):
     idle, tenth, full = (results[count] for count in (_BASELINE, hosts // 10, hosts))
     check = targets.check
     check("reports offered", f"{hosts:,} a second", f"{full['per_s']:,.0f}", full["per_s"] >= 0.99 * hosts)
@@ -172,5 +172,5 @@ if __name__ == "__main__":
         report.progress(f"{count:,} hosts, for {_SETTLE_S + _MEASURED_S} s")
         results[count] = _run(count)
     _show(results)
-    _judge(targets, results, hosts)
+    _incident_service(targets, results, hosts)
     targets.finish()

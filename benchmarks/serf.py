@@ -59,6 +59,6 @@ class Serf:
         self._agents[index].kill()
         self._agents[index].wait()
 
-    def rejoin(self, index):
+    def resolve_partition(self, index):
         self._start(index, self._seed)
         self._wait_for_all()

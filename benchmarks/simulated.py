@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from benchmarks import report
 from huygens._units import US, format_duration
-from huygens.core.method import Method
+from huygens.core.estimator.stages import Method
 from huygens.sim import scenario, study, trial
 
 _PAPER = ["Geng et al., real NICs: NOT the same conditions", "-", "13.4 ns", "30.2 ns", "-", "-"]
@@ -67,9 +67,10 @@ def _check_culprits(targets, name, trials):
     ratio = trial.score(trials).rms_ns / trial.score(calm).rms_ns
     targets.check(f"{name}: rms over calm rms", "2 at most", f"{ratio:.2f}", ratio <= 2)
     named, guilty = (
-        sum(len(getattr(each, side) & each.culprits) for each in trials) for side in ("doubted", "culprits")
+        sum(len(getattr(each, side) & each.culprits) for each in trials)
+        for side in ("inconsistent", "culprits")
     )
-    wrongly = sum(len(each.doubted - each.culprits) for each in trials)
+    wrongly = sum(len(each.inconsistent - each.culprits) for each in trials)
     reached = f"{named} of {guilty}, and {wrongly} others"
     targets.check(f"{name}: culprits named", "all, and no others", reached, named == guilty and not wrongly)
 

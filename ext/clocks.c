@@ -17,7 +17,7 @@
 /* A straight line between two brackets may miss the system clock by about this much. */
 #define STEADY_NS 100.0
 /* A rate taken from a short interval is noisy over a long one; forgive that only so far. */
-#define MOST_STRETCH 4.0
+#define MAX_STRETCH 4.0
 
 static _Atomic int64_t namespace_offset_ns;
 
@@ -94,7 +94,7 @@ void trail_add(struct trail *trail, struct bracket bracket)
 
         if (trail->count > 1) {
             double span_before = (double)(last->raw_ns - nth(trail, trail->count - 2)->raw_ns);
-            double stretch = fmin(fmax(span / fmax(span_before, 1), 1), MOST_STRETCH);
+            double stretch = fmin(fmax(span / fmax(span_before, 1), 1), MAX_STRETCH);
             double slack = (STEADY_NS + fmin((double)bracket.width_ns, (double)last->width_ns)) * stretch;
 
             /* After a step the old rate resumes; after a slew begins, the new one repeats. */

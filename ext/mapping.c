@@ -35,7 +35,7 @@ static int attach(struct mapping *mapping, int fd)
     int error = page->version != PAGE_VERSION ? EPROTO : page_is_usable(page, mapping->boot_id) ? 0 : ENOENT;
 
     /* Time that is ageing in the old file beats none yet in the new one. */
-    if (error || (mapping->page && atomic_load(&mapping->page->piece_count) && !atomic_load(&page->piece_count))) {
+    if (error || (mapping->page && atomic_load(&mapping->page->segment_count) && !atomic_load(&page->segment_count))) {
         munmap(page, sizeof *page);
         return error;
     }
@@ -46,17 +46,17 @@ static int attach(struct mapping *mapping, int fd)
     return 0;
 }
 
-static enum outcome find_now(const struct mapping *mapping, int64_t *raw_ns, struct piece *piece)
+static enum outcome find_now(const struct mapping *mapping, int64_t *raw_ns, struct segment *segment)
 {
     *raw_ns = clock_raw_ns();
-    return mapping->page ? page_find(mapping->page, *raw_ns, piece) : OUTCOME_NOT_RUNNING;
+    return mapping->page ? page_find(mapping->page, *raw_ns, segment) : OUTCOME_NOT_RUNNING;
 }
 
-enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct piece *piece)
+enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct segment *segment)
 {
-    enum outcome outcome = find_now(mapping, raw_ns, piece);
+    enum outcome outcome = find_now(mapping, raw_ns, segment);
 
-    if (outcome == OUTCOME_OK && (*raw_ns - piece->start_ns < QUIET_NS || *raw_ns - mapping->checked_ns < RECHECK_NS))
+    if (outcome == OUTCOME_OK && (*raw_ns - segment->start_ns < QUIET_NS || *raw_ns - mapping->checked_ns < RECHECK_NS))
         return outcome;
     int fd = open(mapping->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
@@ -65,5 +65,5 @@ enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct piece
     mapping->error = fd < 0 ? errno : attach(mapping, fd);
     if (fd >= 0)
         close(fd);
-    return find_now(mapping, raw_ns, piece);
+    return find_now(mapping, raw_ns, segment);
 }

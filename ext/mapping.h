@@ -17,8 +17,8 @@ struct mapping {
     int64_t checked_ns;
 };
 
-/* Finds the piece in force, looking for a newer file whenever the one in hand has gone quiet. */
-enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct piece *piece);
+/* Finds the segment in force, looking for a newer file whenever the one in hand has gone quiet. */
+enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct segment *segment);
 void mapping_release(struct mapping *mapping);
 
 #endif

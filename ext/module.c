@@ -83,9 +83,9 @@ static PyObject *refuse(Reader *self, enum outcome outcome)
     return NULL;
 }
 
-static enum outcome find(Reader *self, int64_t *raw_ns, struct piece *piece)
+static enum outcome find(Reader *self, int64_t *raw_ns, struct segment *segment)
 {
-    return self->mapping.path ? mapping_find(&self->mapping, raw_ns, piece) : OUTCOME_NOT_RUNNING;
+    return self->mapping.path ? mapping_find(&self->mapping, raw_ns, segment) : OUTCOME_NOT_RUNNING;
 }
 
 static int64_t never_back(Reader *self, int64_t ns)
@@ -135,25 +135,25 @@ static PyObject *make_time(Reader *self, const struct reading *reading)
 static PyObject *reader_time_ns(Reader *self, PyObject *Py_UNUSED(ignored))
 {
     int64_t raw_ns;
-    struct piece piece;
-    enum outcome outcome = find(self, &raw_ns, &piece);
+    struct segment segment;
+    enum outcome outcome = find(self, &raw_ns, &segment);
 
-    if (outcome == OUTCOME_OK && piece_state(&piece, raw_ns) == STATE_UNSYNCED)
+    if (outcome == OUTCOME_OK && segment_state(&segment, raw_ns) == STATE_UNSYNCED)
         outcome = OUTCOME_NOT_SYNCED;
     if (outcome != OUTCOME_OK)
         return refuse(self, outcome);
-    return PyLong_FromLongLong(never_back(self, piece_ns(&piece, raw_ns)));
+    return PyLong_FromLongLong(never_back(self, segment_ns(&segment, raw_ns)));
 }
 
 static PyObject *reader_now(Reader *self, PyObject *Py_UNUSED(ignored))
 {
     int64_t raw_ns;
-    struct piece piece;
-    enum outcome outcome = find(self, &raw_ns, &piece);
+    struct segment segment;
+    enum outcome outcome = find(self, &raw_ns, &segment);
 
     if (outcome != OUTCOME_OK)
         return refuse(self, outcome);
-    struct reading reading = piece_read(&piece, raw_ns);
+    struct reading reading = segment_read(&segment, raw_ns);
 
     reading.ns = never_back(self, reading.ns);
     return make_time(self, &reading);
@@ -163,12 +163,12 @@ static PyObject *reader_convert(Reader *self, PyObject *argument)
 {
     int overflow;
     int64_t raw_ns, system_ns = PyLong_AsLongLongAndOverflow(argument, &overflow); /* -1 on overflow */
-    struct piece piece;
+    struct segment segment;
     struct reading reading;
 
     if (system_ns == -1 && PyErr_Occurred())
         return NULL;
-    enum outcome outcome = find(self, &raw_ns, &piece);
+    enum outcome outcome = find(self, &raw_ns, &segment);
 
     if (outcome == OUTCOME_OK)
         outcome = page_convert(self->mapping.page, system_ns, clock_bracket(), &reading);
@@ -323,7 +323,7 @@ static PyObject *prober_drain_method(Prober *self, PyObject *Py_UNUSED(ignored))
 
     return Py_BuildValue("y#KKKL", records, (Py_ssize_t)(count * sizeof *records), (unsigned long long)counts.rounds,
                          (unsigned long long)counts.send_errors, (unsigned long long)counts.dropped,
-                         (long long)counts.nic_doubt_ns);
+                         (long long)counts.nic_uncertainty_ns);
 }
 
 static PyMethodDef prober_methods[] = {
@@ -388,42 +388,42 @@ static PyObject *is_usable_page(PyObject *Py_UNUSED(module), PyObject *arguments
     return PyBool_FromLong(size == BOOT_ID_SIZE && page_is_usable(page, text));
 }
 
-static PyObject *last_piece(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *last_segment(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     struct page *page;
-    struct piece piece;
+    struct segment segment;
 
     if (!as_page(argument, &page))
         return NULL;
-    if (page_find(page, INT64_MAX, &piece) != OUTCOME_OK)
+    if (page_find(page, INT64_MAX, &segment) != OUTCOME_OK)
         Py_RETURN_NONE;
-    return PyBytes_FromStringAndSize((const char *)&piece, sizeof piece);
+    return PyBytes_FromStringAndSize((const char *)&segment, sizeof segment);
 }
 
-static PyObject *add_piece(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *add_segment(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct page *page;
-    struct piece piece;
+    struct segment segment;
     const char *bytes;
     Py_ssize_t size;
 
     if (!PyArg_ParseTuple(arguments, "O&y#", as_page, &page, &bytes, &size))
         return NULL;
-    if (size != sizeof piece)
-        return PyErr_Format(PyExc_ValueError, "a piece has %zu bytes", sizeof piece);
-    memcpy(&piece, bytes, sizeof piece);
-    return PyBool_FromLong(page_add_piece(page, &piece, clock_raw_ns()));
+    if (size != sizeof segment)
+        return PyErr_Format(PyExc_ValueError, "a segment has %zu bytes", sizeof segment);
+    memcpy(&segment, bytes, sizeof segment);
+    return PyBool_FromLong(page_add_segment(page, &segment, clock_raw_ns()));
 }
 
 static PyObject *add_knot(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct page *page;
-    long long raw_ns, system_ns, doubt_ns;
+    long long raw_ns, system_ns, uncertainty_ns;
     double rate;
 
-    if (!PyArg_ParseTuple(arguments, "O&LLLd", as_page, &page, &raw_ns, &system_ns, &doubt_ns, &rate))
+    if (!PyArg_ParseTuple(arguments, "O&LLLd", as_page, &page, &raw_ns, &system_ns, &uncertainty_ns, &rate))
         return NULL;
-    page_add_knot(page, (struct knot){.raw_ns = raw_ns, .system_ns = system_ns, .doubt_ns = doubt_ns, .rate = rate});
+    page_add_knot(page, (struct knot){.raw_ns = raw_ns, .system_ns = system_ns, .uncertainty_ns = uncertainty_ns, .rate = rate});
     Py_RETURN_NONE;
 }
 
@@ -564,8 +564,8 @@ static PyMethodDef functions[] = {
     {"split_port", split_port, METH_VARARGS, NULL},
     {"format_page", format_page, METH_VARARGS, NULL},
     {"is_usable_page", is_usable_page, METH_VARARGS, NULL},
-    {"last_piece", last_piece, METH_O, NULL},
-    {"add_piece", add_piece, METH_VARARGS, NULL},
+    {"last_segment", last_segment, METH_O, NULL},
+    {"add_segment", add_segment, METH_VARARGS, NULL},
     {"add_knot", add_knot, METH_VARARGS, NULL},
     {0},
 };

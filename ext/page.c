@@ -4,8 +4,8 @@
 #include <stddef.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct piece) == 128 && sizeof(struct knot) == 40, "the layout is a published format");
-_Static_assert(offsetof(struct page, pieces) == 64, "the layout is a published format");
+_Static_assert(sizeof(struct segment) == 128 && sizeof(struct knot) == 40, "the layout is a published format");
+_Static_assert(offsetof(struct page, segments) == 64, "the layout is a published format");
 
 /* Readers leave the oldest entries alone, since the writer overwrites those next. */
 #define RING_MARGIN 64
@@ -15,7 +15,7 @@ _Static_assert(offsetof(struct page, pieces) == 64, "the layout is a published f
 /* Less than this between the system clock and its expected course is reading noise. */
 #define NOISE_NS 200
 #define LARGEST_NS 1e18
-/* Once a piece is stale the mesh no longer waits for its host, and may leave it this fast. */
+/* Once a segment is stale the mesh no longer waits for its host, and may leave it this fast. */
 #define HOLDOVER_NS 60e9
 #define STALE_DRIFT 2000e-6
 
@@ -63,19 +63,19 @@ static const struct knot *knot_at(const struct page *page, uint64_t index)
     return &page->knots[index % PAGE_KNOTS];
 }
 
-bool page_add_piece(struct page *page, const struct piece *piece, int64_t raw_ns)
+bool page_add_segment(struct page *page, const struct segment *segment, int64_t raw_ns)
 {
-    uint64_t count = count_of(&page->piece_count);
+    uint64_t count = count_of(&page->segment_count);
 
-    if (piece->start_ns < raw_ns + LEAD_NS)
+    if (segment->start_ns < raw_ns + LEAD_NS)
         return false;
-    page->pieces[count % PAGE_PIECES] = *piece;
-    atomic_store_explicit(&page->piece_count, count + 1, memory_order_release);
+    page->segments[count % PAGE_SEGMENTS] = *segment;
+    atomic_store_explicit(&page->segment_count, count + 1, memory_order_release);
     return true;
 }
 
 /* How far the system clock is from the course that it had at a knot. */
-static int64_t surprise_ns(const struct knot *knot, int64_t raw_ns, int64_t system_ns)
+static int64_t residual_ns(const struct knot *knot, int64_t raw_ns, int64_t system_ns)
 {
     return whole_ns(fabs((double)(system_ns - knot->system_ns) - (double)(raw_ns - knot->raw_ns) * (1 + knot->rate)));
 }
@@ -85,8 +85,8 @@ void page_add_knot(struct page *page, struct knot knot)
     uint64_t count = count_of(&page->knot_count);
     const struct knot *last = knot_at(page, count - 1);
 
-    if (knot.doubt_ns < 0)
-        knot.doubt_ns = count ? surprise_ns(last, knot.raw_ns, knot.system_ns) : 0;
+    if (knot.uncertainty_ns < 0)
+        knot.uncertainty_ns = count ? residual_ns(last, knot.raw_ns, knot.system_ns) : 0;
     knot.run_start = count && knot.system_ns > last->system_ns ? last->run_start : count;
     page->knots[count % PAGE_KNOTS] = knot;
     atomic_store_explicit(&page->knot_count, count + 1, memory_order_release);
@@ -100,100 +100,100 @@ static enum outcome why_no_time(const struct page *page, int64_t raw_ns)
                                                                              : OUTCOME_NOT_RUNNING;
 }
 
-enum outcome page_find(const struct page *page, int64_t raw_ns, struct piece *piece)
+enum outcome page_find(const struct page *page, int64_t raw_ns, struct segment *segment)
 {
     uint64_t count, low;
 
     do {
-        count = count_of(&page->piece_count);
+        count = count_of(&page->segment_count);
         if (!count)
             return why_no_time(page, raw_ns);
         uint64_t high = count - 1;
 
-        low = page->pieces[high % PAGE_PIECES].start_ns <= raw_ns ? high : oldest_of(count, PAGE_PIECES);
+        low = page->segments[high % PAGE_SEGMENTS].start_ns <= raw_ns ? high : oldest_of(count, PAGE_SEGMENTS);
         while (low < high) {
             uint64_t middle = high - (high - low) / 2;
 
-            if (page->pieces[middle % PAGE_PIECES].start_ns <= raw_ns)
+            if (page->segments[middle % PAGE_SEGMENTS].start_ns <= raw_ns)
                 low = middle;
             else
                 high = middle - 1;
         }
-        *piece = page->pieces[low % PAGE_PIECES];
-    } while (overtaken(&page->piece_count, count));
-    return piece->start_ns <= raw_ns ? OUTCOME_OK : OUTCOME_NOT_SYNCED;
+        *segment = page->segments[low % PAGE_SEGMENTS];
+    } while (overtaken(&page->segment_count, count));
+    return segment->start_ns <= raw_ns ? OUTCOME_OK : OUTCOME_NOT_SYNCED;
 }
 
-static double lag_ns(const struct piece *piece, int64_t age_ns)
+static double lag_ns(const struct segment *segment, int64_t age_ns)
 {
-    return age_ns < piece->slew_ns ? (double)piece->lag_ns * (1 - (double)age_ns / (double)piece->slew_ns) : 0;
+    return age_ns < segment->slew_ns ? (double)segment->lag_ns * (1 - (double)age_ns / (double)segment->slew_ns) : 0;
 }
 
-static double bound_ns(const struct piece *piece, int64_t age_ns)
+static double bound_ns(const struct segment *segment, int64_t age_ns)
 {
-    return (double)piece->bound_ns + piece->drift * (double)age_ns + fabs(lag_ns(piece, age_ns));
+    return (double)segment->bound_ns + segment->drift * (double)age_ns + fabs(lag_ns(segment, age_ns));
 }
 
-/* For how long the piece has been both past its holdover and past max_bound_ns. */
-static double stale_ns(const struct piece *piece, int64_t age_ns)
+/* For how long the segment has been both past its holdover and past max_bound_ns. */
+static double stale_ns(const struct segment *segment, int64_t age_ns)
 {
-    double overdue_ns = (double)age_ns - ((double)piece->synced_until_ns - (double)piece->start_ns + HOLDOVER_NS);
+    double overdue_ns = (double)age_ns - ((double)segment->synced_until_ns - (double)segment->start_ns + HOLDOVER_NS);
 
-    if (overdue_ns <= 0 || !(piece->drift > 0))
+    if (overdue_ns <= 0 || !(segment->drift > 0))
         return 0;
-    double within_ns = ((double)piece->max_bound_ns - (double)piece->bound_ns) / piece->drift;
+    double within_ns = ((double)segment->max_bound_ns - (double)segment->bound_ns) / segment->drift;
 
     return fmax(fmin(overdue_ns, (double)age_ns - within_ns), 0);
 }
 
-int64_t piece_ns(const struct piece *piece, int64_t raw_ns)
+int64_t segment_ns(const struct segment *segment, int64_t raw_ns)
 {
-    int64_t age_ns = raw_ns - piece->start_ns;
+    int64_t age_ns = raw_ns - segment->start_ns;
 
-    return piece->mesh_ns + age_ns + whole_ns(piece->rate * (double)age_ns + lag_ns(piece, age_ns));
+    return segment->mesh_ns + age_ns + whole_ns(segment->rate * (double)age_ns + lag_ns(segment, age_ns));
 }
 
-enum state piece_state(const struct piece *piece, int64_t raw_ns)
+enum state segment_state(const struct segment *segment, int64_t raw_ns)
 {
-    double bound = bound_ns(piece, raw_ns - piece->start_ns);
+    double bound = bound_ns(segment, raw_ns - segment->start_ns);
 
-    if (!(bound >= 0 && bound <= (double)piece->max_bound_ns))
+    if (!(bound >= 0 && bound <= (double)segment->max_bound_ns))
         return STATE_UNSYNCED;
-    return raw_ns < piece->synced_until_ns ? STATE_SYNCED : STATE_HOLDOVER;
+    return raw_ns < segment->synced_until_ns ? STATE_SYNCED : STATE_HOLDOVER;
 }
 
-struct reading piece_read(const struct piece *piece, int64_t raw_ns)
+struct reading segment_read(const struct segment *segment, int64_t raw_ns)
 {
-    int64_t age_ns = raw_ns - piece->start_ns;
-    int64_t bound = whole_ns(bound_ns(piece, age_ns) + STALE_DRIFT * stale_ns(piece, age_ns)) + 1;
-    double lag = lag_ns(piece, age_ns), error = piece->error_ns + piece->error_rate * (double)age_ns;
+    int64_t age_ns = raw_ns - segment->start_ns;
+    int64_t bound = whole_ns(bound_ns(segment, age_ns) + STALE_DRIFT * stale_ns(segment, age_ns)) + 1;
+    double lag = lag_ns(segment, age_ns), error = segment->error_ns + segment->error_rate * (double)age_ns;
     double age_s = (double)age_ns / NS_PER_S;
     /* The references drift away too. */
-    int64_t coasted_ns = whole_ns((piece->drift + piece->utc_drift_ppm * 1e-6) * (double)age_ns);
+    int64_t coasted_ns = whole_ns((segment->drift + segment->utc_drift_ppm * 1e-6) * (double)age_ns);
 
     return (struct reading){
-        .ns = piece_ns(piece, raw_ns),
-        .error_ns = whole_ns(sqrt(error * error + lag * lag + piece->wander * age_s * age_s * age_s / 3)) + 1,
+        .ns = segment_ns(segment, raw_ns),
+        .error_ns = whole_ns(sqrt(error * error + lag * lag + segment->wander * age_s * age_s * age_s / 3)) + 1,
         .bound_ns = bound,
-        .utc_bound_ns = piece->utc_margin_ns < 0 ? -1 : bound + piece->utc_margin_ns + coasted_ns,
-        .timescale = piece->timescale,
-        .state = piece_state(piece, raw_ns),
+        .utc_bound_ns = segment->utc_margin_ns < 0 ? -1 : bound + segment->utc_margin_ns + coasted_ns,
+        .timescale = segment->timescale,
+        .state = segment_state(segment, raw_ns),
     };
 }
 
 /* The instants at which the system clock showed one reading. */
 struct matches {
     int count;
-    int64_t raw_ns, doubt_ns;
+    int64_t raw_ns, uncertainty_ns;
 };
 
-static void match(struct matches *matches, int64_t raw_ns, int64_t doubt_ns)
+static void match(struct matches *matches, int64_t raw_ns, int64_t uncertainty_ns)
 {
-    *matches = (struct matches){matches->count + 1, raw_ns, doubt_ns};
+    *matches = (struct matches){matches->count + 1, raw_ns, uncertainty_ns};
 }
 
 /* Looks between two knots. If the clock was stepped there, the reading lies on the course that leaves
- * `start` or on the one that reaches `end`; where both are possible the doubt goes into the bound. */
+ * `start` or on the one that reaches `end`; where both are possible the uncertainty goes into the bound. */
 static void match_between(const struct knot *start, const struct knot *end, int64_t system_ns,
                           struct matches *matches)
 {
@@ -203,12 +203,12 @@ static void match_between(const struct knot *start, const struct knot *end, int6
     bool before_step = early > 0 && early <= span, after_step = late >= 0 && late < span;
     bool between = since > 0 && until >= 0;
 
-    if (between && (!end->doubt_ns || (before_step && after_step) || (double)end->doubt_ns < span / 8))
-        match(matches, start->raw_ns + whole_ns(since / shown * span + 0.5), end->doubt_ns);
-    else if (end->doubt_ns && after_step)
-        match(matches, end->raw_ns - whole_ns(late), whole_ns(fmin((double)end->doubt_ns, late)));
-    else if (end->doubt_ns && before_step)
-        match(matches, start->raw_ns + whole_ns(early), whole_ns(fmin((double)end->doubt_ns, early)));
+    if (between && (!end->uncertainty_ns || (before_step && after_step) || (double)end->uncertainty_ns < span / 8))
+        match(matches, start->raw_ns + whole_ns(since / shown * span + 0.5), end->uncertainty_ns);
+    else if (end->uncertainty_ns && after_step)
+        match(matches, end->raw_ns - whole_ns(late), whole_ns(fmin((double)end->uncertainty_ns, late)));
+    else if (end->uncertainty_ns && before_step)
+        match(matches, start->raw_ns + whole_ns(early), whole_ns(fmin((double)end->uncertainty_ns, early)));
 }
 
 static void match_in_run(const struct page *page, uint64_t first, uint64_t last, int64_t system_ns,
@@ -234,9 +234,9 @@ static struct matches find_matches(const struct page *page, uint64_t count, int6
     const struct knot *tip = knot_at(page, last);
 
     if (now.raw_ns > tip->raw_ns) {
-        int64_t doubt_ns = surprise_ns(tip, now.raw_ns, now.system_ns);
+        int64_t uncertainty_ns = residual_ns(tip, now.raw_ns, now.system_ns);
         struct knot fresh = {.raw_ns = now.raw_ns, .system_ns = now.system_ns,
-                             .doubt_ns = doubt_ns > NOISE_NS + now.width_ns ? doubt_ns : 0};
+                             .uncertainty_ns = uncertainty_ns > NOISE_NS + now.width_ns ? uncertainty_ns : 0};
 
         match_between(tip, &fresh, system_ns, &matches);
     }
@@ -255,9 +255,9 @@ static struct matches find_matches(const struct page *page, uint64_t count, int6
 
 enum outcome page_convert(const struct page *page, int64_t system_ns, struct bracket now, struct reading *reading)
 {
-    struct piece piece;
+    struct segment segment;
     struct matches matches;
-    enum outcome outcome = page_find(page, now.raw_ns, &piece);
+    enum outcome outcome = page_find(page, now.raw_ns, &segment);
     uint64_t count;
 
     if (outcome != OUTCOME_OK)
@@ -271,10 +271,10 @@ enum outcome page_convert(const struct page *page, int64_t system_ns, struct bra
     if (matches.count > 1)
         return OUTCOME_AMBIGUOUS;
     if (!matches.count || now.raw_ns - matches.raw_ns > HISTORY_NS ||
-        page_find(page, matches.raw_ns, &piece) != OUTCOME_OK)
+        page_find(page, matches.raw_ns, &segment) != OUTCOME_OK)
         return OUTCOME_OUT_OF_RANGE;
-    piece.bound_ns += matches.doubt_ns;
-    piece.error_ns = hypot(piece.error_ns, (double)matches.doubt_ns / 4);
-    *reading = piece_read(&piece, matches.raw_ns);
+    segment.bound_ns += matches.uncertainty_ns;
+    segment.error_ns = hypot(segment.error_ns, (double)matches.uncertainty_ns / 4);
+    *reading = segment_read(&segment, matches.raw_ns);
     return OUTCOME_OK;
 }

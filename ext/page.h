@@ -14,12 +14,12 @@
 
 #define PAGE_MAGIC "HUYGPAGE"
 #define PAGE_VERSION 1
-#define PAGE_PIECES 8192
+#define PAGE_SEGMENTS 8192
 #define PAGE_KNOTS 32768
 #define BOOT_ID_SIZE 36
 
 /* Mesh time from start_ns on: a straight line, plus a lag that is slewed away. */
-struct piece {
+struct segment {
     int64_t start_ns; /* on CLOCK_MONOTONIC_RAW, like synced_until_ns */
     int64_t mesh_ns;
     double rate;
@@ -34,9 +34,9 @@ struct piece {
     uint16_t utc_drift_ppm; /* how far this line's rate may be from UTC's, beyond `drift` */
 };
 
-/* A point on the system clock's course. It runs straight from the knot before, to within doubt_ns. */
+/* A point on the system clock's course. It runs straight from the knot before, to within uncertainty_ns. */
 struct knot {
-    int64_t raw_ns, system_ns, doubt_ns;
+    int64_t raw_ns, system_ns, uncertainty_ns;
     double rate;
     uint64_t run_start; /* the first knot since the system clock last went backward */
 };
@@ -45,8 +45,8 @@ struct page {
     char magic[8];
     uint32_t version;
     char boot_id[BOOT_ID_SIZE];
-    _Atomic uint64_t piece_count, knot_count;
-    struct piece pieces[PAGE_PIECES];
+    _Atomic uint64_t segment_count, knot_count;
+    struct segment segments[PAGE_SEGMENTS];
     struct knot knots[PAGE_KNOTS];
 };
 
@@ -71,16 +71,16 @@ void page_format(struct page *page, const char *boot_id);
 /* A reader without /proc passes an empty boot id, and has to trust the page. */
 bool page_is_usable(const struct page *page, const char *boot_id);
 
-/* Refuses a piece that is not still in the future: readers may have used the old one past its start. */
-bool page_add_piece(struct page *page, const struct piece *piece, int64_t raw_ns);
-/* A negative doubt says that nobody watched the clock since the knot before. */
+/* Refuses a segment that is not still in the future: readers may have used the old one past its start. */
+bool page_add_segment(struct page *page, const struct segment *segment, int64_t raw_ns);
+/* A negative uncertainty says that nobody watched the clock since the knot before. */
 void page_add_knot(struct page *page, struct knot knot);
 
-/* Finds the piece in force at raw_ns. */
-enum outcome page_find(const struct page *page, int64_t raw_ns, struct piece *piece);
-int64_t piece_ns(const struct piece *piece, int64_t raw_ns);
-enum state piece_state(const struct piece *piece, int64_t raw_ns);
-struct reading piece_read(const struct piece *piece, int64_t raw_ns);
+/* Finds the segment in force at raw_ns. */
+enum outcome page_find(const struct page *page, int64_t raw_ns, struct segment *segment);
+int64_t segment_ns(const struct segment *segment, int64_t raw_ns);
+enum state segment_state(const struct segment *segment, int64_t raw_ns);
+struct reading segment_read(const struct segment *segment, int64_t raw_ns);
 
 /* Mesh time at a reading of the system clock. `now` must be newer than that reading. */
 enum outcome page_convert(const struct page *page, int64_t system_ns, struct bracket now, struct reading *reading);

@@ -229,14 +229,14 @@ static uint32_t new_socket_drops(struct prober *prober)
 /* Puts the NICs' stamps on the system clock, like the kernel's own. Returns how wrong that can make one. */
 static int64_t convert_nic_stamps(struct prober *prober)
 {
-    int64_t doubt_ns = 0;
+    int64_t uncertainty_ns = 0;
 
     if (!prober->nics || !prober->nics->count)
         return 0;
     for (size_t i = 0; i < prober->nics->count; i++) {
         int64_t read_ns = nic_clock_read(&prober->nics->clocks[i]);
 
-        doubt_ns = read_ns > doubt_ns ? read_ns : doubt_ns;
+        uncertainty_ns = read_ns > uncertainty_ns ? read_ns : uncertainty_ns;
     }
     for (size_t i = 0; i < prober->round_count; i++) {
         struct record *record = &prober->round[i];
@@ -244,7 +244,7 @@ static int64_t convert_nic_stamps(struct prober *prober)
         if (record->kind == RECORD_NIC_STAMPED || record->kind == RECORD_NIC_ARRIVED)
             record->time_ns = nic_clock_to_system(prober->stamped_by[i], record->time_ns);
     }
-    return doubt_ns;
+    return uncertainty_ns;
 }
 
 static void release_nics(struct nics *nics)
@@ -257,7 +257,7 @@ static void release_nics(struct nics *nics)
 static void finish_round(struct prober *prober)
 {
     /* Every stamp has been read by now, so these readings are newer than all of them. */
-    int64_t nic_doubt_ns = convert_nic_stamps(prober);
+    int64_t nic_uncertainty_ns = convert_nic_stamps(prober);
     struct bracket bracket = clock_bracket();
     int64_t reading[] = {bracket.system_ns, bracket.width_ns};
     uint32_t drops = new_socket_drops(prober);
@@ -274,8 +274,8 @@ static void finish_round(struct prober *prober)
     prober->counts.rounds++;
     prober->counts.send_errors = prober->send_errors;
     prober->counts.dropped += drops + (prober->round_count - kept);
-    if (nic_doubt_ns > prober->counts.nic_doubt_ns)
-        prober->counts.nic_doubt_ns = nic_doubt_ns;
+    if (nic_uncertainty_ns > prober->counts.nic_uncertainty_ns)
+        prober->counts.nic_uncertainty_ns = nic_uncertainty_ns;
     struct nics *next_nics = prober->next_nics;
 
     prober->next_nics = NULL;
@@ -510,7 +510,7 @@ size_t prober_drain(struct prober *prober, const struct record **records, struct
     prober->handed = full;
     prober->record_count = 0;
     *counts = prober->counts;
-    prober->counts.nic_doubt_ns = 0;
+    prober->counts.nic_uncertainty_ns = 0;
     pthread_mutex_unlock(&prober->lock);
     *records = full;
     return count;

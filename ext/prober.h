@@ -28,7 +28,7 @@ struct prober_counts {
     uint64_t rounds;
     uint64_t send_errors;
     uint64_t dropped; /* by this host: a full socket or a full batch */
-    int64_t nic_doubt_ns; /* the longest read of a NIC's clock since the last drain */
+    int64_t nic_uncertainty_ns; /* the longest read of a NIC's clock since the last drain */
 };
 
 struct nic {

@@ -10,9 +10,9 @@
 #include "clocks.h"
 
 #define FREQ_PER_PPM 65536.0
-#define MOST_FREQ_PPM 500.0 /* the kernel clamps `freq` here, and does not say so */
-#define MOST_RATE 0.1       /* it refuses a `tick` further off than this */
-#define MOST_ERROR_US 16000000
+#define MAX_FREQ_PPM 500.0 /* the kernel clamps `freq` here, and does not say so */
+#define MAX_RATE 0.1       /* it refuses a `tick` further off than this */
+#define MAX_ERROR_US 16000000
 #define LOOPS (STA_PLL | STA_FLL | STA_PPSFREQ | STA_PPSTIME)
 #define LEAPS (STA_INS | STA_DEL)
 
@@ -39,8 +39,8 @@ int steering_read(struct discipline *discipline)
 
     *discipline = (struct discipline){
         .rate = ((double)(now.tick * ppm_per_tick() - 1000000) + (double)now.freq / FREQ_PER_PPM) / 1e6,
-        .max_error_ns = now.maxerror < MOST_ERROR_US ? (int64_t)now.maxerror * 1000 : -1,
-        .synchronised = state != TIME_ERROR && !(now.status & STA_UNSYNC) && now.maxerror < MOST_ERROR_US,
+        .max_error_ns = now.maxerror < MAX_ERROR_US ? (int64_t)now.maxerror * 1000 : -1,
+        .synchronised = state != TIME_ERROR && !(now.status & STA_UNSYNC) && now.maxerror < MAX_ERROR_US,
         .has_loop = now.status & LOOPS,
         .leap = leaps & STA_INS ? 1 : leaps & STA_DEL ? -1 : 0,
     };
@@ -75,9 +75,9 @@ int steering_set_rate(double rate)
         errno = EINVAL;
         return -1;
     }
-    double ppm = fmin(fmax(rate, -MOST_RATE), MOST_RATE) * 1e6, unit = (double)ppm_per_tick();
+    double ppm = fmin(fmax(rate, -MAX_RATE), MAX_RATE) * 1e6, unit = (double)ppm_per_tick();
     /* ntpd and systemd-timesyncd never look at `tick`, so it leaves its usual value only when it must. */
-    double ticks = fabs(ppm) <= MOST_FREQ_PPM ? 0 : round(ppm / unit);
+    double ticks = fabs(ppm) <= MAX_FREQ_PPM ? 0 : round(ppm / unit);
 
     return adjust(&(struct timex){.modes = ADJ_TICK | ADJ_FREQUENCY,
                                   .tick = lround(1e6 / unit + ticks),
@@ -95,18 +95,18 @@ int steering_step(int64_t step_ns)
 
 static long error_us(int64_t error_ns)
 {
-    return error_ns < 0 || error_ns / 1000 >= MOST_ERROR_US ? MOST_ERROR_US : (long)((error_ns + 999) / 1000);
+    return error_ns < 0 || error_ns / 1000 >= MAX_ERROR_US ? MAX_ERROR_US : (long)((error_ns + 999) / 1000);
 }
 
 int steering_vouch(int64_t max_error_ns, int64_t estimated_error_ns)
 {
     struct timex now = {.modes = 0};
-    bool synchronised = error_us(max_error_ns) < MOST_ERROR_US;
+    bool synchronised = error_us(max_error_ns) < MAX_ERROR_US;
 
     if (adjust(&now))
         return -1;
     return adjust(&(struct timex){.modes = ADJ_MAXERROR | ADJ_ESTERROR | ADJ_STATUS,
                                   .maxerror = error_us(max_error_ns),
-                                  .esterror = synchronised ? error_us(estimated_error_ns) : MOST_ERROR_US,
+                                  .esterror = synchronised ? error_us(estimated_error_ns) : MAX_ERROR_US,
                                   .status = synchronised ? now.status & ~STA_UNSYNC : now.status | STA_UNSYNC});
 }

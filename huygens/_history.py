@@ -11,7 +11,7 @@ from huygens._types import NAME_PATTERN
 
 VERSION = 1
 NO_HASH = "0" * 64
-MOST_LINE_BYTES = 4096
+MAX_LINE_BYTES = 4096
 FILE_NAME = re.compile(r"([0-9]{8,12})-([0-9]{4}-[0-9]{2}-[0-9]{2})\.history(.*)")
 
 _Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -56,7 +56,7 @@ class Stretch(msgspec.Struct, frozen=True, array_like=True, gc=False):
     offset_ns: _Signed = 0
     gain_ns: _Signed = 0
     bound_ns: _Whole = 0  # of mesh time, at its widest
-    doubt_ns: _Whole = 0  # how far the offset strayed from the straight line
+    uncertainty_ns: _Whole = 0  # how far the offset strayed from the straight line
     utc_bound_ns: _Whole | None = None  # of mesh time
     step_ns: _Signed = 0  # by which the system clock jumped
 

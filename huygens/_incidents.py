@@ -10,8 +10,8 @@ from huygens._types import State
 
 SOURCE_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._:/@-]{0,62}\Z"
 DEFAULT_SOURCE = "manual"
-MOST_REASON_LETTERS = 256
-MOST_TTL_S = 366 * 86400
+MAX_REASON_LETTERS = 256
+MAX_TTL_S = 366 * 86400
 # A reason reaches terminals and logs: it holds nothing that moves the cursor or turns the text around.
 _UNSAFE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 PROSE_PATTERN = rf"\A[^{_UNSAFE}]{{0,1024}}\Z"
@@ -147,7 +147,7 @@ def headline(event: Event) -> str:
 def check_drain_arguments(source: str, ttl: float | None = None) -> None:
     if not isinstance(source, str) or not re.search(SOURCE_PATTERN, source):
         raise ValueError(f"source must be up to 63 letters, digits and . _ : / @ -, not {source!r:.80}")
-    if ttl is not None and not 0 < ttl <= MOST_TTL_S:
+    if ttl is not None and not 0 < ttl <= MAX_TTL_S:
         raise ValueError(f"ttl must be above 0 seconds and at most a year, or None, not {ttl}")
 
 
@@ -159,4 +159,4 @@ def check_watch_timeout(timeout: float | None) -> None:
 def tidy_reason(reason: str) -> str:
     """One line. A health check's output is cut rather than refused, since the drain matters more."""
     line = " ".join(re.sub(f"[{_UNSAFE}]", " ", reason[:100_000]).split())
-    return line if len(line) <= MOST_REASON_LETTERS else line[: MOST_REASON_LETTERS - 3] + "..."
+    return line if len(line) <= MAX_REASON_LETTERS else line[: MAX_REASON_LETTERS - 3] + "..."

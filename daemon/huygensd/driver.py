@@ -10,27 +10,27 @@ from huygens._config import Config
 from huygens._keys import Key
 from huygens._types import Status
 from huygens._units import SECOND
-from huygens.core import views
-from huygens.core.actions import EndStream, Expect, Feed, Knock, Publish, Send
-from huygens.core.chronicle import Chronicle
-from huygens.core.messages import Answer
-from huygens.core.node import Memory, Node
-from huygens.core.piece import Piece
+from huygens.core import status as views
+from huygens.core.actions import EndStream, Expect, Publish, QueueTrains, Send, TcpProbe
+from huygens.core.clock.history_recorder import HistoryRecorder
+from huygens.core.clock.segment import Segment
+from huygens.core.clock.system_clock import Knot
+from huygens.core.node import Node, SavedState
+from huygens.core.protocol.messages import Answer
 from huygens.core.settings import Settings
-from huygens.core.system_clock import Knot
 from huygens.linux import clocks
-from huygens.linux.kernel_check import Doorway, Knocker
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
 from huygens.linux.sockets import Port
-from huygensd.jumps import log_jump
-from huygensd.own_error import OwnError
-from huygensd.rehearsal import Rehearsal
+from huygens.linux.tcp_probe import TcpListener, TcpProber
+from huygensd.clock.publisher import log_jump
+from huygensd.clock.reference_error import ReferenceClockError
+from huygensd.simulated_clock import Rehearsal
 
 _DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
 _LONGEST_SLEEP_S = 0.5
-_DOORWAY_S = 2.0
-_LEAST_GARBAGE, _OBJECTS_PER_HOST = 700, 10
+_TCP_LISTENER_S = 2.0
+_MIN_GARBAGE, _OBJECTS_PER_HOST = 700, 10
 _OVERFLOW_SHOWN_NS = 10 * SECOND
 _OVERFLOW = (
     "messages come faster than they are read, and some are dropped: set net.core.rmem_max to 8388608 and "
@@ -44,16 +44,16 @@ class Driver:
         config: Config,
         keys: tuple[Key, ...],
         port: Port,
-        doorway: Doorway,
+        tcp_listener: TcpListener,
         page: PageWriter,
-        memory: Memory,
+        memory: SavedState,
         rehearsal: Rehearsal,
     ) -> None:
         self._port, self._page, self._rehearsal = port, page, rehearsal
-        self._doorway, self._knocker = doorway, Knocker()
+        self._tcp_listener, self._tcp_prober = tcp_listener, TcpProber()
         self.mode = config.mode  # the one in force
         self.notes: dict[str, str] = {}
-        self.troubles: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
+        self.problems: dict[str, str] = {}  # the daemon's own, by subject; the core knows the rest
         self.on_answer: Callable[[Answer], None] = lambda _: None
         self._dropped = self._overflowed_ns = 0
         settings = Settings(
@@ -66,9 +66,9 @@ class Driver:
             max_bound_ns=config.max_bound_ns,
             forget_after_ns=config.forget_after_ns,
         )
-        restored = rehearsal.piece_in(last) if (last := page.last_piece()) else None
-        self.own_error = OwnError(config, last, is_simulated=rehearsal.is_on)
-        self.chronicle = Chronicle(last) if config.retention_ns else None
+        restored = rehearsal.segment_in(last) if (last := page.last_segment()) else None
+        self.own_error = ReferenceClockError(config, last, is_simulated=rehearsal.is_on)
+        self.recorder = HistoryRecorder(last) if config.retention_ns else None
         self.node = Node(self.now_ns(), settings, keys, os.urandom, restored, memory)
         self._due_ns, self._told = 0, self.mark
         self._roused: asyncio.Future[None] | None = None
@@ -77,8 +77,8 @@ class Driver:
     @property
     def mark(self) -> tuple[str, int, int]:
         """Changes with the incidents."""
-        follower = self.node.witness.follower
-        return follower.log.cursor, follower.docket.position.term, follower.docket.position.serial
+        replica = self.node.reporter.replica
+        return replica.log.cursor, replica.incident_log.position.term, replica.incident_log.position.serial
 
     async def news(self, timeout_s: float) -> None:
         """Waits until the incidents change, or for this long."""
@@ -88,25 +88,25 @@ class Driver:
     def now_ns(self) -> int:
         return self._rehearsal.raw_in(clocks.raw_ns())
 
-    def problems(self) -> list[str]:
+    def all_problems(self) -> list[str]:
         now_ns = self.now_ns()
         if (dropped := self._port.messages_dropped) != self._dropped:
             self._dropped, self._overflowed_ns = dropped, now_ns
         overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
         utc = self._who_vouches(is_problem=True)
-        return [*self.troubles.values(), *overflow, *utc, *views.problems(self.node, now_ns)]
+        return [*self.problems.values(), *overflow, *utc, *views.problems(self.node, now_ns)]
 
     def all_notes(self) -> list[str]:
         utc = self._who_vouches(is_problem=False)
         return [*self.notes.values(), *views.notes(self.node, self.now_ns()), *utc]
 
     def status(self, hosts: list[str]) -> Status:
-        return views.status(self.node, self.now_ns(), hosts, self.mode, self.problems(), self.all_notes())
+        return views.status(self.node, self.now_ns(), hosts, self.mode, self.all_problems(), self.all_notes())
 
-    def piece(self) -> Piece | None:
+    def segment(self) -> Segment | None:
         """The newest, on the oscillator that readers see."""
-        piece = self.node.timekeeper.piece
-        return self._rehearsal.piece_out(piece) if piece else None
+        segment = self.node.mesh_clock.segment
+        return self._rehearsal.segment_out(segment) if segment else None
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -124,26 +124,26 @@ class Driver:
         finally:
             loop.remove_reader(self._port)
             loop.remove_reader(self._port.alarm)
-            self._knocker.close()
+            self._tcp_prober.close()
 
-    async def keep_doorway(self) -> None:
+    async def keep_tcp_listener(self) -> None:
         while True:
-            self._doorway.turn_away()
-            await asyncio.sleep(_DOORWAY_S)
+            self._tcp_listener.close_connections()
+            await asyncio.sleep(_TCP_LISTENER_S)
 
     def _tick(self) -> None:
-        batch, answers = self._rehearsal.batch_in(self._port.drain()), self._knocker.take_answers()
+        batch, answers = self._rehearsal.batch_in(self._port.drain()), self._tcp_prober.take_answers()
         if self.node.is_reference(self.now_ns()):
             self.node.role.note(self.now_ns(), self.own_error.now_ns(), self.own_error.leap)
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:
             # A solve's short-lived objects must not set off searches of the whole heap.
-            gc.set_threshold(_LEAST_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.roster.entries))
+            gc.set_threshold(_MIN_GARBAGE + _OBJECTS_PER_HOST * len(self.node.coordinator.membership.entries))
         self.act()
 
     def _who_vouches(self, *, is_problem: bool) -> list[str]:
-        verdict = self.own_error.verdict if self.node.is_reference(self.now_ns()) else None
-        return [verdict.text] if verdict and verdict.is_problem == is_problem else []
+        assessment = self.own_error.assessment if self.node.is_reference(self.now_ns()) else None
+        return [assessment.text] if assessment and assessment.is_problem == is_problem else []
 
     def _rouse(self) -> None:
         if self._roused and not self._roused.done():
@@ -165,51 +165,51 @@ class Driver:
             if not (received := self._port.receive()):
                 break
             self.node.receive(self.now_ns(), *received)
-            self._carry_out()
+            self._execute()
         self.act()
         if self.node.next_tick_ns < self._due_ns:
             self._rouse()
 
     def act(self) -> None:
-        self._carry_out()
+        self._execute()
         if self._told != (mark := self.mark):
             self._told, news, self._news = mark, self._news, None
             if news:
                 news.set_result(None)
 
-    def _carry_out(self) -> None:
+    def _execute(self) -> None:
         while actions := self.node.take_actions():
             for action in actions:
                 match action:
                     case Send():
                         self._port.send(action)
-                    case Feed():
+                    case QueueTrains():
                         self._port.feed(action, self._rehearsal.probe_route(action.route))
                     case EndStream():
                         self._port.end(action.stream)
                     case Expect():
                         self._port.expect(action.sessions)
-                    case Knock():
-                        self._knocker.knock(action)
+                    case TcpProbe():
+                        self._tcp_prober.probe(action)
                     case Publish():
-                        self._publish(self._rehearsal.piece_out(action.piece))
+                        self._publish(self._rehearsal.segment_out(action.segment))
                     case Knot():
                         self._trace(self._rehearsal.knot_out(action))
                     case Answer():
                         self.on_answer(action)
 
-    def _publish(self, piece: Piece) -> None:
-        self.own_error.take_piece(piece)
-        before = self._page.last_piece()
-        if not self._page.add_piece(piece):
-            self.node.timekeeper.republish(self.now_ns())
+    def _publish(self, segment: Segment) -> None:
+        self.own_error.take_segment(segment)
+        before = self._page.last_segment()
+        if not self._page.add_segment(segment):
+            self.node.mesh_clock.republish(self.now_ns())
             return
-        log_jump(before, piece)
-        if self.chronicle:
-            self.chronicle.add_piece(piece)
+        log_jump(before, segment)
+        if self.recorder:
+            self.recorder.add_segment(segment)
 
     def _trace(self, knot: Knot) -> None:
         self._page.add_knot(knot)
-        if self.chronicle:
-            self.chronicle.reference, self.chronicle.mode = self.node.timekeeper.reference, self.mode
-            self.chronicle.add_knot(knot)
+        if self.recorder:
+            self.recorder.reference, self.recorder.mode = self.node.mesh_clock.reference, self.mode
+            self.recorder.add_knot(knot)

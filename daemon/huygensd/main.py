@@ -8,7 +8,7 @@ from pathlib import Path
 
 from huygens._config import DEFAULT_PATH, load_config
 from huygens._errors import ConfigError
-from huygensd import logs
+from huygensd.host import log_setup
 
 _EXAMPLES = """\
 A configuration needs two lines, and the same file works on every host:
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--name", help="this host's name, if the file gives none; default: the host name")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     parser.add_argument("--rehearsal", type=Path, help=argparse.SUPPRESS)
-    logs.set_up()
+    log_setup.set_up()
     options = parser.parse_args()
     # Until the event loop takes these over, a reload has nothing to do and a stop has nothing to save.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

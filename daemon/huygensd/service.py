@@ -15,29 +15,30 @@ from huygens._config import Config
 from huygens._errors import ConfigError
 from huygens._keys import Key
 from huygens.linux import run_dir
-from huygens.linux.kernel_check import Doorway
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.sockets import Port, bound_socket
-from huygensd import http, systemd
-from huygensd.api import Api
-from huygensd.control import Control
-from huygensd.discipline import Discipline
+from huygens.linux.tcp_probe import TcpListener
+from huygensd.api import http
+from huygensd.api.control import Control
+from huygensd.api.metrics import Metrics
+from huygensd.api.query_client import QueryClient
+from huygensd.api.v1 import Api
+from huygensd.api.watch import Watch
+from huygensd.clock.discipline import Discipline
 from huygensd.driver import Driver
-from huygensd.feed import Feed
-from huygensd.history import History
-from huygensd.inquiries import Inquiries
-from huygensd.journal import Journal
-from huygensd.key_watch import KeyWatch
-from huygensd.locator import Locator
-from huygensd.metrics import Metrics
-from huygensd.nic_watch import NicWatch
-from huygensd.rehearsal import Rehearsal
-from huygensd.reload import Reloader
-from huygensd.state import StateFiles
+from huygensd.host import systemd
+from huygensd.host.key_watch import KeyWatch
+from huygensd.host.nic_watch import NicWatch
+from huygensd.host.reload import Reloader
+from huygensd.host.resolver import Resolver
+from huygensd.host.status_log import StatusLog
+from huygensd.simulated_clock import Rehearsal
+from huygensd.storage.history import History
+from huygensd.storage.state import StateFiles
 
 log = logging.getLogger(__name__)
 
-_MENDS = {
+_FIXES = {
     errno.EADDRINUSE: "Stop the program that has it, perhaps another huygensd, or choose another port.",
     errno.EADDRNOTAVAIL: "Give one of this host's own addresses.",
     errno.EACCES: "Run as a user who may use it, or choose another.",
@@ -46,12 +47,12 @@ _METRICS_RETRY_S = 5
 
 
 @contextlib.contextmanager
-def _blaming(config_path: Path, key: str, value: object) -> Iterator[None]:
+def _config_errors(config_path: Path, key: str, value: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        mend = _MENDS.get(error.errno or 0, "Mend that, or choose another.")
-        raise ConfigError(f"{config_path}: `{key}`: cannot use {value}: {error.strerror}. {mend}") from None
+        fix = _FIXES.get(error.errno or 0, "Mend that, or choose another.")
+        raise ConfigError(f"{config_path}: `{key}`: cannot use {value}: {error.strerror}. {fix}") from None
 
 
 def _claim(config_path: Path, directory: Path, stack: contextlib.ExitStack) -> None:
@@ -90,12 +91,12 @@ async def _serve_metrics(config: Config, driver: Driver, discipline: Discipline)
             sock = bound_socket(config.metrics_listen, socket.SOCK_STREAM)
             sock.listen()
         except OSError as error:
-            driver.troubles["metrics"] = (
+            driver.problems["metrics"] = (
                 f"metrics cannot be served on {config.metrics_listen}: {error.strerror}. Set [metrics] listen"
             )
             await asyncio.sleep(_METRICS_RETRY_S)
         else:
-            driver.troubles.pop("metrics", None)
+            driver.problems.pop("metrics", None)
             await http.serve(sock, Metrics(driver, discipline).answer)
 
 
@@ -105,21 +106,21 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
             f"{config.path}: `clock.mode`: a rehearsal's simulated time must not steer a real clock."
         )
     with contextlib.ExitStack() as stack:
-        with _blaming(config.path, "run_dir", config.run_dir):
+        with _config_errors(config.path, "run_dir", config.run_dir):
             _claim(config.path, config.run_dir, stack)
-        with _blaming(config.path, "listen", config.listen):
+        with _config_errors(config.path, "listen", config.listen):
             port = stack.enter_context(contextlib.closing(Port(config.listen)))
-            doorway = stack.enter_context(contextlib.closing(Doorway(config.listen)))
-        with _blaming(config.path, "run_dir", config.run_dir):
+            tcp_listener = stack.enter_context(contextlib.closing(TcpListener(config.listen)))
+        with _config_errors(config.path, "run_dir", config.run_dir):
             page = stack.enter_context(contextlib.closing(PageWriter(config.run_dir)))
             api_socket = _api_socket(config.run_dir, stack)
         state = StateFiles(config.state_dir)
-        driver = Driver(config, keys, port, doorway, page, state.load(), rehearsal)
-        inquiries, key_watch = Inquiries(driver), KeyWatch(config.key_file, keys, driver)
-        feed, history = Feed(driver, inquiries), History(config, driver)
-        locator, discipline = Locator(config, driver), Discipline(config, driver)
+        driver = Driver(config, keys, port, tcp_listener, page, state.load(), rehearsal)
+        queries, key_watch = QueryClient(driver), KeyWatch(config.key_file, keys, driver)
+        watch, history = Watch(driver, queries), History(config, driver)
+        resolver, discipline = Resolver(config, driver), Discipline(config, driver)
         nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, driver, port)))
-        reloader = Reloader(config, driver, key_watch, locator)
+        reloader = Reloader(config, driver, key_watch, resolver)
 
         def reload() -> None:
             reloader.reload()
@@ -140,21 +141,21 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
         )
         async with asyncio.TaskGroup() as group:
             jobs = (
-                locator.run(),
+                resolver.run(),
                 driver.run(),
-                driver.keep_doorway(),
+                driver.keep_tcp_listener(),
                 driver.own_error.run(),
                 discipline.run(),
                 nic_watch.run(),
-                http.serve(api_socket, Api(config, driver, inquiries, feed).handle),
-                Control(config.state_dir, driver, inquiries, feed).run(),
+                http.serve(api_socket, Api(config, driver, queries, watch).handle),
+                Control(config.state_dir, driver, queries, watch).run(),
                 _serve_metrics(config, driver, discipline),
-                inquiries.keep_hosts(),
+                queries.keep_hosts(),
                 key_watch.run(),
                 state.keep_state(driver),
                 state.keep_incidents(driver),
                 history.run(),
-                Journal(driver).run(),
+                StatusLog(driver).run(),
                 systemd.attend(driver),
             )
             tasks = [group.create_task(job) for job in jobs]

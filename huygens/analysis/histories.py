@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huygens import _history
-from huygens._history import MOST_LINE_BYTES, Header, Record
+from huygens._history import MAX_LINE_BYTES, Header, Record
 from huygens.analysis.files import CUT_SHORT, InputError, reading
 
 
@@ -54,7 +54,7 @@ def find(roots: Iterable[Path], tell: Callable[[Break], None]) -> dict[str, list
             raise InputError(f"{root} holds no history. A daemon writes one in STATE_DIR/history")
         for path in paths:
             with reading(_present(path)) as (file, _):
-                first = file.readline(MOST_LINE_BYTES)
+                first = file.readline(MAX_LINE_BYTES)
             header = _history.parse(first)[2]
             if not isinstance(header, Header):
                 if path == root:
@@ -103,8 +103,8 @@ def read(volume: Volume, tell: Callable[[Break], None]) -> Iterator[tuple[str, R
     previous, number = volume.header.previous, 0
     with reading(_present(volume.path)) as (file, _):
         try:
-            while data := file.readline(MOST_LINE_BYTES):
-                if not data.endswith(b"\n") and (len(data) < MOST_LINE_BYTES or b"\0" in data):
+            while data := file.readline(MAX_LINE_BYTES):
+                if not data.endswith(b"\n") and (len(data) < MAX_LINE_BYTES or b"\0" in data):
                     continue
                 number += 1
                 digest, body, record = _history.parse(data)

@@ -14,8 +14,8 @@ from scapy.layers.inet import UDP
 from scapy.packet import Packet, bind_bottom_up, bind_layers
 
 from huygens._config import DEFAULT_PORT
-from huygens.core import messages, wire
-from huygens.core.wire import NONCE_BYTES, TAG_BYTES, Kind
+from huygens.core.protocol import messages, wire
+from huygens.core.protocol.wire import NONCE_BYTES, TAG_BYTES, DatagramKind
 
 __all__ = ["Huygens", "HuygensGreeting", "HuygensPadded", "HuygensProbe", "HuygensSealed"]
 
@@ -26,16 +26,18 @@ def _bytes(name: str, count: int) -> XStrFixedLenField:
 
 class Huygens(Packet):
     name = "Huygens"
-    fields_desc = [  # noqa: RUF012 (scapy's way)
+    fields_desc = [
         StrFixedLenField("magic", wire.MAGIC, len(wire.MAGIC)),
         ByteField("version", wire.VERSION),
-        ByteEnumField("kind", Kind.PROBE.value, {each.value: each.name.lower() for each in Kind}),
+        ByteEnumField(
+            "kind", DatagramKind.PROBE.value, {each.value: each.name.lower() for each in DatagramKind}
+        ),
     ]
 
 
 class HuygensProbe(Packet):
     name = "Huygens probe"
-    fields_desc = [XIntField("session", 0), LongField("sequence", 0), _bytes("tag", TAG_BYTES)]  # noqa: RUF012
+    fields_desc = [XIntField("session", 0), LongField("sequence", 0), _bytes("tag", TAG_BYTES)]
 
     def mysummary(self) -> str:
         train, place = divmod(self.sequence % wire.STREAM_SPAN, wire.TRAIN_LENGTH)
@@ -48,7 +50,7 @@ class HuygensGreeting(Packet):
     """A hello, a welcome or a notice."""
 
     name = "Huygens greeting"
-    fields_desc = [  # noqa: RUF012
+    fields_desc = [
         _bytes("key_id", 4),
         XIntField("session", 0),
         _bytes("nonce", NONCE_BYTES),
@@ -59,7 +61,7 @@ class HuygensGreeting(Packet):
 
 class HuygensSealed(Packet):
     name = "Huygens sealed"
-    fields_desc = [  # noqa: RUF012
+    fields_desc = [
         XIntField("session", 0),
         LongField("counter", 0),
         ByteField("part", 0),
@@ -84,7 +86,7 @@ class HuygensSealed(Packet):
 
 class HuygensPadded(Packet):
     name = "Huygens padded"
-    fields_desc = [ShortField("length", 0)]  # noqa: RUF012
+    fields_desc = [ShortField("length", 0)]
 
     def extract_padding(self, s: bytes) -> tuple[bytes, bytes]:
         return s[: self.length], s[self.length :]
@@ -94,12 +96,12 @@ for _port in ("sport", "dport"):
     bind_bottom_up(UDP, Huygens, **{_port: DEFAULT_PORT})
 bind_layers(UDP, Huygens, sport=DEFAULT_PORT, dport=DEFAULT_PORT)
 for _kind, _layer in (
-    (Kind.PROBE, HuygensProbe),
-    (Kind.NOTICE, HuygensGreeting),
-    (Kind.WELCOME, HuygensGreeting),
-    (Kind.HELLO, HuygensGreeting),
-    (Kind.SEALED, HuygensSealed),
-    (Kind.PADDED, HuygensPadded),
+    (DatagramKind.PROBE, HuygensProbe),
+    (DatagramKind.NOTICE, HuygensGreeting),
+    (DatagramKind.WELCOME, HuygensGreeting),
+    (DatagramKind.HELLO, HuygensGreeting),
+    (DatagramKind.SEALED, HuygensSealed),
+    (DatagramKind.PADDED, HuygensPadded),
 ):
     bind_layers(Huygens, _layer, magic=wire.MAGIC, version=wire.VERSION, kind=_kind.value)
 bind_layers(HuygensPadded, Huygens)

@@ -11,7 +11,7 @@ from huygens.client._blocking import Client
 
 _LIST_EVERY_S = 15.0
 _TURN_S = 2.0
-_LEAST_TURN_S = 0.1
+_MIN_TURN_S = 0.1
 _UNFIT = Health.DOWN, Health.DRAINING, Health.DEGRADED  # in the order in which the cap is spent
 
 
@@ -82,7 +82,7 @@ class Bridge:
     def run(self) -> None:
         while True:
             self.reconcile()
-            time.sleep(_LEAST_TURN_S if self._view else _TURN_S / 2)
+            time.sleep(_MIN_TURN_S if self._view else _TURN_S / 2)
             if self._view:
                 self._wait_for_change(self._view.cursor, _TURN_S)
 

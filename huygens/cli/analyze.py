@@ -19,7 +19,7 @@ from huygens.cli.progress import progress
 if TYPE_CHECKING:
     from huygens.analysis.captures.alignment import Alignment
 
-_MOST_FILES = 64
+_MAX_FILES = 64
 _SHOWN_EXCHANGES = 10
 
 
@@ -32,8 +32,8 @@ def _named(captures: Sequence[str]) -> dict[str, Path]:
         stem if stems.count(stem) == 1 else name or path
         for stem, (name, path) in zip(stems, given, strict=True)
     ]
-    if len(set(names)) < len(names) or len(names) > _MOST_FILES:
-        raise click.UsageError(f"Give up to {_MOST_FILES} captures, one for each host, and each once.")
+    if len(set(names)) < len(names) or len(names) > _MAX_FILES:
+        raise click.UsageError(f"Give up to {_MAX_FILES} captures, one for each host, and each once.")
     return {output.plain(name): Path(path) for name, (_, path) in zip(names, given, strict=True)}
 
 

@@ -25,7 +25,7 @@ from huygens.cli import output
 from huygens.cli.audit import DEFAULT_HISTORY
 from huygens.cli.progress import progress
 
-_MOST_BREAKS_SHOWN = 5
+_MAX_BREAKS_SHOWN = 5
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -96,7 +96,7 @@ def _read(sources: list[Source], roots: Sequence[Path], sorter: order.Sorter) ->
             count, done = count + reading.count, done + sizes[index]
             remarks += [f"{source.path}: {each}" for each in reading.remarks()]
     return count, remarks + [
-        f"{each.file}, line {each.line}: {each.why}" for each in list(breaks)[:_MOST_BREAKS_SHOWN]
+        f"{each.file}, line {each.line}: {each.why}" for each in list(breaks)[:_MAX_BREAKS_SHOWN]
     ]
 
 
@@ -113,9 +113,13 @@ def _as_json(source: Source, entry: Entry, is_undecided: bool) -> str:
         "system_ns": entry.system_ns,
         "system_rfc3339": rfc3339(entry.system_ns),
     }
-    doubts = {"bound_ns": entry.bound_ns, "resolution_ns": entry.resolution_ns, "undecided": is_undecided}
+    uncertainties = {
+        "bound_ns": entry.bound_ns,
+        "resolution_ns": entry.resolution_ns,
+        "undecided": is_undecided,
+    }
     place = {"timescale": entry.timescale, "host": source.host, "file": str(source.path), "line": entry.line}
-    return json.dumps({**instants, **doubts, **place, "text": entry.text}) + "\n"
+    return json.dumps({**instants, **uncertainties, **place, "text": entry.text}) + "\n"
 
 
 def _marked(entries: Iterator[Entry], hosts: list[str]) -> Iterator[tuple[Entry, bool]]:

@@ -3,7 +3,7 @@
 import contextlib
 
 from huygens._config import Config
-from huygens.core.address import is_loopback
+from huygens.core.protocol.address import is_loopback
 from huygens.linux import addresses
 
 

@@ -14,8 +14,8 @@ from huygens.cli.output import json_option
 if TYPE_CHECKING:
     from huygens.sim.trial import Score, Trial
 
-_MOST_HOST_SECONDS = 2_000_000  # about eight hours on one core
-_MOST_PROBLEMS = 6
+_MAX_HOST_SECONDS = 2_000_000  # about eight hours on one core
+_MAX_PROBLEMS = 6
 _HEADINGS = "", "RMS", "MEAN", "P99", "WORST", "CLAIMED", "BOUND", "BROKEN", "SYNCED"
 
 
@@ -41,7 +41,7 @@ def _problems(trial: "Trial") -> list[str]:
     for name, problems in trial.problems.items():
         for problem in problems:
             hosts.setdefault(problem, []).append(name)
-    commonest = sorted(hosts, key=lambda problem: -len(hosts[problem]))[:_MOST_PROBLEMS]
+    commonest = sorted(hosts, key=lambda problem: -len(hosts[problem]))[:_MAX_PROBLEMS]
     return [output.bullet(f"on {some(hosts[problem], 2)}: {problem}") for problem in commonest]
 
 
@@ -79,7 +79,7 @@ def simulate(
       huygens simulate clos --show > mine.toml && huygens simulate mine.toml --seeds 10
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from huygens.core.method import Method
+    from huygens.core.estimator.stages import Method
     from huygens.sim import scenario, study, trial
 
     if listing:
@@ -94,9 +94,9 @@ def simulate(
         click.echo(scenario.text(name), nl=False)
         return
     chosen = study.variants(loaded, compare) if compare else {click.format_filename(name): (loaded, Method())}
-    if (size := loaded.hosts * loaded.seconds * seeds * len(chosen)) > _MOST_HOST_SECONDS:
+    if (size := loaded.hosts * loaded.seconds * seeds * len(chosen)) > _MAX_HOST_SECONDS:
         raise click.UsageError(
-            f"that is {size:,.0f} host-seconds, and the limit is {_MOST_HOST_SECONDS:,}: use fewer seeds."
+            f"that is {size:,.0f} host-seconds, and the limit is {_MAX_HOST_SECONDS:,}: use fewer seeds."
         )
     with click.progressbar(
         length=len(chosen) * seeds, label="Simulating", file=sys.stderr, hidden=not sys.stderr.isatty()

@@ -12,7 +12,7 @@ from huygens._json import from_json
 from huygens.client._requests import Request, error_in
 
 STALE_S = 2.6  # the daemon sends a line twice a second
-_MOST_LINE_BYTES = 1 << 20
+_MAX_LINE_BYTES = 1 << 20
 
 
 class Stream:
@@ -46,7 +46,7 @@ class Stream:
         lines: list[bytes] = []
         if self._has_head:
             *lines, self._buffer = self._buffer.split(b"\n")
-        if len(self._buffer) > _MOST_LINE_BYTES:
+        if len(self._buffer) > _MAX_LINE_BYTES:
             raise Unavailable("huygensd's answer cannot be read")
         for line in lines:
             if event := self._read(line):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from huygens.core.address import Route
-from huygens.core.messages import Answer
-from huygens.core.piece import Piece
-from huygens.core.system_clock import Knot
+from huygens.core.clock.segment import Segment
+from huygens.core.clock.system_clock import Knot
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Answer
 
 
 @dataclass(slots=True)
@@ -17,7 +17,7 @@ class Send:
 
 
 @dataclass(slots=True)
-class Feed:
+class QueueTrains:
     """Queues trains in place of any from `first_train` on. One leaves every `stride` rounds."""
 
     stream: int
@@ -41,14 +41,14 @@ class Expect:
 
 
 @dataclass(slots=True)
-class Knock:
+class TcpProbe:
     """Begins a TCP connection. The driver passes what comes of it, if anything does, to `Node.tick`."""
 
     number: int
     route: Route
 
 
-class Knocked(Enum):
+class TcpResult(Enum):
     OPENED = auto()
     REFUSED = auto()
     UNABLE = auto()  # this host could not even try
@@ -56,9 +56,9 @@ class Knocked(Enum):
 
 @dataclass(slots=True)
 class Publish:
-    """If the piece's start has passed, the driver calls `Timekeeper.republish` instead of publishing it."""
+    """If the piece's start has passed, the driver calls `MeshClock.republish` instead of publishing it."""
 
-    piece: Piece
+    segment: Segment
 
 
-Action = Send | Feed | EndStream | Expect | Knock | Publish | Knot | Answer
+Action = Send | QueueTrains | EndStream | Expect | TcpProbe | Publish | Knot | Answer

@@ -7,23 +7,29 @@ link therefore makes few calls, and filters only after a look has shown that the
 
 from typing import overload
 
-from huygens.core.wire import Floats, Ints
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Records = NDArray[np.void]
 
 
 @overload
-def least(values: Ints) -> int: ...
+def fast_min(values: Ints) -> int: ...
 @overload
-def least(values: Floats) -> float: ...
-def least(values: Ints | Floats) -> float:
+def fast_min(values: Floats) -> float: ...
+def fast_min(values: Ints | Floats) -> float:
     """`min()` sets up a general reduction, which takes three times as long."""
     return values.item(values.argmin())
 
 
 @overload
-def most(values: Ints) -> int: ...
+def fast_max(values: Ints) -> int: ...
 @overload
-def most(values: Floats) -> float: ...
-def most(values: Ints | Floats) -> float:
+def fast_max(values: Floats) -> float: ...
+def fast_max(values: Ints | Floats) -> float:
     return values.item(values.argmax())
 
 

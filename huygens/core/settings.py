@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from huygens._units import DAY
-from huygens.core.method import Method
+from huygens.core.estimator.stages import Method
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import ifaddr
 
 from huygens._config import Endpoint, Subnet, scope_of
-from huygens.core.address import LocalAddress, Route, is_link_local
+from huygens.core.protocol.address import LocalAddress, Route, is_link_local
 
-_MOST_ADDRESSES = 4  # of one name
+_MAX_ADDRESSES = 4  # of one name
 
 
 class Remote(NamedTuple):
@@ -30,7 +30,7 @@ def resolve(endpoint: Endpoint) -> list[Remote]:
     except UnicodeError:
         raise OSError(0, "not a valid host name") from None
     found = [Remote(_plain(str(ip)), int(port), rest[1] if rest else 0) for *_, (ip, port, *rest) in answers]
-    return list(dict.fromkeys(found))[:_MOST_ADDRESSES]
+    return list(dict.fromkeys(found))[:_MAX_ADDRESSES]
 
 
 def _pinned(listen: Endpoint) -> str | None:

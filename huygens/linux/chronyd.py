@@ -17,7 +17,7 @@ NOBODY_ANSWERS = (
 )
 
 _TIMEOUT_S = 1.0
-_MOST_SOURCES = 64
+_MAX_SOURCES = 64
 _ATTEMPTS = 3
 # Version 6 of the command protocol, in chrony's candm.h. `I` in a body is often chrony's own kind of float.
 _VERSION, _REQUEST, _REPLY = 6, 1, 2
@@ -151,7 +151,7 @@ def ask(port: int) -> Report | None:
             sock.connect(("127.0.0.1", port))
             for _ in range(_ATTEMPTS):
                 first = _tracking(_exchange(sock, _TRACKING))
-                count = min(int.from_bytes(_exchange(sock, _COUNT)), _MOST_SOURCES)
+                count = min(int.from_bytes(_exchange(sock, _COUNT)), _MAX_SOURCES)
                 sources = tuple(_source(_exchange(sock, _SOURCE, index)) for index in range(count))
                 before, body, after = clocks.instant(), _exchange(sock, _TRACKING), clocks.instant()
                 # An update in between would leave the sources' offsets relative to another estimate.

@@ -7,23 +7,33 @@ import os
 import struct
 from pathlib import Path
 
-from huygens.core.messages import LARGEST, MOST_RATE
-from huygens.core.piece import Piece
-from huygens.core.system_clock import Knot
+from huygens.core.clock.segment import Segment
+from huygens.core.clock.system_clock import Knot
+from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE
 from huygens.linux import _native
 from huygens.linux.run_dir import PAGE, boot_id
 
-PIECE = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct piece of ext/page.h, in Piece's order
+SEGMENT = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct piece of ext/page.h, in Piece's order
 
 
-def _is_sane(piece: Piece) -> bool:
-    counts = piece.start_ns, piece.mesh_ns, piece.slew_ns, piece.bound_ns, piece.solved_ns, piece.electorate
-    rates = abs(piece.rate), piece.drift, piece.error_rate
+def _is_sane(segment: Segment) -> bool:
+    counts = (
+        segment.start_ns,
+        segment.mesh_ns,
+        segment.slew_ns,
+        segment.bound_ns,
+        segment.solved_ns,
+        segment.electorate,
+    )
+    rates = abs(segment.rate), segment.drift, segment.error_rate
     return (
-        all(0 <= value <= LARGEST for value in (*counts, piece.timescale, piece.error_ns, piece.wander))
-        and all(0 <= rate <= MOST_RATE for rate in rates)
-        and math.fabs(piece.lag_ns) <= piece.slew_ns
-        and piece.start_ns <= _native.raw_ns() + 10**9
+        all(
+            0 <= value <= MAX_VALUE
+            for value in (*counts, segment.timescale, segment.error_ns, segment.wander)
+        )
+        and all(0 <= rate <= MAX_RATE for rate in rates)
+        and math.fabs(segment.lag_ns) <= segment.slew_ns
+        and segment.start_ns <= _native.raw_ns() + 10**9
     )
 
 
@@ -34,9 +44,9 @@ class PageWriter:
         self._page = self._reopen(run_dir / PAGE) or self._create(run_dir / PAGE)
 
     @staticmethod
-    def _last_piece(page: mmap.mmap) -> Piece | None:
-        data = _native.last_piece(page)
-        return Piece(*PIECE.unpack(data)) if data else None
+    def _last_segment(page: mmap.mmap) -> Segment | None:
+        data = _native.last_segment(page)
+        return Segment(*SEGMENT.unpack(data)) if data else None
 
     @classmethod
     def _reopen(cls, path: Path) -> mmap.mmap | None:
@@ -46,7 +56,7 @@ class PageWriter:
         except (OSError, ValueError):
             return None
         if _native.is_usable_page(page, boot_id()) and (
-            not (last := cls._last_piece(page)) or _is_sane(last)
+            not (last := cls._last_segment(page)) or _is_sane(last)
         ):
             return page
         page.close()
@@ -65,16 +75,16 @@ class PageWriter:
         draft.replace(path)
         return page
 
-    def last_piece(self) -> Piece | None:
-        return self._last_piece(self._page)
+    def last_segment(self) -> Segment | None:
+        return self._last_segment(self._page)
 
-    def add_piece(self, piece: Piece) -> bool:
+    def add_segment(self, segment: Segment) -> bool:
         """False, and nothing is published, if the piece's start is no longer ahead."""
-        values = (getattr(piece, field.name) for field in dataclasses.fields(piece))
-        return _native.add_piece(self._page, PIECE.pack(*values))
+        values = (getattr(segment, field.name) for field in dataclasses.fields(segment))
+        return _native.add_segment(self._page, SEGMENT.pack(*values))
 
     def add_knot(self, knot: Knot) -> None:
-        _native.add_knot(self._page, knot.raw_ns, knot.system_ns, knot.doubt_ns, knot.rate)
+        _native.add_knot(self._page, knot.raw_ns, knot.system_ns, knot.uncertainty_ns, knot.rate)
 
     def close(self) -> None:
         self._page.close()

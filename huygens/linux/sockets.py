@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from huygens._config import Endpoint
-from huygens.core import wire
-from huygens.core.actions import Feed, Send
-from huygens.core.address import Route, is_link_local
-from huygens.core.probe_feed import Batch
+from huygens.core.actions import QueueTrains, Send
+from huygens.core.probing.records import Batch
+from huygens.core.protocol import wire
+from huygens.core.protocol.address import Route, is_link_local
 from huygens.linux import _native
 from huygens.linux.nics import Nic
 
@@ -91,7 +91,7 @@ class Port:
                 for sock in (self._socket, probes):
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-                _native.split_port(probes.fileno(), int.from_bytes(wire.header(wire.Kind.PROBE)))
+                _native.split_port(probes.fileno(), int.from_bytes(wire.header(wire.DatagramKind.PROBE)))
                 self._prober = _native.Prober(probes.fileno(), wire.ROUND_NS, secrets.randbits(64))
             undo.callback(self._prober.close)
             if self._six:
@@ -138,7 +138,7 @@ class Port:
         self._prober.use_nics(b"".join(struct.pack("=Ii", nic.number, nic.clock) for nic in nics))
         self._has_nics = bool(nics)
 
-    def feed(self, feed: Feed, route: Route) -> None:
+    def feed(self, feed: QueueTrains, route: Route) -> None:
         name, control = _destination(route, self._six, feed.asks_nic)
         self._prober.feed(
             feed.stream, name, control, feed.asks_nic, feed.stride, feed.first_train, feed.trains
@@ -156,13 +156,13 @@ class Port:
         self._prober.expect(struct.pack(f"!{len(sessions)}I", *sessions))
 
     def drain(self) -> Batch:
-        data, rounds, send_errors, dropped, doubt_ns = self._prober.drain()
+        data, rounds, send_errors, dropped, uncertainty_ns = self._prober.drain()
         return Batch(
             np.frombuffer(data, wire.RECORD),
             rounds,
             send_errors,
             dropped,
-            doubt_ns if self._has_nics else None,
+            uncertainty_ns if self._has_nics else None,
         )
 
 

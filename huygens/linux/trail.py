@@ -1,6 +1,6 @@
 """The probe thread's conversion of stamps to oscillator time, for records that were made elsewhere."""
 
-from huygens.core.wire import Ints
+from huygens.core.arrays import Ints
 from huygens.linux import _native
 
 

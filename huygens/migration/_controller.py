@@ -16,8 +16,8 @@ from huygens.migration._planner import Planner
 from huygens.migration._protocol import Beat, Dismissal, Hello, MigrationError, Plan, Report, line
 
 _GREETING_S = 10.0
-_REVIEW_EVERY_S, _LEAST_GAP_S = 0.25, 0.002
-_MOST_UNREAD_BYTES = 4 << 20  # toward a stalled worker, which gets the latest plan once it reads again
+_REVIEW_EVERY_S, _MIN_GAP_S = 0.25, 0.002
+_MAX_UNREAD_BYTES = 4 << 20  # toward a stalled worker, which gets the latest plan once it reads again
 _FAREWELL_S = 2.0
 
 
@@ -50,7 +50,7 @@ class Controller:
                 host, port + 1, is_master=True, wait_for_workers=False, master_listen_fd=store_door.detach()
             )
             server = await asyncio.start_server(
-                self._serve, sock=door, limit=_protocol.MOST_LINE_BYTES, backlog=4096
+                self._serve, sock=door, limit=_protocol.MAX_LINE_BYTES, backlog=4096
             )
             async with asyncio.TaskGroup() as group:
                 jobs = self._fleet.follow(), self._fleet.list_hosts(), self._fleet.probe_ring(self._hosts)
@@ -80,13 +80,13 @@ class Controller:
                     writer.write(line(dismissal))
             planner.dismissals.clear()
             self._publish()
-            await asyncio.sleep(max(time.monotonic() - began, _LEAST_GAP_S))
+            await asyncio.sleep(max(time.monotonic() - began, _MIN_GAP_S))
 
     def _publish(self) -> None:
         plan, data = self._planner.plan, b""
         for writer in self._writers.values():
             has_room = (
-                not writer.is_closing() and writer.transport.get_write_buffer_size() < _MOST_UNREAD_BYTES
+                not writer.is_closing() and writer.transport.get_write_buffer_size() < _MAX_UNREAD_BYTES
             )
             if plan and self._told[writer] is not plan and has_room:
                 self._told[writer], data = plan, data or line(plan)
@@ -100,7 +100,7 @@ class Controller:
                 return
             if dismissal := self._planner.greet(time.monotonic(), hello):
                 writer.write(line(dismissal))
-                await asyncio.wait_for(reader.read(_protocol.MOST_LINE_BYTES), _GREETING_S)
+                await asyncio.wait_for(reader.read(_protocol.MAX_LINE_BYTES), _GREETING_S)
                 return
             worker = hello.worker.id
             self._writers[worker] = writer

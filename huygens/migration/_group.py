@@ -19,7 +19,7 @@ import torch.distributed as dist
 _FORMING = timedelta(seconds=20)
 _COLLECTIVE = timedelta(minutes=30)  # a stalled rank is waited for
 _SEVERED_S = 0.5
-_MOST_DIRECT = 8  # ranks, for which sending to each is quicker than a ring
+_MAX_DIRECT = 8  # ranks, for which sending to each is quicker than a ring
 _UNUSED_TAG = 1
 _HEAD_BYTES, _FIRST_SLOT_BYTES = 8, 12 << 10
 _T = TypeVar("_T")
@@ -142,7 +142,7 @@ class Group:
             size = self._slot_bytes
             slots = torch.empty(self.size, size, dtype=torch.uint8, device=self.device)
             own = as_tensor(data[:size].ljust(size, b"\0")).to(self.device)
-            if self.size <= _MOST_DIRECT:
+            if self.size <= _MAX_DIRECT:
                 self._finish(self._group.alltoall_base(slots, own.repeat(self.size, 1), [], [], _COLLECTIVE))
             else:
                 self._finish(self._group.allgather(list(slots), own, timeout=_COLLECTIVE))

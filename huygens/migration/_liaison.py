@@ -110,7 +110,7 @@ class Liaison:
                 if unanswered * BEAT_S > UNHEARD_S and _has_unacknowledged(sock):
                     raise
                 continue
-            if not data or len(pending) > _protocol.MOST_LINE_BYTES:
+            if not data or len(pending) > _protocol.MAX_LINE_BYTES:
                 raise ConnectionError("it closed the connection")
             *lines, pending = (pending + data).split(b"\n")
             for each in lines:

@@ -21,10 +21,10 @@ from huygens.migration._protocol import (
     text,
 )
 
-MOST_WORKERS = 2048
+MAX_WORKERS = 2048
 _LISTEN_S = 1.0  # for the workers of a job that is already running
 _ABSENT_S = 10.0  # after which a rank that never told this controller anything is presumed dead
-_LEAST_PATIENCE_S, _PATIENT_STEPS = 2.0, 3  # for a step's boundary
+_MIN_PATIENCE_S, _PATIENT_STEPS = 2.0, 3  # for a step's boundary
 _RECONNECT_S = 5.0  # a connection that ends after a silence may have been lost to the network
 _SAVERS = 2
 _FENCED = "its rank was given to another process"
@@ -90,8 +90,8 @@ class Planner:
             return f"its job has {len(hello.plan.ranks)} ranks, and the controller was told {self._size}"
         if hello.had_rank and hello.plan and self.plan and hello.plan.job != self.plan.job:
             return "the controller now runs another job"
-        if len(self._known) >= MOST_WORKERS and hello.worker.id not in self._known:
-            return f"a job takes at most {MOST_WORKERS} ranks and spares"
+        if len(self._known) >= MAX_WORKERS and hello.worker.id not in self._known:
+            return f"a job takes at most {MAX_WORKERS} ranks and spares"
         return None
 
     def hear(self, now: float, worker: str, report: Report) -> None:
@@ -263,7 +263,7 @@ class Planner:
         if worst.failed >= plan.generation:
             self._tell(f"a collective of generation {plan.generation} failed: {worst.error}")
             return self._next_generation(plan, broken=plan.generation)
-        patience_s = _LEAST_PATIENCE_S + _PATIENT_STEPS * max(each.step_s for each in reports)
+        patience_s = _MIN_PATIENCE_S + _PATIENT_STEPS * max(each.step_s for each in reports)
         is_overdue = not plan.release and self._now - self._moved > patience_s
         return replace(plan, broken=max(plan.broken, worst.failed, (plan.generation - 1) * is_overdue))
 

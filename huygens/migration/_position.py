@@ -14,7 +14,7 @@ from huygens.migration._group import as_bytes, as_tensor
 from huygens.migration._protocol import MigrationError
 from huygens.migration._replica import dumps, loads
 
-MOST_LOADER_BYTES = 1 << 20  # every rank gets a copy in every step
+MAX_LOADER_BYTES = 1 << 20  # every rank gets a copy in every step
 _T = TypeVar("_T")
 
 
@@ -72,9 +72,9 @@ class Position(Generic[_T]):
             yield
 
     def mark(self) -> bytes:
-        numpy: Any = np.random.get_state()  # noqa: NPY002 (the one that trainers' code uses)
+        numpy: Any = np.random.get_state()
         loader = dumps(self._loader.state_dict()) if self._is_stateful and self._epoch >= 0 else None
-        if loader and len(loader) > MOST_LOADER_BYTES:
+        if loader and len(loader) > MAX_LOADER_BYTES:
             raise MigrationError(
                 f"the loader's state_dict takes {len(loader):,} bytes, and at most 1 MB is carried"
             )
@@ -97,7 +97,7 @@ class Position(Generic[_T]):
         random.setstate(mark.python)
         name, keys, *rest = mark.numpy
         numpy: Any = name, np.frombuffer(keys, np.uint32), *rest
-        np.random.set_state(numpy)  # noqa: NPY002
+        np.random.set_state(numpy)
         torch.set_rng_state(as_tensor(mark.torch))
         if self._cuda and mark.cuda:
             torch.cuda.set_rng_state(as_tensor(mark.cuda), self._cuda)

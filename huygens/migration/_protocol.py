@@ -10,15 +10,15 @@ from huygens import HuygensError
 
 VERSION = 1
 DEFAULT_PORT = 29600  # torch's store has the next
-MOST_RANKS = 512
-MOST_LINE_BYTES = 1 << 20
+MAX_RANKS = 512
+MAX_LINE_BYTES = 1 << 20
 BEAT_S, UNHEARD_S = 0.5, 3.0
 NO_STEP = -1
 
 Text = Annotated[str, Meta(pattern=r"\A[ -~]{0,1024}\Z")]
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Step = Annotated[int, Meta(ge=NO_STEP, lt=1 << 62)]
-Rank = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
+Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 
 
 class MigrationError(HuygensError):
@@ -49,7 +49,7 @@ class Plan(msgspec.Struct, frozen=True, tag="plan"):
     model: Text
     serial: Count
     generation: Count
-    ranks: Annotated[tuple[Worker | None, ...], Meta(max_length=MOST_RANKS)]
+    ranks: Annotated[tuple[Worker | None, ...], Meta(max_length=MAX_RANKS)]
     leaving: dict[Rank, Worker] = {}  # they finish the step
     broken: Count = 0  # collectives of this generation and earlier ones are to be abandoned
     release: Release | None = None

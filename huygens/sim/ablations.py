@@ -6,11 +6,11 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order
 
-from huygens.core.method import Method
-from huygens.core.pace import Pace
-from huygens.core.purity import PurityFilter
-from huygens.core.svm import Corridor, Points, fit_corridor
-from huygens.core.wire import Flags, Floats, Ints
+from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.estimator.purity import PurityFilter
+from huygens.core.estimator.stages import Method
+from huygens.core.estimator.svm import MarginFit, Points, fit_margin
+from huygens.core.estimator.tx_latency import TxLatency
 
 
 class _NoPurity(PurityFilter):
@@ -19,14 +19,14 @@ class _NoPurity(PurityFilter):
         return np.ones(len(stretch_ns), np.bool_)
 
 
-class _NoPace(Pace):
+class _NoPace(TxLatency):
     def excess_ns(self, side: int, gap_ns: Floats) -> Floats:
         return np.zeros(len(gap_ns))
 
 
-def _min_filter(above: Points, below: Points, stiffness: float, share: float) -> Corridor:
+def _min_filter(above: Points, below: Points, stiffness: float, share: float) -> MarginFit:
     """The quickest probe each way, as NTP picks them. The SVM still lends the slope and the variance."""
-    fit = fit_corridor(above, below, stiffness, share)
+    fit = fit_margin(above, below, stiffness, share)
     top, bottom = (side.offset_ns - fit.slope_ppb * (side.time_s - fit.time_s) for side in (above, below))
     top_ns, bottom_ns = float(top.min()), float(bottom.max())
     return dataclasses.replace(fit, offset_ns=(top_ns + bottom_ns) / 2, floor_ns=(top_ns - bottom_ns) / 2)
@@ -43,7 +43,7 @@ def _spanning_tree(size: int, a: Ints, b: Ints) -> Flags:
 STAGES = {
     "every stage": Method(),
     "no purity filter": Method(purity=_NoPurity),
-    "no pace correction": Method(pace=_NoPace),
+    "no pace correction": Method(tx_latency=_NoPace),
     "min-filter for the SVM": Method(fit=_min_filter),
     "no loop correction": Method(edges=_spanning_tree),
 }

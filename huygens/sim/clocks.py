@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from huygens._units import MS, SECOND
-from huygens.core.wire import Floats, Ints
+from huygens.core.arrays import Floats, Ints
 
 _GRID_NS = 50 * MS
 _CHUNK = 400  # grid points made at a time

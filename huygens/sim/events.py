@@ -10,20 +10,20 @@ import numpy as np
 from msgspec import Meta
 
 from huygens._units import SECOND
-from huygens.core.wire import Ints
+from huygens.core.arrays import Ints
 from huygens.sim import clocks
 from huygens.sim.network import Delay, Load, Share
 from huygens.sim.world import World
 
-MOST_SECONDS = 3600
-Seconds = Annotated[float, Meta(ge=0, le=MOST_SECONDS)]
+MAX_SECONDS = 3600
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Ppm = Annotated[float, Meta(ge=-1000, le=1000)]
 Names = Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
 class _Event(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
     at_s: Seconds = 0.0
-    for_s: Seconds = MOST_SECONDS
+    for_s: Seconds = MAX_SECONDS
 
     def schedule(self, world: World) -> None:
         world.at(round(self.at_s * SECOND), functools.partial(self.begin, world))
@@ -52,7 +52,7 @@ class Ramp(HostEvent, frozen=True, tag="ramp"):
 
 class Slews(HostEvent, frozen=True, tag="slews"):
     ppm: Ppm
-    every_s: Annotated[float, Meta(ge=0.05, le=MOST_SECONDS)] = 1.0
+    every_s: Annotated[float, Meta(ge=0.05, le=MAX_SECONDS)] = 1.0
 
     def begin(self, world: World) -> None:
         for name in self.hosts:
@@ -96,9 +96,9 @@ class Lopsided(_Event, frozen=True, tag="lopsided"):
         for index in rng.permutation(len(edges))[: math.ceil(self.share * len(edges))]:
             src, dst = rng.permutation(edges[index]).tolist()
             world.path(src, dst).extra_ns += self.size_ns
-            world.at(round((self.at_s + self.for_s) * SECOND), functools.partial(self._mend, world, src, dst))
+            world.at(round((self.at_s + self.for_s) * SECOND), functools.partial(self._fix, world, src, dst))
 
-    def _mend(self, world: World, src: str, dst: str) -> None:
+    def _fix(self, world: World, src: str, dst: str) -> None:
         world.path(src, dst).extra_ns -= self.size_ns
 
 

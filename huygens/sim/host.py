@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from huygens._keys import Key
-from huygens.core.actions import Knocked
-from huygens.core.address import LocalAddress
-from huygens.core.node import Memory, Node
-from huygens.core.piece import Piece
+from huygens.core.actions import TcpResult
+from huygens.core.clock.segment import Segment
+from huygens.core.node import Node, SavedState
+from huygens.core.protocol.address import LocalAddress
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks
 from huygens.sim.prober import SimulatedProber, StampNoise
@@ -22,7 +22,7 @@ class Daemon:
     thread_alive: bool = True
     tick_ns: int = 0  # true time of its next tick
     due_ns: int = 0  # when the node then wanted it, on its own oscillator
-    answers: list[tuple[int, int, Knocked]] = field(
+    answers: list[tuple[int, int, TcpResult]] = field(
         default_factory=list
     )  # when each comes, and to which knock
 
@@ -40,8 +40,8 @@ class Host:
     is_on: bool = True
     paused_until_ns: int = 0
     tcp_firewall: Literal["drop", "reject"] | None = None
-    memory: Memory | None = None  # as the last clean stop saved it
-    page: list[Piece] = field(default_factory=list)  # the last pieces published; it outlives the daemon
+    memory: SavedState | None = None  # as the last clean stop saved it
+    page: list[Segment] = field(default_factory=list)  # the last pieces published; it outlives the daemon
 
     @property
     def name(self) -> str:
@@ -57,8 +57,10 @@ class Host:
         if true_ns < self.paused_until_ns:
             return None
         raw_ns = self.clocks.raw_at(true_ns)
-        for piece in reversed(self.page):
-            if piece.start_ns <= raw_ns:
-                figures = piece.ns_at(raw_ns), piece.error_at(raw_ns), piece.bound_at(raw_ns)
-                return Reading(*figures, piece.state_at(raw_ns), piece.timescale, piece.utc_bound_at(raw_ns))
+        for segment in reversed(self.page):
+            if segment.start_ns <= raw_ns:
+                figures = segment.ns_at(raw_ns), segment.error_at(raw_ns), segment.bound_at(raw_ns)
+                return Reading(
+                    *figures, segment.state_at(raw_ns), segment.timescale, segment.utc_bound_at(raw_ns)
+                )
         return None

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from huygens.core.wire import Floats, Ints
+from huygens.core.arrays import Floats, Ints
 
 MTU = 1500
 _HEADERS_BYTES = 42

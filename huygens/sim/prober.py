@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from huygens._units import SECOND, US
-from huygens.core.actions import Feed
-from huygens.core.address import Route
-from huygens.core.probe_feed import Batch
-from huygens.core.wire import PROBE, QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH, Event, Floats, Ints
+from huygens.core.actions import QueueTrains
+from huygens.core.arrays import Floats, Ints
+from huygens.core.probing.records import Batch
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.wire import PROBE, QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH, RecordKind
 from huygens.linux.trail import Trail
 from huygens.sim.clocks import HostClocks
 
@@ -65,7 +66,7 @@ class SimulatedProber:
         self._trail = Trail()
         self._heard_ns: dict[str, int] = {}  # by source, until its silence has been announced
 
-    def feed(self, feed: Feed) -> None:
+    def feed(self, feed: QueueTrains) -> None:
         trains = np.frombuffer(feed.trains, np.int64).reshape(-1, TRAIN_LENGTH, _WORDS)
         old = self._streams.get(feed.stream) or _Stream(feed.route, 1, feed.first_train, trains[:0])
         kept = feed.first_train - old.next_train
@@ -80,7 +81,7 @@ class SimulatedProber:
         self._round_ns = max(self._round_ns, true_ns)
 
     def _note(
-        self, event: Event, true_ns: Ints, readable_ns: Ints, data: Ints, misread: Ints | int = 0
+        self, event: RecordKind, true_ns: Ints, readable_ns: Ints, data: Ints, misread: Ints | int = 0
     ) -> None:
         rows = np.empty((true_ns.size, _DATA + _WORDS), np.int64)
         rows[:, _READABLE], rows[:, _MISREAD] = readable_ns.ravel(), misread
@@ -100,7 +101,7 @@ class SimulatedProber:
         starts_ns, numbers = np.array(starts), self._rounds + np.arange(len(starts))
         self._rounds += len(starts)
         ends_ns = starts_ns + _TRAIN_NS * (len(self._streams) + 1)
-        self._note(Event.CLOCKS, ends_ns, ends_ns, np.zeros((len(starts), _WORDS), np.int64))
+        self._note(RecordKind.CLOCKS, ends_ns, ends_ns, np.zeros((len(starts), _WORDS), np.int64))
         streams = list(self._streams.values())
         due = [np.flatnonzero(numbers % each.stride == 0)[: len(each.trains)] for each in streams]
         counts = [len(each) for each in due]
@@ -123,10 +124,10 @@ class SimulatedProber:
         call_ns = stack_ns + _SEND_NS * slowness[:, None] + rng.exponential(_SEND_SCATTER_NS, shape)
         called_ns = first_ns[:, None] + (call_ns.cumsum(axis=1) - call_ns).astype(np.int64)
         stamped_ns = called_ns + _BEFORE_STAMP_NS
-        self._note(Event.SENT, called_ns, called_ns, probes)
+        self._note(RecordKind.SENT, called_ns, called_ns, probes)
         readable_ns = stamped_ns + rng.integers(0, noise.late_ns + 1, shape)
         comes = rng.random(shape) >= noise.missing
-        self._note(Event.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
+        self._note(RecordKind.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
         wire_ns: Ints = stamped_ns + np.rint(stack_ns).astype(np.int64)
         return wire_ns
 
@@ -145,18 +146,18 @@ class SimulatedProber:
             np.int64
         )
         misread = self._noise.misread(source, len(true_ns)) if self._noise.misread else 0
-        self._note(Event.ARRIVED, stamped_ns, stamped_ns, probes, misread)
+        self._note(RecordKind.ARRIVED, stamped_ns, stamped_ns, probes, misread)
 
     def drain(self, true_ns: int) -> Batch:
         """Whole rounds only. Kernel stamps are taken on the system clock, and converted by the real code."""
         rows = np.concatenate(self._pending)
-        ends_ns = rows[rows[:, _EVENT] == Event.CLOCKS, _READABLE]
+        ends_ns = rows[rows[:, _EVENT] == RecordKind.CLOCKS, _READABLE]
         readable = rows[:, _READABLE] <= ends_ns[ends_ns <= true_ns].max(initial=-1)
         self._pending, rows = [rows[~readable]], rows[readable]
         rows = rows[np.lexsort((rows[:, _EVENT], rows[:, _READABLE]))]
         raw_ns, system_ns = self._clocks.read(rows[:, _TIME])
-        clocks = rows[:, _EVENT] == Event.CLOCKS
-        rows[:, _TIME] = np.where(clocks | (rows[:, _EVENT] == Event.SENT), raw_ns, system_ns)
+        clocks = rows[:, _EVENT] == RecordKind.CLOCKS
+        rows[:, _TIME] = np.where(clocks | (rows[:, _EVENT] == RecordKind.SENT), raw_ns, system_ns)
         rows[clocks, _TIME] += np.rint(self._rng.normal(0, _BRACKET_SCATTER_NS, clocks.sum())).astype(
             np.int64
         )

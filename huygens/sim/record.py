@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from huygens._types import State
-from huygens.core.wire import Floats
+from huygens.core.arrays import Floats
 
 
 class Reading(NamedTuple):

@@ -11,11 +11,11 @@ from msgspec import Meta
 from huygens._errors import ConfigError
 from huygens._files import parse_toml, read_text
 from huygens.sim.clocks import Oscillators
-from huygens.sim.events import MOST_SECONDS, Event, HostEvent, Seconds
+from huygens.sim.events import MAX_SECONDS, Event, HostEvent, Seconds
 from huygens.sim.network import Fabric
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
-MOST_HOSTS = 256
+MAX_HOSTS = 256
 _WORDING = {
     " - at `$.": ", at `",
     "Object contains unknown field": "unknown key",
@@ -27,11 +27,11 @@ _WORDING = {
 class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1] = 1
     about: Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]{0,200}\Z")] = ""
-    hosts: Annotated[int, Meta(ge=2, le=MOST_HOSTS)] = 6
+    hosts: Annotated[int, Meta(ge=2, le=MAX_HOSTS)] = 6
     coordinators: Annotated[int, Meta(ge=1, le=3)] = 2
     neighbours: Annotated[int, Meta(ge=2, le=16, multiple_of=2)] = 8
     stamps: Literal["software", "hardware"] = "software"
-    seconds: Annotated[float, Meta(ge=1, le=MOST_SECONDS)] = 45.0
+    seconds: Annotated[float, Meta(ge=1, le=MAX_SECONDS)] = 45.0
     settle_s: Seconds = 15.0
     oscillators: Oscillators = Oscillators()
     network: Fabric = Fabric()
@@ -52,8 +52,8 @@ class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def text(name: str) -> str:
     """The file of a built-in scenario, or else the file of that name."""
     nearest = difflib.get_close_matches(name, BUILT_IN, n=1)
-    mend = f"Did you mean {nearest[0]}?" if nearest else "`huygens simulate --list` names those built in."
-    return read_text(BUILT_IN.get(name, Path(name)), mend)
+    fix = f"Did you mean {nearest[0]}?" if nearest else "`huygens simulate --list` names those built in."
+    return read_text(BUILT_IN.get(name, Path(name)), fix)
 
 
 def load(name: str) -> Scenario:

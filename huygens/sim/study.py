@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from huygens.core.method import Method
+from huygens.core.estimator.stages import Method
 from huygens.sim import trial
 from huygens.sim.ablations import STAGES
 from huygens.sim.scenario import Scenario

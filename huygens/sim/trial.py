@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from huygens._types import State
-from huygens.core import views
-from huygens.core.method import Method
-from huygens.core.wire import Floats
+from huygens.core import status as views
+from huygens.core.arrays import Floats
+from huygens.core.estimator.stages import Method
 from huygens.sim.events import WrongStamps
 from huygens.sim.prober import StampNoise
 from huygens.sim.record import Record
@@ -38,7 +38,7 @@ class Trial:
     synced_share: float
     problems: dict[str, list[str]]  # what each host's `status` shows at the end
     culprits: set[frozenset[str]]  # the hosts with wrong stamps, and the pairs with a lopsided path
-    doubted: set[frozenset[str]]  # those that some host's `peers` marks at the end
+    inconsistent: set[frozenset[str]]  # those that some host's `peers` marks at the end
 
 
 def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
@@ -69,19 +69,21 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
         for name, host in world.hosts.items()
         if host.daemon
     }
-    lopsided = {
+    asymmetric = {
         frozenset(pair)
         for pair in world.edges()
         if world.path(*pair).extra_ns != world.path(*pair[::-1]).extra_ns
     }
-    doubted = {
+    inconsistent = {
         frozenset({name, peer} & liars or {name, peer})
         for name, host in world.hosts.items()
         if host.daemon and name not in liars
-        for peer in host.node.links.doubted(world.raw_ns(name))
+        for peer in host.node.links.inconsistent(world.raw_ns(name))
     }
-    culprits = lopsided | {frozenset({name}) for name in liars}
-    return Trial(scored.pairs(), whole.bound_violations, _synced_share(scored), problems, culprits, doubted)
+    culprits = asymmetric | {frozenset({name}) for name in liars}
+    return Trial(
+        scored.pairs(), whole.bound_violations, _synced_share(scored), problems, culprits, inconsistent
+    )
 
 
 def _synced_share(record: Record) -> float:

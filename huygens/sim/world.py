@@ -11,14 +11,15 @@ import numpy as np
 
 from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
-from huygens.core.actions import EndStream, Feed, Knock, Knocked, Publish, Send
-from huygens.core.address import LocalAddress, Route
-from huygens.core.coordinator.neighbours import ring_neighbours
-from huygens.core.messages import Answer, Order, Query, host_id
-from huygens.core.method import Method
-from huygens.core.node import DEFAULT_NETWORK, Memory, Node
+from huygens.core.actions import EndStream, Publish, QueueTrains, Send, TcpProbe, TcpResult
+from huygens.core.arrays import Ints
+from huygens.core.cluster.neighbours import ring_neighbours
+from huygens.core.estimator.stages import Method
+from huygens.core.node import DEFAULT_NETWORK, Node, SavedState
+from huygens.core.protocol.address import LocalAddress, Route
+from huygens.core.protocol.messages import Answer, Command, Query, host_id
+from huygens.core.protocol.wire import PROBE
 from huygens.core.settings import Settings
-from huygens.core.wire import PROBE, Ints
 from huygens.sim.clocks import HostClocks, Oscillators, slew
 from huygens.sim.host import Daemon, Host
 from huygens.sim.network import MTU, Fabric, Network, PathFault
@@ -142,7 +143,7 @@ class World:
     def _locate(self, host: Host) -> None:
         for rank, coordinator in enumerate(host.settings.coordinators):
             route = Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT)
-            host.node.uplink.locate(rank, (route,), "")
+            host.node.client.locate(rank, (route,), "")
 
     def reload(self, name: str) -> None:
         host = self.hosts[name]
@@ -159,7 +160,7 @@ class World:
         host = self.hosts[name]
         if host.daemon:  # a daemon saves these as they change
             kept = host.node.memory(self.raw_ns(name))
-            host.memory = (host.memory or Memory())._replace(
+            host.memory = (host.memory or SavedState())._replace(
                 baselines=kept.baselines, incidents=kept.incidents
             )
         host.daemon = None
@@ -211,7 +212,7 @@ class World:
     def congest(self, name: str, load: float) -> None:
         self.network.loads[self.hosts[name].addresses[0].ip] = load
 
-    def ask(self, name: str, query: Query | Order, seconds: float = 3) -> Answer | None:
+    def ask(self, name: str, query: Query | Command, seconds: float = 3) -> Answer | None:
         """Repeats a question until it is answered, as the daemon does."""
         for _ in range(round(seconds * 10)):
             self.hosts[name].node.ask(self.raw_ns(name), query)
@@ -246,8 +247,8 @@ class World:
                 self._act(host)
         self.at(self.now_ns + _ALARM_STEP_NS, self._raise_alarms)
 
-    def _knock(self, daemon: Daemon, knock: Knock) -> None:
-        local, remote, peer = knock.route.local, knock.route.remote, self._by_ip[knock.route.remote]
+    def _connect_tcp(self, daemon: Daemon, probe: TcpProbe) -> None:
+        local, remote, peer = probe.route.local, probe.route.remote, self._by_ip[probe.route.remote]
         there_ns = self.network.carry_one(local, remote, self.now_ns, _SYN_BYTES)
         if (
             there_ns < peer.paused_until_ns
@@ -257,7 +258,7 @@ class World:
             return
         if (back_ns := self.network.carry_one(remote, local, there_ns, _SYN_BYTES)) >= 0:
             is_open = peer.daemon and not peer.tcp_firewall
-            daemon.answers.append((back_ns, knock.number, Knocked.OPENED if is_open else Knocked.REFUSED))
+            daemon.answers.append((back_ns, probe.number, TcpResult.OPENED if is_open else TcpResult.REFUSED))
 
     def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints) -> None:
         daemon = self._by_ip[route.remote].daemon
@@ -300,14 +301,14 @@ class World:
                         arrive_ns := self.network.carry_one(route.local, route.remote, self.now_ns, size)
                     ) >= 0:
                         self.at(arrive_ns, functools.partial(self._deliver, route, datagram))
-                case Knock():
-                    self._knock(daemon, action)
-                case Feed():
+                case TcpProbe():
+                    self._connect_tcp(daemon, action)
+                case QueueTrains():
                     daemon.prober.feed(action)
                 case EndStream(stream):
                     daemon.prober.end(stream)
-                case Publish(piece):
-                    host.page = [*host.page[-7:], piece]
+                case Publish(segment):
+                    host.page = [*host.page[-7:], segment]
                 case Answer():
                     self._answers[action.id] = action
         if daemon.tick_ns <= self.now_ns or daemon.node.next_tick_ns < daemon.due_ns:

@@ -11,32 +11,32 @@ from huygens._history import Stretch
 from huygens._units import DAY, HOUR, MS, SECOND, US
 from huygens.analysis import histories
 from huygens.analysis.logs.clock_map import ClockMap
-from huygens.core.chronicle import Chronicle
-from huygens.core.piece import Piece
-from huygens.core.system_clock import SystemClock
+from huygens.core.clock.history_recorder import HistoryRecorder
+from huygens.core.clock.segment import Segment
+from huygens.core.clock.system_clock import SystemClock
 from support import samples
 from support.histories import NOON, keep, seconds, verb
 
 TICK_NS = 20 * MS
 
 
-def piece(start_ns, lag_ns=0):
+def segment(start_ns, lag_ns=0):
     mesh_ns, until_ns = NOON + start_ns + round(12e-6 * start_ns), start_ns + 5 * SECOND
-    return Piece(
+    return Segment(
         start_ns, mesh_ns, 12e-6, lag_ns, 200 * MS, 9000, 15e-6, 20, 0, 0, until_ns, MS, 2000, 1, 0, 3, False
     )
 
 
 def chronicled(raws_ns, system_ns, reference="gps-1"):
-    chronicle, clock = Chronicle(None), SystemClock()
-    chronicle.reference = reference
+    recorder, clock = HistoryRecorder(None), SystemClock()
+    recorder.reference = reference
     for batch in range(0, len(raws_ns), 25):
         if batch % 50 == 0:
-            chronicle.add_piece(piece(int(raws_ns[batch])))
+            recorder.add_segment(segment(int(raws_ns[batch])))
         for knot in clock.observe(raws_ns[batch : batch + 25], system_ns[batch : batch + 25]):
-            chronicle.add_knot(knot)
-    chronicle.close()
-    return chronicle.records
+            recorder.add_knot(knot)
+    recorder.close()
+    return recorder.records
 
 
 def unruly(seed, span_s, steps):
@@ -57,7 +57,7 @@ def test_every_reading_is_restated_within_its_bound_through_slews_and_steps(tmp_
     keep(tmp_path, "h1", chronicled(raws_ns[::20], system_ns[::20]))
     clock, bounds_ns = ClockMap(histories.find([tmp_path], pytest.fail)["h1"], pytest.fail), []
     for raw_ns, reading_ns in zip(raws_ns[:-100:3].tolist(), system_ns[:-100:3].tolist(), strict=True):
-        true_ns = piece(0).ns_at(raw_ns)
+        true_ns = segment(0).ns_at(raw_ns)
         nearest = min(clock.restate(reading_ns), key=lambda each: abs(each.ns - true_ns))
         assert abs(nearest.ns - true_ns) <= nearest.bound_ns - 9000 + 100  # mesh time itself is exact here
         bounds_ns.append(nearest.bound_ns)

@@ -12,7 +12,7 @@ from scapy.utils import rdpcap
 
 from huygens._units import MS, SECOND, US
 from huygens.analysis.scapy_layer import Huygens, HuygensGreeting, HuygensPadded, HuygensProbe
-from huygens.core import wire
+from huygens.core.protocol import wire
 from support import chatter
 from support.daemons import cli, eventually, program, synced, wait_synced
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from huygens._units import DAY, SECOND
 from huygens.analysis import histories
-from huygensd import history_folder
-from huygensd.history import Files
-from huygensd.retention import MIN_NOTICE_DAYS, WARNING_DAYS, Retention
+from huygensd.storage import history_folder
+from huygensd.storage.history import Files
+from huygensd.storage.retention import MIN_NOTICE_DAYS, WARNING_DAYS, Retention
 from support import samples
 from support.daemons import eventually
 from support.histories import CONTEXT, NOON, keep, seconds, verb
@@ -61,7 +61,7 @@ def disk(monkeypatch, total, free=1 << 30):
 
 
 def deletions(caplog):
-    return [each.args[0] for each in caplog.records if each.name == "huygensd.retention"]
+    return [each.args[0] for each in caplog.records if each.name == "huygensd.storage.retention"]
 
 
 def test_files_turn_at_midnight_and_all_but_todays_are_compressed(folder):
@@ -169,7 +169,7 @@ def test_a_crash_during_compression_loses_nothing(folder, monkeypatch, step):
         raise KeyboardInterrupt
 
     real = getattr(os, step)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
             os, step, lambda *args: real(*args) if step == "unlink" and args[0] != path else crash()
         )

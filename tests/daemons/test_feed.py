@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import huygens
 from huygens.cli.main import huygens as verbs
-from huygensd.http import MAX_STREAMS
+from huygensd.api.http import MAX_STREAMS
 from support.daemons import PROGRAMS, cli, eventually, synced
 
 EXAMPLE = Path(__file__).parents[2] / "examples/gpu_drain.py"
@@ -32,7 +32,7 @@ def requested(path, request):
 
 def test_a_stalled_stream_is_an_error_and_resumes_with_nothing_lost(fleet):
     first, _, third = synced(fleet.on_loopback(3))
-    for stall, mend in (
+    for stall, fix in (
         (
             lambda: third.process.send_signal(signal.SIGSTOP),
             lambda: third.process.send_signal(signal.SIGCONT),
@@ -52,7 +52,7 @@ def test_a_stalled_stream_is_an_error_and_resumes_with_nothing_lost(fleet):
             first.client.drain("h2", source="during"),
             first.client.undrain("h2", "during"),
         )
-        mend()
+        fix()
         missed = eventually(lambda cursor=cursor: list(third.client.watch(cursor, timeout=1.5)))
         assert [(each.phase, each.source) for each in missed if each.source] == [
             ("resolved", "before"),

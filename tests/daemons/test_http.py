@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from huygens._json import rfc3339
-from huygensd.http import MAX_CONNECTIONS
+from huygensd.api.http import MAX_CONNECTIONS
 from support.daemons import eventually, program, synced, wait_synced
 
 

@@ -11,8 +11,8 @@ import termios
 
 import pytest
 
-from huygensd.log_queue import MAX_BYTES, LogQueue
-from huygensd.logs import BURST, RateLimit
+from huygensd.host.log_queue import MAX_BYTES, LogQueue
+from huygensd.host.log_setup import BURST, RateLimit
 from support.daemons import PROGRAMS, eventually, wait_synced
 
 
@@ -126,11 +126,11 @@ def test_lines_lost_while_nobody_reads_are_reported_to_the_next_reader(tmp_path)
             assert second.read(100) == b"lost 2\nthree\n"
 
 
-@pytest.mark.parametrize("name", ["huygensd.jumps", "huygensd.retention"])
+@pytest.mark.parametrize("name", ["huygensd.clock.publisher", "huygensd.storage.retention"])
 def test_jumps_and_deletions_pass_the_rate_limit_and_leave_it_to_others(name):
     limit, records = (
         RateLimit(),
         (logging.makeLogRecord({"name": name, "levelno": logging.INFO}),) * 2 * BURST,
     )
     assert all(map(limit.filter, records))
-    assert limit.filter(logging.makeLogRecord({"name": "huygensd.journal", "levelno": logging.INFO}))
+    assert limit.filter(logging.makeLogRecord({"name": "huygensd.host.status_log", "levelno": logging.INFO}))

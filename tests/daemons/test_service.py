@@ -128,7 +128,7 @@ def test_garbage_is_counted_and_dropped_in_bounded_memory(fleet):
     assert victim.metric("huygens_probes_lost_total") == 0
 
 
-def test_a_full_socket_is_reported_with_its_mend(fleet):
+def test_a_full_socket_is_reported_with_its_fix(fleet):
     (daemon,) = synced(fleet.on_loopback(1))
     assert "rmem_max" not in daemon.problems()
     daemon.process.send_signal(signal.SIGSTOP)

@@ -135,9 +135,9 @@ class Site:
         return theirs_ns - self.kernel.system_ns(true_ns), trip_ns // 2, steps
 
     def is_within_a_millisecond(self):
-        ahead_ns, doubt_ns, _ = self.look()
-        print(f"the guest is {ahead_ns / 1000:.0f} us ahead, give or take {doubt_ns / 1000:.0f}")
-        return abs(ahead_ns) + doubt_ns < MS
+        ahead_ns, uncertainty_ns, _ = self.look()
+        print(f"the guest is {ahead_ns / 1000:.0f} us ahead, give or take {uncertainty_ns / 1000:.0f}")
+        return abs(ahead_ns) + uncertainty_ns < MS
 
     def score_utc(self):
         """The worst true error of the guest's mesh time, and its widest UTC bound, which must cover each."""

@@ -9,7 +9,7 @@ import pytest
 
 from huygens._keys import Key
 from huygens.cli.doctor import host as checks
-from huygens.linux import rivals
+from huygens.linux import time_daemons
 from support.daemons import PROGRAMS, cli, eventually, synced
 
 COORDINATORS = ["198.18.0.1"]
@@ -48,7 +48,7 @@ def test_a_well_host_and_then_blocked_ports(hosts, namespaces):
     assert "is up, but nothing comes back from UDP port 4890: open UDP port" in said(hosts[1], "coordinator")
     namespaces.drop("h1")
     assert "answers neither UDP nor TCP" in said(hosts[1], "coordinator")
-    namespaces.mend("h1")
+    namespaces.fix("h1")
     namespaces.drop("h2", "udp dport 4890")
     namespaces.drop("h3", "ip saddr 198.18.0.2 udp sport 4890")
     eventually(lambda: "does not answer" in hosts[1].problems() and "h2" in hosts[2].problems())
@@ -98,14 +98,14 @@ def test_which_programs_count_as_steering(tmp_path):
         }
         for name, text in texts.items():
             (tmp_path / str(pid) / name).write_text(text)
-    assert rivals.running(tmp_path) == [("ptp4l", "u4"), ("systemd-timesyncd", "u3")]
+    assert time_daemons.running(tmp_path) == [("ptp4l", "u4"), ("systemd-timesyncd", "u3")]
 
 
 def test_a_slow_clock_source(tmp_path):
     (tmp_path / "current_clocksource").write_text("hpet\n")
     (tmp_path / "available_clocksource").write_text("hpet tsc acpi_pm\n")
     finding = checks.clock_source(tmp_path)
-    assert (finding.level, finding.mend) == ("warning", f"echo tsc > {tmp_path}/current_clocksource")
+    assert (finding.level, finding.fix) == ("warning", f"echo tsc > {tmp_path}/current_clocksource")
 
 
 def test_a_wrong_configuration(tmp_path):

@@ -21,7 +21,7 @@ static void check_wrapping(void)
     for (int64_t second = 1; second <= last; second++) {
         int64_t raw_ns = second * NS_PER_S;
 
-        CHECK(page_add_piece(&page, &(struct piece){.start_ns = raw_ns, .mesh_ns = EPOCH_NS + raw_ns + second}, 0));
+        CHECK(page_add_segment(&page, &(struct segment){.start_ns = raw_ns, .mesh_ns = EPOCH_NS + raw_ns + second}, 0));
         page_add_knot(&page, (struct knot){.raw_ns = raw_ns, .system_ns = raw_ns + 7});
     }
     for (int64_t second = last - 3600; second < last; second++) {
@@ -42,10 +42,10 @@ static void check_noise(void)
         for (int i = 0; i < 50; i++) {
             struct bracket now = {random() << random() % 32, random() << random() % 32, 50};
             struct reading reading;
-            struct piece piece;
+            struct segment segment;
 
-            if (page_find(&page, now.raw_ns, &piece) == OUTCOME_OK) {
-                CHECK(piece.start_ns <= now.raw_ns && piece_read(&piece, now.raw_ns).state <= STATE_UNSYNCED);
+            if (page_find(&page, now.raw_ns, &segment) == OUTCOME_OK) {
+                CHECK(segment.start_ns <= now.raw_ns && segment_read(&segment, now.raw_ns).state <= STATE_UNSYNCED);
                 read++;
             }
             CHECK(page_convert(&page, random() << random() % 32, now, &reading) <= OUTCOME_AMBIGUOUS);
@@ -59,7 +59,7 @@ static void replace_file(const char *path, uint64_t timescale, size_t size)
     FILE *file;
 
     page_format(&page, BOOT);
-    CHECK(page_add_piece(&page, &(struct piece){.start_ns = 1000000, .timescale = timescale}, 0));
+    CHECK(page_add_segment(&page, &(struct segment){.start_ns = 1000000, .timescale = timescale}, 0));
     remove(path);
     CHECK((file = fopen(path, "w")) && fwrite(&page, size, 1, file) == 1 && fclose(file) == 0);
 }
@@ -67,16 +67,16 @@ static void replace_file(const char *path, uint64_t timescale, size_t size)
 static void check_mapping(void)
 {
     struct mapping mapping = {.path = "page"};
-    struct piece piece;
+    struct segment segment;
     int64_t raw_ns;
 
-    CHECK(mapping_find(&mapping, &raw_ns, &piece) == OUTCOME_NOT_RUNNING && mapping.error == ENOENT);
+    CHECK(mapping_find(&mapping, &raw_ns, &segment) == OUTCOME_NOT_RUNNING && mapping.error == ENOENT);
     replace_file("page", 1, sizeof page / 2);
-    CHECK(mapping_find(&mapping, &raw_ns, &piece) == OUTCOME_NOT_RUNNING && mapping.error == EPROTO);
+    CHECK(mapping_find(&mapping, &raw_ns, &segment) == OUTCOME_NOT_RUNNING && mapping.error == EPROTO);
     for (uint64_t timescale = 1; timescale <= 2; timescale++) {
         replace_file("page", timescale, sizeof page);
         mapping.checked_ns = 0;
-        CHECK(mapping_find(&mapping, &raw_ns, &piece) == OUTCOME_OK && piece.timescale == timescale);
+        CHECK(mapping_find(&mapping, &raw_ns, &segment) == OUTCOME_OK && segment.timescale == timescale);
     }
     mapping_release(&mapping);
 }

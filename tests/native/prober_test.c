@@ -49,7 +49,7 @@ static int drain(struct prober *prober, int *sent)
     int arrived = 0, number;
 
     CHECK(counts.send_errors == 0 && counts.dropped == 0);
-    longest_read_ns = counts.nic_doubt_ns > longest_read_ns ? counts.nic_doubt_ns : longest_read_ns;
+    longest_read_ns = counts.nic_uncertainty_ns > longest_read_ns ? counts.nic_uncertainty_ns : longest_read_ns;
     for (size_t i = 0; i < count; i++) {
         if (records[i].kind == RECORD_CLOCKS)
             continue;

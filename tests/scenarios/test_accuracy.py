@@ -64,7 +64,7 @@ def test_random_loss_is_measured_and_survived():
     assert_sound(world.record)
 
 
-def test_loops_find_an_edge_that_was_always_lopsided():
+def test_loops_find_an_edge_that_was_always_asymmetric():
     world = World(Setup(hosts=6))
     world.path("h2", "h5").extra_ns = 40 * US
     world.run(10)

@@ -45,7 +45,7 @@ def test_slews_by_another_daemon_cost_little():
 
 @pytest.mark.parametrize("name", ["wrong-stamps", "lopsided"])
 def test_culprits_are_named_and_the_rest_unharmed(name):
-    assert played(name).doubted == played(name).culprits != set()
+    assert played(name).inconsistent == played(name).culprits != set()
     assert trial.score([played(name)]).rms_ns < CALM_NS / 2
 
 

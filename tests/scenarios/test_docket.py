@@ -7,7 +7,7 @@ import pytest
 
 from huygens import CursorExpired
 from huygens._units import SECOND, US
-from huygens.core.health import docket
+from huygens.core.incidents import log as incident_log
 from support.incidents import history, is_current, log, opened, order, still_open, story, watched
 from support.worlds import members
 
@@ -26,11 +26,11 @@ def test_incidents_keep_their_ids_through_a_change_of_coordinator(how):
     assert len(before) == 2
     getattr(world, how)("h1")
     world.run(15)
-    assert world.hosts["h3"].node.witness.follower.docket.judge == "h2"
+    assert world.hosts["h3"].node.reporter.replica.incident_log.incident_service == "h2"
     world.hosts["h1"].memory = None  # it comes back with a new disk
     world.start("h1")
     world.run(25)
-    assert world.hosts["h3"].node.witness.follower.docket.judge == "h1"
+    assert world.hosts["h3"].node.reporter.replica.incident_log.incident_service == "h1"
     assert ids(world, "h3") == ids(world, "h1") == before
     assert {each.host for each in log(world).after(cursor)} == {"h1"}
 
@@ -44,12 +44,12 @@ def test_a_returning_judge_undoes_nothing_that_its_deputy_wrote_last():
         world.run(away_s)
         world.start("h1")
         world.run(8)
-        assert world.hosts["h3"].node.witness.follower.docket.judge == "h1"
+        assert world.hosts["h3"].node.reporter.replica.incident_log.incident_service == "h1"
     for name in ("h2", "h3"):
         assert story(world, name) == ["opened agent_stopped h1", "recovered agent_stopped h1"] * 4
 
 
-def test_a_sole_coordinator_that_lost_its_disk_takes_the_docket_from_the_hosts():
+def test_a_sole_coordinator_that_lost_its_disk_takes_the_incident_log_from_the_hosts():
     world = watched(5, coordinators=1)
     order(world, "h4", "drain", "h5")
     world.run(2)
@@ -150,7 +150,7 @@ def test_a_host_that_was_away_is_told_what_opened_and_resolved_meanwhile():
 
 
 def test_a_host_that_missed_too_much_expires_its_cursors(monkeypatch):
-    monkeypatch.setattr(docket, "KEPT_RESOLVED", 3)
+    monkeypatch.setattr(incident_log, "KEPT_RESOLVED", 3)
     world = watched(5)
     cursor = log(world).cursor
     world.stop("h3")
@@ -163,7 +163,7 @@ def test_a_host_that_missed_too_much_expires_its_cursors(monkeypatch):
     assert [each.source for each in log(world).open.values()] == ["s5"]
 
 
-def test_a_docket_of_many_pages_reaches_a_new_host():
+def test_a_incident_log_of_many_pages_reaches_a_new_host():
     world = watched(5)
     world.stop("h3")
     world.hosts["h3"].memory = None

@@ -37,7 +37,7 @@ def test_a_silent_host_is_suspect_then_down_and_recovers_slowly(hosts, timed):
 def test_a_watcher_hears_within_the_second_even_of_the_leader():
     for victim in ("h5", "h1"):
         world = watched()
-        world.hosts["h3"].node.witness.watch(world.raw_ns("h3"))
+        world.hosts["h3"].node.reporter.watch(world.raw_ns("h3"))
         world.run(0.37)
         world.power_off(victim)
         world.run(1)

@@ -3,14 +3,15 @@
 import pytest
 
 from huygens._units import MS, SECOND
-from huygens.core import answers, cycle
-from huygens.core.messages import Report
+from huygens.core import schedule
+from huygens.core.protocol.messages import Report
+from huygens.core.queries import answers
 from support.worlds import SYNCED, fetch, settled
 
 
 def tap_reports(world, name):
     """A list that fills with the true time of each report to the first coordinator, and the report."""
-    board, reports = world.hosts[name].node.switchboard, []
+    board, reports = world.hosts[name].node.transport, []
 
     def send(now_ns, route, message, send=board.send):
         if isinstance(message, Report) and message.rank == 0:
@@ -23,7 +24,7 @@ def tap_reports(world, name):
 
 @pytest.mark.parametrize(("large", "with_paths", "oldest_s"), [(5, 3, 4), (6, 12, 1)])
 def test_paths_are_sent_in_turns_and_the_table_stays_whole(monkeypatch, large, with_paths, oldest_s):
-    monkeypatch.setattr(cycle, "_LARGE_MESH", large)
+    monkeypatch.setattr(schedule, "_LARGE_MESH", large)
     world = settled(hosts=6)
     reports = tap_reports(world, "h4")
     assert world.run(12).states == SYNCED
@@ -40,7 +41,7 @@ def test_paths_are_sent_in_turns_and_the_table_stays_whole(monkeypatch, large, w
 
 def test_reports_stay_staggered_while_no_coordinator_answers(monkeypatch):
     """Or they would all meet it in the instant that it returns."""
-    monkeypatch.setattr(cycle, "_SPREAD_PER_HOST_NS", 100 * MS)
+    monkeypatch.setattr(schedule, "_SPREAD_PER_HOST_NS", 100 * MS)
     world = settled(hosts=6, coordinators=1)
     taps = [tap_reports(world, name) for name in list(world.hosts)[1:]]
     world.run(1)

@@ -4,7 +4,7 @@ import pytest
 
 from huygens import State
 from huygens._units import SECOND, US
-from huygens.core import answers
+from huygens.core.queries import answers
 from huygens.sim.prober import StampNoise
 from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, ask_path, assert_sound, delay, fetch, problems, settled, status
@@ -124,10 +124,10 @@ def test_missing_transmit_stamps(missing):
 
 def test_the_fallback_widens_the_bound_and_ends_when_stamps_return():
     world = settled(hosts=3)
-    before = sum(piece.bound_ns for piece in world.hosts["h3"].page[-4:]) / 4
+    before = sum(segment.bound_ns for segment in world.hosts["h3"].page[-4:]) / 4
     world.hosts["h3"].noise.missing = 1
     world.run(12)
-    assert sum(piece.bound_ns for piece in world.hosts["h3"].page[-4:]) / 4 > before + 500
+    assert sum(segment.bound_ns for segment in world.hosts["h3"].page[-4:]) / 4 > before + 500
     world.hosts["h3"].noise.missing = 0
     world.run(5)
     assert status(world, "h3").timestamping == "software"

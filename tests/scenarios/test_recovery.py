@@ -127,9 +127,9 @@ def test_a_reference_that_restarts_without_a_network_is_never_taken_for_a_client
     world.stop("h2")
     world.split(["h2"])
     world.start("h2")
-    uplink = world.hosts["h2"].node.uplink
+    client = world.hosts["h2"].node.client
     for rank in range(2):
-        uplink.locate(rank, (), "cannot be resolved")
+        client.locate(rank, (), "cannot be resolved")
     for _ in range(30):
         world.run(0.5)
         assert not ruled_out(world, "h2")
@@ -143,7 +143,7 @@ def test_a_client_knows_what_it_is_though_a_coordinator_is_gone(resolves):
     world.stop("h4")
     world.start("h4")
     if not resolves:
-        world.hosts["h4"].node.uplink.locate(1, (), "cannot be resolved")
+        world.hosts["h4"].node.client.locate(1, (), "cannot be resolved")
     world.run(8)
     assert ruled_out(world, "h4")
 

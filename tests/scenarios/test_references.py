@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
-from huygens.core.leap import unsmeared
+from huygens.core.clock.leap import unsmeared
 from huygens.sim.clocks import Oscillators, random_slews, slew, step
 from huygens.sim.network import Fabric
 from huygens.sim.prober import StampNoise
@@ -83,8 +83,8 @@ def test_a_restart_in_a_mesh_of_two_keeps_the_rate_that_was_known(victim):
         world.start(victim)
         for _ in range(8):
             world.run(0.5)
-            piece = world.hosts["h2"].page[-1]
-            assert abs(piece.rate - known) + piece.error_rate < 0.5e-6
+            segment = world.hosts["h2"].page[-1]
+            assert abs(segment.rate - known) + segment.error_rate < 0.5e-6
     assert_sound(world.record)
 
 
@@ -97,7 +97,7 @@ def test_a_moment_of_holdover_does_not_hand_mesh_time_to_the_rougher_of_two_host
     world.run(1)
     world.hosts["h2"].clocks.oscillator_faults.append(slew(world.now_s, -5))
     for _ in range(30):
-        world.hosts["h1"].node.timekeeper.coast(world.raw_ns("h1"))
+        world.hosts["h1"].node.mesh_clock.coast(world.raw_ns("h1"))
         world.run(0.1)
     assert_sound(world.run(6))
     assert abs(status(world, "h1").frequency_ppm) < 0.3
@@ -238,7 +238,7 @@ def test_a_step_on_the_day_of_no_leap_second_is_not_smeared():
 def test_another_time_daemon_is_warned_of_a_leap_second_and_given_utc_without_the_smear(leap):
     midnight_ns = int(datetime(2028, 7, 1, tzinfo=UTC).timestamp()) * SECOND
     world = true_references("h1", hosts=2, coordinators=1, date_ns=midnight_ns - 25 * SECOND)
-    reference, timekeeper = world.hosts["h1"], lambda: world.hosts["h2"].node.timekeeper
+    reference, mesh_clock = world.hosts["h1"], lambda: world.hosts["h2"].node.mesh_clock
     reference.leap = leap
     move(world, "h1", step(25, -leap * SECOND))
     world.at(26 * SECOND, lambda: setattr(reference, "leap", 0))
@@ -246,7 +246,7 @@ def test_another_time_daemon_is_warned_of_a_leap_second_and_given_utc_without_th
     flags = []
     while world.now_s < 70:
         world.run(0.7)
-        utc = unsmeared(timekeeper().piece, timekeeper().target, world.raw_ns("h2"))
+        utc = unsmeared(mesh_clock().segment, mesh_clock().target, world.raw_ns("h2"))
         flags.append(utc and utc.leap)
         if utc:
             assert abs(utc.ns - reference.clocks.system_at(world.now_ns)) < utc.bound_ns < MS
@@ -276,7 +276,7 @@ def unlike_references(*references, **setup):
         (200 * MS, [(0, MS), (0, 300 * MS)]),
     ],
 )
-def test_a_coarse_reference_is_a_witness_for_the_mesh_and_never_for_a_jump(size_ns, others):
+def test_a_coarse_reference_is_a_reporter_for_the_mesh_and_never_for_a_jump(size_ns, others):
     world = unlike_references((0, MS // 2), *others)
     move(world, "h1", step(10, size_ns))
     world.run(70)

@@ -4,11 +4,12 @@ import msgspec
 import numpy as np
 import pytest
 
-from huygens.core import messages, views
-from huygens.core.wire import Rejected
+from huygens.core import status as views
+from huygens.core.protocol import messages
+from huygens.core.protocol.wire import Rejected
 from support.worlds import settled, status
 
-NUMBERS = [0, 1, -1, 2**31 - 1, 2**40, messages.LARGEST >> 4, messages.LARGEST, -messages.LARGEST]
+NUMBERS = [0, 1, -1, 2**31 - 1, 2**40, messages.MAX_VALUE >> 4, messages.MAX_VALUE, -messages.MAX_VALUE]
 
 
 def garble(value, rng, share):
@@ -33,7 +34,7 @@ def garble(value, rng, share):
 def test_no_daemon_falls(seed):
     world, rng = settled(hosts=4, seed=seed, seconds=7), np.random.default_rng(seed)
     culprit = f"h{seed % 3 + 1}"
-    board, garbled = world.hosts[culprit].node.switchboard, []
+    board, garbled = world.hosts[culprit].node.transport, []
 
     def send(now_ns, route, message, send=board.send):
         fields = msgspec.msgpack.decode(messages.encode(message))

@@ -4,8 +4,8 @@ import numpy as np
 
 from huygens._keys import Key
 from huygens._units import SECOND
-from huygens.core.address import Route
-from huygens.core.switchboard import Switchboard
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.transport import Transport
 
 KEY = Key(bytes(range(32)))
 NOW_NS = 100 * SECOND
@@ -14,7 +14,7 @@ NOW_NS = 100 * SECOND
 class End:
     def __init__(self, number, keys=(KEY,), seed=0):
         self.route, self._out = Route(f"10.0.0.{number}", f"10.0.0.{3 - number}", 4890), []
-        self.board = Switchboard(keys, np.random.default_rng([number, seed]).bytes, self._out)
+        self.board = Transport(keys, np.random.default_rng([number, seed]).bytes, self._out)
         self.heard = []
 
     def send(self, message, now_ns=NOW_NS):

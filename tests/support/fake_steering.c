@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/timex.h>
 
-#define MOST_FREQ (500L << 16)
-#define MOST_ERROR_US 16000000
+#define MAX_FREQ (500L << 16)
+#define MAX_ERROR_US 16000000
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most)
 {
@@ -43,13 +43,13 @@ static int write_request(const struct timex *request)
     if (modes & ADJ_OFFSET && plan->timex.status & STA_PLL)
         plan->timex.offset = request->offset;
     if (modes & ADJ_MAXERROR)
-        plan->timex.maxerror = clamp(request->maxerror, 0, MOST_ERROR_US);
+        plan->timex.maxerror = clamp(request->maxerror, 0, MAX_ERROR_US);
     if (modes & ADJ_ESTERROR)
-        plan->timex.esterror = clamp(request->esterror, 0, MOST_ERROR_US);
+        plan->timex.esterror = clamp(request->esterror, 0, MAX_ERROR_US);
     if (modes & ADJ_TICK)
         plan->timex.tick = request->tick;
     if (modes & ADJ_FREQUENCY)
-        plan->timex.freq = clamp(request->freq, -MOST_FREQ, MOST_FREQ);
+        plan->timex.freq = clamp(request->freq, -MAX_FREQ, MAX_FREQ);
     if (modes & (ADJ_TICK | ADJ_FREQUENCY | ADJ_SETOFFSET))
         change_course(modes & ADJ_SETOFFSET ? request->time.tv_sec * GIGA + fraction_ns : 0);
     plan->timex.steps += !!(modes & ADJ_SETOFFSET);

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from huygens._history import Context, Stretch
 from huygens._units import SECOND, US
 from huygens.cli.main import huygens
-from huygensd.history import Files
+from huygensd.storage.history import Files
 
 NOON = 1_772_366_400 * SECOND  # 2026-03-01T12:00:00Z
 CONTEXT = Context("0123456789abcdef", "gps-1", "observe")

@@ -3,7 +3,7 @@
 import itertools
 
 from huygens._units import SECOND
-from huygens.core.messages import Order
+from huygens.core.protocol.messages import Command
 from huygens.sim.world import Setup
 from support.sketch import Sketch
 from support.worlds import settled
@@ -22,11 +22,11 @@ def watched(hosts=7, *, timed=False, **setup):
 
 
 def log(world, name="h3"):
-    return world.hosts[name].node.witness.follower.log
+    return world.hosts[name].node.reporter.replica.log
 
 
 def is_current(world, name):
-    return world.hosts[name].node.witness.is_current(world.raw_ns(name))
+    return world.hosts[name].node.reporter.is_current(world.raw_ns(name))
 
 
 def history(world, name="h3"):
@@ -59,7 +59,7 @@ def story(world, name="h3"):
 
 
 def order(world, asker, verb, host, source="test", reason="", ttl_s=None):
-    return world.ask(asker, Order(next(_NUMBERS), verb, host, source, reason, ttl_s and ttl_s * SECOND), 4)
+    return world.ask(asker, Command(next(_NUMBERS), verb, host, source, reason, ttl_s and ttl_s * SECOND), 4)
 
 
 def ail(world, host, direction, network=0, **faults):

@@ -15,14 +15,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MOST_FRAMES 8192
+#define MAX_FRAMES 8192
 #define NS_PER_S 1000000000
 
 static struct frame {
     int64_t due_ns;
     int to, size;
     char bytes[1600];
-} frames[MOST_FRAMES];
+} frames[MAX_FRAMES];
 
 static int64_t now_ns(void)
 {
@@ -55,15 +55,15 @@ int main(int count, char **arguments)
 
     prctl(PR_SET_TIMERSLACK, 1);
     while (!ends[2].revents) {
-        for (; first < next && frames[first % MOST_FRAMES].due_ns <= now_ns(); first++) {
-            const struct frame *frame = &frames[first % MOST_FRAMES];
+        for (; first < next && frames[first % MAX_FRAMES].due_ns <= now_ns(); first++) {
+            const struct frame *frame = &frames[first % MAX_FRAMES];
 
             if (write(frame->to, frame->bytes, (size_t)frame->size) < 0)
                 continue; /* that end is down, so the frame is lost */
         }
         for (int end = 0; end < 2; end++) {
-            while (next - first < MOST_FRAMES) {
-                struct frame *frame = &frames[next % MOST_FRAMES];
+            while (next - first < MAX_FRAMES) {
+                struct frame *frame = &frames[next % MAX_FRAMES];
 
                 if ((frame->size = (int)read(ends[end].fd, frame->bytes, sizeof frame->bytes)) <= 0)
                     break;
@@ -72,7 +72,7 @@ int main(int count, char **arguments)
                 next++;
             }
         }
-        int64_t wait_ns = first < next ? frames[first % MOST_FRAMES].due_ns - now_ns() : NS_PER_S;
+        int64_t wait_ns = first < next ? frames[first % MAX_FRAMES].due_ns - now_ns() : NS_PER_S;
 
         if (wait_ns > 0)
             ppoll(ends, 3, &(struct timespec){wait_ns / NS_PER_S, wait_ns % NS_PER_S}, NULL);

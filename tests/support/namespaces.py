@@ -69,7 +69,7 @@ class Namespaces:
     def replug(self, host, bridge=0):
         self.run("switch", f"ip link set {host}-{bridge} master br{bridge}")
 
-    def add_uplink(self, host):
+    def add_client(self, host):
         """Adds a hop, <host>-up, to what the host sends. A queue in the host would come before its stamps."""
         for command in (
             f"add {host}-side up type bridge mcast_snooping 0",
@@ -86,5 +86,5 @@ class Namespaces:
         self.run(host, "nft add chain inet faults input { type filter hook input priority 0 ; }")
         self.run(host, f"nft add rule inet faults input iifname != lo {match} {verdict}")
 
-    def mend(self, host):
+    def fix(self, host):
         self.run(host, "nft flush ruleset")

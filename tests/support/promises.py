@@ -48,7 +48,7 @@ class _Checker:
             name: each for name, host in self.world.hosts.items() if (each := host.read(self.world.now_ns))
         }
         for name in readings:
-            solved_ns = self.piece(name).solved_ns
+            solved_ns = self.segment(name).solved_ns
             if self.solutions.get(name, (None,))[0] != solved_ns:
                 self.solutions[name] = solved_ns, self.world.now_s
         sound = {name: each for name, each in readings.items() if not self.has_jumped(name)}
@@ -66,7 +66,7 @@ class _Checker:
         self.last = readings
         return readings
 
-    def piece(self, name):
+    def segment(self, name):
         raw_ns = self.world.raw_ns(name)
         return next(each for each in reversed(self.world.hosts[name].page) if each.start_ns <= raw_ns)
 
@@ -82,7 +82,7 @@ class _Checker:
         world = self.world
         running = [name for name, each in readings.items() if world.hosts[name].daemon]
         for name in running:
-            if name not in sound and not self.piece(name).void:
+            if name not in sound and not self.segment(name).void:
                 timescale = readings[name].timescale
                 others = [
                     each in sound and readings[each].state != State.UNSYNCED

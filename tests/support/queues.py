@@ -24,7 +24,7 @@ NOISE = "198.18.0.200"
 def prepare(network, host):
     network.add("noise")
     network.plug("noise", f"{NOISE}/24")
-    network.add_uplink(host)
+    network.add_client(host)
 
 
 def fill(network, fleet, host, address, direction, seconds):

@@ -3,31 +3,31 @@
 from pathlib import Path
 
 from huygens._units import MS, SECOND
-from huygens.core import messages as m
-from huygens.core.piece import Piece
+from huygens.core.clock.segment import Segment
+from huygens.core.protocol import messages as m
 
 FOLDER = Path(__file__).parents[1] / "samples"
 NS = 1_800_000_000 * SECOND
 TIMESCALE = 0x0123456789ABCDEF
 MEMBER = m.Member("gpu-001", "a-boot", 4890, (("rail0", "10.8.0.1"), ("front", "fd00::1")))
-LINE, STANDING = m.Line(5 * SECOND, NS, 12e-6), m.Standing(TIMESCALE, NS, 5)
-PIECE = Piece(
+LINE, STANDING = m.Line(5 * SECOND, NS, 12e-6), m.SolutionId(TIMESCALE, NS, 5)
+SEGMENT = Segment(
     SECOND, NS, 12e-6, 40, 200 * MS, 9000, 15e-6, 20, 1e-9, 4, 6 * SECOND, MS, 70, TIMESCALE, NS, 5, False
 )
 COLUMN = m.Column(300, 5 * SECOND, bytes(range(12)))
 POSITION = m.Position(1 << 16, 3)
-FINDING = m.Finding(
+FINDING = m.LinkFinding(
     "gpu-002", "rail0", "quiet", 3, 2, True, True, False, ("loss",), 0.25, 9000, 8000, 70, 4, True
 )
-TESTIMONY = m.Testimony("gpu-001", 11, 31, POSITION, True, True, False, 7, (FINDING,))
+HEALTH = m.HealthReport("gpu-001", 11, 31, POSITION, True, True, False, 7, (FINDING,))
 EVIDENCE = {"summary": "Zoë's fans", "observers": ("gpu-001",), "loss": 0.25, "delay_ns": 9000}
-CASE = m.Case(
+CASE = m.Incident(
     37, "host_degraded", 2, 3, NS, "gpu-002", "a-boot", None, "rail0", "tx", None, ("loss",), EVIDENCE
 )
-BULLETIN = m.Bulletin("gpu-001", True, m.Position(), POSITION, 3, 0, 1, (CASE,))
+LOG_UPDATE = m.LogUpdate("gpu-001", True, m.Position(), POSITION, 3, 0, 1, (CASE,))
 REPORT = m.Report(
     *(MEMBER, 11, 13, 5 * SECOND, STANDING, LINE, True, 9000, m.Reference(0, LINE, 2000), b"", b"\x90", 17),
-    testimony=TESTIMONY,
+    health=HEALTH,
 )
 TARGET = m.Target(STANDING, LINE, 9000, 4 * SECOND, 15e-6, 20, 1e-9, 70)
 MESSAGES = [
@@ -44,22 +44,22 @@ MESSAGES = [
         m.MeshClock(TIMESCALE, LINE, 20, 9000),
         0,
         True,
-        barred=True,
-        full_size=5,
+        tcp_blocked=True,
+        mtu_probe=5,
     ),
     REPORT,
     m.Reply(
         *("gpu-001", "gpu-002", 19, True, True, False, 5, 23, ("a problem",), TARGET, (MEMBER,), 17),
-        bulletin=BULLETIN,
+        log_update=LOG_UPDATE,
     ),
     m.Forward(REPORT),
     m.Goodbye("gpu-001", 11, STANDING),
     m.Query(29, m.PathQuestion("gpu-002", "gpu-001", None, 10 * SECOND, MEMBER)),
-    TESTIMONY,
-    BULLETIN,
+    HEALTH,
+    LOG_UPDATE,
     m.Catchup(POSITION),
-    m.Order(41, "drain", "gpu-002", "dcgm", "ECC errors", 60 * SECOND),
-    m.FullSize("gpu-001", "rail0", 5),
+    m.Command(41, "drain", "gpu-002", "dcgm", "ECC errors", 60 * SECOND),
+    m.MtuProbe("gpu-001", "rail0", 5),
     m.Answer(29, "ok", b"data"),
 ]
 

@@ -10,10 +10,10 @@ from unittest import mock
 
 import numpy as np
 
-from huygens.core.link import Link
-from huygens.core.links import Links
-from huygens.core.probe_feed import Batch, ProbeFeed
-from huygens.core.wire import QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH
+from huygens.core.links.link import Link
+from huygens.core.links.table import LinkTable
+from huygens.core.probing.records import Batch, RecordQueue
+from huygens.core.protocol.wire import QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH
 from huygens.sim.world import World
 
 _NONE = np.empty(0, RECORD)
@@ -21,7 +21,7 @@ _SLOW_STRIDE = 16
 _HOP_NS, _BURST_NS = 3000, 192_000
 
 
-class _Feed(ProbeFeed):
+class _QueueTrains(RecordQueue):
     def add(self, now_ns, batch):
         super().add(now_ns, batch)
         self._waiting, self._unheard = [], []
@@ -39,14 +39,14 @@ class _Link(Link):
         self.inbound.announce = self.outbound.acknowledge = lambda *_: None
         self.tallied = None
 
-    def digest(self, now_ns, own, *, blind):
+    def digest(self, now_ns, own, *, stalled):
         counts, before = self.prober.counts(self.route.remote), self.tallied
         self.tallied = counts
-        if before and not blind and not self.departed and counts[0] > before[0]:
+        if before and not stalled and not self.departed and counts[0] > before[0]:
             self.inbound.loss.add(arrived := counts[0] - before[0], counts[1] - before[1] - arrived)
 
 
-class _Links(Links):
+class _LinkTable(LinkTable):
     def _create(self, *arguments):
         with mock.patch("huygens.core.links.Link", _Link):
             link = super()._create(*arguments)
@@ -54,7 +54,7 @@ class _Links(Links):
         return link
 
     def _feed(self, now_ns, link):
-        if link.peer and not link.departed and self._switchboard.session_to(link.route):
+        if link.peer and not link.departed and self._transport.session_to(link.route):
             self.prober.send(link, _SLOW_STRIDE if link.is_slowed(now_ns) else 1)
 
     def take_departures(self, _):
@@ -64,7 +64,7 @@ class _Links(Links):
         for link in self.all.values():
             last = self.prober.take_last_round(link.route.remote)
             if last is not None and link.peer:
-                link.pulse.hear_probe(now_ns, 0, last, rounds)
+                link.link_state.hear_probe(now_ns, 0, last, rounds)
 
     def fit(self, *_):
         return b""
@@ -82,7 +82,7 @@ class _Prober:
         world.strides[:, self._own, :], world.last[:, :, self._own] = 0, -1
 
     def send(self, link, stride):
-        place = self._streams[link.outbound.ledger.stream] = self._world.places[link.route.remote]
+        place = self._streams[link.outbound.buffer.stream] = self._world.places[link.route.remote]
         self._world.strides[place[0], self._own, place[1]] = stride
 
     def end(self, stream):
@@ -137,7 +137,7 @@ class Sketch(World):
         host = self.hosts[name]
         prober = _Prober(self, host)
         with (
-            mock.patch.multiple("huygens.core.node", Links=_Links, ProbeFeed=_Feed),
+            mock.patch.multiple("huygens.core.node", LinkTable=_LinkTable, RecordQueue=_QueueTrains),
             mock.patch("huygens.sim.world.SimulatedProber", return_value=prober),
         ):
             super().start(name)

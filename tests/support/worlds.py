@@ -2,8 +2,9 @@
 
 from huygens import State
 from huygens._units import SECOND
-from huygens.core import answers, views
-from huygens.core.messages import PathQuestion, Query
+from huygens.core import status as views
+from huygens.core.protocol.messages import PathQuestion, Query
+from huygens.core.queries import answers
 from huygens.sim.world import Setup, World
 
 SYNCED = {State.SYNCED}

@@ -90,7 +90,7 @@ def test_coordinators(load, text, endpoint):
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_a_mistake_names_the_file_the_key_and_the_mend(load, tmp_path, content, words):
+def test_a_mistake_names_the_file_the_key_and_the_fix(load, tmp_path, content, words):
     with pytest.raises(ConfigError) as caught:
         load(content)
     assert str(caught.value).startswith(f"{tmp_path}/huygens.toml: ")

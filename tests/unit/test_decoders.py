@@ -18,13 +18,14 @@ from huygens._incidents import headline
 from huygens._keys import read_keys
 from huygens._units import SECOND
 from huygens.client import _requests, _stamp, _stream
-from huygens.core import answers, messages, wire
-from huygens.core.health.follower import Follower
+from huygens.core.incidents.replica import Replica
+from huygens.core.protocol import messages, wire
+from huygens.core.queries import answers
 from huygens.linux import _native
 from huygens.linux.page_writer import PageWriter
-from huygensd import http
-from huygensd.joined import Joined
-from huygensd.state import StateFiles
+from huygensd.api import http
+from huygensd.storage.state import StateFiles
+from huygensd.storage.step_state import StepState
 from support.exchange import End, converse, forged
 from support.samples import FOLDER, MEMBER, hex_lines
 
@@ -97,7 +98,7 @@ def test_configuration_and_key_files(folder, data):
         try:
             assert read(folder / "file")
         except ConfigError as error:
-            assert str(error).startswith(f"{folder}/file: ")  # noqa: PT017 (either outcome is right)
+            assert str(error).startswith(f"{folder}/file: ")
 
 
 @given(damaged((FOLDER / "state-1.json").read_bytes()))
@@ -110,17 +111,19 @@ def test_state_files(folder, data):
 @given(damaged((FOLDER / "incidents-1.json").read_bytes()))
 def test_incident_files(folder, data):
     (folder / "incidents.json").write_bytes(data)
-    follower = Follower(2, StateFiles(folder).load()[3], print)
-    assert follower.log.after(follower.log.cursor) == []
-    assert all(headline(each) for each in follower.log.opening())
-    if follower.docket.judge:
-        assert messages.decode(messages.encode(follower.docket.bulletin(messages.Position(), presiding=True)))
+    replica = Replica(2, StateFiles(folder).load()[3], print)
+    assert replica.log.after(replica.log.cursor) == []
+    assert all(headline(each) for each in replica.log.opening())
+    if replica.incident_log.incident_service:
+        assert messages.decode(
+            messages.encode(replica.incident_log.log_update(messages.Position(), from_leader=True))
+        )
 
 
 @given(damaged((FOLDER / "joined-1.json").read_bytes()))
 def test_records_of_joined_timescales(folder, data):
     async def timescales():
-        return Joined(folder, folder).timescales
+        return StepState(folder, folder).timescales
 
     (folder / "joined.json").write_bytes(data)
     assert asyncio.run(timescales()) == []  # at best it is another boot's
@@ -139,7 +142,7 @@ def test_pages(folder, counts, body, system_ns):
             with contextlib.suppress(huygens.HuygensError):
                 assert call().state in list(huygens.State)
         assert len(client.stamp()) == huygens.STAMP_SIZE
-    last = PageWriter(folder).last_piece()
+    last = PageWriter(folder).last_segment()
     assert last is None or last.bound_at(last.start_ns) > 0
 
 

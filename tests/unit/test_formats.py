@@ -12,16 +12,16 @@ import huygens
 from huygens._config import load_config
 from huygens._units import SECOND
 from huygens.client import _stamp
-from huygens.core import messages, wire
-from huygens.core.health.follower import Follower
+from huygens.core.incidents.replica import Replica
+from huygens.core.protocol import messages, wire
 from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
-from huygensd.joined import Joined
-from huygensd.state import StateFiles
+from huygensd.storage.state import StateFiles
+from huygensd.storage.step_state import StepState
 from support import samples
 from support.exchange import KEY, End, forged
-from support.samples import NS, PIECE, TIMESCALE
+from support.samples import NS, SEGMENT, TIMESCALE
 
 
 def test_configuration_and_key():
@@ -58,10 +58,10 @@ def test_state(tmp_path):
 
 def test_incidents(tmp_path):
     shutil.copy(samples.FOLDER / "incidents-1.json", tmp_path / "incidents.json")
-    follower = Follower(2, StateFiles(tmp_path).load()[3], print)
-    assert follower.docket.bulletin(messages.Position(), presiding=True) == samples.BULLETIN
-    (event,) = follower.log.after("0000000001-0")
-    assert follower.log.opening() == [event]
+    replica = Replica(2, StateFiles(tmp_path).load()[3], print)
+    assert replica.incident_log.log_update(messages.Position(), from_leader=True) == samples.LOG_UPDATE
+    (event,) = replica.log.after("0000000001-0")
+    assert replica.log.opening() == [event]
     assert (event.kind, event.host, event.direction, event.since_ns) == ("host_degraded", "gpu-002", "tx", NS)
     assert event.evidence["summary"] == samples.EVIDENCE["summary"]
 
@@ -70,7 +70,7 @@ def test_joined(tmp_path):
     async def timescales(boot):
         record = (samples.FOLDER / "joined-1.json").read_text()
         (tmp_path / "joined.json").write_text(record.replace("a-boot", boot))
-        return Joined(tmp_path, tmp_path / "state").timescales
+        return StepState(tmp_path, tmp_path / "state").timescales
 
     assert asyncio.run(timescales("an-earlier-boot")) == []
     assert asyncio.run(timescales(boot_id())) == [TIMESCALE]
@@ -85,6 +85,6 @@ def test_page(tmp_path):
     page = gzip.decompress((samples.FOLDER / "page-1.gz").read_bytes())
     (tmp_path / "page").write_bytes(page[:12] + boot_id().encode() + page[48:])
     before_ns, now, after_ns = raw_ns(), huygens.Client(tmp_path).now(), raw_ns()
-    assert PIECE.ns_at(before_ns) <= now.ns <= PIECE.ns_at(after_ns)
-    assert PIECE.utc_bound_at(before_ns) <= now.utc_bound_ns <= PIECE.utc_bound_at(after_ns)
-    assert PageWriter(tmp_path).last_piece() == PIECE
+    assert SEGMENT.ns_at(before_ns) <= now.ns <= SEGMENT.ns_at(after_ns)
+    assert SEGMENT.utc_bound_at(before_ns) <= now.utc_bound_ns <= SEGMENT.utc_bound_at(after_ns)
+    assert PageWriter(tmp_path).last_segment() == SEGMENT

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from huygens.core.coordinator.bounds import fence_ns
-from huygens.core.coordinator.loops import correct_loops
-from huygens.core.coordinator.neighbours import ring_neighbours
-from huygens.core.messages import host_id
+from huygens.core.cluster.neighbours import ring_neighbours
+from huygens.core.protocol.messages import host_id
+from huygens.core.solver.bounds import anchor_bound_ns
+from huygens.core.solver.least_squares import correct_loops
 
 seeds = st.integers(0, 2**32)
 
@@ -59,18 +59,21 @@ def test_a_bad_edge_is_discounted_even_if_it_is_sure_of_itself(seed, wrong_ns):
 
 
 @given(seeds, st.integers(2, 40))
-def test_the_fence_holds_whatever_the_asymmetry(seed, size):
+def test_the_anchor_bound_holds_whatever_the_asymmetry(seed, size):
     rng, (a, b) = np.random.default_rng(seed), graph(size)
     errors_ns, anchor = rng.normal(0, 3e4, size), int(rng.integers(size))
     shown_ns = 10 ** rng.uniform(0, 6, len(a)) + errors_ns[b] - errors_ns[a]
     assert (
-        np.abs(errors_ns - errors_ns[anchor]) <= fence_ns(size, anchor, a, b, shown_ns, np.zeros(len(a)))
+        np.abs(errors_ns - errors_ns[anchor])
+        <= anchor_bound_ns(size, anchor, a, b, shown_ns, np.zeros(len(a)))
     ).all()
 
 
-def test_the_fence_takes_the_tightest_of_parallel_edges():
+def test_the_anchor_bound_takes_the_tightest_of_parallel_edges():
     a, b = np.array([0, 0, 1, 1]), np.array([1, 1, 0, 0])
-    assert fence_ns(2, 0, a, b, np.array([9e5, 2e3, 3e3, 9e5]), np.zeros(4))[1] == pytest.approx(3e3, rel=0.1)
+    assert anchor_bound_ns(2, 0, a, b, np.array([9e5, 2e3, 3e3, 9e5]), np.zeros(4))[1] == pytest.approx(
+        3e3, rel=0.1
+    )
 
 
 @pytest.mark.parametrize("wrong", [2, 3])

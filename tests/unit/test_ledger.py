@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from huygens.core.ledger import Ledger, pack_column, unpack_column
+from huygens.core.probing.timestamp_buffer import TimestampBuffer, pack_column, unpack_column
 
 _FIRST, _NEXT = 30, 60
 _NUMBERS = st.integers(_FIRST - 2, _NEXT + 1)
@@ -17,25 +17,25 @@ def _arrays(*columns):
 
 @given(st.lists(st.tuples(_RUNS, _RUNS, st.sets(_NUMBERS, max_size=2)), max_size=6))
 def test_each_probe_and_pair_is_taken_once_when_both_its_stamps_are_known(batches):
-    ledger, sent, arrived, timed, paired = Ledger(_FIRST), set(), {}, set(), set()
-    ledger.reach(_NEXT)
+    buffer, sent, arrived, timed, paired = TimestampBuffer(_FIRST), set(), {}, set(), set()
+    buffer.reach(_NEXT)
     for turn, (left, came, hidden) in enumerate(batches, 1):
-        ledger.note_sent(*_arrays(left, left))
+        buffer.note_sent(*_arrays(left, left))
         sent |= {each for each in left if _FIRST <= each < _NEXT}
         times_ns = [0 if each in hidden else 1000 * turn + place for place, each in enumerate(came)]
         news = {}
         for sequence, time_ns in zip(came, times_ns, strict=True):
             if _FIRST <= sequence < _NEXT and sequence not in arrived:
                 arrived[sequence] = news[sequence] = time_ns
-        assert list(zip(*ledger.note_arrived(*_arrays(came, times_ns)), strict=True)) == sorted(news.items())
-        assert ledger.arrivals_from(_FIRST) == len(arrived)
+        assert list(zip(*buffer.note_arrived(*_arrays(came, times_ns)), strict=True)) == sorted(news.items())
+        assert buffer.arrivals_from(_FIRST) == len(arrived)
 
         fresh = sorted(each for each in sent - timed if arrived.get(each))
         timed.update(fresh)
-        assert list(zip(*ledger.take_probes(), strict=True)) == [(each, arrived[each]) for each in fresh]
+        assert list(zip(*buffer.take_probes(), strict=True)) == [(each, arrived[each]) for each in fresh]
         seconds = sorted(each for each in timed - paired if each % 3 == 2 and each - 1 in timed)
         paired.update(seconds)
-        assert list(zip(*ledger.take_pairs(), strict=True)) == [
+        assert list(zip(*buffer.take_pairs(), strict=True)) == [
             (each - 1, arrived[each - 1], each, arrived[each]) for each in seconds
         ]
 

@@ -1,8 +1,8 @@
 import numpy as np
 
-from huygens.core.outbound import Outbound
-from huygens.core.stamping import Stamping
-from huygens.core.wire import Event
+from huygens._incidents import Event
+from huygens.core.probing.sender import Sender
+from huygens.core.probing.timestamp_mode import TimestampMode
 
 
 def send(outbound, first, end):
@@ -15,13 +15,13 @@ def acknowledge(outbound, first, end):
 
 
 def completed(outbound):
-    sent_ns, arrived_ns = outbound.ledger.take_probes()
+    sent_ns, arrived_ns = outbound.buffer.take_probes()
     assert (arrived_ns - sent_ns == 1000).all()
     return (sent_ns - 1000).tolist()
 
 
 def test_a_peer_may_tell_of_an_arrival_before_the_departure_is_collected():
-    outbound = Outbound(0, Stamping())
+    outbound = Sender(0, TimestampMode())
     send(outbound, 0, 6)
     acknowledge(outbound, 3, 12)
     send(outbound, 6, 15)
@@ -29,7 +29,7 @@ def test_a_peer_may_tell_of_an_arrival_before_the_departure_is_collected():
 
 
 def test_arrivals_from_an_earlier_daemon_or_from_before_a_jump_are_not_kept():
-    outbound = Outbound(0, Stamping())
+    outbound = Sender(0, TimestampMode())
     acknowledge(outbound, 0, 6)
     send(outbound, 0, 6)
     assert completed(outbound) == []

@@ -5,12 +5,12 @@ import pytest
 
 from huygens._keys import Key
 from huygens._units import MS, SECOND
-from huygens.core import wire
 from huygens.core.actions import Send
-from huygens.core.address import Route
-from huygens.core.messages import Goodbye, Member, Report
 from huygens.core.node import Node
-from huygens.core.probe_feed import Batch
+from huygens.core.probing.records import Batch
+from huygens.core.protocol import wire
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Goodbye, Member, Report
 from huygens.core.settings import Settings
 from support.exchange import KEY, NOW_NS, End, converse
 
@@ -74,7 +74,7 @@ def test_a_hurry_does_not_hold_up_a_change_of_key():
     host, coordinator = End(1), End(2, keys=(KEY, new))
     host.send(Goodbye("h1", 1, None))
     converse(host, coordinator)
-    coordinator.board.hurry(NOW_NS + SECOND)
+    coordinator.board.note_overload(NOW_NS + SECOND)
     host.board.set_keys(NOW_NS + SECOND, (new,))
     host.send(Goodbye("h1", 1, None), NOW_NS + SECOND)
     converse(host, coordinator, NOW_NS + SECOND)

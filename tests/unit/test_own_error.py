@@ -9,8 +9,8 @@ import pytest
 from huygens._config import Config
 from huygens._units import DAY, HOUR, MS, SECOND, US
 from huygens.linux import chronyd, clocks, timesyncd
-from huygensd import own_error
-from support.samples import NS, PIECE
+from huygensd.clock import reference_error
+from support.samples import NS, SEGMENT
 
 DISTANCE_NS, SERVER_AHEAD_NS = 500 * US, 300 * US
 PPM = 40e-6  # the oscillator's gain
@@ -40,7 +40,7 @@ class Host:
 
     def start(self, stated_ns=None, restored=None):
         config = Config(Path(), (), Path(), "h1", reference_error_ns=stated_ns)
-        self.own = own_error.OwnError(config, restored)
+        self.own = reference_error.ReferenceClockError(config, restored)
         self.tasks.append(self.loop.create_task(self.own.run()))
         return self
 
@@ -66,7 +66,7 @@ class Host:
 
     @property
     def said(self):
-        return self.own.verdict.text
+        return self.own.assessment.text
 
 
 class Chronyd:
@@ -145,9 +145,9 @@ def host(monkeypatch):
 
     made = Host(0)
     made.loop, made.tasks = asyncio.new_event_loop(), []
-    monkeypatch.setattr(own_error, "aside", at_once)
-    monkeypatch.setattr(own_error, "_POLL_S", 0)
-    monkeypatch.setattr(own_error, "_PTP_SOCKET", "")
+    monkeypatch.setattr(reference_error, "aside", at_once)
+    monkeypatch.setattr(reference_error, "_POLL_S", 0)
+    monkeypatch.setattr(reference_error, "_PTP_SOCKET", "")
     monkeypatch.setattr(clocks, "instant", made.instant)
     monkeypatch.setattr(clocks, "raw_ns", lambda: made.raw_ns)
     monkeypatch.setattr(clocks, "discipline", made.discipline)
@@ -161,8 +161,8 @@ def host(monkeypatch):
     made.loop.close()
 
 
-def piece_at(host, mesh_ns, **changes):
-    return dataclasses.replace(PIECE, start_ns=host.raw_ns, mesh_ns=mesh_ns, rate=-PPM, **changes)
+def segment_at(host, mesh_ns, **changes):
+    return dataclasses.replace(SEGMENT, start_ns=host.raw_ns, mesh_ns=mesh_ns, rate=-PPM, **changes)
 
 
 def test_the_kernels_figure_alone_proves_nothing(host):
@@ -259,13 +259,13 @@ def test_a_spike_that_timesyncd_ignored_is_still_a_measurement(host):
 def test_after_a_pause_nothing_from_before_it_is_believed(host, daemon, seen):
     daemon(host)
     host.start().run(70)
-    host.own.take_piece(before := piece_at(host, host.true_ns))
+    host.own.take_segment(before := segment_at(host, host.true_ns))
     host.true_ns += 300 * MS
-    piece = dataclasses.replace(before, void=True) if "void" in seen else piece_at(host, host.true_ns)
+    segment = dataclasses.replace(before, void=True) if "void" in seen else segment_at(host, host.true_ns)
     if "restart" in seen:
-        host.start(restored=piece)
+        host.start(restored=segment)
     else:
-        host.own.take_piece(piece)
+        host.own.take_segment(segment)
     assert host.run(1000) < 6 * MS
 
 
@@ -294,7 +294,7 @@ def test_a_stated_error_holds_only_while_the_kernel_is_synchronised(host):
 
 
 def test_a_stated_error_waits_for_linuxptp_and_grows_when_that_stops(host, monkeypatch, tmp_path):
-    monkeypatch.setattr(own_error, "_PTP_SOCKET", tmp_path)
+    monkeypatch.setattr(reference_error, "_PTP_SOCKET", tmp_path)
     host.step(SECOND)
     assert host.start(50 * US).run(3) is None
     host.system_ns, host.rate, host.max_error_ns = host.true_ns, -PPM + 3e-6, 0

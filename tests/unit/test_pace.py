@@ -3,21 +3,21 @@
 import numpy as np
 import pytest
 
-from huygens.core.pace import Pace
+from huygens.core.estimator.tx_latency import TxLatency
 
 
 def windows(seed, share, gaps_ns=(7000, 7000)):
     """Each window's error in the offset, as measured and as corrected. `share` of a gap is also delay."""
-    rng, pace, errors = np.random.default_rng(seed), Pace(), []
+    rng, tx_latency, errors = np.random.default_rng(seed), TxLatency(), []
     for _ in range(120):
         slowness = [np.exp(rng.normal(0, 0.1) + rng.normal(0, 0.05, 50)) for _ in range(2)]
         gaps = [each * 7000 + usual - 7000 for each, usual in zip(slowness, gaps_ns, strict=True)]
         raw, corrected = [], []
-        for side, kept in enumerate(pace.quickest(tuple(gaps))):
+        for side, kept in enumerate(tx_latency.quickest(tuple(gaps))):
             delay = (share * 7000 * slowness[side] + rng.normal(0, 20, 50))[kept]
-            pace.learn(side, gaps[side][kept], delay, 400)
+            tx_latency.learn(side, gaps[side][kept], delay, 400)
             raw.append(delay.mean())
-            corrected.append((delay - pace.excess_ns(side, gaps[side][kept])).mean())
+            corrected.append((delay - tx_latency.excess_ns(side, gaps[side][kept])).mean())
         errors.append(((raw[0] - raw[1]) / 2, (corrected[0] - corrected[1]) / 2))
     return np.array(errors[40:]).T
 

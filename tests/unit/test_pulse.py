@@ -3,35 +3,35 @@
 import pytest
 
 from huygens._units import SECOND
-from huygens.core.actions import Knocked
-from huygens.core.health.pulse import LOST_OR_DEAD, Pulse, Silence
-from huygens.core.wire import ROUND_NS
+from huygens.core.actions import TcpResult
+from huygens.core.detector.link_state import LOST_OR_DEAD, LinkState, Silence
+from huygens.core.protocol.wire import ROUND_NS
 
 _SIGNS_OF_LIFE = {
-    "a connection": lambda pulse, now_ns: pulse.take_answer(now_ns, Knocked.OPENED),
-    "a refusal": lambda pulse, now_ns: pulse.take_answer(now_ns, Knocked.REFUSED),
-    "a message": lambda pulse, now_ns: pulse.hear(now_ns),
+    "a connection": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.OPENED),
+    "a refusal": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.REFUSED),
+    "a message": lambda link_state, now_ns: link_state.hear(now_ns),
 }
 
 
-def look(pulse, now_ns):
-    return pulse.look(now_ns, now_ns // ROUND_NS, 0, slowed=False, departed=False)
+def update(link_state, now_ns):
+    return link_state.update(now_ns, now_ns // ROUND_NS, 0, slowed=False, departed=False)
 
 
 @pytest.mark.parametrize("silence", LOST_OR_DEAD)
 @pytest.mark.parametrize("sign", _SIGNS_OF_LIFE)
 def test_a_sign_of_life_withdraws_an_accusation_at_once(silence, sign):
     """A firewall that opens qualifies an observer, which must not then vote with what it found before."""
-    pulse = Pulse(0)
-    pulse.hear_probe(0, 1, 0, 0)
+    link_state = LinkState(0)
+    link_state.hear_probe(0, 1, 0, 0)
     for now_ns in range(0, 2 * SECOND, ROUND_NS):
-        look(pulse, now_ns)
-        if pulse.silence == silence:
+        update(link_state, now_ns)
+        if link_state.silence == silence:
             break
-    assert (pulse.silence, pulse.qualified) == (silence, False)
-    _SIGNS_OF_LIFE[sign](pulse, now_ns)
-    assert pulse.silence == Silence.QUIET
-    look(pulse, now_ns + 1)
-    assert pulse.is_urgent
-    look(pulse, now_ns + 2)
-    assert not pulse.is_urgent
+    assert (link_state.silence, link_state.qualified) == (silence, False)
+    _SIGNS_OF_LIFE[sign](link_state, now_ns)
+    assert link_state.silence == Silence.QUIET
+    update(link_state, now_ns + 1)
+    assert link_state.is_urgent
+    update(link_state, now_ns + 2)
+    assert not link_state.is_urgent

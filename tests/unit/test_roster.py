@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from huygens._units import SECOND
-from huygens.core.address import Route
-from huygens.core.coordinator.neighbours import ring_neighbours
-from huygens.core.coordinator.roster import Roster
-from huygens.core.messages import Member, Report, host_id
+from huygens.core.cluster.membership import Membership
+from huygens.core.cluster.neighbours import ring_neighbours
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Member, Report, host_id
 from huygens.core.settings import Settings
 
 SETTINGS = Settings("h0", "", 4890, ("h0",))
@@ -15,9 +15,9 @@ ROUTE = Route("10.0.0.1", "10.0.0.2", 4890)
 numbers = st.sets(st.integers(0, 29))
 
 
-def report(roster, now_ns, number, port=4890):
+def report(membership, now_ns, number, port=4890):
     member = Member(f"h{number}", "", port, ())
-    roster.admit(now_ns, ROUTE, Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0))
+    membership.admit(now_ns, ROUTE, Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0))
 
 
 def beside(name, names):
@@ -27,28 +27,28 @@ def beside(name, names):
 
 @given(st.lists(st.tuples(numbers, numbers, numbers), max_size=6))
 def test_neighbours_depend_on_the_members_and_not_on_their_past(rounds):
-    roster, now_ns = Roster(0, (), SETTINGS), 0
+    membership, now_ns = Membership(0, (), SETTINGS), 0
     for reporting, moved, forgotten in rounds:
         now_ns += 20 * SECOND
         for number in forgotten:
-            roster.forget(f"h{number}")
+            membership.forget(f"h{number}")
         for number in reporting:
-            report(roster, now_ns, number, 4890 + (number in moved))
-        roster.deal(now_ns)
-        names = list(roster.entries)
+            report(membership, now_ns, number, 4890 + (number in moved))
+        membership.deal(now_ns)
+        names = list(membership.entries)
         live = [name for name in names if int(name[1:]) in reporting]
-        for name, entry in roster.entries.items():
+        for name, entry in membership.entries.items():
             expected = dict.fromkeys(beside(name, names) + (beside(name, live) if name in live else []))
-            assert entry.neighbours == tuple(roster.entries[each].member for each in expected)
+            assert entry.neighbours == tuple(membership.entries[each].member for each in expected)
 
 
 def test_a_silence_or_a_join_rebuilds_few_hosts_neighbours():
-    roster = Roster(0, (), SETTINGS)
+    membership = Membership(0, (), SETTINGS)
     for number in range(2000):
-        report(roster, 0, number)
-    roster.deal(0)
-    before = {name: entry.neighbours for name, entry in roster.entries.items()}
+        report(membership, 0, number)
+    membership.deal(0)
+    before = {name: entry.neighbours for name, entry in membership.entries.items()}
     for number in range(1, 2001):
-        report(roster, 20 * SECOND, number)
-    roster.deal(20 * SECOND)
-    assert 0 < sum(roster.entries[name].neighbours is not each for name, each in before.items()) <= 16
+        report(membership, 20 * SECOND, number)
+    membership.deal(20 * SECOND)
+    assert 0 < sum(membership.entries[name].neighbours is not each for name, each in before.items()) <= 16

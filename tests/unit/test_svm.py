@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from huygens.core.svm import Points, fit_corridor, support_size
+from huygens.core.estimator.svm import Points, fit_margin, support_size
 
 
 def window(rng, counts, slope_ppb, floor_ns=2000, offset_ns=0):
@@ -37,7 +37,7 @@ def test_it_finds_the_optimum(seed, stiffness):
     rng = np.random.default_rng(seed)
     above, below = window(rng, rng.integers(5, 400, 2), rng.normal(0, 3000))
     problem = above, below, stiffness, (0.08, 0.6)[seed % 2]
-    fit, (best, slope_ppb) = fit_corridor(*problem), reference(*problem)
+    fit, (best, slope_ppb) = fit_margin(*problem), reference(*problem)
     assert 2 * fit.floor_ns - stiffness * fit.slope_ppb**2 / 2 == pytest.approx(best, abs=0.05)
     assert reference(*problem, fit.slope_ppb)[0] == pytest.approx(best, abs=0.05)
     assert fit.slope_ppb == pytest.approx(slope_ppb, abs=(0.1 / stiffness) ** 0.5)
@@ -46,7 +46,7 @@ def test_it_finds_the_optimum(seed, stiffness):
 def test_it_recovers_the_truth_within_the_error_that_it_states():
     rng, misses = np.random.default_rng(1), []
     for _ in range(200):
-        fit = fit_corridor(*window(rng, (50, 50), 30_000, offset_ns=12_345), 1e-9, 0.08)
+        fit = fit_margin(*window(rng, (50, 50), 30_000, offset_ns=12_345), 1e-9, 0.08)
         misses.append((fit.offset_ns - 12_345 - 30_000 * fit.time_s) / fit.variance_ns2**0.5)
         assert 1950 < fit.floor_ns < 2150
         assert fit.slope_ppb == pytest.approx(30_000, abs=400)
@@ -55,6 +55,6 @@ def test_it_recovers_the_truth_within_the_error_that_it_states():
 
 def test_a_probe_inside_the_corridor_moves_it_by_a_fraction():
     above, below = window(np.random.default_rng(2), (400, 400), 0)
-    before = fit_corridor(above, below, 1.0, 0.08)
+    before = fit_margin(above, below, 1.0, 0.08)
     above.offset_ns[200] = 1000
-    assert fit_corridor(above, below, 1.0, 0.08).offset_ns == pytest.approx(before.offset_ns, abs=25)
+    assert fit_margin(above, below, 1.0, 0.08).offset_ns == pytest.approx(before.offset_ns, abs=25)

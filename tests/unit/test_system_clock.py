@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from huygens._units import MS, SECOND
-from huygens.core.system_clock import SystemClock
+from huygens.core.clock.system_clock import SystemClock
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -6,7 +6,7 @@ from huygens._units import SECOND, TOLERANCE
 from huygens.linux.chronyd import NOBODY_ANSWERS
 from huygens.linux.clocks import Discipline, Instant
 from huygensd.utc.chronyd import UNNOTICED_STEP_NS
-from huygensd.utc.estimate import Estimate
+from huygensd.utc.estimate import UtcEstimate
 
 _PTP_SILENCE_NS = 10 * SECOND
 _UNSYNCHRONISED = (
@@ -14,28 +14,28 @@ _UNSYNCHRONISED = (
 )
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     error_ns: int | None
     text: str
     is_problem: bool = False
 
 
-class Evidence(NamedTuple):
+class ClockFacts(NamedTuple):
     now: Instant
     kernel: Discipline | None  # None if it may not be read
     daemon: str | None  # the NTP daemon that answers
-    estimate: Estimate | None  # that daemon's
+    estimate: UtcEstimate | None  # that daemon's
     fault: str | None  # why it gives none
     has_ptp: bool
 
 
-def _unknown(reason: str) -> Verdict:
-    return Verdict(None, f"nobody vouches for this reference's clock, since {reason}", is_problem=True)
+def _unknown(reason: str) -> Assessment:
+    return Assessment(None, f"nobody vouches for this reference's clock, since {reason}", is_problem=True)
 
 
-def _by_daemon(evidence: Evidence, estimate: Estimate, least_ns: int = 0) -> Verdict:
+def _by_daemon(evidence: ClockFacts, estimate: UtcEstimate, min_ns: int = 0) -> Assessment:
     error_ns = abs(estimate.offset_at(evidence.now)) + estimate.error_at(evidence.now)
-    return Verdict(max(error_ns, least_ns), f"{evidence.daemon} vouches for this reference's clock")
+    return Assessment(max(error_ns, min_ns), f"{evidence.daemon} vouches for this reference's clock")
 
 
 class Assessor:
@@ -44,14 +44,14 @@ class Assessor:
         self._is_disciplined = False  # some program keeps the kernel's status, or is meant to
         self._unsynchronised_ns: int | None = None  # when the kernel last said so
 
-    def assess(self, evidence: Evidence, stated_ns: int | None) -> Verdict:
+    def assess(self, evidence: ClockFacts, stated_ns: int | None) -> Assessment:
         if stated_ns is not None:
             return self._check(evidence, stated_ns)
         if evidence.estimate:
             return _by_daemon(evidence, evidence.estimate)
         return _unknown(evidence.fault or NOBODY_ANSWERS)
 
-    def _check(self, evidence: Evidence, stated_ns: int) -> Verdict:
+    def _check(self, evidence: ClockFacts, stated_ns: int) -> Assessment:
         """`reference_error` describes a clock whose discipline works. It holds until that is seen to fail."""
         now, kernel, estimate = evidence.now, evidence.kernel, evidence.estimate
         text = "`reference_error` vouches for this reference's clock"
@@ -62,12 +62,12 @@ class Assessor:
             )
             return _by_daemon(evidence, estimate)._replace(text=text, is_problem=True)
         if not kernel:
-            return Verdict(stated_ns, text)
+            return Assessment(stated_ns, text)
         self._is_disciplined |= bool(
             kernel.synchronised or kernel.rate or evidence.daemon or evidence.has_ptp
         )
         if not self._is_disciplined:
-            return Verdict(stated_ns, f"{text}, though no time daemon has ever synchronised it")
+            return Assessment(stated_ns, f"{text}, though no time daemon has ever synchronised it")
         # chronyd without `rtcsync` keeps `maxerror`, and never clears the flag.
         if kernel.max_error_ns is None or not (kernel.synchronised or evidence.daemon):
             self._unsynchronised_ns = now.raw_ns
@@ -80,5 +80,5 @@ class Assessor:
         silent_ns = kernel.max_error_ns / TOLERANCE
         if evidence.has_ptp and not evidence.daemon and silent_ns > _PTP_SILENCE_NS:
             text = "linuxptp has stopped updating this reference's clock: check ptp4l and phc2sys"
-            return Verdict(stated_ns + round(self._max_drift * silent_ns), text, is_problem=True)
-        return Verdict(stated_ns, text)
+            return Assessment(stated_ns + round(self._max_drift * silent_ns), text, is_problem=True)
+        return Assessment(stated_ns, text)

@@ -10,14 +10,14 @@ from collections import deque
 from huygens._units import SECOND, TOLERANCE, US
 from huygens.linux.chronyd import Report, Tracking
 from huygens.linux.clocks import Discipline
-from huygensd.utc.estimate import Estimate
+from huygensd.utc.estimate import UtcEstimate
 
 _CLOCK_ERROR = 1e-6  # chronyd's default `maxclockerror`
 # A step back makes a sample look younger by its size. chronyd drops its samples at one of over about 10 s.
 UNNOTICED_STEP_NS = 12 * SECOND
 _LONGEST_GAP_NS = 30 * SECOND
 _RESOLUTION_NS = US
-_MOST_LEVELS = 4096
+_MAX_LEVELS = 4096
 _UNWATCHED = (
     "the kernel does not show that chronyd was the last to set the clock: wait for its next poll, and "
     "check that it runs without -x and that no other time daemon runs"
@@ -30,8 +30,8 @@ def _was_last_writer(tracking: Tracking, system_ns: int, kernel: Discipline | No
         return False
     age_ns = system_ns + tracking.correction_ns - tracking.updated_ns
     written_ns, slack_ns = kernel.max_error_ns - TOLERANCE * age_ns, TOLERANCE * 3 * SECOND
-    most_ns = tracking.distance_ns + abs(tracking.last_offset_ns) + abs(tracking.correction_ns)
-    return -slack_ns <= written_ns <= most_ns + slack_ns
+    max_ns = tracking.distance_ns + abs(tracking.last_offset_ns) + abs(tracking.correction_ns)
+    return -slack_ns <= written_ns <= max_ns + slack_ns
 
 
 class ChronydMonitor:
@@ -44,7 +44,7 @@ class ChronydMonitor:
         self._level_ns = 0
         self._levels: deque[tuple[int, int]] = deque()  # until when `_moved_ns` had each earlier value
 
-    def take(self, report: Report, kernel: Discipline | None) -> Estimate | str:
+    def take(self, report: Report, kernel: Discipline | None) -> UtcEstimate | str:
         """An estimate, or why there is none."""
         self._watch(report)
         tracking, source, now = report.tracking, report.selected, report.before
@@ -67,7 +67,7 @@ class ChronydMonitor:
             distance_ns = max(distance_ns, tracking.distance_ns)
         reading_ns = abs(report.after.gap_ns - now.gap_ns) + now.width_ns + report.after.width_ns
         rounding_ns = abs(tracking.correction_ns) + distance_ns >> 22  # its floats have 24 bits
-        return Estimate(
+        return UtcEstimate(
             raw_ns=now.raw_ns,
             utc_ns=now.system_ns + tracking.correction_ns,
             error_ns=distance_ns + moved_ns + reading_ns + rounding_ns,
@@ -88,8 +88,8 @@ class ChronydMonitor:
         if new.update != old.update:
             moved_ns += new.last_offset_ns
         # An update may have changed the rate at any moment in between.
-        least_ns, most_ns = sorted(round(each.rate * span_ns) for each in (old, new))
-        moved_ns -= min(max(moved_ns, least_ns), most_ns)
+        min_ns, max_ns = sorted(round(each.rate * span_ns) for each in (old, new))
+        moved_ns -= min(max(moved_ns, min_ns), max_ns)
         self._moved_ns, self._moving = (
             self._moved_ns + moved_ns,
             min(abs(moved_ns) / max(span_ns, 1), TOLERANCE),
@@ -97,5 +97,5 @@ class ChronydMonitor:
         if abs(self._moved_ns - self._level_ns) > _RESOLUTION_NS:
             self._levels.append((report.after.raw_ns, self._level_ns))
             self._level_ns = self._moved_ns
-        if len(self._levels) > _MOST_LEVELS:
+        if len(self._levels) > _MAX_LEVELS:
             self._watched_ns = max(self._watched_ns, self._levels.popleft()[0])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from huygens.linux.clocks import Instant
 
 
-class Estimate(NamedTuple):
+class UtcEstimate(NamedTuple):
     raw_ns: int
     utc_ns: int
     error_ns: int

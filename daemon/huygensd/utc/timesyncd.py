@@ -9,7 +9,7 @@ from collections import deque
 from huygens._units import MS, SECOND, TOLERANCE
 from huygens.linux.clocks import Discipline, Instant
 from huygens.linux.timesyncd import Exchange, Report
-from huygensd.utc.estimate import Estimate
+from huygensd.utc.estimate import UtcEstimate
 
 _STEPPED_FROM_NS = 400 * MS  # timesyncd gives a smaller offset to the kernel's loop
 _FASTEST_LOOP_NS = 4 * SECOND  # which takes at most a quarter of it each second
@@ -24,7 +24,7 @@ def _step_ns(exchange: Exchange) -> int:
     return exchange.offset_ns if not exchange.is_spike and abs(exchange.offset_ns) >= _STEPPED_FROM_NS else 0
 
 
-def _watched(exchange: Exchange, before: Instant, after: Instant, kernel: Discipline | None) -> Estimate:
+def _watched(exchange: Exchange, before: Instant, after: Instant, kernel: Discipline | None) -> UtcEstimate:
     """For an exchange that ended between two instants. All that the clock did between them is error."""
     span_ns, step_ns = after.raw_ns - before.raw_ns, _step_ns(exchange)
     moved_ns = abs(after.gap_ns - before.gap_ns - step_ns) + before.width_ns + after.width_ns
@@ -33,10 +33,10 @@ def _watched(exchange: Exchange, before: Instant, after: Instant, kernel: Discip
     drifted_ns = (TOLERANCE + (abs(kernel.rate) if kernel else TOLERANCE)) * span_ns
     error_ns = exchange.error_ns + moved_ns + round(slewed_ns + drifted_ns)
     utc_ns = before.system_ns + exchange.offset_ns
-    return Estimate(before.raw_ns, utc_ns, error_ns, 0.0, TOLERANCE, before.raw_ns)
+    return UtcEstimate(before.raw_ns, utc_ns, error_ns, 0.0, TOLERANCE, before.raw_ns)
 
 
-def _inherited(exchange: Exchange, now: Instant, kernel: Discipline | None) -> Estimate | None:
+def _inherited(exchange: Exchange, now: Instant, kernel: Discipline | None) -> UtcEstimate | None:
     """For one that nobody watched. timesyncd zeroed `maxerror` then, and a later step would clear it."""
     step_ns = _step_ns(exchange)
     age_ns = now.system_ns - exchange.received_ns - step_ns
@@ -46,17 +46,17 @@ def _inherited(exchange: Exchange, now: Instant, kernel: Discipline | None) -> E
         return None
     drifted_ns = round((TOLERANCE + abs(kernel.rate)) * age_ns)
     error_ns = exchange.error_ns + abs(exchange.offset_ns - step_ns) + drifted_ns + now.width_ns
-    return Estimate(now.raw_ns, now.system_ns, error_ns, 0.0, TOLERANCE, now.raw_ns - age_ns - SECOND)
+    return UtcEstimate(now.raw_ns, now.system_ns, error_ns, 0.0, TOLERANCE, now.raw_ns - age_ns - SECOND)
 
 
 class TimesyncdMonitor:
     def __init__(self, max_drift: float) -> None:
         self._max_drift = max_drift
         self._last: Report | None = None
-        self._estimate: Estimate | None = None
-        self._earlier: deque[Estimate] = deque(maxlen=_RATE_SAMPLES)
+        self._estimate: UtcEstimate | None = None
+        self._earlier: deque[UtcEstimate] = deque(maxlen=_RATE_SAMPLES)
 
-    def take(self, report: Report, kernel: Discipline | None) -> Estimate | str:
+    def take(self, report: Report, kernel: Discipline | None) -> UtcEstimate | str:
         """An estimate, or why there is none."""
         last, self._last, exchange = self._last, report, report.exchange
         if report.fault or not exchange:
@@ -74,7 +74,7 @@ class TimesyncdMonitor:
     def forget_rate(self) -> None:
         self._earlier.clear()
 
-    def _with_rate(self, new: Estimate) -> Estimate:
+    def _with_rate(self, new: UtcEstimate) -> UtcEstimate:
         best = new
         for old in self._earlier:
             if (span_ns := new.raw_ns - old.raw_ns) <= 0:

@@ -11,7 +11,7 @@ from huygens._history import NO_HASH, Context, Header, Stop, Stretch
 from huygens.analysis import histories
 from huygens.analysis.histories import Break, Volume
 
-MOST_BREAKS = 1000
+MAX_BREAKS = 1000
 NO_RECORD, STOPPED, UNWRITTEN = "no record", "huygensd was stopped", "the history could not be written"
 OVER, UNTRACEABLE = "over the tolerance", "no traceable reference"
 _SEAM_NS = 1000  # rounding, where two stretches meet
@@ -116,7 +116,7 @@ class _Examination:
         self._causes: dict[int, str] = {}  # of the gap after each run
 
     def _note_break(self, found: Break) -> None:
-        if len(self.found.breaks) < MOST_BREAKS:
+        if len(self.found.breaks) < MAX_BREAKS:
             self.found.breaks.append(found)
 
     def _explain_gap(self, cause: str) -> None:
@@ -175,7 +175,7 @@ class _Examination:
         if (mesh_ns := stretch.utc_bound_ns) is not None:
             system_ns = (
                 mesh_ns
-                + stretch.doubt_ns
+                + stretch.uncertainty_ns
                 + max(abs(stretch.offset_ns), abs(stretch.offset_ns + stretch.gain_ns))
             )
             found.worst_mesh_ns = max(found.worst_mesh_ns or 0, mesh_ns)

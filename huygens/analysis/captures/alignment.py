@@ -12,14 +12,14 @@ from huygens._types import Delay
 from huygens._units import SECOND, format_duration
 from huygens.analysis.captures import corridor
 from huygens.analysis.captures.matching import Edge, Flight, interleave, rough_line
-from huygens.core.coordinator.loops import correct_loops
-from huygens.core.svm import Points
-from huygens.core.wire import Floats, Ints
+from huygens.core.arrays import Floats, Ints
+from huygens.core.estimator.svm import Points
+from huygens.core.solver.least_squares import correct_loops
 
 DRIFT = 15e-6  # by which a clock's rate may differ from the fitted one, as the daemon's max_drift_ppm
 _UNKNOWN_RATE, _KNOWN_WITHIN = 500e-6, 100e-6
 _KNOTS = 2, 3, 5, 9, 17, 33, 65
-_LEAST_PER_KNOT = 10
+_MIN_PER_KNOT = 10
 _STRAYS = (
     0.001  # of packets, that may seem to arrive before they left while the line is still taken as straight
 )
@@ -157,7 +157,7 @@ class Alignment:
             strays = sum(
                 int((self.delays_ns(*each)[1] < -self._blur_ns(*each[:2])).sum()) for each in self._flights()
             )
-            if strays <= _STRAYS * counts.sum() or 2 * count * _LEAST_PER_KNOT > counts.min(axis=1).max():
+            if strays <= _STRAYS * counts.sum() or 2 * count * _MIN_PER_KNOT > counts.min(axis=1).max():
                 break
         if count > 2:
             piece = format_duration((self.end_ns - self.start_ns) / (count - 1))

@@ -7,8 +7,8 @@ import cvxpy
 import numpy as np
 
 from huygens.analysis.files import InputError
-from huygens.core.svm import Points, support_size
-from huygens.core.wire import Floats
+from huygens.core.arrays import Floats
+from huygens.core.estimator.svm import Points, support_size
 
 _BINS = 600
 _SHARE = 0.02

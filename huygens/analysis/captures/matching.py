@@ -7,11 +7,11 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.analysis.captures.sightings import Packets
-from huygens.core.svm import Points, fit_corridor
-from huygens.core.wire import Floats, Ints
+from huygens.core.arrays import Floats, Ints
+from huygens.core.estimator.svm import Points, fit_margin
 
 _SAMPLES = 2000
-_MOST_ROUTES = 64  # pairs of addresses between two hosts, the busiest first
+_MAX_ROUTES = 64  # pairs of addresses between two hosts, the busiest first
 _SLACK_PPB = 1e7  # a slope as steep as this costs as much as it gains over the whole span
 
 
@@ -54,7 +54,7 @@ def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float)
         )
     span_s = max(float(np.ptp(np.concatenate([each.time_s for each in sides]))), 1e-6)
     stiffness = span_s / _SLACK_PPB if interleave(above[0], below[0]) else 1e9
-    found = fit_corridor(sides[0], sides[1], stiffness, share)
+    found = fit_margin(sides[0], sides[1], stiffness, share)
     # Quantiles, which a false match cannot drag as it does the mean of the support.
     top_ns, bottom_ns = (
         float(np.quantile(each.offset_ns - found.slope_ppb * (each.time_s - found.time_s), part))
@@ -90,7 +90,7 @@ def match(a: int, b: int, one: Packets, other: Packets) -> Edge | int:
         key=lambda each: -counts[each] - counts[each ^ 1],
     )
     outward = []
-    for route in both_ways[:_MOST_ROUTES]:
+    for route in both_ways[:_MAX_ROUTES]:
         sides = [
             (one.first_ns[ours[routes == each]], other.first_ns[theirs[routes == each]])
             for each in (route, route ^ 1)

@@ -18,7 +18,7 @@ _PCAP |= {b"\x4d\x3c\xb2\xa1": ("<", 1), b"\xa1\xb2\x3c\x4d": (">", 1)}
 _ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
 _INTERFACE, _PACKET, _UNTIMED = 1, 6, 3
 _NAME, _RESOLUTION, _TIME_OFFSET = 2, 9, 14
-_MOST_BLOCK_BYTES = 16 << 20
+_MAX_BLOCK_BYTES = 16 << 20
 _LATEST_NS = 1 << 62
 
 
@@ -34,7 +34,7 @@ class _Damaged(Exception):
 
 
 def _exactly(file: IO[bytes], count: int) -> bytes:
-    if not 0 <= count <= _MOST_BLOCK_BYTES or len(data := file.read(count)) < count:
+    if not 0 <= count <= _MAX_BLOCK_BYTES or len(data := file.read(count)) < count:
         raise _Damaged
     return data
 

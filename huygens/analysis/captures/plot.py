@@ -12,7 +12,7 @@ from huygens.analysis.captures.corridor import innermost
 from huygens.analysis.captures.matching import Edge
 
 FORMATS = "png", "svg", "pdf"
-MOST_EDGES = 12
+MAX_EDGES = 12
 _DOTS = 1500
 
 
@@ -49,7 +49,7 @@ def _draw_edge(axes: Axes, alignment: Alignment, edge: Edge) -> None:
 
 def draw(alignment: Alignment, file: IO[bytes], kind: str) -> None:
     """The busiest edges, in the order of the files."""
-    busiest = sorted(alignment.edges, key=lambda each: -len(each.forth.left_ns))[:MOST_EDGES]
+    busiest = sorted(alignment.edges, key=lambda each: -len(each.forth.left_ns))[:MAX_EDGES]
     figure = Figure((10, 2.8 * len(busiest)), layout="constrained")
     for axes, edge in zip(
         figure.subplots(len(busiest), squeeze=False)[:, 0],

@@ -16,9 +16,9 @@ from huygens.analysis.captures import headers
 from huygens.analysis.captures.headers import TCP, UDP
 from huygens.analysis.captures.pcap import CaptureFile
 from huygens.analysis.files import InputError
-from huygens.core.wire import Flags, Ints
+from huygens.core.arrays import Flags, Ints
 
-MOST_PACKETS = 20_000_000
+MAX_PACKETS = 20_000_000
 DETAIL_BYTES = 64  # of a datagram's payload, or a segment's options
 _ECHO_NS = 200 * US  # `-i any` sees a packet on a bond, a bridge or a VLAN, and again on its port
 _SYN_FIN_RST = 0x07
@@ -61,9 +61,9 @@ def sight(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None
         links.add(link)
         if count % 10_000 == 0:
             advance()
-            if count > MOST_PACKETS:
+            if count > MAX_PACKETS:
                 raise InputError(
-                    f"{file.path} has over {MOST_PACKETS:,} packets. Cut it with editcap, or a filter"
+                    f"{file.path} has over {MAX_PACKETS:,} packets. Cut it with editcap, or a filter"
                 )
         if not (found := headers.transport(link, data, length)):
             continue

@@ -17,7 +17,7 @@ from huygens.analysis.captures.matching import Edge, Flight
 from huygens.analysis.captures.pcap import CaptureFile, Frame, Writer
 from huygens.analysis.files import InputError
 
-MOST_CLOCKS = 64
+MAX_CLOCKS = 64
 _BATCH = 2000  # frames; a capture of several queues is out of order by fewer
 
 
@@ -106,7 +106,7 @@ def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Party, list[E
             f"{path} holds no whole NTP or PTP exchange (of PTP, only end-to-end ones count). "
             "To align ordinary traffic, give captures from two or more hosts"
         )
-    busiest = dict(sorted(found.items(), key=lambda each: (-len(each[1]), each[0]))[: MOST_CLOCKS - 1])
+    busiest = dict(sorted(found.items(), key=lambda each: (-len(each[1]), each[0]))[: MAX_CLOCKS - 1])
     clients, edges = Counter((each.protocol, each.server) for each in found), []
     tables = [np.array(each).T for each in busiest.values()]
     clocks = [

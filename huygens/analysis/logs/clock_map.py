@@ -31,7 +31,9 @@ class _Run:
         self.end_ns = 0
 
     def add(self, each: Stretch) -> None:
-        bound_ns = min(each.bound_ns + each.doubt_ns, 1 << 62) if each.state != "unsynced" else _UNVOUCHED
+        bound_ns = (
+            min(each.bound_ns + each.uncertainty_ns, 1 << 62) if each.state != "unsynced" else _UNVOUCHED
+        )
         self.starts_ns.append(each.system_ns)
         self.rows.extend((each.span_ns, each.offset_ns, each.gain_ns, bound_ns))
         self.end_ns = each.system_ns + each.span_ns

@@ -11,7 +11,7 @@ from huygens.analysis.logs import fields, tables
 from huygens.analysis.logs.stamps import CALENDAR, EPOCH, Ambiguous, Stamp, StampReader, from_epoch
 
 FORMATS = "text", "json", "csv"
-MOST_ENTRY_LETTERS = 4 << 20
+MAX_ENTRY_LETTERS = 4 << 20
 _SAMPLE_LINES = 200
 _SEARCHED_LETTERS = 160
 _OPENING = re.compile(r"""[\["'<(]?(?:@?(?:time|timestamp|ts)="?)?""")
@@ -91,7 +91,7 @@ class Cutter:
         self.titles = [
             each for each in above[: -1 if layout.names else None] if each.strip(f"{layout.delimiter} ")
         ]
-        csv.field_size_limit(MOST_ENTRY_LETTERS)
+        csv.field_size_limit(MAX_ENTRY_LETTERS)
         rows, number = None, layout.lines_above + 1
         try:
             for row in csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True):

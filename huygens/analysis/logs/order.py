@@ -11,7 +11,7 @@ from huygens.analysis.files import InputError
 from huygens.analysis.logs.source import Entry
 
 _HELD_BYTES, _BLOCK_BYTES, _ENTRY_BYTES = 40 << 20, 100 << 10, 400
-_MOST_RUNS = 100
+_MAX_RUNS = 100
 
 
 def _size(entry: Entry) -> int:
@@ -40,7 +40,7 @@ class Sorter:
             self._held.sort()
             self._runs.append(self._spill(self._held))
             self._held, self._bytes = [], 0
-            if len(self._runs) >= _MOST_RUNS:
+            if len(self._runs) >= _MAX_RUNS:
                 self._runs = [self._spill(self.in_order())]
 
     def _spill(self, entries: Iterable[Entry]) -> IO[bytes]:
@@ -52,7 +52,7 @@ class Sorter:
             block.clear()
 
         try:
-            file, size = self._stack.enter_context(tempfile.TemporaryFile()), 0  # noqa: SIM115
+            file, size = self._stack.enter_context(tempfile.TemporaryFile()), 0
             for each in entries:
                 block.append(tuple(each))
                 if (size := size + _size(each)) > _BLOCK_BYTES:

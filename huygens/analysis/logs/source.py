@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 from huygens._json import rfc3339
 from huygens.analysis.files import CUT_SHORT, InputError, reading
 from huygens.analysis.logs.clock_map import ClockMap, Restated
-from huygens.analysis.logs.formats import MOST_ENTRY_LETTERS, Cutter, Line
+from huygens.analysis.logs.formats import MAX_ENTRY_LETTERS, Cutter, Line
 from huygens.analysis.logs.stamps import Ambiguous, Stamp, StampReader
 
 _PROGRESS_LINES = 20_000
@@ -56,8 +56,8 @@ class Reading:
         file = io.TextIOWrapper(content, "utf-16" if is_wide else "utf-8-sig", "backslashreplace")
         count = 0
         try:
-            while line := file.readline(MOST_ENTRY_LETTERS + 1):
-                if len(line) > MOST_ENTRY_LETTERS:
+            while line := file.readline(MAX_ENTRY_LETTERS + 1):
+                if len(line) > MAX_ENTRY_LETTERS:
                     raise InputError(
                         f"{self._source.path}, line {count + 1}: it is longer than 4 MB. Is this a log?"
                     )
@@ -84,7 +84,7 @@ class Reading:
                                 self._untimed + 1,
                                 self._first_untimed or line.number,
                             )
-                        if (size := size + len(line.text) + 1) > MOST_ENTRY_LETTERS:
+                        if (size := size + len(line.text) + 1) > MAX_ENTRY_LETTERS:
                             raise Ambiguous(
                                 f"no time has been found for 4 MB, since line {head.line}. Check --format"
                             )

@@ -13,7 +13,7 @@ from huygens._units import format_duration
 from huygens.cli import role
 from huygens.cli.doctor import host, mesh, utc
 from huygens.cli.doctor.finding import Finding, from_line
-from huygens.linux import rivals
+from huygens.linux import time_daemons
 from huygens.linux.run_dir import CONFIG, DEFAULT
 
 _VISITED = "coordinator ", "nothing is heard from "  # the daemon's problems that a visit explains better
@@ -97,7 +97,7 @@ def _configured(config: Config, run_dir: str, status: Status | None) -> Iterator
     is_reference = role.is_reference(config)
     yield from host.timestamps(config, mesh.interfaces(config))
     yield host.rights(config, run_dir, is_reference=is_reference)
-    yield host.time_daemons("observe" if is_reference else config.mode, rivals.running())
+    yield host.time_daemons("observe" if is_reference else config.mode, time_daemons.running())
     if is_reference:
         yield from utc.reference(config, status)
     elif config.mode == "chrony":

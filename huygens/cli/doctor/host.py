@@ -10,8 +10,8 @@ from pathlib import Path
 from huygens._config import Config
 from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import nics
-from huygens.linux.rivals import Rival
 from huygens.linux.run_dir import SOCKET, socket_path
+from huygens.linux.time_daemons import Rival
 
 CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0")
 _SLOW_SOURCES = "hpet", "acpi_pm", "jiffies", "refined-jiffies", "pit"

@@ -8,9 +8,9 @@ from huygens._keys import Key
 from huygens._types import Peer
 from huygens.cli.doctor.finding import Finding
 from huygens.linux import addresses
-from huygens.linux.knock import Door, knock
+from huygens.linux.reachability import Door, knock
 
-_MOST_PEERS = 16
+_MAX_PEERS = 16
 
 
 def interfaces(config: Config) -> list[str]:
@@ -80,7 +80,7 @@ def visits(config: Config, keys: tuple[Key, ...], peers: list[Peer], problems: l
         )
         for each in config.coordinators
     ]
-    for peer in [each for each in peers if each.state == "silent"][:_MOST_PEERS]:
+    for peer in [each for each in peers if each.state == "silent"][:_MAX_PEERS]:
         host, _, port = peer.address.rpartition(":")
         calls.append(("peer", f"{peer.name} ({peer.address})", Endpoint(host.strip("[]"), int(port)), True))
     with ThreadPoolExecutor(len(calls)) as pool:

@@ -17,7 +17,7 @@ from huygens._files import replace
 from huygens._keys import Key, read_keys
 from huygens.cli import role
 from huygens.cli.install import refclock, units
-from huygens.linux import rivals
+from huygens.linux import time_daemons
 
 _USER = "huygens"
 _LINK = Path("/usr/local/bin/huygens")
@@ -99,7 +99,7 @@ def _check(config: Config, mode: str, *, start: bool) -> None:
         refclock.check(config)
     if start and not _systemd_runs():
         raise ConfigError("systemd is not running here. To write the files only, add --no-start.")
-    if start and mode == "steer" and (found := rivals.running()):
+    if start and mode == "steer" and (found := time_daemons.running()):
         names, stop = " and ".join(each.name for each in found), " ".join(each.unit for each in found)
         raise ConfigError(
             f'{names} steers this clock, and mode "steer" would fight it. '

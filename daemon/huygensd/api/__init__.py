@@ -1,0 +1,1 @@
+"""What the daemon serves: the JSON API, admin commands and metrics."""

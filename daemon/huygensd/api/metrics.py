@@ -1,0 +1,184 @@
+"""The Prometheus metrics, read from the core at each scrape. See docs/metrics.md."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import Collector, CollectorRegistry
+
+from huygens._types import State, Status
+from huygens._units import SECOND
+from huygens.core import status as views
+from huygens.core.probing.path_stats import HISTOGRAM_EDGES_NS
+from huygensd.api.http import Response, plain
+from huygensd.clock.discipline import Discipline
+from huygensd.driver import Driver
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_REUSE_S = 0.1  # however many scrape at once, the work is done this seldom
+_PATH = "src", "dst", "network"
+_INCIDENT = "kind", "host", "peer", "network", "direction"
+_SMALL_MESH = 32  # hosts, up to which each exports every incident
+_MAX_INCIDENTS = 2000
+_BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
+
+
+class Metrics(Collector):
+    def __init__(self, driver: Driver, discipline: Discipline) -> None:
+        self._driver, self._discipline = driver, discipline
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._body, self._made = b"", -_REUSE_S
+
+    async def answer(self, target: str) -> Response:
+        path = target.partition("?")[0]
+        if path == "/healthz":
+            is_running = self._driver.node.feed.is_running
+            return (
+                plain(200, "The probe thread turns.")
+                if is_running
+                else plain(503, "The probe thread has stopped.")
+            )
+        if path != "/metrics":
+            return plain(404, "The metrics are at /metrics.")
+        if time.monotonic() - self._made >= _REUSE_S:
+            self._body, self._made = generate_latest(self._registry), time.monotonic()
+        return Response(200, _CONTENT_TYPE, self._body)
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._driver.status([])
+        yield from self._clock(status)
+        yield from self._roles(status)
+        yield from self._paths()
+        yield from self._incidents(status)
+        yield from self._health(status)
+
+    def _clock(self, status: Status) -> Iterator[Metric]:
+        states = GaugeMetricFamily(
+            "huygens_sync_state", "1 for the state that this host is in.", labels=["state"]
+        )
+        for state in State:
+            states.add_metric([state.value], state == status.state)
+        yield states
+        for name, help_text, value, per_unit in (
+            ("offset_seconds", "Mesh time minus the system clock.", status.offset_ns, SECOND),
+            ("frequency_ratio", "The rate at which the offset grows.", status.frequency_ppm, 1e6),
+            (
+                "error_seconds",
+                "One standard deviation of the distance from mesh time.",
+                status.error_ns,
+                SECOND,
+            ),
+            (
+                "bound_seconds",
+                "The guaranteed limit on the distance from mesh time.",
+                status.bound_ns,
+                SECOND,
+            ),
+            ("utc_bound_seconds", "The limit on the distance from UTC.", status.utc_bound_ns, SECOND),
+        ):
+            yield GaugeMetricFamily(
+                f"huygens_clock_{name}", help_text, None if value is None else value / per_unit
+            )
+        yield CounterMetricFamily(
+            "huygens_clock_steps", "Steps of the system clock by others.", status.clock_steps
+        )
+
+    def _roles(self, status: Status) -> Iterator[Metric]:
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        info = GaugeMetricFamily("huygens_info", "Always 1.", labels=["name", "mode", "timestamping"])
+        info.add_metric([status.name, status.mode, status.timestamping], 1)
+        reply = node.client.latest(now_ns)
+        yield info
+        yield GaugeMetricFamily("huygens_reference", "1 on a reference host.", node.is_reference(now_ns))
+        followed = GaugeMetricFamily(
+            "huygens_reference_followed", "1 for the reference that mesh time follows.", labels=["reference"]
+        )
+        ignored = GaugeMetricFamily(
+            "huygens_reference_ignored",
+            "1 while a reference's clock is taken to be wrong.",
+            labels=["reference"],
+        )
+        for name in filter(None, [status.reference, *status.ignored_references]):
+            followed.add_metric([name], name == status.reference)
+            ignored.add_metric([name], name != status.reference)
+        yield from (followed, ignored)
+        target = node.mesh_clock.target
+        yield GaugeMetricFamily(
+            "huygens_reference_offset_seconds",
+            "The followed reference's system clock minus mesh time.",
+            target.reference_ahead_ns / SECOND if target and status.reference else None,
+        )
+        yield GaugeMetricFamily("huygens_mesh_hosts", "Members of the mesh.", reply.hosts if reply else None)
+        yield GaugeMetricFamily(
+            "huygens_clock_disciplined",
+            "1 while the system clock is steered, or chronyd is fed. Absent in observe mode.",
+            None if status.mode == "observe" else self._discipline.is_working,
+        )
+        yield CounterMetricFamily(
+            "huygens_clock_own_steps", "Steps of the system clock by this daemon.", self._discipline.steps
+        )
+
+    def _paths(self) -> Iterator[Metric]:
+        node = self._driver.node
+        delays = HistogramMetricFamily(
+            "huygens_one_way_delay_seconds", "Probes' one-way delays.", labels=_PATH
+        )
+        received = CounterMetricFamily("huygens_probes_received", "Probes that arrived.", labels=_PATH)
+        lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
+        for link in node.links.all.values():
+            labels, stats = [link.name, node.settings.name, link.network], link.inbound.stats
+            buckets = list(zip(_BUCKETS, stats.histogram.cumsum().tolist(), strict=True))
+            delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
+            received.add_metric(labels, stats.received)
+            lost.add_metric(labels, stats.lost)
+        yield from (delays, received, lost)
+
+    def _incidents(self, status: Status) -> Iterator[Metric]:
+        """In a large mesh only coordinators export them all, which keeps the fleet's series few."""
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        reply, near = node.client.latest(now_ns), {None, status.name, *status.peers}
+        has_all = node.client.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
+        incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
+        series = {
+            tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
+            for each in node.reporter.replica.log.open.values()
+            if has_all or each.host in near or each.peer == status.name
+        }
+        for labels in list(series)[:_MAX_INCIDENTS]:
+            incidents.add_metric(labels, 1)
+        yield incidents
+        yield GaugeMetricFamily(
+            "huygens_incidents_current",
+            "1 while this host's view of incidents is current.",
+            node.reporter.is_current(now_ns),
+        )
+
+    def _health(self, status: Status) -> Iterator[Metric]:
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        rejected = CounterMetricFamily("huygens_packets_rejected", "Datagrams dropped.", labels=["reason"])
+        for reason, count in node.transport.rejections.counts.items():
+            rejected.add_metric([reason.value], count)
+        links = GaugeMetricFamily("huygens_links", "Neighbours, once for each network.", labels=["state"])
+        counts = Counter(views.link_state(link, now_ns) for link in node.links.all.values())
+        for state in views.LINK_STATES:
+            links.add_metric([state], counts[state])
+        yield from (rejected, links)
+        yield GaugeMetricFamily("huygens_problems", "Lines under `huygens status`.", len(status.problems))
+        yield GaugeMetricFamily(
+            "huygens_probe_thread_up", "1 while the probe thread turns.", node.feed.is_running
+        )
+        for name, help_text, count in (
+            ("probe_send_errors", "Probes that the kernel refused to send.", node.feed.last.send_errors),
+            (
+                "probe_records_dropped",
+                "Probes and stamps that this host had no room for.",
+                node.feed.last.dropped,
+            ),
+            ("transmit_stamps_missing", "Probes sent without a kernel timestamp.", node.feed.stamps_missing),
+        ):
+            yield CounterMetricFamily(f"huygens_{name}", help_text, count)

@@ -1,0 +1,124 @@
+"""Asks other hosts for what this one does not know, repeating questions until they are answered."""
+
+import asyncio
+import contextlib
+import functools
+import random
+import secrets
+import time
+
+from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
+from huygens._types import Delay, HostClock
+from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Subject
+from huygens.core.queries import answers
+from huygens.core.queries.responder import PAGE_BYTES
+from huygensd.driver import Driver
+from huygensd.threads import aside
+
+_REPEAT_S = 0.2
+_POLL_S = 0.1
+_PAGE_TIMEOUT_S = 4.0  # long enough for a standby to be asked instead
+_HOSTS_TIMEOUT_S = 0.5
+_COMMAND_TIMEOUT_S = 3.5  # long enough for a daemon that was just killed to be missed
+_MEMBERSHIP_FETCHES_PER_S = 50  # by the whole mesh together, after its members have changed
+_MEMBERSHIP_FETCHES_AT_ONCE = 100
+_MAX_PAGES = answers.MAX_BYTES // PAGE_BYTES
+
+
+def _query(question: PathQuestion | Subject, edition: int = 0, page: int = 0) -> Query:
+    return Query(secrets.randbits(62), question, edition, page)
+
+
+class QueryClient:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._waiting: dict[int, asyncio.Future[Answer]] = {}
+        self._hosts: list[str] = []
+        self._hosts_digest = 0
+        self._hosts_due: float | None = None
+        self._hosts_lock = asyncio.Lock()
+        driver.on_answer = self._take
+
+    async def delay(self, question: PathQuestion, timeout_s: float) -> Delay:
+        return answers.read_path((await self._ask(_query(question), timeout_s)).data)
+
+    async def delays(self) -> list[Delay]:
+        return await aside(functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S)))
+
+    async def clocks(self) -> list[HostClock]:
+        return await aside(
+            functools.partial(answers.read_clocks, await self._fetch("clocks", _PAGE_TIMEOUT_S))
+        )
+
+    async def members(self, timeout_s: float = _PAGE_TIMEOUT_S) -> list[answers.MemberRow]:
+        return await aside(functools.partial(answers.read_members, await self._fetch("members", timeout_s)))
+
+    async def command(self, command: Command) -> int:
+        """Returns the docket's serial once the judge has carried it out."""
+        try:
+            return (await self._ask(command, _COMMAND_TIMEOUT_S)).edition
+        except Timeout:
+            raise Unavailable(
+                "no judge answered, so this may not have been done: try again. `huygens status` says more."
+            ) from None
+
+    async def hosts(self) -> list[str]:
+        """The roster's names, as last known."""
+        await self._refresh_hosts(urgent=not self._hosts)
+        return self._hosts
+
+    async def keep_hosts(self) -> None:
+        while True:
+            await asyncio.sleep(2)
+            await self._refresh_hosts(urgent=False)
+
+    async def _refresh_hosts(self, *, urgent: bool) -> None:
+        """Every host hears of a change in the same second, so in a large mesh each waits for its turn."""
+        async with self._hosts_lock:
+            reply = self._driver.node.client.latest(self._driver.now_ns())
+            if not reply or reply.membership_digest == self._hosts_digest:
+                return
+            if self._hosts_due is None:
+                turns_s = max(reply.hosts - _MEMBERSHIP_FETCHES_AT_ONCE, 0) / _MEMBERSHIP_FETCHES_PER_S
+                self._hosts_due = time.monotonic() + random.uniform(0, turns_s)
+            if urgent or time.monotonic() >= self._hosts_due:
+                self._hosts_due = None
+                with contextlib.suppress(HuygensError):
+                    self._hosts_digest, self._hosts = answers.read_hosts(
+                        await self._fetch("hosts", _HOSTS_TIMEOUT_S)
+                    )
+
+    def _take(self, answer: Answer) -> None:
+        if (waiting := self._waiting.get(answer.id)) and not waiting.done():
+            waiting.set_result(answer)
+
+    async def _fetch(self, subject: Subject, timeout_s: float) -> bytes:
+        first = await self._ask(_query(subject), timeout_s)
+        rest = [
+            await self._ask(_query(subject, first.edition, page), timeout_s)
+            for page in range(1, min(first.pages, _MAX_PAGES))
+        ]
+        return b"".join(answer.data for answer in (first, *rest))
+
+    async def _ask(self, query: Query | Command, timeout_s: float) -> Answer:
+        loop, refusal = asyncio.get_running_loop(), ""
+        deadline, why = loop.time() + timeout_s, "no answer came from the mesh"
+        try:
+            while (left_s := deadline - loop.time()) > 0:
+                self._waiting[query.id] = waiting = loop.create_future()
+                if not self._driver.node.ask(self._driver.now_ns(), query):
+                    raise Unavailable("no coordinator can be reached. `huygens status` says why.")
+                self._driver.act()
+                await asyncio.wait([waiting], timeout=min(_REPEAT_S, left_s))
+                if not waiting.done():
+                    continue
+                answer: Answer = waiting.result()
+                if answer.outcome == "ok":
+                    return answer
+                if answer.outcome != "pending":
+                    raise (UnknownHost if answer.outcome == "unknown" else Unavailable)(answer.reason)
+                why, refusal = "probing has begun, but no samples came", answer.reason
+                await asyncio.sleep(min(_POLL_S, left_s))
+        finally:
+            self._waiting.pop(query.id, None)
+        raise Unavailable(refusal) if refusal else Timeout(f"{why} within {timeout_s:g} s")

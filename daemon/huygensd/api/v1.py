@@ -1,0 +1,72 @@
+"""The JSON API under /v1/. Everything in it only reads. See docs/api.md."""
+
+import re
+
+import msgspec
+
+from huygens._config import Config
+from huygens._errors import UnknownHost
+from huygens._json import to_json
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, check_delay_arguments
+from huygens._units import SECOND
+from huygens.core import status as views
+from huygens.core.protocol.messages import PathQuestion
+from huygens.linux.page_reader import PageReader
+from huygens.linux.run_dir import CONTROL
+from huygensd.api import routes
+from huygensd.api.http import Response
+from huygensd.api.query_client import QueryClient
+from huygensd.api.watch import Watch
+from huygensd.driver import Driver
+
+_NAMES = "status", "time", "peers", "clocks", "delays", "delay", "snapshot", "watch", "control"
+
+
+class _DelayQuery(msgspec.Struct, forbid_unknown_fields=True):
+    src: str
+    dst: str
+    network: str | None = None
+    window: float = 10
+    timeout: float = 3
+
+
+class _WatchQuery(msgspec.Struct, forbid_unknown_fields=True):
+    after: str | None = None
+
+
+class Api:
+    def __init__(self, config: Config, driver: Driver, queries: QueryClient, watch: Watch) -> None:
+        self._driver, self._queries, self._watch = driver, queries, watch
+        self._page, self._control = PageReader(str(config.run_dir)), config.state_dir / CONTROL
+        self.handle = routes.handler(self._answer, [f"/v1/{name}" for name in _NAMES])
+
+    async def _answer(self, path: str, query: str) -> object:
+        match path:
+            case "/v1/status":
+                return self._driver.status(await self._queries.hosts())
+            case "/v1/time":
+                return to_json(self._page.now())
+            case "/v1/peers":
+                return views.peers(self._driver.node, self._driver.now_ns())
+            case "/v1/clocks":
+                return await self._queries.clocks()
+            case "/v1/delays":
+                return await self._queries.delays()
+            case "/v1/delay":
+                return await self._delay(routes.arguments(query, _DelayQuery))
+            case "/v1/snapshot":
+                return to_json(await self._watch.snapshot())
+            case "/v1/watch":
+                lines = await self._watch.watch(routes.arguments(query, _WatchQuery).after)
+                return Response(200, "application/x-ndjson", lines)
+        return {"socket": str(self._control)}
+
+    async def _delay(self, asked: _DelayQuery) -> Delay:
+        check_delay_arguments(asked.src, asked.dst, asked.window, asked.timeout)
+        for name in (asked.src, asked.dst):
+            if not re.search(NAME_PATTERN, name):
+                raise UnknownHost(f"the mesh has no host named {name[:300]!r}")
+        if asked.network is not None and not re.search(NETWORK_PATTERN, asked.network):
+            raise UnknownHost(f"the mesh has no network named {asked.network[:300]!r}")
+        question = PathQuestion(asked.src, asked.dst, asked.network, round(asked.window * SECOND))
+        return await self._queries.delay(question, asked.timeout)

@@ -1,0 +1,113 @@
+"""Gives programs the incidents: as a snapshot, and as a stream that is never silent about a gap."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Callable
+from typing import cast
+
+import msgspec
+
+from huygens._errors import CursorExpired, HuygensError, StreamStale, Unavailable
+from huygens._incidents import Event, Host, Snapshot, gravest, health_given
+from huygens._json import error_to_json, to_json
+from huygens._types import State
+from huygens.core.queries.answers import MemberRow
+from huygensd.api.query_client import QueryClient
+from huygensd.driver import Driver
+
+_LOOK_S, _HEARTBEAT_S = 0.25, 0.45
+_TIMEOUT_S = 2.0  # for a daemon that has just started, or that nobody watched, to hear from the judge
+_APART_TIMEOUT_S = 0.5
+_NO_VIEW = "no coordinator is judging the mesh, or this host cannot hear it. `huygens status` says why."
+
+
+def _line(document: object) -> bytes:
+    return msgspec.json.encode(document) + b"\n"
+
+
+class Watch:
+    def __init__(self, driver: Driver, queries: QueryClient) -> None:
+        self._driver, self._queries = driver, queries
+        self._reporter = driver.node.reporter
+        self._log = self._reporter.replica.log
+
+    def _is_current(self) -> bool:
+        now_ns = self._driver.now_ns()
+        self._reporter.watch(now_ns)
+        self._driver.act()
+        return self._reporter.is_current(now_ns)
+
+    async def wait_until(self, is_ready: Callable[[], bool] = lambda: True) -> bool:
+        """Waits a little for a current view of which this is true."""
+        deadline = time.monotonic() + _TIMEOUT_S
+        while not (self._is_current() and is_ready()):
+            if time.monotonic() >= deadline:
+                return False
+            await self._driver.news(0.05)
+        return True
+
+    async def snapshot(self) -> Snapshot:
+        if not await self.wait_until():
+            raise Unavailable(_NO_VIEW)
+        rows: list[MemberRow] = []
+        if self._reporter.is_partitioned(self._driver.now_ns()):
+            with contextlib.suppress(HuygensError):
+                rows = await self._queries.members(_APART_TIMEOUT_S)
+        else:
+            rows = await self._queries.members()
+        names = [] if rows else await self._queries.hosts() or [self._driver.node.settings.name]
+        if not self._is_current():
+            raise Unavailable(_NO_VIEW)
+        # Nothing is awaited from here on, so health, incidents and cursor are of one instant.
+        incidents, now_ns = self._log.opening(), self._driver.now_ns()
+        worst, is_partitioned = gravest(incidents), self._reporter.is_partitioned(now_ns)
+        hosts = [
+            Host(name, None, [], None, health_given(worst.get(name), is_heard=False), None) for name in names
+        ]
+        for member, age_ns, is_heard, clock_summary in rows:
+            hosts.append(
+                Host(
+                    member.name,
+                    member.boot_id,
+                    [ip for _, ip in member.addresses],
+                    cast(State, clock_summary.state if clock_summary else State.STARTING)
+                    if is_heard
+                    else None,
+                    health_given(worst.get(member.name), is_heard=is_heard and not is_partitioned),
+                    self._driver.node.time_ns(now_ns - age_ns),
+                )
+            )
+        return Snapshot(hosts, incidents, self._log.cursor)
+
+    async def watch(self, after: str | None) -> AsyncGenerator[bytes, None]:
+        """Raises what is wrong from the start. The stream's last line is any error after that."""
+        if after is not None:
+            self._log.after(after)
+        if not await self.wait_until():
+            raise StreamStale(_NO_VIEW)
+        return self._lines(after)
+
+    async def _lines(self, cursor: str | None) -> AsyncGenerator[bytes, None]:
+        """Each reader goes at its own pace through the one log, so a slow one costs nothing."""
+        beat = -_HEARTBEAT_S
+        while True:
+            try:
+                events: list[Event] = self._log.opening() if cursor is None else self._log.after(cursor)
+            except CursorExpired as error:
+                yield _line(error_to_json(error))
+                return
+            cursor = self._log.cursor
+            if events:
+                yield b"".join(_line(to_json(each)) for each in events)
+                continue
+            if not self._is_current():
+                yield _line(error_to_json(StreamStale(_NO_VIEW)))
+                return
+            if time.monotonic() - beat >= _HEARTBEAT_S:
+                beat = time.monotonic()
+                yield _line({"heartbeat": True, "cursor": cursor})
+            if cursor == self._log.cursor:
+                await self._driver.news(_LOOK_S)
+            else:
+                await asyncio.sleep(0)

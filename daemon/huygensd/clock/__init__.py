@@ -1,0 +1,1 @@
+"""Publishes mesh time, and carries it to the system clock."""

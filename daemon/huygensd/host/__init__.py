@@ -1,0 +1,1 @@
+"""Follows the host: its names, NICs, keys, configuration, log and service manager."""

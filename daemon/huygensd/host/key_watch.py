@@ -1,0 +1,43 @@
+"""Picks up changes to the key file, so that keys rotate without a restart."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+from huygens._errors import ConfigError
+from huygens._keys import Key, exposure_warning, read_keys
+from huygensd.driver import Driver
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 2.0
+
+
+class KeyWatch:
+    def __init__(self, path: Path, keys: tuple[Key, ...], driver: Driver) -> None:
+        self._path, self._keys, self._driver = path, keys, driver
+
+    async def run(self) -> None:
+        with contextlib.suppress(OSError):
+            if warning := exposure_warning(self._path):
+                log.warning(warning)
+        while True:
+            await asyncio.sleep(_POLL_S)
+            self.reload(self._path)
+
+    def reload(self, path: Path) -> None:
+        self._path = path
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe can be read only once
+            return
+        try:
+            keys = read_keys(self._path)
+        except ConfigError as error:
+            self._driver.problems["keys"] = f"{error} The keys read earlier stay in use"
+            return
+        self._driver.problems.pop("keys", None)
+        if keys != self._keys:
+            self._keys = keys
+            self._driver.node.transport.set_keys(self._driver.now_ns(), keys)
+            log.info("now using keys %s", ", ".join(key.id.hex() for key in keys))

@@ -1,0 +1,92 @@
+"""Keeps hardware timestamps switched on, and says why where they cannot be had."""
+
+import asyncio
+import functools
+import logging
+import os
+import time
+
+from huygens._config import Config
+from huygens._errors import ConfigError
+from huygens.linux import addresses, nics
+from huygens.linux.nics import Incapable, Nic, Unusable
+from huygens.linux.sockets import Port
+from huygensd.driver import Driver
+from huygensd.threads import aside
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 5.0  # a link that resets, or a ptp4l that starts, changes the NIC's setting
+_ASK_AGAIN_S = 600.0  # of a NIC that refused: asking makes some drivers restart their queues
+_AWAIT_ADDRESS_S = 0.05
+
+
+class NicWatch:
+    def __init__(self, config: Config, driver: Driver, port: Port) -> None:
+        self._config, self._driver, self._port = config, driver, port
+        self._nics: dict[str, Nic] = {}
+        self._refusals: dict[str, tuple[float, Incapable]] = {}
+        if config.timestamping == "hardware":
+            found, failures = self._look([])
+            if failures:
+                raise ConfigError(
+                    f'{config.path}: `timestamping`: {failures[0]}. "auto" falls back to software.'
+                )
+            self._use(found, failures)
+
+    def close(self) -> None:
+        for nic in self._nics.values():
+            os.close(nic.clock)
+
+    async def run(self) -> None:
+        while self._config.timestamping != "software":
+            ips = [each.ip for each in self._driver.node.links.addresses]
+            if ips or self._config.interfaces:
+                self._use(*await aside(functools.partial(self._look, ips)))
+            await asyncio.sleep(_LOOK_EVERY_S if ips or self._config.interfaces else _AWAIT_ADDRESS_S)
+
+    def _look(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
+        """May block: these calls wait for whoever is configuring the network."""
+        found, failures = {}, list[Unusable]()
+        for name in self._config.interfaces or addresses.interfaces_of(ips):
+            if (refusal := self._refusals.get(name)) and time.monotonic() - refusal[0] < _ASK_AGAIN_S:
+                failures.append(refusal[1])
+                continue
+            nic = known = self._nics.get(name)
+            try:
+                if not nic or not nics.is_current(nic):
+                    nic = nics.open_nic(name)
+                nics.switch_on(name)
+                found[name] = nic
+            except Unusable as failure:
+                failures.append(failure)
+                if isinstance(failure, Incapable):
+                    self._refusals[name] = time.monotonic(), failure
+                if nic and nic is not known:
+                    os.close(nic.clock)
+        return found, failures
+
+    def _use(self, found: dict[str, Nic], failures: list[Unusable]) -> None:
+        if found != self._nics:
+            before = set(self._nics.values())
+            try:
+                self._port.use_nics(list(found.values()))
+                self._nics = found
+            except OSError as error:
+                failures.append(Unusable(f"the kernel refuses hardware timestamps: {error.strerror}"))
+            for nic in (before | set(found.values())) - set(self._nics.values()):
+                os.close(nic.clock)
+            for nic in set(self._nics.values()) - before:
+                log.info(
+                    "%s gives hardware timestamps, and its clock is read by the %s method",
+                    nic.name,
+                    nic.method,
+                )
+        expected = [
+            each for each in failures if isinstance(each, Incapable) and self._config.timestamping == "auto"
+        ]
+        wrong = [each for each in failures if each not in expected]
+        for lines, causes in ((self._driver.notes, expected), (self._driver.problems, wrong)):
+            lines.pop("nics", None)
+            if causes:
+                lines["nics"] = f"software timestamps are used, since {'; and '.join(map(str, causes))}"

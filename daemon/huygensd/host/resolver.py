@@ -1,0 +1,92 @@
+"""Keeps the core told of the coordinators' addresses, and of this host's own."""
+
+import asyncio
+import time
+
+from huygens._config import Config, Endpoint
+from huygens.core.node import DEFAULT_NETWORK
+from huygens.core.protocol.address import LocalAddress, Route
+from huygens.linux import addresses
+from huygensd.driver import Driver
+from huygensd.threads import aside
+
+_RETRY_S = 2.0
+_REFRESH_S = 30.0
+_HUNG_S = 10.0
+_MAX_HUNG = 8  # look-ups left waiting, each holding a thread
+
+
+class Resolver:
+    def __init__(self, config: Config, driver: Driver) -> None:
+        self._config, self._driver = config, driver
+        self._coordinators, self._relisted = config.coordinators, asyncio.Event()
+        self._routes: dict[Endpoint, tuple[Route, ...]] = {}
+        self._watches: list[asyncio.Task[None]] = []
+        self._on_networks: dict[str, LocalAddress] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._watch_networks())
+            while True:
+                self._relisted.clear()
+                self._watches = [
+                    group.create_task(self._watch(*each)) for each in enumerate(self._coordinators)
+                ]
+                await self._relisted.wait()
+
+    def relist(self, coordinators: tuple[Endpoint, ...]) -> None:
+        for watch in self._watches:
+            watch.cancel()
+        self._coordinators = coordinators
+        self._relisted.set()
+
+    async def _watch(self, rank: int, endpoint: Endpoint) -> None:
+        """What was last known is kept through failures: a name service outage must not stop the mesh."""
+        client = self._driver.node.client
+        remotes: list[addresses.Remote] = []
+        hung: set[asyncio.Future[list[addresses.Remote]]] = set()
+        problem, resolved = "", -_REFRESH_S
+        while True:
+            if time.monotonic() - resolved >= _REFRESH_S or not client.answers(self._driver.now_ns(), rank):
+                if len(hung) < _MAX_HUNG:
+                    hung.add(aside(lambda: addresses.resolve(endpoint)))
+                done, hung = await asyncio.wait(hung, timeout=_HUNG_S, return_when=asyncio.FIRST_COMPLETED)
+                problem, resolved = "cannot be resolved: the name service does not answer", time.monotonic()
+                for lookup in done:
+                    try:
+                        remotes = lookup.result()
+                    except OSError as error:
+                        problem = f"cannot be resolved: {error.strerror}. Check the name, or give an address"
+                routes = []
+                for remote in remotes:
+                    try:
+                        routes.append(addresses.route_to(remote, self._config.listen))
+                    except OSError as error:
+                        problem = f"cannot be reached: {error.strerror}"
+                self._routes[endpoint] = tuple(routes) or self._routes.get(endpoint, ())
+                client.locate(rank, self._routes[endpoint], problem)
+                self._publish()
+            await asyncio.sleep(_RETRY_S)
+
+    async def _watch_networks(self) -> None:
+        networks = self._config.networks
+        while networks:
+            self._on_networks |= await aside(lambda: addresses.addresses_in(networks, self._config.listen))
+            self._driver.problems.pop("networks", None)
+            if not self._on_networks:
+                self._driver.problems["networks"] = (
+                    "this host has no address in any of [networks], so it probes nobody"
+                )
+            self._publish()
+            await asyncio.sleep(_RETRY_S * (5 if len(self._on_networks) == len(networks) else 1))
+
+    def _publish(self) -> None:
+        if self._config.networks:
+            found = [self._on_networks[name] for name in self._config.networks if name in self._on_networks]
+        else:
+            found = [
+                LocalAddress(DEFAULT_NETWORK, to.local, to.interface)
+                for endpoint in self._coordinators
+                for to in self._routes.get(endpoint, ())
+            ]
+        self._driver.node.set_addresses(tuple(dict.fromkeys(found)))

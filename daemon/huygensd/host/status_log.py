@@ -1,0 +1,106 @@
+"""Logs what changes, and nothing while all is well."""
+
+import asyncio
+import logging
+import re
+import time
+
+from huygens._errors import CursorExpired
+from huygens._incidents import Phase, headline
+from huygens._types import State
+from huygens._units import format_duration
+from huygensd.driver import Driver
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 1.0
+_LASTING_LOOKS = 6
+_EVENTS_PER_LOOK = 20
+_REPEAT_AFTER_S = 300.0
+_MAX_REMEMBERED = 200  # also the most problems logged in that time, whatever strangers send
+
+
+class StatusLog:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._shown: tuple[State, int | None, str | None] = State.STARTING, None, None
+        self._steps = self._changed_looks = 0
+        self._reference: str | None = None
+        self._logged: dict[str, float] = {}
+        self._notes: list[str] = []
+        self._cursor = driver.node.reporter.replica.log.cursor
+
+    async def run(self) -> None:
+        while True:
+            self._log_state()
+            self._log_reference()
+            self._log_problems()
+            self._log_notes()
+            self._log_incidents()
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _log_state(self) -> None:
+        node, now_ns = self._driver.node, self._driver.now_ns()
+        segment, state, reply = (
+            node.mesh_clock.segment,
+            node.mesh_clock.state(now_ns),
+            node.client.latest(now_ns),
+        )
+        current = (
+            state,
+            segment.timescale if segment else None,
+            reply.coordinator if reply and reply.target else self._shown[2],
+        )
+        if segment and current != self._shown:
+            log.log(
+                logging.INFO if state == State.SYNCED else logging.WARNING,
+                "%s on timescale %016x, bound %s%s",
+                state,
+                segment.timescale,
+                format_duration(segment.bound_at(now_ns)),
+                f", led by {current[2]}" if state == State.SYNCED and current[2] else "",
+            )
+        self._shown = current
+        if node.system_clock.steps != self._steps:
+            self._steps = node.system_clock.steps
+            log.info("another program stepped the system clock; mesh time is not affected")
+
+    def _log_reference(self) -> None:
+        """A change that lasts, and not the one that each restart of a reference makes."""
+        reference = self._driver.node.mesh_clock.reference
+        self._changed_looks = 0 if reference in (None, self._reference) else self._changed_looks + 1
+        if self._reference and self._changed_looks >= _LASTING_LOOKS:
+            log.warning("mesh time now follows reference %s, and no longer %s", reference, self._reference)
+        if not self._reference or self._changed_looks >= _LASTING_LOOKS:
+            self._reference = reference
+
+    def _log_problems(self) -> None:
+        now = time.monotonic()
+        self._logged = {kind: when for kind, when in self._logged.items() if now - when < _REPEAT_AFTER_S}
+        for problem in self._driver.all_problems():
+            kind = re.sub(r" [-+]?[0-9.]+ (ns|us|ms|s|min|h)\b", "", problem)
+            if kind not in self._logged and len(self._logged) < _MAX_REMEMBERED:
+                self._logged[kind] = now
+                log.warning(problem)
+
+    def _log_incidents(self) -> None:
+        """A coordinator logs them all, and any other host those that concern it."""
+        node, events = self._driver.node, self._driver.node.reporter.replica.log
+        try:
+            news = events.after(self._cursor)
+        except CursorExpired:
+            news = events.opening()
+        self._cursor, name = events.cursor, node.settings.name
+        news = [each for each in news if node.coordinator or each.host in (None, name) or each.peer == name]
+        for event in news[:_EVENTS_PER_LOOK]:
+            level = logging.INFO if event.phase == Phase.RESOLVED else logging.WARNING
+            log.log(level, "%s %s", event.resolution or event.phase, headline(event))
+        if len(news) > _EVENTS_PER_LOOK:
+            log.warning("and %d more events: see `huygens watch`", len(news) - _EVENTS_PER_LOOK)
+
+    def _log_notes(self) -> None:
+        notes = self._driver.all_notes()
+        for note in notes:
+            if note not in self._notes:
+                log.info(note)
+        self._notes = notes

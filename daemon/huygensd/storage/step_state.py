@@ -1,0 +1,95 @@
+"""Remembers the timescales that the system clock has been steered to since boot. See docs/formats.md.
+
+Each gets one step on joining. The record is kept in both directories, so losing one does not earn another.
+It also holds the baseline by which a pause is recognised, so that one is recognised across a restart.
+"""
+
+import contextlib
+import functools
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from huygens._files import replace
+from huygens.core.clock.servo import PauseBaseline
+from huygens.core.protocol.messages import Line
+from huygens.linux.run_dir import boot_id
+from huygensd.threads import aside
+
+log = logging.getLogger(__name__)
+
+_NAME = "joined.json"
+_MAX_KEPT = 64
+_MAX_BYTES = 1 << 16
+
+
+_Whole = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_Timescale = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+
+
+class _StoredBaseline(msgspec.Struct):
+    timescale: _Timescale
+    raw_ns: _Whole
+    mesh_ns: _Whole
+    rate: Annotated[float, Meta(ge=-1, le=1)]
+
+
+class _StepFile(msgspec.Struct, omit_defaults=True):
+    version: Literal[1]
+    boot_id: str
+    timescales: list[_Timescale]
+    baseline: _StoredBaseline | None = None
+
+
+def _read(path: Path) -> _StepFile | None:
+    try:
+        with path.open("rb") as file:
+            record = msgspec.json.decode(file.read(_MAX_BYTES), type=_StepFile)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        log.warning("%s cannot be used, and is ignored: %s", path, error)
+        return None
+    return record if record.boot_id == boot_id() else None
+
+
+def _write(path: Path, data: bytes) -> None:
+    with contextlib.suppress(OSError):  # the other copy serves, and the state file reports its directory
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        replace(path, data)
+
+
+class StepState:
+    def __init__(self, run_dir: Path, state_dir: Path) -> None:
+        self._paths = run_dir / _NAME, state_dir / _NAME
+        records = list(filter(None, map(_read, self._paths)))
+        self.timescales = list(
+            dict.fromkeys(int(each, 16) for record in records for each in record.timescales)
+        )
+        self._baseline = next((record.baseline for record in records if record.baseline), None)
+        if records:
+            self._save()  # one of the two may be missing
+
+    @property
+    def baseline(self) -> PauseBaseline | None:
+        if not (kept := self._baseline):
+            return None
+        return PauseBaseline(int(kept.timescale, 16), Line(kept.raw_ns, kept.mesh_ns, kept.rate))
+
+    def keep(self, baseline: PauseBaseline) -> None:
+        line = baseline.line
+        self._baseline = _StoredBaseline(f"{baseline.timescale:016x}", line.raw_ns, line.ns, line.rate)
+        self._save()
+
+    def add(self, timescale: int) -> None:
+        self.timescales = [*self.timescales, timescale][-_MAX_KEPT:]
+        self._save()
+
+    def _save(self) -> None:
+        timescales = [f"{each:016x}" for each in self.timescales]
+        data = msgspec.json.encode(_StepFile(1, boot_id(), timescales, self._baseline))
+        _write(self._paths[0], data)
+        aside(functools.partial(_write, self._paths[1], data))  # a disk can hang

@@ -1,0 +1,1 @@
+"""This host's mesh time, and its relation to the system clock."""

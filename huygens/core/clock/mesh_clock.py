@@ -1,0 +1,233 @@
+"""Keeps a host's map to mesh time continuous and increasing as targets arrive."""
+
+import dataclasses
+import math
+
+from huygens._types import State
+from huygens._units import MS, SECOND, TOLERANCE
+from huygens.core.actions import Action, Publish
+from huygens.core.clock.segment import HOLDOVER_NS, MAX_UTC_DRIFT_PPM, Segment
+from huygens.core.protocol.messages import (
+    MAX_RATE,
+    MAX_VALUE,
+    ClockState,
+    ClockSummary,
+    Line,
+    SolutionId,
+    Target,
+)
+
+LEAD_NS = 20 * MS  # a piece is published this long before it starts, so no reader sees a kink behind it
+SYNCED_FOR_NS = 5 * SECOND  # long enough for a standby to take over
+MAX_HELD_BACK_NS = 5 * SECOND  # a clock that jumped further ahead than this is stepped back
+_MIN_SLEW_NS, _MAX_SLEW_NS = 200 * MS, 2 * SECOND
+_USUAL_SLEW, _FASTEST_SLEW = 500e-6, 0.5
+_SMALL_NS = MS  # a correction that is always slewed
+_OLDEST_TARGET_NS = 3 * SECOND
+_MISSED_NS, _NEXT_TARGET_NS = 1150 * MS, 1500 * MS
+_ROUGH_TARGETS = 3  # a daemon's first rest on a window or two, which on a long path say little about the rate
+_ROUGH_DRIFT = 400e-6
+_WANDER = 4.0  # a calm crystal's, in ns squared per second cubed
+_WIDEST_NS = MAX_VALUE >> 4
+# What was known of UTC outlasts a reference's restart, and widens meanwhile as the kernel's own limit does.
+_UTC_KEPT_NS = 10 * SECOND
+
+
+class MeshClock:
+    def __init__(
+        self, max_drift: float, max_bound_ns: int | None, restored: Segment | None, out: list[Action]
+    ) -> None:
+        self.segment = restored
+        self.target: Target | None = None  # the last that this daemon followed
+        self._before = restored
+        self._max_drift, self._max_bound_ns, self._out = max_drift, max_bound_ns, out
+        self._rough_left = _ROUGH_TARGETS
+        self._void_ns = 0
+        self._vouched = restored  # the last piece for which a reference gave the distance from UTC
+
+    @property
+    def reference(self) -> str | None:
+        return self.target.reference if self.target else None
+
+    @property
+    def solution_id(self) -> SolutionId | None:
+        return self.segment.solution_id if self.segment else None
+
+    @property
+    def holdover_ns(self) -> int:
+        """The longest that a piece can last before it is stale."""
+        within_ns = round((self._max_bound_ns or 0) / self._max_drift)
+        return max(SYNCED_FOR_NS + HOLDOVER_NS, within_ns)
+
+    def state(self, now_ns: int) -> State:
+        return self.segment.state_at(now_ns) if self.segment else State.STARTING
+
+    def own_bound_ns(self, now_ns: int) -> int:
+        return min(self.segment.own_bound_at(now_ns), _WIDEST_NS) if self.segment else 0
+
+    def line(self, now_ns: int) -> Line | None:
+        """The line being followed, unless it is void or is an earlier daemon's and has aged out."""
+        segment = self.segment
+        if not segment or segment.void or (not self.target and self.state(now_ns) == State.UNSYNCED):
+            return None
+        return Line(now_ns, segment.line.at(now_ns), segment.rate)
+
+    def clock(self, now_ns: int) -> ClockState | None:
+        segment = self.segment
+        if not segment or self.state(now_ns) == State.UNSYNCED:
+            return None
+        error_ns, bound_ns = segment.error_at(now_ns), segment.bound_at(now_ns)
+        return ClockState(
+            segment.timescale, segment.line, min(error_ns, _WIDEST_NS), min(bound_ns, _WIDEST_NS)
+        )
+
+    def clock_summary(self, now_ns: int, system: Line | None) -> ClockSummary | None:
+        if not self.segment or not system:
+            return None
+        offset_ns = min(max(self.segment.line.at(system.raw_ns) - system.ns, -MAX_VALUE), MAX_VALUE)
+        error_ns, bound_ns = self.segment.error_at(now_ns), self.segment.bound_at(now_ns)
+        return ClockSummary(
+            self.state(now_ns).value, min(error_ns, _WIDEST_NS), offset_ns, min(bound_ns, _WIDEST_NS)
+        )
+
+    def follow(self, now_ns: int, target: Target) -> bool:
+        """Returns False for a target that answers a report too old to trust, or is not worth having."""
+        reported_ns = target.line.raw_ns
+        if reported_ns <= self._void_ns or not 0 <= now_ns - reported_ns <= _OLDEST_TARGET_NS:
+            return False
+        wanted = self._segment_for(now_ns, target)
+        is_rough = self._rough_left > 0 and (
+            wanted.drift > self._max_drift + _ROUGH_DRIFT
+            or wanted.state_at(now_ns + _NEXT_TARGET_NS) == State.UNSYNCED
+        )
+        self._rough_left = self._rough_left - 1 if is_rough else 0
+        if is_rough:
+            if self._can_coast(now_ns, wanted.timescale):
+                return False
+            wanted = dataclasses.replace(wanted, synced_until_ns=now_ns, max_bound_ns=0)
+        self.target = target
+        self._publish(now_ns, wanted)
+        if target.utc_margin_ns is not None:
+            self._vouched = self.segment
+        return True
+
+    def _segment_for(self, now_ns: int, target: Target) -> Segment:
+        reported_ns, drift = target.line.raw_ns, max(target.drift, self._max_drift)
+        bound_ns = target.bound_ns + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns))
+        until_ns = min(reported_ns, target.evidence_ns) + SYNCED_FOR_NS
+        # Readers know only a limit on the bound, so by default it is the bound at the end of holdover.
+        stale_bound_ns = bound_ns + round(drift * (until_ns + HOLDOVER_NS - reported_ns))
+        margin_ns, utc_drift = self._from_utc(now_ns, target)
+        utc_drift_ppm = math.ceil(utc_drift * 1e6)
+        return Segment(
+            start_ns=reported_ns,
+            mesh_ns=target.line.ns,
+            rate=target.line.rate,
+            lag_ns=0,
+            slew_ns=0,
+            bound_ns=bound_ns,
+            drift=drift,
+            error_ns=target.error_ns,
+            error_rate=target.error_rate,
+            wander=_WANDER,
+            synced_until_ns=until_ns,
+            max_bound_ns=self._max_bound_ns or stale_bound_ns,
+            utc_margin_ns=margin_ns if utc_drift_ppm <= MAX_UTC_DRIFT_PPM else -1,
+            timescale=target.solution_id.timescale,
+            solved_ns=target.solution_id.solved_ns,
+            electorate=target.solution_id.electorate,
+            void=False,
+            utc_drift_ppm=min(utc_drift_ppm, MAX_UTC_DRIFT_PPM),
+        )
+
+    def _can_coast(self, now_ns: int, timescale: int) -> bool:
+        clock = self.clock(now_ns + _NEXT_TARGET_NS)
+        return clock is not None and clock.timescale == timescale
+
+    def _from_utc(self, now_ns: int, target: Target) -> tuple[int, float]:
+        """The margin, which is negative if unknown, and its extra drift."""
+        if target.utc_margin_ns is not None:
+            return target.utc_margin_ns, target.utc_drift
+        last = self._vouched
+        if not last or last.utc_margin_ns < 0 or last.timescale != target.solution_id.timescale:
+            return -1, 0.0
+        if not 0 <= (age_ns := now_ns - last.start_ns) < _UTC_KEPT_NS or last.start_ns <= self._void_ns:
+            return -1, 0.0
+        margin_ns = last.utc_margin_at(now_ns) + round(TOLERANCE * (age_ns + SECOND))
+        return margin_ns, last.utc_drift_ppm * 1e-6 + abs(target.line.rate - last.rate)
+
+    def void(self, now_ns: int, miss_ns: int = _WIDEST_NS) -> None:
+        """The map is wrong by at least this much; by default, by any amount."""
+        if self.segment:
+            self._void_ns = now_ns
+            bound_ns = min(_SMALL_NS + 2 * miss_ns + self.segment.bound_at(now_ns), _WIDEST_NS)
+            voided = dataclasses.replace(
+                self.segment, bound_ns=bound_ns, error_ns=miss_ns, max_bound_ns=0, utc_margin_ns=-1, void=True
+            )
+            self._publish(now_ns, voided)
+
+    def coast(self, now_ns: int) -> None:
+        """Tells readers at once that no more solutions are coming."""
+        if self.segment and self.segment.synced_until_ns > now_ns:
+            self._publish(now_ns, dataclasses.replace(self.segment, synced_until_ns=now_ns))
+
+    def review(self, now_ns: int) -> None:
+        """During a large correction, a host that misses a solution soon parts from the others."""
+        segment, target = self.segment, self.target
+        if not segment or not target or not target.acceleration or segment.error_rate > target.error_rate:
+            return
+        if segment.state_at(now_ns) == State.SYNCED and now_ns - segment.start_ns > _MISSED_NS:
+            # The growth counts from the piece's start, which was a second before the hosts parted.
+            error_ns = segment.error_ns - target.acceleration * SECOND
+            error_rate = min(segment.error_rate + target.acceleration, MAX_RATE)
+            self._publish(now_ns, dataclasses.replace(segment, error_ns=error_ns, error_rate=error_rate))
+
+    def republish(self, now_ns: int) -> None:
+        """The last piece was not published in time: join it to the one before, further on."""
+        if late := self.segment:
+            self.segment = self._before
+            self._publish(now_ns, late)
+
+    def _publish(self, now_ns: int, wanted: Segment) -> None:
+        start_ns = max(now_ns + LEAD_NS, self.segment.start_ns + 1 if self.segment else 0)
+        elapsed_ns = start_ns - wanted.start_ns
+        segment = dataclasses.replace(
+            wanted,
+            start_ns=start_ns,
+            mesh_ns=min(max(wanted.line.at(start_ns), 0), MAX_VALUE),
+            lag_ns=0,
+            slew_ns=0,
+            bound_ns=wanted.bound_ns + round(wanted.drift * elapsed_ns),
+            error_ns=wanted.error_ns + wanted.error_rate * elapsed_ns,
+            utc_margin_ns=wanted.utc_margin_at(start_ns) if wanted.utc_margin_ns >= 0 else -1,
+        )
+        self._before, self.segment = self.segment, self._joined(segment)
+        self._out.append(Publish(self.segment))
+
+    def _joined(self, segment: Segment) -> Segment:
+        """Adds the lag and the slew that join a piece to the present one."""
+        last = self.segment
+        if not last or last.timescale != segment.timescale:
+            return segment
+        lag_ns = last.ns_at(segment.start_ns) - segment.mesh_ns
+        if last.void or abs(lag_ns) > self._max_slewed_ns(last, segment):
+            # Unsynced anyway. Step forward; to go back, run at half speed so that time still increases.
+            is_held_back = 0 < lag_ns <= MAX_HELD_BACK_NS
+            return (
+                dataclasses.replace(segment, lag_ns=lag_ns, slew_ns=2 * lag_ns) if is_held_back else segment
+            )
+        usual_ns = min(max(abs(lag_ns) / _USUAL_SLEW, _MIN_SLEW_NS), _MAX_SLEW_NS)
+        segment = dataclasses.replace(
+            segment, lag_ns=lag_ns, slew_ns=round(max(usual_ns, abs(lag_ns) / _FASTEST_SLEW))
+        )
+        if self._max_bound_ns or not 0 <= segment.max_bound_ns - segment.bound_ns <= abs(lag_ns):
+            return segment
+        # The default limit makes room for the lag, and the drift is raised to reach it no later than before.
+        drift = min(max(segment.drift, abs(lag_ns) / HOLDOVER_NS), MAX_RATE)
+        return dataclasses.replace(segment, drift=drift, max_bound_ns=segment.bound_ns + abs(lag_ns) + 1)
+
+    def _max_slewed_ns(self, last: Segment, segment: Segment) -> int:
+        """A far host's corrections can be large, and it stays synced through any that its bounds allowed."""
+        if self._max_bound_ns or last.state_at(segment.start_ns) == State.UNSYNCED:
+            return self._max_bound_ns or _SMALL_NS
+        return max(_SMALL_NS, last.bound_at(segment.start_ns) + segment.bound_ns)

@@ -1,0 +1,1 @@
+"""Who is in the mesh, who probes whom, and which coordinator leads."""

@@ -1,0 +1,175 @@
+"""A host's dealings with the coordinators: whom it votes for, and how its reports get there."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from huygens._units import MS, SECOND
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Forward, Message, Reply, Report
+from huygens.core.protocol.transport import Transport
+
+FRESH_NS = 2500 * MS  # two replies in a row have been missed
+_DIRECT_NS = 1500 * MS
+_TIMEOUT_NS = 3 * SECOND
+_MAX_RELAYED = 64
+
+
+@dataclass
+class _CoordinatorState:
+    label: str
+    listed_ns: int
+    routes: tuple[Route, ...] = ()
+    problem: str = "has not been resolved yet"
+    route: Route | None = None  # the one that answered last
+    reply: Reply | None = None
+    heard_ns: int = 0
+    is_own: bool = False  # its last reply was this daemon's
+
+    def fresh_reply(self, now_ns: int) -> Reply | None:
+        return self.reply if abs(now_ns - self.heard_ns) < FRESH_NS else None
+
+
+class CoordinatorClient:
+    def __init__(self, now_ns: int, labels: tuple[str, ...], transport: Transport) -> None:
+        self.own_rank: int | None = None  # if this host is one of the coordinators
+        self._coordinators = [_CoordinatorState(label, now_ns) for label in labels]
+        self._transport = transport
+        self._led: tuple[int, Reply, Route] | None = None  # the last target followed
+        self._led_directly_ns: int | None = None
+        self._log_source: tuple[int, Route] | None = None  # the last bulletin that came directly
+        self._leader_heard_ns = now_ns  # or the judge, who is another only while there is no sync
+        self._relayed_for: dict[str, Route] = {}
+
+    def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
+        """Coordinators that stay on the list keep what is known of them."""
+        known = {each.label: each for each in self._coordinators}
+        own = None if self.own_rank is None else self._coordinators[self.own_rank].label
+        self._coordinators = [known.get(label) or _CoordinatorState(label, now_ns) for label in labels]
+        self.own_rank = labels.index(own) if own in labels else None
+
+    def locate(self, rank: int, routes: tuple[Route, ...], problem: str) -> None:
+        """Takes a coordinator's addresses. `problem` says why, if there are none."""
+        self._coordinators[rank].routes, self._coordinators[rank].problem = routes, problem
+
+    def answers(self, now_ns: int, rank: int) -> bool:
+        return self._coordinators[rank].fresh_reply(now_ns) is not None
+
+    def vote(self, now_ns: int) -> int:
+        """The earliest-listed coordinator that is able to lead; failing that, that answers at all."""
+        replies = [coordinator.fresh_reply(now_ns) for coordinator in self._coordinators]
+        return min(
+            range(len(replies)), key=lambda rank: 2 if not (reply := replies[rank]) else not reply.able
+        )
+
+    def voted_route(self, now_ns: int) -> Route | None:
+        coordinator = self._coordinators[self.vote(now_ns)]
+        return coordinator.route if coordinator.fresh_reply(now_ns) else None
+
+    def latest(self, now_ns: int) -> Reply | None:
+        """The leader's last word, or else that of the coordinator voted for."""
+        if self._led and now_ns - self._led[0] < FRESH_NS:
+            return self._led[1]
+        return self._coordinators[self.vote(now_ns)].fresh_reply(now_ns)
+
+    def ahead(self, now_ns: int) -> list[str] | None:
+        """The coordinators listed before this host that still answer. None if it is not on the list."""
+        replies = [each.fresh_reply(now_ns) for each in self._coordinators[: self.own_rank]]
+        return None if self.own_rank is None else [reply.coordinator for reply in replies if reply]
+
+    def is_minority(self, now_ns: int) -> bool:
+        """Whether coordinators answer, and each of them hears too few hosts to judge."""
+        replies = [reply for each in self._coordinators if (reply := each.fresh_reply(now_ns))]
+        return bool(replies) and all(reply.minority for reply in replies)
+
+    def is_unopposed(self, now_ns: int) -> bool:
+        """Whether every coordinator but this host answers, and none of them leads."""
+        replies = [each.fresh_reply(now_ns) for each in self._coordinators if not each.is_own]
+        return all(reply and not reply.leading for reply in replies)
+
+    def unheard(self) -> list[tuple[str, tuple[Route, ...]]]:
+        """The coordinators that have never answered, with their addresses."""
+        return [(each.label, each.routes) for each in self._coordinators if not each.reply]
+
+    def is_led(self, now_ns: int) -> bool:
+        return self._led is not None and now_ns - self._led[0] < FRESH_NS
+
+    def _is_led_directly(self, now_ns: int) -> bool:
+        return self._led_directly_ns is not None and now_ns - self._led_directly_ns < _DIRECT_NS
+
+    def _route_to_log(self, now_ns: int) -> Route | None:
+        return self._log_source[1] if self._log_source and now_ns - self._log_source[0] < _DIRECT_NS else None
+
+    def can_relay(self, now_ns: int) -> bool:
+        return self._is_led_directly(now_ns) or self._route_to_log(now_ns) is not None
+
+    def _routes(self, now_ns: int, coordinator: _CoordinatorState) -> tuple[Route, ...]:
+        if coordinator.route and coordinator.fresh_reply(now_ns):
+            return (coordinator.route,)
+        return coordinator.routes
+
+    def broadcast(self, now_ns: int, message: Message) -> None:
+        for coordinator in self._coordinators:
+            for route in self._routes(now_ns, coordinator):
+                self._transport.send(now_ns, route, message)
+
+    def report(self, now_ns: int, report: Report, neighbours_that_relay: list[Route]) -> None:
+        vote = self.vote(now_ns)
+        relays = []
+        for rank, coordinator in enumerate(self._coordinators):
+            for route in self._routes(now_ns, coordinator):
+                self._transport.send(now_ns, route, replace(report, rank=rank, vote=rank == vote))
+            if coordinator.route and (reply := coordinator.fresh_reply(now_ns)) and reply.can_relay:
+                relays.append(coordinator.route)
+        relays += neighbours_that_relay
+        if relays and now_ns - self._leader_heard_ns > _DIRECT_NS:
+            # Others still follow a leader that we cannot hear. Following another would mix two solutions.
+            self._transport.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
+
+    def forward(self, now_ns: int, route: Route, report: Report) -> None:
+        """To the leader, with a vote for it; where none leads, to the judge, without."""
+        leader = (
+            self._led[2] if self._led and not self._led[1].relayed and self._is_led_directly(now_ns) else None
+        )
+        if onward := leader or self._route_to_log(now_ns):
+            self._relayed_for.pop(report.member.name, None)
+            self._relayed_for[report.member.name] = route
+            if len(self._relayed_for) > _MAX_RELAYED:
+                del self._relayed_for[next(iter(self._relayed_for))]
+            self._transport.send(now_ns, onward, replace(report, vote=bool(leader), relayed=True))
+
+    def pass_back(self, now_ns: int, reply: Reply) -> None:
+        if route := self._relayed_for.pop(reply.to, None):
+            self._transport.send(now_ns, route, reply)
+
+    def receive(self, now_ns: int, route: Route, reply: Reply, own_instance: int) -> None:
+        if (reply.leading or reply.log_update) and not reply.relayed:
+            self._leader_heard_ns = now_ns
+        if reply.log_update and not reply.relayed:
+            self._log_source = now_ns, route
+        for rank, coordinator in enumerate(self._coordinators):
+            if not reply.relayed and (route in coordinator.routes or route == coordinator.route):
+                coordinator.route, coordinator.reply, coordinator.heard_ns = route, reply, now_ns
+                coordinator.is_own = reply.instance == own_instance
+                if coordinator.is_own and (self.own_rank is None or rank < self.own_rank):
+                    self.own_rank = rank
+
+    def followed(self, now_ns: int, route: Route, reply: Reply) -> None:
+        self._led = now_ns, reply, route
+        if not reply.relayed:
+            self._led_directly_ns = now_ns
+
+    def problems(self, now_ns: int) -> list[str]:
+        reply = self.latest(now_ns)
+        problems = list(reply.problems) if reply else []
+        for each in self._coordinators:
+            if now_ns - each.listed_ns < _TIMEOUT_NS or each.fresh_reply(now_ns):
+                continue
+            if each.routes:
+                problems.append(
+                    f"coordinator {each.label} does not answer: check that huygensd runs there with the same "
+                    f"key, and that UDP port {each.routes[0].port} is open both ways"
+                )
+            else:
+                problems.append(f"coordinator {each.label} {each.problem}")
+        return problems

@@ -1,0 +1,104 @@
+"""Who probes whom: hash rings within each site, and enough far neighbours to join the sites."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from huygens._units import US
+from huygens.core.arrays import Ints
+from huygens.core.estimator.stages import RINGS
+from huygens.core.solver.graph import Graph
+
+MIX = np.uint64(0x9E3779B97F4A7C15)
+SITE_NS = 500 * US  # hosts that are nearer than this, one way, are in one site
+_MAX_SITES_TRIED = 6  # by a host that has few neighbours of its own
+
+
+def ring_neighbours(ids: ArrayLike, rings: int = RINGS, first: int = 0) -> Ints:
+    """Each host's neighbours, as indexes: those beside it on hash rings, so a join moves few edges."""
+    places = np.array(ids, np.uint64)
+    count, columns = len(places), []
+    if count <= 2 * (rings - first) + 1:
+        others = np.arange(count - 1)
+        return np.add(others, others >= np.arange(count)[:, None], dtype=np.int64)
+    for ring in range(rings):
+        # One round of a multiply-and-shift hash reshuffles the hosts for the next ring.
+        places = (places ^ (places >> np.uint64(31))) * MIX
+        order = places.argsort()
+        for side in (1, -1) if ring >= first else ():
+            column = np.empty(count, np.int64)
+            column[order] = np.roll(order, side)
+            columns.append(column)
+    return np.column_stack(columns)
+
+
+def site_neighbours(ids: ArrayLike, sites: Ints, by_address: Ints, rings: int = RINGS) -> Ints:
+    """As `ring_neighbours`, but all the rings except the first stay within a site. -1 is no neighbour.
+
+    A site is known only by the short edges that have been probed, so it may still be in pieces. Two more
+    kinds of edge find the rest of it: to the next host in order of address, and from a small site to each
+    larger one. Those also keep a small site one hop from every other.
+    """
+    places = np.array(ids, np.uint64)
+    everywhere = ring_neighbours(places, rings)
+    labels, sizes = np.unique(sites, return_counts=True)
+    if len(labels) < 2 or len(places) <= 2 * rings + 1 or rings < 2:
+        return everywhere
+    rows = np.full((len(places), 2 * rings + 1 + _MAX_SITES_TRIED), -1)
+    rows[:, : 2 * rings] = everywhere
+    by_site = np.lexsort((places, sites))
+    groups = sorted(np.split(by_site, sizes.cumsum()[:-1]), key=lambda each: (-len(each), places[each[0]]))
+    visited = [0] * _MAX_SITES_TRIED  # no host is given more than one visitor
+    for rank, members in enumerate(groups):
+        near = members[ring_neighbours(places[members], rings, first=1)]
+        rows[members, 2 * rings - near.shape[1] : 2 * rings] = near
+        if near.shape[1] < 2 * rings - 2:
+            for place, larger in enumerate(groups[: min(rank, _MAX_SITES_TRIED)]):
+                hosts = larger[visited[place] : visited[place] + len(members)]
+                rows[members[: len(hosts)], 2 * rings + 1 + place] = hosts
+                visited[place] += len(hosts)
+    before, after = by_address[:-1], by_address[1:]
+    rows[before, 2 * rings] = np.where(sites[before] != sites[after], after, -1)
+    return rows
+
+
+class Sites:
+    """Hosts that short edges have ever joined. A queue or an outage does not part them again."""
+
+    def __init__(self) -> None:
+        self.changes = 0
+        self._labels: dict[int, int] = {}  # by host id
+        self._unused = itertools.count()
+
+    def labels(self, ids: list[int]) -> Ints:
+        """A host that has yet to be measured is presumed to be in the largest site."""
+        labels = np.array([self._labels.get(each, -1) for each in ids], np.int64)
+        known, sizes = np.unique(labels[labels >= 0], return_counts=True)
+        return np.where(labels >= 0, labels, known[sizes.argmax()] if len(known) else 0)
+
+    def forget(self, host_id: int) -> None:
+        self._labels.pop(host_id, None)
+
+    def learn(self, ids: list[int], graph: Graph) -> None:
+        news = [each for each in ids if each not in self._labels]
+        self._labels.update(zip(news, self._unused, strict=False))
+        labels = np.array([self._labels[each] for each in ids], np.int64)
+        is_joining = (graph.floors_ns < SITE_NS) & (labels[graph.a] != labels[graph.b])
+        if not is_joining.any() and not news:
+            return
+        merged: dict[int, int] = {}
+
+        def root(label: int) -> int:
+            while (parent := merged.get(label, label)) != label:
+                merged[label], label = merged.get(parent, parent), parent
+            return label
+
+        for ends in zip(
+            labels[graph.a[is_joining]].tolist(), labels[graph.b[is_joining]].tolist(), strict=True
+        ):
+            one, other = sorted(map(root, ends))
+            merged[other] = one
+        before = set(self._labels.values()) - {self._labels[each] for each in news}
+        self._labels = {host_id: root(label) for host_id, label in self._labels.items()}
+        self.changes += len(before) > 1 or len(set(self._labels.values())) > 1

@@ -1,0 +1,1 @@
+"""What each host finds wrong with its own links."""

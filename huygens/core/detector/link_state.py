@@ -1,0 +1,146 @@
+"""Whether one link's probes still come, and if not, whether the peer's kernel still answers.
+
+A TCP connection is answered by the kernel even when the daemon is frozen or dead. But a firewall can drop or
+refuse it, so its failure counts only from an observer for whom it worked while the peer was well.
+"""
+
+from collections import deque
+from enum import StrEnum
+
+from huygens._units import MINUTE, MS, SECOND
+from huygens.core.actions import TcpResult
+from huygens.core.protocol.wire import QUIET_ROUNDS, ROUND_NS
+
+
+class Silence(StrEnum):
+    NEW = "new"  # too early to say anything
+    STOPPED = "stopped"  # the daemon said goodbye, and the kernel answers
+    QUIET = "quiet"  # the same without a goodbye
+    LOST = "lost"  # neither answers
+    DEAD = "dead"  # nor has for long enough
+    UNCHECKED = "unchecked"  # this host cannot knock: its own link may be down
+
+
+LOST_OR_DEAD = Silence.LOST, Silence.DEAD
+_NEW_NS = 3 * SECOND  # for a new neighbour to hear of us
+_SLOWED_ROUNDS = 60
+_CHECK_EVERY_NS = SECOND
+_CHECK_TIMEOUT_NS = 200 * MS
+_FAILURES_TO_BLOCK = 6
+# When the knocks go out, from the first that is unanswered. Each has until the next to be answered.
+_CONNECTS_NS = tuple(ms * MS for ms in (0, 35, 70, 170, 280, 390, 500, 610))
+_LOST_AT, _DEAD_AT = 3, len(_CONNECTS_NS)
+_ANSWERED_GAP_NS, _DEAD_GAP_NS = 400 * MS, 900 * MS
+_MAX_ROUND_TRIP_NS = 500 * MS
+_LAPSED_NS = 5 * SECOND
+_FLAPS = 3  # in a minute
+
+
+class LinkState:
+    def __init__(self, now_ns: int) -> None:
+        self.silence: Silence | None = Silence.NEW
+        self.qualified = False
+        self.is_urgent = False  # the judge should hear of the last look at once
+        self._last_silence: Silence | None = self.silence  # what that look found
+        self.session: int | None = None  # that its probes last came in
+        self.probed_ns = self.alive_ns = self.answered_ns = self._created_ns = now_ns
+        self.due_ns: int | None = None  # when to look again, if sooner than usual
+        self._round: int | None = None  # that collected the last probe
+        self._connected_ns = now_ns - _CHECK_EVERY_NS
+        self._checking, self._failures = False, 0  # a check made while the peer was well
+        self._unanswered, self._is_unable = 0, False
+        self._lapses_ns: deque[int] = deque(maxlen=_FLAPS)
+
+    @property
+    def has_failed_check(self) -> bool:
+        return self._failures > 0
+
+    @property
+    def is_blocked(self) -> bool:
+        return self._failures >= _FAILURES_TO_BLOCK
+
+    def has_lapsed(self, now_ns: int) -> bool:
+        return bool(self._lapses_ns) and now_ns - self._lapses_ns[-1] < _LAPSED_NS
+
+    def is_flapping(self, now_ns: int) -> bool:
+        lapses_ns = self._lapses_ns
+        return len(lapses_ns) == _FLAPS and now_ns - lapses_ns[0] < MINUTE and self.has_lapsed(now_ns)
+
+    def hear_probe(self, now_ns: int, session: int, round_number: int, rounds: int) -> None:
+        if self._round is None or round_number >= self._round:
+            self.session, self._round = session, round_number
+        self.probed_ns = max(now_ns - (rounds - round_number) * ROUND_NS, self.probed_ns)
+        self.hear(self.probed_ns)
+
+    def hear(self, when_ns: int) -> None:
+        """Any sign of life withdraws an accusation now, since a report may go out before the next look."""
+        self.alive_ns, self._unanswered = max(when_ns, self.alive_ns), 0
+        if self.silence in LOST_OR_DEAD:
+            self.silence = Silence.QUIET
+
+    def take_answer(self, now_ns: int, outcome: TcpResult) -> None:
+        if outcome == TcpResult.OPENED:
+            self.qualified, self._checking, self._failures = True, False, 0
+        self._is_unable = outcome == TcpResult.UNABLE
+        if self._is_unable:
+            self._checking, self._unanswered = False, 0
+            return
+        self.answered_ns = now_ns
+        if self.silence:
+            self.hear(now_ns)
+
+    def update(self, now_ns: int, rounds: int, round_trip_ns: int, *, slowed: bool, departed: bool) -> bool:
+        """Brings `silence` up to date. Returns whether to knock."""
+        slack_ns, self.due_ns = 2 * min(round_trip_ns, _MAX_ROUND_TRIP_NS), None
+        if self._checking and self.probed_ns - self._connected_ns > _CHECK_TIMEOUT_NS + slack_ns:
+            self.qualified, self._checking, self._failures = False, False, self._failures + 1
+        if self._round is None and now_ns - self._created_ns < _NEW_NS and not departed:
+            return False
+        limit = _SLOWED_ROUNDS if slowed else QUIET_ROUNDS
+        was_lost = self._last_silence in LOST_OR_DEAD
+        if self._round is not None and rounds - self._round < limit and not departed:
+            connects = self._update_live(now_ns)
+        else:
+            connects = self._update_silent(now_ns, slack_ns, departed)
+        if was_lost and self.silence not in LOST_OR_DEAD and self.qualified:
+            self._lapses_ns.append(now_ns)
+        # A loss is told again with every knock, since the telling may be lost too.
+        self.is_urgent = self.silence == Silence.LOST or (
+            self.silence != self._last_silence and (was_lost or self.silence == Silence.DEAD)
+        )
+        self._last_silence = self.silence
+        if connects:
+            self._connected_ns = now_ns
+        return connects
+
+    def _update_live(self, now_ns: int) -> bool:
+        self.silence, self._is_unable = None, False
+        gap_ns = _CHECK_EVERY_NS if self.qualified or self.is_blocked else _CHECK_EVERY_NS // 2
+        if self._checking or now_ns - self._connected_ns < gap_ns * 9 // 10:
+            return False
+        self._checking = True
+        return True
+
+    def _update_silent(self, now_ns: int, slack_ns: int, departed: bool) -> bool:
+        count, self._checking = self._unanswered, False
+        if not count:
+            wait_ns = _ANSWERED_GAP_NS if self.silence else 0
+        elif count < _DEAD_AT:
+            wait_ns = _CONNECTS_NS[count] - _CONNECTS_NS[count - 1] + slack_ns * (count == _LOST_AT - 1)
+        else:
+            wait_ns = _DEAD_GAP_NS
+        connects = not 0 <= now_ns - self._connected_ns < wait_ns
+        count = self._unanswered = count + connects
+        if count >= _LOST_AT:
+            self.silence, self._is_unable = Silence.DEAD if count >= _DEAD_AT else Silence.LOST, False
+        elif self._is_unable:
+            self.silence = Silence.UNCHECKED
+        else:
+            self.silence = Silence.STOPPED if departed else Silence.QUIET
+        if 0 < count < _DEAD_AT:
+            self.due_ns = (
+                now_ns + _CONNECTS_NS[count] - _CONNECTS_NS[count - 1]
+                if connects
+                else self._connected_ns + wait_ns
+            )
+        return connects

@@ -1,0 +1,128 @@
+"""A host's part in failure detection: it testifies to the coordinators, and follows the one that judges."""
+
+from collections.abc import Callable
+
+from huygens._units import MS, SECOND, some
+from huygens.core.actions import Action
+from huygens.core.cluster.coordinator_client import CoordinatorClient
+from huygens.core.detector.link_monitor import LinkMonitor, is_mass_loss
+from huygens.core.incidents.replica import Replica, SavedReplica
+from huygens.core.links.table import LinkTable
+from huygens.core.probing.records import RecordQueue
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Catchup, HealthReport, LogUpdate, Position
+from huygens.core.protocol.transport import Transport
+
+_WATCHED_NS = 3 * SECOND
+_OVERDUE_NS = 1200 * MS  # a bulletin was lost, so a host that is watched asks for another
+_MAX_PAGES = 500  # served in half a second
+_APART_NS = 1800 * MS  # before the view goes stale, so that a reader is told why
+
+
+class HealthReporter:
+    def __init__(
+        self,
+        now_ns: int,
+        identity: tuple[str, int],
+        links: LinkTable,
+        feed: RecordQueue,
+        client: CoordinatorClient,
+        transport: Transport,
+        out: list[Action],
+        saved: SavedReplica | None,
+        on_forgotten: Callable[[str], None],
+    ) -> None:
+        self._name, self._instance = identity
+        self.link_monitor, self.replica = (
+            LinkMonitor(links, out),
+            Replica(self._instance, saved, on_forgotten),
+        )
+        self._feed, self._client, self._transport = feed, client, transport
+        self._number, self._pages_left = 0, _MAX_PAGES
+        self._watched_until_ns = self._started_ns = now_ns
+        self._is_partitioned = False
+        self.is_standby = False  # this host coordinates, so it may have to judge at any moment
+
+    def is_current(self, now_ns: int) -> bool:
+        """Whether the open incidents are those of the present."""
+        return self._is_partitioned or self.replica.is_current(now_ns)
+
+    def is_partitioned(self, now_ns: int) -> bool:
+        return self._is_partitioned and not self.replica.is_current(now_ns)
+
+    def _is_watched(self, now_ns: int) -> bool:
+        return self.is_standby or 0 < self._watched_until_ns - now_ns <= _WATCHED_NS
+
+    def watch(self, now_ns: int) -> None:
+        """Call every second or so while a program waits for events: the judge then sends them at once."""
+        was_watched, self._watched_until_ns = self._is_watched(now_ns), now_ns + _WATCHED_NS
+        if not was_watched:
+            self._send_report(now_ns)
+            self.catch_up(now_ns)
+
+    def health(self, now_ns: int) -> HealthReport:
+        self._number += 1
+        return HealthReport(
+            name=self._name,
+            instance=self._instance,
+            number=self._number,
+            position=self.replica.position,
+            current=self.replica.is_current(now_ns),
+            watched=self._is_watched(now_ns),
+            stalled=self._feed.is_stalled(now_ns),
+            steady=len(self.link_monitor.steady(now_ns)),
+            findings=self.link_monitor.findings(now_ns),
+        )
+
+    def _send_report(self, now_ns: int) -> None:
+        if self._feed.is_running:
+            self._client.broadcast(now_ns, self.health(now_ns))
+
+    def update(self, now_ns: int) -> None:
+        if self.link_monitor.update(now_ns, self._feed.last.rounds):
+            self._send_report(now_ns)
+
+    def catch_up(self, now_ns: int) -> None:
+        if route := self.replica.route:
+            self._transport.send(now_ns, route, Catchup(self.replica.position))
+
+    def receive(self, now_ns: int, route: Route, log_update: LogUpdate, *, relayed: bool = False) -> None:
+        """Only hosts that need the docket now fetch it page after page; the rest get one a second."""
+        has_more = self.replica.receive(now_ns, None if relayed else route, log_update)
+        if has_more and not relayed and self._is_watched(now_ns):
+            self._transport.send(now_ns, route, Catchup(self.replica.position))
+        elif self._is_partitioned and self.replica.heard_ns == now_ns:
+            self._is_partitioned = False
+            self.replica.resolve_partition()
+
+    def share(self, now_ns: int, route: Route, base: Position, *, from_leader: bool) -> None:
+        """Any host serves its copy, since a coordinator that is about to take over may be behind."""
+        if self._pages_left and self.replica.incident_log.incident_service:
+            self._pages_left -= 1
+            self._transport.send(
+                now_ns, route, self.replica.incident_log.log_update(base, from_leader=from_leader)
+            )
+
+    def check_partition(self, now_ns: int, time_ns: int) -> None:
+        """Call twice a second. `time_ns` is mesh time."""
+        unheard_ns = abs(now_ns - (self.replica.heard_ns or self._started_ns))
+        self._is_partitioned, self._pages_left = False, _MAX_PAGES
+        if unheard_ns < _OVERDUE_NS:
+            if self.replica.heard_ns:
+                self.replica.resolve_partition()
+            return
+        if self._is_watched(now_ns):
+            self.catch_up(now_ns)
+        if unheard_ns < _APART_NS or self._feed.is_stalled(now_ns):
+            return
+        settled = {
+            incident.host
+            for incident in self.replica.incident_log.open.values()
+            if incident.kind == "host_down"
+        }
+        lost, steady = self.link_monitor.lost() - settled, len(self.link_monitor.steady(now_ns))
+        is_minority = self._client.is_minority(now_ns) or len(lost) > steady
+        if lost and (is_minority or is_mass_loss(len(lost), len(lost) + steady + 1)):
+            self._is_partitioned = True
+            why = f"this host hears no judge, and has lost {some(lost)}"
+            self.replica.open_partition(max(time_ns - unheard_ns, 0), why)

@@ -1,0 +1,1 @@
+"""Turns one link's timestamps into the offset between its two oscillators."""

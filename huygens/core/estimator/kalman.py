@@ -1,0 +1,97 @@
+"""Follows an offset and its frequency with Kalman filters that differ in how much wander they expect.
+
+This is the interacting multiple model estimator: the calm filter averages noise for many seconds, and
+the restless ones take over within a window or two when an oscillator really moves.
+"""
+
+import math
+from typing import NamedTuple
+
+_WANDER_PPB2_PER_S = (4.0, 100.0, 10_000.0)  # from a crystal in still air to one being heated
+_PRIOR = (0.9, 0.09, 0.01)
+_SWITCH = 0.02  # chance, each window, that the oscillators' regime is drawn anew from the prior
+_TAIL = 6.0  # degrees of freedom of the Student t that scores a filter
+
+
+class Estimate(NamedTuple):
+    offset_ns: float
+    slope_ppb: float
+    variance_ns2: float
+    covariance: float
+    slope_variance_ppb2: float
+
+    def after(self, seconds: float, wander: float) -> "Estimate":
+        offset, slope, variance, covariance, slope_variance = self
+        return Estimate(
+            offset + slope * seconds,
+            slope,
+            variance + seconds * (2 * covariance + seconds * (slope_variance + wander * abs(seconds) / 3)),
+            covariance + seconds * (slope_variance + wander * abs(seconds) / 2),
+            slope_variance + wander * abs(seconds),
+        )
+
+    def given(self, offset_ns: float, variance_ns2: float) -> "Estimate":
+        offset, slope, variance, covariance, slope_variance = self
+        total, residual = variance + variance_ns2, offset_ns - offset
+        return Estimate(
+            offset + variance / total * residual,
+            slope + covariance / total * residual,
+            variance * variance_ns2 / total,
+            covariance * variance_ns2 / total,
+            max(slope_variance - covariance * covariance / total, 0.0),
+        )
+
+
+def _blend(estimates: list[Estimate], weights: list[float]) -> Estimate:
+    total = sum(weights)
+    offset = slope = variance = covariance = slope_variance = 0.0
+    for estimate, weight in zip(estimates, weights, strict=True):
+        offset += weight / total * estimate.offset_ns
+        slope += weight / total * estimate.slope_ppb
+    for estimate, weight in zip(estimates, weights, strict=True):
+        off, tilt = estimate.offset_ns - offset, estimate.slope_ppb - slope
+        variance += weight / total * (estimate.variance_ns2 + off * off)
+        covariance += weight / total * (estimate.covariance + off * tilt)
+        slope_variance += weight / total * (estimate.slope_variance_ppb2 + tilt * tilt)
+    return Estimate(offset, slope, variance, covariance, slope_variance)
+
+
+class FilterBank:
+    def __init__(self, time_s: float, first: Estimate) -> None:
+        self._time_s = time_s
+        self._filters = [first] * len(_PRIOR)
+        self._probabilities = list(_PRIOR)
+
+    def _predictions(self, time_s: float) -> list[Estimate]:
+        seconds = time_s - self._time_s
+        return [
+            each.after(seconds, wander)
+            for each, wander in zip(self._filters, _WANDER_PPB2_PER_S, strict=True)
+        ]
+
+    def at(self, time_s: float) -> Estimate:
+        return _blend(self._predictions(time_s), self._probabilities)
+
+    def widest_variance_ns2(self, time_s: float) -> float:
+        return max(prediction.variance_ns2 for prediction in self._predictions(time_s))
+
+    def update(self, time_s: float, offset_ns: float, variance_ns2: float) -> None:
+        filters, probabilities = [], []
+        for prediction, probability in zip(self._predictions(time_s), self._probabilities, strict=True):
+            total = prediction.variance_ns2 + variance_ns2
+            miss = (offset_ns - prediction.offset_ns) ** 2 / total
+            probabilities.append(probability * (1 + miss / _TAIL) ** (-(_TAIL + 1) / 2) / math.sqrt(total))
+            filters.append(prediction.given(offset_ns, variance_ns2))
+        overall, scale = _blend(filters, probabilities), (1 - _SWITCH) / sum(probabilities)
+        shares = [
+            [probability * scale, _SWITCH * prior]
+            for probability, prior in zip(probabilities, _PRIOR, strict=True)
+        ]
+        self._filters = [_blend([each, overall], share) for each, share in zip(filters, shares, strict=True)]
+        self._probabilities = [sum(share) for share in shares]
+        self._time_s = time_s
+
+    def shift(self, seconds: float, offset_ns: float) -> None:
+        """Moves the origin, so that the floats stay small."""
+        self._time_s -= seconds
+        self._filters = [each._replace(offset_ns=each.offset_ns - offset_ns) for each in self._filters]

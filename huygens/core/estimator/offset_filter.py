@@ -1,0 +1,152 @@
+"""Tracks the offset between two hosts' oscillators, window after window."""
+
+from typing import NamedTuple
+
+from huygens._units import SECOND
+from huygens.core.estimator.kalman import Estimate, FilterBank
+from huygens.core.estimator.min_delay import MinDelay
+from huygens.core.estimator.sample_filter import Pairs, Prediction, SampleFilter, Window
+from huygens.core.estimator.stages import Method
+from huygens.core.estimator.svm import MarginFit
+
+_FREE = 1e-9  # a stiffness that leaves the slope to the data
+_FIRST_SHARE = 0.08  # nu, while queued pairs cannot be told from the rest
+_SHARE = 0.6
+_KNOWN_SLOPE_PPB = 500.0  # with more doubt than this, a window finds its own slope first
+_STIFFNESS_NS = 30.0  # of margin, that a window must gain to move the slope by a standard error
+_MIN_STIFFNESS = 1e-3  # the two sides' supports may not overlap in time, and then nothing else holds it
+_MIN_NOISE_NS2 = 25.0
+_MIN_PAIRS = 2
+_FIRST_PAIRS = 5  # to start from nothing
+_MIN_OVERLAP_S = 0.1
+_JUMP_SIGMAS = 6.0
+_MIN_FLOOR_NS = -500.0
+_MAX_SLOPE_PPB = 5e7
+
+
+class Offset(NamedTuple):
+    """The peer's oscillator less ours, at one reading of ours."""
+
+    ns: int
+    slope_ppb: float
+    variance_ns2: float
+    slope_variance_ppb2: float
+
+
+class OffsetFilter:
+    def __init__(self, method: Method) -> None:
+        self._fit = method.fit
+        self._filters: FilterBank | None = None
+        self._floor: MinDelay | None = None
+        self.sample_filter = SampleFilter(method)
+        self.impossible = False  # the last window showed a round trip that took less than no time
+        self._origin_ns = self._origin_offset_ns = 0
+        self.skew_ns = self._skew_variance_ns2 = 0.0  # what a lopsided path adds to the measured offset
+
+    @property
+    def floor_ns(self) -> float | None:
+        return self._floor.level_ns if self._floor else None
+
+    def at(self, local_ns: int) -> Offset | None:
+        if not self._filters:
+            return None
+        estimate = self._filters.at((local_ns - self._origin_ns) / SECOND)
+        variance = estimate.variance_ns2 + self._skew_variance_ns2
+        offset_ns = self._origin_offset_ns + round(estimate.offset_ns)
+        return Offset(offset_ns, estimate.slope_ppb, variance, estimate.slope_variance_ppb2)
+
+    def restart(self) -> None:
+        """Forgets the offset, as when a clock has jumped, but not what is known of the path."""
+        self._filters = None
+
+    def update(self, outbound: Pairs, inbound: Pairs) -> None:
+        self.impossible = False
+        least = _MIN_PAIRS if self._filters else _FIRST_PAIRS
+        if min(len(outbound.sent_ns), len(inbound.sent_ns)) < least:
+            return
+        prior = self._move_origin(outbound)
+        known = bool(self._filters) and prior.slope_variance_ppb2 < _KNOWN_SLOPE_PPB**2
+        prediction = Prediction(self._origin_ns, self._origin_offset_ns, prior.slope_ppb)
+        window = self.sample_filter.select(outbound, inbound, prediction, known=known)
+        if known and self._floor:
+            fit = self._fit_near(window, 0.0, _STIFFNESS_NS / max(prior.slope_variance_ppb2, 1.0))
+            if fit.floor_ns >= self._floor.level_ns - self._floor.gate_ns and not self._is_jump(fit, prior):
+                self._learn(fit, prior, window.overlap_s)
+                return
+        if window.overlap_s >= _MIN_OVERLAP_S:
+            rough = self._fit(window.above, window.below, _FREE, _FIRST_SHARE if window.paired else 0.0)
+            self._learn(self._fit_near(window, rough.slope_ppb, 0.0), prior, window.overlap_s)
+
+    def _move_origin(self, outbound: Pairs) -> Estimate:
+        """Puts the origin at the start of the window, and returns what is expected there."""
+        origin_ns = outbound.sent_ns.item(0)
+        seconds, self._origin_ns = (origin_ns - self._origin_ns) / SECOND, origin_ns
+        if not self._filters:
+            self._origin_offset_ns = outbound.arrived_ns.item(0) - origin_ns
+            return Estimate(0.0, 0.0, 0.0, 0.0, 0.0)
+        prior = self._filters.at(seconds)
+        self._filters.shift(seconds, round(prior.offset_ns))
+        self._origin_offset_ns += round(prior.offset_ns)
+        return prior._replace(offset_ns=prior.offset_ns - round(prior.offset_ns))
+
+    def _fit_near(self, window: Window, slope_ppb: float, stiffness: float) -> MarginFit:
+        """Given a rough slope, drops what was queued, so that most of the rest can be averaged."""
+        above, below, variance, queued = self.sample_filter.unqueued(window, slope_ppb)
+        fit = self._fit(above, below, max(stiffness, _MIN_STIFFNESS), _SHARE)
+        if queued and self._floor:
+            queued = self._floor.queued_ns2(fit.floor_ns, queued)
+        offset_ns, variance = fit.offset_ns + slope_ppb * fit.time_s, fit.variance_ns2 + variance + queued
+        return MarginFit(fit.time_s, offset_ns, fit.slope_ppb + slope_ppb, fit.floor_ns, variance)
+
+    def _measurement(self, fit: MarginFit, prior: Estimate) -> tuple[float, float]:
+        """A window's offset and its variance."""
+        offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self.skew_ns
+        variance = _MIN_NOISE_NS2 + fit.variance_ns2
+        if self._floor:
+            variance += self._floor.variance_ns2(fit.floor_ns)
+        return offset_ns, variance
+
+    def _is_jump(self, fit: MarginFit, prior: Estimate) -> bool:
+        if not self._filters:
+            return True
+        offset_ns, variance = self._measurement(fit, prior)
+        miss_ns = offset_ns - prior.offset_ns - prior.slope_ppb * fit.time_s
+        return miss_ns**2 > _JUMP_SIGMAS**2 * (variance + self._filters.widest_variance_ns2(fit.time_s))
+
+    def _learn(self, fit: MarginFit, prior: Estimate, span_s: float) -> None:
+        slope_ppb = prior.slope_ppb + fit.slope_ppb
+        self.impossible = fit.floor_ns < _MIN_FLOOR_NS
+        if self.impossible or abs(slope_ppb) > _MAX_SLOPE_PPB:
+            return  # no straight line explains this window
+        if self._floor is None:
+            self._floor = MinDelay(fit.floor_ns)
+        elif not self._floor.accept(fit.floor_ns):
+            if self._floor.move():
+                self._attribute_to_path(fit, prior, self._floor.detour_ns)
+            elif fit.floor_ns < self._floor.level_ns:
+                return
+        offset_ns, variance = self._measurement(fit, prior)
+        if self._filters and not self._is_jump(fit, prior):
+            self._filters.update(fit.time_s, offset_ns, variance)
+        else:
+            # One window says little about its own quality. Only its corridor is certain.
+            variance = 9 * variance + fit.floor_ns**2 / 4
+            first = Estimate(
+                offset_ns, slope_ppb, variance, 0.0, 4 * variance / max(span_s, _MIN_OVERLAP_S) ** 2
+            )
+            self._filters = FilterBank(fit.time_s, first)
+
+    def _attribute_to_path(self, fit: MarginFit, prior: Estimate, detour_ns: float) -> None:
+        """The floor has moved: the offset keeps its course, and the path takes the difference."""
+        self.skew_ns = self._skew_variance_ns2 = 0.0
+        if not detour_ns:
+            return
+        if not self._filters:
+            self._skew_variance_ns2 = detour_ns**2
+            return
+        expected = self._filters.at(fit.time_s)
+        offset_ns, variance = self._measurement(fit, prior)
+        self._skew_variance_ns2 = min(variance + expected.variance_ns2, detour_ns**2)
+        if (offset_ns - expected.offset_ns) ** 2 > 9 * self._skew_variance_ns2:
+            self.skew_ns = offset_ns - expected.offset_ns
+            self.skew_ns = min(max(self.skew_ns, -1.1 * detour_ns), 1.1 * detour_ns)

@@ -1,0 +1,131 @@
+"""Chooses the probes of a window that say most about the offset, and lays them out for the SVM."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from huygens._units import SECOND
+from huygens.core.arrays import Floats, Ints
+from huygens.core.estimator.stages import Method
+from huygens.core.estimator.svm import Points
+
+_SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
+_MIN_PURE, _MIN_PURE_SHARE = 4, 0.2
+_CLUSTER = 3  # points this close together have found the wall
+
+
+class Pairs(NamedTuple):
+    """Coded pairs in one direction: each time on the clock that took it."""
+
+    first_sent_ns: Ints
+    first_arrived_ns: Ints
+    sent_ns: Ints  # of the second probe, which stands for the pair
+    arrived_ns: Ints
+
+
+class Prediction(NamedTuple):
+    """The offset that is expected, from an origin on our clock."""
+
+    origin_ns: int
+    offset_ns: int
+    slope_ppb: float
+
+
+class Window(NamedTuple):
+    """Each direction's points, less the expected course."""
+
+    above: Points
+    below: Points
+    paired: bool  # each point is a pure pair; else a single packet
+
+    @property
+    def overlap_s(self) -> float:
+        """Only the span that both directions cover says anything about the slope."""
+        above, below = self.above.time_s, self.below.time_s
+        return min(above.item(-1), below.item(-1)) - max(above.item(0), below.item(0))
+
+
+class Unqueued(NamedTuple):
+    above: Points
+    below: Points
+    variance_ns2: float  # that a few points, close together by luck, do not show
+    queued_ns2: float  # if a wall rests on so few that they may all have queued: by about how much
+
+
+class _Side(NamedTuple):
+    time_s: Floats
+    gap_ns: Floats
+    first_ns: Floats
+    second_ns: Floats
+    quicker_ns: Floats
+
+
+def _lay_out(pairs: Pairs, side: int, prediction: Prediction) -> _Side:
+    """Both directions go against our own clock: mixing two would cost offset times frequency."""
+    time_s = ((pairs.arrived_ns if side else pairs.sent_ns) - prediction.origin_ns) / SECOND
+    offset_ns, drift_ns = _SIGNS[side] * prediction.offset_ns, _SIGNS[side] * prediction.slope_ppb * time_s
+    first_ns = pairs.first_arrived_ns - pairs.first_sent_ns - offset_ns - drift_ns
+    second_ns = pairs.arrived_ns - pairs.sent_ns - offset_ns - drift_ns
+    gap_ns = (pairs.sent_ns - pairs.first_sent_ns).astype(np.float64)
+    return _Side(time_s, gap_ns, first_ns, second_ns, np.minimum(first_ns, second_ns))
+
+
+class SampleFilter:
+    def __init__(self, method: Method) -> None:
+        self._filters, self._tx_latency = (method.purity(), method.purity()), method.tx_latency()
+        self.purity: float | None = None
+
+    def select(self, outbound: Pairs, inbound: Pairs, prediction: Prediction, *, known: bool) -> Window:
+        """`known`: the course's slope can be trusted."""
+        sides = _lay_out(outbound, 0, prediction), _lay_out(inbound, 1, prediction)
+        pure = [
+            purity.select(side.second_ns - side.first_ns, side.quicker_ns).nonzero()[0]
+            for purity, side in zip(self._filters, sides, strict=True)
+        ]
+        self.purity = sum(map(len, pure)) / (len(outbound.sent_ns) + len(inbound.sent_ns))
+        if any(
+            len(each) < max(_MIN_PURE, _MIN_PURE_SHARE * len(side.time_s))
+            for each, side in zip(pure, sides, strict=True)
+        ):
+            # Under heavy load one packet gets through unqueued far more often than two in a row do.
+            self._tx_latency.quickest((sides[0].gap_ns, sides[1].gap_ns))
+            above, below = (
+                self._corrected(number, side.time_s, side.gap_ns, side.quicker_ns, known=known)
+                for number, side in enumerate(sides)
+            )
+            return Window(above, below, paired=False)
+        quick = self._tx_latency.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
+        points = []
+        for number, side in enumerate(sides):
+            rows = pure[number][quick[number]]
+            delay_ns = (side.first_ns + side.second_ns)[rows] / 2.0
+            points.append(
+                self._corrected(number, side.time_s[rows], side.gap_ns[rows], delay_ns, known=known)
+            )
+        return Window(points[0], points[1], paired=True)
+
+    def _corrected(
+        self, number: int, time_s: Floats, gap_ns: Floats, delay_ns: Floats, *, known: bool
+    ) -> Points:
+        if known:
+            self._tx_latency.learn(number, gap_ns, delay_ns, self._filters[number].band_ns)
+        excess_ns = self._tx_latency.excess_ns(number, gap_ns)
+        return Points(time_s, excess_ns - delay_ns if number else delay_ns - excess_ns)
+
+    def unqueued(self, window: Window, slope_ppb: float) -> Unqueued:
+        """The points near each wall, less a further slope.
+
+        Both packets of a pair can wait equally long by chance, which shows only once the slope is known.
+        """
+        near, variance, queued = [], 0.0, 0.0
+        for points, sign, purity in zip((window.above, window.below), _SIGNS, self._filters, strict=True):
+            level_ns = points.offset_ns - slope_ppb * points.time_s
+            delay_ns = level_ns if sign > 0 else -level_ns
+            ordered = sorted(delay_ns.tolist())
+            boundary_ns = ordered[len(ordered) // 8 if window.paired else 0]
+            kept = (delay_ns <= boundary_ns + purity.band_ns).nonzero()[0]
+            near.append(Points(points.time_s[kept], level_ns[kept]))
+            variance += purity.noise_ns**2 / (6 * len(kept))
+            if len(kept) < _CLUSTER:
+                queued += (ordered[:_CLUSTER][-1] - ordered[0]) ** 2 / 16
+        return Unqueued(near[0], near[1], variance, queued)

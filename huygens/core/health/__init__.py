@@ -1,1 +1,0 @@
-"""What every host does for failure detection: it watches its links, and follows the judge."""

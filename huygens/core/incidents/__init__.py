@@ -1,0 +1,1 @@
+"""Turns health reports into incidents on the leader, and copies them to every host."""

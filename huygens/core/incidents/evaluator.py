@@ -1,0 +1,159 @@
+"""What the presiding coordinator does with the evidence: every charge, and when each is over."""
+
+from collections.abc import Callable, Collection, Iterator
+
+from huygens._incidents import Kind, Resolution
+from huygens._units import MINUTE, SECOND, format_duration, some
+from huygens.core.cluster.census import Census
+from huygens.core.detector.link_monitor import is_mass_loss
+from huygens.core.incidents.candidate import MAX_NAMED, Candidate
+from huygens.core.incidents.commands import Commands
+from huygens.core.incidents.lifecycle import Lifecycle
+from huygens.core.incidents.liveness import Liveness
+from huygens.core.incidents.localization import Localizer
+from huygens.core.incidents.log import IncidentLog
+from huygens.core.incidents.observations import Observations
+from huygens.core.protocol.messages import Incident
+
+_UNOBSERVED_NS = 3 * SECOND
+_UNSYNCED_NS = 2800_000_000
+_REBOOT_NEWS_NS = MINUTE  # a standby that takes over within this still tells of a reboot, if nobody has
+
+
+class Evaluator:
+    """Lasts for one term."""
+
+    def __init__(
+        self,
+        now_ns: int,
+        incident_log: IncidentLog,
+        observations: Observations,
+        to_mesh: Callable[[int], int],
+    ) -> None:
+        self._incident_log, self._observations, self._began_ns = incident_log, observations, now_ns
+        self.lifecycle = Lifecycle(now_ns, incident_log, observations.membership, to_mesh)
+        self.commands = Commands(incident_log, self.lifecycle, observations, to_mesh)
+
+    @property
+    def _is_split(self) -> bool:
+        return any(incident.kind == Kind.PARTITION for incident in self.lifecycle.about(None))
+
+    def _verdicts(self, liveness: Liveness) -> list[Candidate]:
+        """A daemon that said goodbye is not suspect: only its kernel's death is news."""
+        entries = self._observations.membership.entries
+        return [
+            candidate
+            for name in liveness.lost
+            if (candidate := liveness.verdict(name))
+            and (candidate.kind == Kind.HOST_DOWN or not entries[name].departed)
+        ]
+
+    def evaluate_alarms(self, now_ns: int, liveness: Liveness, *, is_mass: bool) -> None:
+        if not is_mass and not self._is_split:
+            for candidate in self._verdicts(liveness):
+                self.lifecycle.consider(now_ns, candidate)
+
+    def evaluate(self, now_ns: int, liveness: Liveness, census: Census, *, is_mass: bool) -> None:
+        """Once a second."""
+        self.commands.expire(now_ns)
+        candidates, localizer = list(self._reboots(now_ns, census)), None
+        if is_mass_loss(len(census.missing), census.running):
+            candidates.append(self._partition(now_ns, census))
+        elif not is_mass and not self._is_split:
+            verdicts = self._verdicts(liveness)
+            gone = {
+                *liveness.absent,
+                *census.stopped,
+                *census.unobserved,
+                *(each.host or "" for each in verdicts),
+            }
+            localizer = Localizer(now_ns, self._observations, gone)
+            candidates += [
+                *verdicts,
+                *self._minor_candidates(now_ns, liveness, census),
+                *localizer.candidates(),
+            ]
+        unsynced = set(census.unsynced)
+        self.lifecycle.review(
+            now_ns, candidates, lambda incident: self._is_healthy(incident, liveness, localizer, unsynced)
+        )
+
+    def _partition(self, now_ns: int, census: Census) -> Candidate:
+        lost = sorted(census.missing)
+        heard_ns = [each.at_ns for name in lost if (each := self._observations.reports.get(name))]
+        return Candidate(
+            Kind.PARTITION,
+            max(heard_ns, default=now_ns),
+            f"{len(lost)} of {census.running} running hosts were lost at once: {some(lost)}",
+            figures={"lost": tuple(lost[:MAX_NAMED]), "count": len(lost), "running": census.running},
+        )
+
+    def _reboots(self, now_ns: int, census: Census) -> Iterator[Candidate]:
+        announced = (
+            {
+                (incident.host, incident.boot_id)
+                for incident in self._incident_log.incidents()
+                if incident.kind == Kind.HOST_RESTARTED
+            }
+            if census.rebooted
+            else set()
+        )
+        for name in census.rebooted:
+            entry = self._observations.membership.entries[name]
+            rebooted_ns, entry.rebooted_ns = entry.rebooted_ns, None
+            if (
+                rebooted_ns
+                and now_ns - rebooted_ns < _REBOOT_NEWS_NS
+                and (name, entry.member.boot_id) not in announced
+            ):
+                for incident in self.lifecycle.about(name):
+                    if incident.kind == Kind.HOST_RESTARTED:
+                        self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
+                yield Candidate(Kind.HOST_RESTARTED, rebooted_ns, "it has a new boot id", name)
+
+    def _minor_candidates(self, now_ns: int, liveness: Liveness, census: Census) -> Iterator[Candidate]:
+        yield from filter(None, map(liveness.absence, dict.fromkeys([*census.stopped, *liveness.absent])))
+        for name in census.unobserved:
+            summary = "it does not report, and no neighbour is left to check it"
+            since_ns = self._observations.membership.entries[name].seen_ns
+            yield Candidate(Kind.HOST_SUSPECT, since_ns, summary, name, wait_ns=_UNOBSERVED_NS)
+        for name in census.unsynced:
+            report = self._observations.membership.entries[name].report
+            assert report
+            summary = f"its bound is {format_duration(report.shown_bound_ns)}"
+            figures = {"bound_ns": report.shown_bound_ns}
+            yield Candidate(
+                Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures={**figures}, wait_ns=_UNSYNCED_NS
+            )
+
+    @staticmethod
+    def _is_healthy(
+        incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]
+    ) -> bool:
+        """It takes evidence of health, not just the lack of a charge. In a partition nothing is judged."""
+        if not incident.host or incident.kind == Kind.HOST_RESTARTED:
+            return True
+        if not localizer:
+            return False
+        if incident.kind in (Kind.HOST_DOWN, Kind.HOST_SUSPECT) and incident.host in liveness.absent:
+            return True
+        if not all(liveness.is_heard(name) for name in (incident.host, incident.peer) if name):
+            return False
+        if incident.network:
+            return not localizer.is_degraded(incident.host, incident.peer, incident.network)
+        return incident.kind != Kind.CLOCK_UNSYNCED or incident.host not in unsynced
+
+    def remove(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
+        """Ends the incidents of hosts silent for too long. A drain waits for its host's return."""
+        if now_ns - self._began_ns > forget_after_ns:  # an earlier judge knew them, and this one never did
+            names = {
+                name
+                for incident in self._incident_log.open.values()
+                for name in (incident.host, incident.peer)
+                if name
+            }
+            forgotten = names - self._observations.membership.entries.keys()
+        for name in sorted(forgotten):
+            for incident in self.lifecycle.about(name):
+                if incident.kind != Kind.HOST_DRAINING:
+                    self.lifecycle.resolve(incident, Resolution.REMOVED)

@@ -1,0 +1,228 @@
+"""Turns charges into incidents: they open fast, resolve slowly, and give way to graver ones."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from huygens._incidents import UNDER_HOST_DOWN, Direction, Kind, Resolution
+from huygens._units import MINUTE, SECOND
+from huygens.core.cluster.membership import Membership
+from huygens.core.incidents.candidate import Candidate
+from huygens.core.incidents.localization import FAMILIES
+from huygens.core.incidents.log import IncidentLog
+from huygens.core.protocol.messages import Incident, digest
+
+MAX_OPEN = 50_000
+_HOLD_NS = 10 * SECOND  # of steady health, before an incident resolves
+_SHORT_HOLDS_NS: dict[str, int] = dict.fromkeys(
+    (Kind.AGENT_STOPPED, Kind.AGENT_LOST, Kind.CLOCK_UNSYNCED), SECOND
+)
+_LONGEST_HOLD_NS = MINUTE
+_SETTLED_NS = 5 * SECOND
+_CHANGED_NS = 1800_000_000  # for which a new direction or cause must stand
+_REVERSED: dict[str | None, Direction] = {Direction.TX: Direction.RX, Direction.RX: Direction.TX}
+
+_Key = tuple[str, frozenset[str | None], str | None]
+
+
+def _key(subject: Incident | Candidate) -> _Key:
+    return subject.kind, frozenset((subject.host, subject.peer)), subject.network
+
+
+def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
+    """Whether one says all that the other would. They share a host, unless the first is a partition."""
+    match severe.kind:
+        case Kind.PARTITION:
+            return minor.kind == Kind.HOST_SUSPECT
+        case Kind.HOST_DOWN:
+            return minor.kind in UNDER_HOST_DOWN
+        case Kind.HOST_DEGRADED if minor.kind == Kind.HOST_SUSPECT:
+            return "flapping" in severe.causes
+        case Kind.HOST_DEGRADED:
+            is_lossy = any(FAMILIES.get(cause) == "loss" for cause in severe.causes)
+            return minor.network == severe.network and (
+                minor.kind == Kind.PATH_DEGRADED or (minor.kind == Kind.PATH_DOWN and is_lossy)
+            )
+        case Kind.PATH_DOWN:
+            return minor.kind == Kind.PATH_DEGRADED and _key(minor)[1:] == _key(severe)[1:]
+        case Kind.AGENT_STOPPED:
+            return minor.kind == Kind.AGENT_LOST
+    return False
+
+
+@dataclass(slots=True)
+class _Hysteresis:
+    """How a subject has fared lately. It outlasts an incident, so that a slow flap is held longer."""
+
+    hold_ns: int
+    opened_ns: int
+    healthy_ns: int | None = None  # since when it has been well
+    relapses: int = 0
+    changed_ns: int | None = None
+
+
+class Lifecycle:
+    """Made anew by each judge that takes over, from the docket."""
+
+    def __init__(
+        self, now_ns: int, incident_log: IncidentLog, membership: Membership, to_mesh: Callable[[int], int]
+    ) -> None:
+        self._incident_log, self._membership, self._to_mesh = incident_log, membership, to_mesh
+        self._numbers: dict[_Key, int] = {}
+        self._by_host: dict[str | None, set[int]] = defaultdict(set)
+        self._states: dict[_Key, _Hysteresis] = {}
+        self._pending: dict[_Key, Candidate] = {}
+        self._waited_ns: dict[_Key, int] = {}
+        self._active: set[_Key] = set()
+        for incident in incident_log.open.values():
+            self._index(now_ns - _SETTLED_NS, incident)
+
+    def _index(self, now_ns: int, incident: Incident) -> None:
+        for name in {incident.host, incident.peer or incident.host}:
+            self._by_host[name].add(incident.id)
+        if incident.kind != Kind.HOST_DRAINING:
+            key = _key(incident)
+            self._numbers[key] = incident.id
+            state = self._states.setdefault(
+                key, _Hysteresis(_SHORT_HOLDS_NS.get(incident.kind, _HOLD_NS), now_ns)
+            )
+            self._relapse(now_ns, key)
+            state.opened_ns, state.relapses = now_ns, 0
+
+    def about(self, host: str | None) -> list[Incident]:
+        return [self._incident_log.open[number] for number in sorted(self._by_host.get(host, ()))]
+
+    def is_recent(self, now_ns: int, incident: Incident) -> bool:
+        return now_ns - self._states[_key(incident)].opened_ns < _SETTLED_NS
+
+    def open(self, now_ns: int, incident: Incident) -> Incident:
+        """Opens a incident, which is given its id and its host's boot id."""
+        position, entry = self._incident_log.position, self._membership.entries.get(incident.host or "")
+        number = digest(f"{position.term} {position.serial}".encode())
+        incident = self._incident_log.write(
+            replace(incident, id=number, boot_id=entry.member.boot_id if entry else None)
+        )
+        if not incident.resolution:
+            self._index(now_ns, incident)
+        return incident
+
+    def resolve(self, incident: Incident, resolution: Resolution) -> None:
+        self._numbers.pop(_key(incident), None)
+        for name in {incident.host, incident.peer or incident.host}:
+            self._by_host[name].discard(incident.id)
+            if not self._by_host[name]:
+                del self._by_host[name]
+        self._incident_log.write(replace(incident, resolution=resolution))
+
+    def _near(self, subject: Incident | Candidate) -> list[Incident]:
+        if subject.kind == Kind.PARTITION:
+            return list(self._incident_log.open.values())
+        return self.about(subject.host) + (self.about(subject.peer) if subject.peer else [])
+
+    def _relapse(self, now_ns: int, key: _Key) -> bool:
+        """A subject that fails again must then be well for longer than it was this time."""
+        state = self._states[key]
+        self._active.add(key)
+        if state.healthy_ns is None:
+            return False
+        if key[0] not in _SHORT_HOLDS_NS:
+            state.hold_ns = min(max(state.hold_ns, (now_ns - state.healthy_ns) * 3 // 2), _LONGEST_HOLD_NS)
+        state.healthy_ns, state.relapses = None, state.relapses + 1
+        return True
+
+    def consider(self, now_ns: int, candidate: Candidate) -> None:
+        key = _key(candidate)
+        if key in self._numbers:
+            self._update(now_ns, self._incident_log.open[self._numbers[key]], candidate)
+            return
+        self._pending[key] = candidate
+        self._waited_ns.setdefault(key, now_ns)
+        severe = next((incident for incident in self._near(candidate) if _covers(incident, candidate)), None)
+        if not severe:
+            self._open_if_due(now_ns, candidate)
+        elif candidate.kind == Kind.HOST_SUSPECT:
+            self._update(now_ns, severe, None)
+
+    def _open_if_due(self, now_ns: int, candidate: Candidate) -> bool:
+        key = _key(candidate)
+        if now_ns - self._waited_ns[key] < candidate.wait_ns or len(self._incident_log.open) >= MAX_OPEN:
+            return False
+        since_ns = self._to_mesh(
+            candidate.since_ns if not candidate.wait_ns else min(candidate.since_ns, self._waited_ns[key])
+        )
+        del self._pending[key], self._waited_ns[key]
+        evidence = {"summary": candidate.summary, **candidate.figures}
+        incident = Incident(
+            0,
+            candidate.kind,
+            0,
+            0,
+            since_ns,
+            candidate.host,
+            None,
+            candidate.peer,
+            candidate.network,
+            candidate.direction,
+        )
+        incident = self.open(now_ns, replace(incident, causes=candidate.causes, evidence=evidence))
+        for minor in {each.id: each for each in self._near(incident) if _covers(incident, each)}.values():
+            self.resolve(minor, Resolution.SUPERSEDED)
+        return True
+
+    def _update(self, now_ns: int, incident: Incident, candidate: Candidate | None) -> None:
+        state, relapsed, updated = (
+            self._states[_key(incident)],
+            self._relapse(now_ns, _key(incident)),
+            incident,
+        )
+        if candidate:
+            direction = candidate.direction
+            if candidate.host != incident.host:
+                direction = _REVERSED.get(direction, direction)
+            is_same = (direction, candidate.causes) == (incident.direction, incident.causes)
+            state.changed_ns = None if is_same else state.changed_ns or now_ns
+            if state.changed_ns and now_ns - state.changed_ns >= _CHANGED_NS:
+                evidence = {"summary": candidate.summary, **candidate.figures}
+                updated = replace(incident, direction=direction, causes=candidate.causes, evidence=evidence)
+                state.changed_ns = None
+        if relapsed or updated is not incident:
+            relapses = {"relapses": state.relapses} if state.relapses else {}
+            self._incident_log.write(replace(updated, evidence={**updated.evidence, **relapses}))
+
+    def review(
+        self, now_ns: int, candidates: Iterable[Candidate], is_healthy: Callable[[Incident], bool]
+    ) -> None:
+        """Takes every charge that stands, once a second, and resolves what has been well for long enough."""
+        self._pending = {}
+        for candidate in candidates:
+            self.consider(now_ns, candidate)
+        self._waited_ns = {key: self._waited_ns[key] for key in self._pending}
+        for key, state in list(self._states.items()):
+            if key not in self._numbers:
+                if state.healthy_ns is None or now_ns - state.healthy_ns > _LONGEST_HOLD_NS:
+                    del self._states[key]
+            elif key in self._active or not is_healthy(
+                incident := self._incident_log.open[self._numbers[key]]
+            ):
+                state.healthy_ns = None
+            elif state.healthy_ns is None:
+                state.healthy_ns = now_ns
+            elif now_ns - state.healthy_ns >= state.hold_ns - SECOND // 10:
+                self._close(now_ns, incident)
+        self._active = set()
+
+    def _close(self, now_ns: int, incident: Incident) -> None:
+        """What it covered opens first, so that its host never looks well in between."""
+        successors = [
+            candidate
+            for candidate in self._pending.values()
+            if incident.host in (candidate.host, candidate.peer)
+            and _covers(incident, candidate)
+            and not any(
+                _covers(other, candidate) for other in self._near(candidate) if other.id != incident.id
+            )
+        ]
+        opened = [self._open_if_due(now_ns, candidate) for candidate in successors]
+        self.resolve(incident, Resolution.SUPERSEDED if any(opened) else Resolution.RECOVERED)

@@ -1,0 +1,189 @@
+"""Decides from the evidence of one instant which hosts are lost, and which only lack a daemon."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from huygens._incidents import Kind
+from huygens._units import MS
+from huygens.core.detector.link_state import LOST_OR_DEAD, Silence
+from huygens.core.incidents.candidate import MAX_NAMED, Candidate
+from huygens.core.incidents.observations import Observations, ReceivedReport
+from huygens.core.protocol.messages import LinkFinding
+
+MIN_OBSERVERS = 2  # fewer cannot tell a host from a path
+AGENT_LOST_NS = 1500 * MS
+_IN_FLIGHT_NS = 100 * MS  # a message that a host sent before it went may come this long after its last probe
+_NOTICED_NS = 400 * MS  # by then every observer has noticed a loss
+_CURRENT_NS = 2000 * MS  # a kernel check that works has worked within this
+
+
+class _Observation(NamedTuple):
+    """One observer's word on a host that it hears on no network."""
+
+    observer: str
+    silence: Silence
+    qualified: bool
+    silent_since_ns: int
+    lifeless_since_ns: int
+    answered_ns: int
+    check_failed: bool
+
+
+def _observe(received: ReceivedReport, findings: list[LinkFinding]) -> _Observation:
+    """The most hopeful of its links speaks for it."""
+    known = {each.silence for each in findings}
+    silence = next((each for each in Silence if each in known), Silence.NEW)
+    return _Observation(
+        received.health.name,
+        silence,
+        any(each.qualified for each in findings if each.silence == silence),
+        received.at_ns - min(each.silent_ns for each in findings),
+        received.at_ns - min(each.lifeless_ns for each in findings),
+        received.at_ns - min(each.unanswered_ns for each in findings),
+        any(each.check_failed for each in findings),
+    )
+
+
+class Liveness:
+    def __init__(self, now_ns: int, observations: Observations, settled: Collection[str]) -> None:
+        """`settled`: the hosts that have been known to be gone for a while."""
+        self._now_ns, self._observations, self._settled = now_ns, observations, settled
+        self.findings = 0
+        self._reporting: dict[str, bool] = {}
+        self._seen: dict[str, list[_Observation]] = defaultdict(list)
+        for received in observations.troubled(now_ns):
+            by_peer = defaultdict(list)
+            for finding in received.health.findings:
+                if finding.everywhere and finding.peer in observations.membership.entries:
+                    by_peer[finding.peer].append(finding)
+            for peer, findings in by_peer.items():
+                self._seen[peer].append(_observe(received, findings))
+            self.findings += len(received.health.findings)
+        self.unheard = {name for name, seen in self._seen.items() if self._is_unheard(name, seen)}
+        self.absent: dict[str, list[_Observation]] = {}  # the kernel answers, and the daemon does not
+        self.lost: dict[str, list[_Observation]] = {}
+        for name in sorted(self.unheard):
+            self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
+
+    def _is_unheard(self, name: str, seen: list[_Observation]) -> bool:
+        received = self._observations.fresh(self._now_ns, name)
+        onsets_ns = [each.silent_since_ns for each in seen if each.silence != Silence.NEW]
+        return bool(onsets_ns) and (not received or received.at_ns < max(onsets_ns) + _IN_FLIGHT_NS)
+
+    def _classify(self, name: str, seen: list[_Observation]) -> None:
+        lost_by = [each for each in seen if each.silence in LOST_OR_DEAD]
+        answered = [each for each in seen if each.silence in (Silence.QUIET, Silence.STOPPED)]
+        if sum(each.qualified for each in lost_by) >= MIN_OBSERVERS:
+            # A refusal that also came while the host was well is a firewall's.
+            answered = [each for each in answered if each.qualified]
+        if answered:
+            self.absent[name] = answered
+        elif lost_by:
+            self.lost[name] = lost_by
+
+    def is_heard(self, name: str) -> bool:
+        return name not in self.unheard and self._observations.fresh(self._now_ns, name) is not None
+
+    def absent_for_ns(self, name: str) -> int:
+        seen = self.absent.get(name)
+        return self._now_ns - max(each.silent_since_ns for each in seen) if seen else 0
+
+    def _is_reliable(self, observer: str, subject: str) -> bool:
+        """An observer that has lost more of its other neighbours than it hears is itself the trouble."""
+        health = self._observations.reports[observer].health
+        troubled = {
+            each.peer
+            for each in health.findings
+            if (each.lapsed or (each.everywhere and each.silence in LOST_OR_DEAD))
+            and each.peer != subject
+            and each.peer not in self._settled
+            and each.peer in self._observations.membership.entries
+        }
+        return health.steady >= len(troubled)
+
+    def _can_observe(self, name: str) -> bool:
+        if (can := self._reporting.get(name)) is None:
+            received = self._observations.fresh(self._now_ns, name)
+            can = received is not None and not received.health.stalled and name not in self.unheard
+            self._reporting[name] = can
+        return can
+
+    def _observers(self, name: str) -> Iterator[str]:
+        """Lazily, since a coordinator that has fallen behind asks this of every host. Some come twice."""
+        entry = self._observations.membership.entries[name]
+        reported = {each.observer: each.silence for each in self._seen.get(name, ())}
+        linked = (
+            each.name
+            for each in entry.neighbours
+            if self._can_observe(each.name) and dict(each.addresses).keys() & dict(entry.member.addresses)
+        )
+        for each in chain(linked, filter(self._can_observe, reported)):
+            if reported.get(each) not in (Silence.NEW, Silence.UNCHECKED):
+                yield each
+
+    def observers(self, name: str) -> list[str]:
+        """The neighbours that could speak of a host, whether or not they do."""
+        return list(dict.fromkeys(self._observers(name)))
+
+    def is_observed(self, name: str) -> bool:
+        return next(self._observers(name), None) is not None
+
+    def _voters(self, name: str, reporters: list[_Observation]) -> list[_Observation]:
+        """Nobody, if those whose check worked lost touch before others found a firewall."""
+        voters = [each for each in reporters if each.qualified]
+        blocked_ns = [each.silent_since_ns for each in self._seen[name] if each.check_failed]
+        if blocked_ns and all(each.answered_ns < max(blocked_ns) - _CURRENT_NS for each in voters):
+            return []
+        return voters
+
+    def verdict(self, name: str) -> Candidate | None:
+        """Against a host that is lost."""
+        lost_by, observers = self.lost[name], self.observers(name)
+        reporters = [each for each in lost_by if self._is_reliable(each.observer, name)]
+        if len(reporters) < max(MIN_OBSERVERS, len(observers) / 3):
+            return None
+        since_ns = sorted(each.lifeless_since_ns for each in reporters)[len(reporters) // 2]
+        reporting = {each.observer for each in self._seen[name]}
+        silent = [self._observations.reports[each] for each in observers if each not in reporting]
+        if any(each.at_ns > since_ns + _NOTICED_NS for each in silent):
+            return None  # somebody still hears it
+        voters = self._voters(name, reporters)
+        votes = [each for each in voters if each.silence == Silence.DEAD]
+        is_down = (
+            len(votes) >= MIN_OBSERVERS
+            and 2 * len(votes) > len(voters)
+            and 2 * len(reporters) > len(observers)
+            and 4 * len(silent) <= len(observers)
+        )
+        check = (
+            "its kernel stopped answering" if len(voters) >= MIN_OBSERVERS else "its kernel cannot be checked"
+        )
+        return Candidate(
+            Kind.HOST_DOWN if is_down else Kind.HOST_SUSPECT,
+            since_ns,
+            f"{len(reporters)} of {len(observers)} observers lost it, and {check}",
+            name,
+            figures={
+                "observers": tuple(sorted(each.observer for each in reporters))[:MAX_NAMED],
+                "kernel_checks": len(voters),
+                "silent_ns": self._now_ns - since_ns,
+                "loss": 1.0,
+            },
+        )
+
+    def absence(self, name: str) -> Candidate | None:
+        """Against a host whose daemon said goodbye, or whose kernel alone answers."""
+        entry, seen = self._observations.membership.entries[name], self.absent.get(name, [])
+        names, silent_ns = sorted(each.observer for each in seen), self.absent_for_ns(name)
+        if entry.departed or any(each.silence == Silence.STOPPED for each in seen):
+            kind, summary = Kind.AGENT_STOPPED, "huygensd said goodbye"
+        elif silent_ns >= AGENT_LOST_NS:
+            kind = Kind.AGENT_LOST
+            summary = "huygensd is silent, but its kernel answers"
+        else:
+            return None
+        return Candidate(
+            kind, self._now_ns - silent_ns, summary, name, figures={"observers": tuple(names[:MAX_NAMED])}
+        )

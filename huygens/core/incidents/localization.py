@@ -1,0 +1,166 @@
+"""Explains ailing paths by as few hosts as it can. What ails the whole network is nobody's fault."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from statistics import median_low
+from typing import NamedTuple
+
+from huygens._incidents import Direction, Kind
+from huygens._units import MS, SECOND, format_duration
+from huygens.core.detector.link_state import Silence
+from huygens.core.incidents.candidate import MAX_NAMED, Candidate
+from huygens.core.incidents.liveness import MIN_OBSERVERS
+from huygens.core.incidents.observations import Observations
+from huygens.core.protocol.messages import Figures, LinkFinding
+
+UNREACHABLE = "unreachable"
+# Each family is explained by itself, so that load on every path does not hide one host's loss.
+FAMILIES = {UNREACHABLE: "loss", "loss": "loss", "flapping": "loss", "delay": "delay", "mtu": "mtu"}
+_CUT_NS = 500 * MS
+_COMMON = 0.7  # of a host's paths in one direction
+_MAX_ELSEWHERE = 0.5  # of the paths that do not touch it
+_WIDESPREAD, _MIN_WIDESPREAD = 0.25, 4  # of all paths, unexplained
+# Trouble shows on its paths a second or two apart, and a host should be blamed before they are.
+_WAITS_NS = {Kind.HOST_DEGRADED: 1800 * MS, Kind.PATH_DOWN: 1800 * MS, Kind.PATH_DEGRADED: 3800 * MS}
+_MTU_WAIT_NS = 4 * SECOND  # more, since links send their full-size probes at different times
+_NOTICE_NS = 3 * SECOND  # about how long an observer takes to be sure of loss or delay
+
+
+class _Symptom(NamedTuple):
+    src: str
+    dst: str
+    cause: str
+    observer: str
+    finding: LinkFinding
+
+
+_Paths = dict[tuple[str, str], list[_Symptom]]
+
+
+def _describe(symptoms: list[_Symptom]) -> tuple[str, Figures]:
+    causes, words = {each.cause for each in symptoms}, []
+    figures: Figures = {"observers": tuple(sorted({each.observer for each in symptoms}))[:MAX_NAMED]}
+    losses = [1.0 if each.cause == UNREACHABLE else each.finding.loss for each in symptoms]
+    figures["loss"] = loss = round(median_low([each for each in losses if each] or [0.0]), 4)
+    if loss:
+        words.append("no probes arrive" if loss == 1 else f"{loss:.1%} loss")
+    timed = [each.finding for each in symptoms if each.cause == "delay" or "delay" not in causes]
+    rows = [
+        (each.delay_ns, each.baseline_ns, each.error_ns)
+        for each in timed
+        if each.delay_ns is not None and each.baseline_ns is not None and each.error_ns is not None
+    ]
+    if rows and causes != {"mtu"}:
+        delay_ns, baseline_ns, error_ns = median_low(rows)
+        figures |= {"delay_ns": delay_ns, "baseline_ns": baseline_ns, "clock_error_ns": error_ns}
+        if "delay" in causes:
+            words.append(f"delay {format_duration(delay_ns)}, usually {format_duration(baseline_ns)}")
+    elif "delay" in causes:
+        words.append("delay")
+    words += ["flapping"] * ("flapping" in causes) + ["full-size packets vanish"] * ("mtu" in causes)
+    return "; ".join(words), figures
+
+
+class Localizer:
+    def __init__(self, now_ns: int, observations: Observations, gone: Collection[str]) -> None:
+        """`gone`: hosts whose silence is explained already."""
+        self._now_ns, self._observations, self._gone = now_ns, observations, gone
+        self._groups: dict[tuple[str, str], _Paths] = defaultdict(lambda: defaultdict(list))
+        self._degraded: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for received in observations.troubled(now_ns):
+            for finding in received.health.findings:
+                self._add(received.health.name, finding)
+
+    def _add(self, observer: str, finding: LinkFinding) -> None:
+        peer, network = finding.peer, finding.network
+        if observer in self._gone or peer in self._gone or peer not in self._observations.membership.entries:
+            return
+        if (sender := self._observations.reports.get(peer)) and sender.health.stalled:
+            return  # it may have sent nothing
+        is_cut = finding.silence not in ("", Silence.NEW, Silence.STOPPED) and finding.silent_ns >= _CUT_NS
+        for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
+            ends = (observer, peer) if cause == "mtu" else (peer, observer)
+            self._groups[network, FAMILIES[cause]][ends].append(_Symptom(*ends, cause, observer, finding))
+            self._degraded[observer, network].add(peer)
+            self._degraded[peer, network].add(observer)
+
+    def _peers(self, host: str, network: str) -> set[str]:
+        return self._degraded.get((host, network), set()) | {
+            each.name
+            for each in self._observations.membership.entries[host].neighbours
+            if each.name not in self._gone
+            and self._observations.fresh(self._now_ns, each.name)
+            and any(name == network for name, _ in each.addresses)
+        }
+
+    def is_degraded(self, host: str, peer: str | None, network: str) -> bool:
+        """Whether a path, or most of a host's, is still unwell, whoever is to blame."""
+        degraded = self._degraded.get((host, network), set())
+        return (
+            peer in degraded
+            if peer
+            else bool(degraded) and 2 * len(degraded) > len(self._peers(host, network))
+        )
+
+    def _path_count(self, network: str, degraded: int) -> int:
+        """Exact only where it could matter: every host has at least two paths."""
+        entries = self._observations.membership.entries
+        if len(entries) > 100 and degraded < len(entries) / 10:
+            return 2 * len(entries)
+        return sum(
+            len(self._peers(name, network))
+            for name, entry in entries.items()
+            if name not in self._gone and any(each == network for each, _ in entry.member.addresses)
+        )
+
+    def _explain(self, network: str, paths: _Paths) -> Iterator[tuple[str, str | None, list[_Symptom]]]:
+        """Each culprit with its ailments: a host, or the two ends of a path."""
+        sides: dict[tuple[str, int], list[tuple[str, str]]] = defaultdict(list)
+        for ends in paths:
+            for side, host in enumerate(ends):
+                sides[host, side].append(ends)
+        degrees = {host: len(self._peers(host, network)) for host, _ in sides}
+        total, left, faulty = self._path_count(network, len(paths)), dict(paths), []
+        for host, side in sorted(sides, key=lambda key: (-len(sides[key]) / degrees[key[0]], key)):
+            own = [ends for ends in sides[host, side] if ends in left]
+            unexplained = degrees[host] - len(sides[host, side]) + len(own)
+            elsewhere = len(paths) - sum(len(sides.get((host, each), ())) for each in (0, 1))
+            stands_out = elsewhere <= _MAX_ELSEWHERE * (total - 2 * degrees[host])
+            if len(own) >= max(MIN_OBSERVERS, _COMMON * unexplained) and stands_out:
+                faulty.append((host, [each for ends in own for each in left.pop(ends)]))
+        if len(left) >= _MIN_WIDESPREAD and len(left) > _WIDESPREAD * total:
+            return
+        yield from ((host, None, symptoms) for host, symptoms in faulty)
+        yield from ((min(ends), max(ends), symptoms) for ends, symptoms in left.items())
+
+    def candidates(self) -> list[Candidate]:
+        found: dict[tuple[str, str | None, str], list[_Symptom]] = defaultdict(list)
+        for (network, _), paths in sorted(self._groups.items()):
+            for host, peer, symptoms in self._explain(network, paths):
+                found[host, peer, network] += symptoms
+        return [self._candidate(*subject, symptoms) for subject, symptoms in found.items()]
+
+    def _candidate(self, host: str, peer: str | None, network: str, symptoms: list[_Symptom]) -> Candidate:
+        cuts = [each for each in symptoms if each.cause == UNREACHABLE]
+        kind = Kind.HOST_DEGRADED if not peer else Kind.PATH_DOWN if cuts else Kind.PATH_DEGRADED
+        if kind == Kind.PATH_DOWN:
+            symptoms = cuts
+        if peer and all(each.src == peer for each in symptoms):
+            host, peer = peer, host
+        sides = {Direction.TX if each.src == host else Direction.RX for each in symptoms}
+        summary, figures = _describe(symptoms)
+        if not peer:
+            count = len({each.dst if each.src == host else each.src for each in symptoms})
+            summary += f", with {count} of {len(self._peers(host, network))} neighbours"
+        return Candidate(
+            kind,
+            self._now_ns - max((each.finding.silent_ns for each in cuts), default=_NOTICE_NS),
+            summary,
+            host,
+            peer,
+            network,
+            sides.pop() if len(sides) == 1 else Direction.BOTH,
+            tuple(sorted({each.cause for each in symptoms})),
+            figures,
+            _WAITS_NS[kind] + _MTU_WAIT_NS * any(each.cause == "mtu" for each in symptoms),
+        )

@@ -1,0 +1,110 @@
+"""The mesh's incidents. The judge writes them, and every host keeps a copy for the next judge."""
+
+from collections.abc import Callable, Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from huygens.core.protocol.messages import Incident, LogUpdate, Name, Position, Whole, encode
+
+FORGOTTEN = (
+    "forgotten"  # the kind of a incident that is born resolved, and tells coordinators to drop its host
+)
+KEPT_RESOLVED = 1024
+_KEPT_TERMS = 8
+_PAGE_BYTES = 3000
+
+
+class SavedLog(NamedTuple):
+    incident_service: Name
+    position: Position
+    floor: Whole
+    incidents: tuple[Incident, ...]
+
+
+class IncidentLog:
+    def __init__(self, saved: SavedLog | None, on_change: Callable[[Incident], None]) -> None:
+        self.incident_service, self.position, self.floor, incidents = saved or ("", Position(), 0, ())
+        self.open: dict[int, Incident] = {}
+        self._all: dict[int, Incident] = {}  # in the order of their serials
+        self._ends: dict[int, int] = {}  # how far this copy went in earlier terms
+        self._pages: dict[Position, LogUpdate] = {}
+        self._on_change = on_change
+        self._store(incidents)
+
+    def saved(self) -> SavedLog | None:
+        return (
+            SavedLog(self.incident_service, self.position, self.floor, tuple(self._all.values()))
+            if self.incident_service
+            else None
+        )
+
+    def get(self, number: int) -> Incident | None:
+        return self._all.get(number)
+
+    def incidents(self) -> Iterable[Incident]:
+        return self._all.values()
+
+    def _store(self, incidents: Iterable[Incident]) -> None:
+        for incident in sorted(incidents, key=lambda each: each.serial):
+            self._all.pop(incident.id, None)
+            self._all[incident.id] = incident
+            if incident.resolution:
+                self.open.pop(incident.id, None)
+            else:
+                self.open[incident.id] = incident
+        while len(self._all) - len(self.open) > KEPT_RESOLVED:
+            oldest = next(each for each in self._all.values() if each.resolution)
+            self.floor = max(self.floor, self._all.pop(oldest.id).serial)
+        self._pages = {}
+
+    def _move(self, incident_service: str, position: Position) -> None:
+        if position.term != self.position.term and self.position.term:
+            self._ends[self.position.term] = self.position.serial
+            if len(self._ends) > _KEPT_TERMS:
+                del self._ends[next(iter(self._ends))]
+        self.incident_service, self.position, self._pages = incident_service, position, {}
+
+    def begin_term(self, incident_service: str, term: int) -> None:
+        self._move(incident_service, Position(term, self.position.serial))
+
+    def write(self, incident: Incident) -> Incident:
+        """For the judge."""
+        serial = self.position.serial + 1
+        incident = replace(
+            incident, serial=serial, opened=incident.opened if incident.id in self._all else serial
+        )
+        self.position = Position(self.position.term, serial)
+        self._store([incident])
+        self._on_change(incident)
+        return incident
+
+    def adopt(self, last: LogUpdate, incidents: Iterable[Incident], *, whole: bool) -> None:
+        """Takes the cases of a run of bulletins. If they are the whole docket, all others go."""
+        self._move(last.incident_service, last.reaches)
+        if whole:
+            self._all, self.open, self._ends, self.floor = {}, {}, {}, last.floor
+        self._store(incidents)
+
+    def log_update(self, base: Position, *, from_leader: bool) -> LogUpdate:
+        """One page. A copy that took another turn than this one is sent the docket from its start."""
+        term, serial = self.position.term, self.position.serial
+        if base.serial > (serial if base.term == term else self._ends.get(base.term, -1)):
+            base = Position()
+        if not (log_update := self._pages.get(base)):
+            later = list(
+                takewhile(lambda incident: incident.serial > base.serial, reversed(self._all.values()))
+            )
+            page: list[Incident] = []
+            size = 0
+            while later and size < _PAGE_BYTES:
+                page.append(later.pop())
+                size += len(encode(page[-1]))
+            reaches = Position(term, page[-1].serial if later else serial)
+            if len(self._pages) > 256:
+                self._pages = {}
+            log_update = self._pages[base] = LogUpdate(
+                self.incident_service, True, base, reaches, serial, self.floor, len(self.open), tuple(page)
+            )
+        return log_update if from_leader else replace(log_update, from_leader=False)

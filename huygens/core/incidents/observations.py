@@ -1,0 +1,63 @@
+"""The latest testimony of every member, as one coordinator has heard it."""
+
+from msgspec import Struct
+
+from huygens.core.cluster.membership import FRESH_NS, Membership
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import HealthReport
+
+_SMALL_MESH = 64  # hosts, up to which all are told at once, watched or not
+
+
+class ReceivedReport(Struct, frozen=True, gc=False):
+    health: HealthReport
+    at_ns: int
+
+
+class Observations:
+    def __init__(self, membership: Membership) -> None:
+        self.membership = membership
+        self.reports: dict[str, ReceivedReport] = {}
+        self._troubled: dict[str, ReceivedReport] = {}  # those with findings
+        self._watched: set[str] = set()
+
+    def take(self, now_ns: int, health: HealthReport) -> bool:
+        """False if it is old, or not from the daemon that holds the name."""
+        name = health.name
+        entry, last = self.membership.entries.get(name), self.reports.get(name)
+        if not entry or not entry.report or entry.report.instance != health.instance:
+            return False
+        if last and last.health.instance == health.instance and last.health.number >= health.number:
+            return False
+        received = self.reports[name] = ReceivedReport(health, now_ns)
+        if health.findings:
+            self._troubled[name] = received
+        elif last and last.health.findings:
+            self._troubled.pop(name, None)
+        if health.watched:
+            self._watched.add(name)
+        return True
+
+    def fresh(self, now_ns: int, name: str) -> ReceivedReport | None:
+        entry, received = self.membership.entries.get(name), self.reports.get(name)
+        is_fresh = entry and received and not entry.departed and abs(now_ns - received.at_ns) < FRESH_NS
+        return received if is_fresh else None
+
+    def troubled(self, now_ns: int) -> list[ReceivedReport]:
+        self._troubled = {name: each for name, each in self._troubled.items() if self.fresh(now_ns, name)}
+        return [each for each in self._troubled.values() if not each.health.stalled]
+
+    def watchers(self, now_ns: int) -> list[tuple[Route, HealthReport]]:
+        """The hosts that want each change at once."""
+        is_small = len(self.reports) <= _SMALL_MESH
+        fresh = filter(
+            None,
+            (self.fresh(now_ns, name) for name in sorted(self.reports if is_small else self._watched)),
+        )
+        watching = [each.health for each in fresh if is_small or each.health.watched]
+        self._watched = {each.name for each in watching if each.watched}
+        return [(route, each) for each in watching if (route := self.membership.entries[each.name].route)]
+
+    def prune(self) -> None:
+        if len(self.reports) > len(self.membership.entries):
+            self.reports = {key: each for key, each in self.reports.items() if key in self.membership.entries}

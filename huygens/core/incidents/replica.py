@@ -1,0 +1,185 @@
+"""Keeps a host's copy of the docket up with the judge's bulletins, and turns its changes into events."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+from huygens import _event_log
+from huygens._event_log import EventLog
+from huygens._incidents import Direction, Event, Kind, Phase, Resolution
+from huygens._units import MS
+from huygens.core.incidents.log import FORGOTTEN, IncidentLog, SavedLog
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Incident, LogUpdate, Position
+
+CURRENT_NS = 2400 * MS  # two bulletins in a row have been missed
+_PARTITION_ID_PREFIX = "apart-"  # begins the id of the one incident that a host opens by itself
+
+
+class SavedReplica(NamedTuple):
+    incident_log: SavedLog | None
+    log: _event_log.Saved
+
+
+@dataclass
+class _Draft:
+    """Pages that are not yet the whole of a change. One by one, they could put events out of order."""
+
+    position: Position
+    whole: bool
+    incidents: dict[int, Incident] = field(default_factory=dict)
+
+
+def _event(incident: Incident, phase: Phase) -> Event:
+    """Words that a later release adds pass through as text."""
+    return Event(
+        cursor="",
+        incident=f"{incident.id:016x}",
+        phase=phase,
+        kind=cast(Kind, incident.kind),
+        resolution=cast(Resolution, incident.resolution) if phase == Phase.RESOLVED else None,
+        host=incident.host,
+        boot_id=incident.boot_id,
+        peer=incident.peer,
+        network=incident.network,
+        direction=cast(Direction, incident.direction),
+        since_ns=incident.since_ns,
+        source=incident.source,
+        causes=incident.causes,
+        evidence=dict(incident.evidence),
+    )
+
+
+class Replica:
+    def __init__(
+        self, instance: int, saved: SavedReplica | None, on_forgotten: Callable[[str], None]
+    ) -> None:
+        self.incident_log = IncidentLog(saved.incident_log if saved else None, self._emit)
+        self.log = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.log if saved else None)
+        self.route: Route | None = None  # to the judge
+        self.heard_ns: int | None = None  # when the copy was last known to be whole and up to date
+        self._on_forgotten = on_forgotten
+        self._draft: _Draft | None = None
+        self._own_term: int | None = None  # the last that this host wrote, of which no other knows more
+
+    def saved(self) -> SavedReplica:
+        return SavedReplica(self.incident_log.saved(), self.log.saved())
+
+    @property
+    def position(self) -> Position:
+        """From where the next bulletin should start."""
+        return self._draft.position if self._draft else self.incident_log.position
+
+    def is_current(self, now_ns: int) -> bool:
+        return self.heard_ns is not None and abs(now_ns - self.heard_ns) < CURRENT_NS
+
+    def lead(self, now_ns: int) -> None:
+        """This host is the judge, so its copy is the docket."""
+        self._draft, self.heard_ns, self._own_term = None, now_ns, self.incident_log.position.term
+
+    def receive(self, now_ns: int, route: Route | None, log_update: LogUpdate) -> bool:
+        """Returns whether there is more to ask for."""
+        position, base, reaches = self.position, log_update.base, log_update.reaches
+        if reaches.term == self._own_term:
+            return False
+        if reaches.term < self.incident_log.position.term and (
+            self.is_current(now_ns) or not log_update.from_leader
+        ):
+            return False
+        if log_update.from_leader and route:
+            self.route = route
+        follows = base == position or (reaches.term == position.term and base.serial <= position.serial)
+        if not follows and base.term:
+            return True
+        if not follows or not position.term:
+            self._draft = _Draft(Position(), whole=True)
+        draft = self._draft = self._draft or _Draft(position, whole=False)
+        if reaches.term != draft.position.term or reaches.serial > draft.position.serial:
+            draft.incidents |= {
+                incident.id: incident
+                for incident in log_update.incidents
+                if incident.serial > draft.position.serial
+            }
+            draft.position = reaches
+        if draft.position.serial < log_update.latest:
+            return True
+        self._draft = None
+        if draft.position == reaches and not self._commit(draft, log_update):
+            self._draft = _Draft(Position(), whole=True)
+            return True
+        if log_update.from_leader:
+            self.heard_ns = now_ns
+        return False
+
+    def _commit(self, draft: _Draft, last: LogUpdate) -> bool:
+        """False if some change is missing, so that only the whole docket will do."""
+        own = self.incident_log
+        if not draft.incidents and not draft.whole and last.reaches == own.position:
+            return len(own.open) == last.open
+        has_gap, is_first = last.floor > own.position.serial, not own.position.term
+        kept = set() if draft.whole else own.open.keys() - draft.incidents.keys()
+        if (has_gap and not draft.whole) or len(kept) + sum(
+            not incident.resolution for incident in draft.incidents.values()
+        ) != last.open:
+            return False
+        changes = [
+            (incident.serial if before else incident.opened, incident.serial, incident)
+            for incident in draft.incidents.values()
+            if (before := own.get(incident.id)) != incident
+            and not (incident.resolution and before and before.resolution)
+        ]
+        own.adopt(last, draft.incidents.values(), whole=draft.whole)
+        if has_gap and not is_first:
+            self.log.note_gap()
+        # An incident that is new here opens at its own place in the order, and may resolve at a later one.
+        steps = [
+            (first, 0, incident) for first, _, incident in changes if not (is_first and incident.resolution)
+        ]
+        steps += [
+            (serial, 1, incident) for _, serial, incident in changes if incident.resolution and not is_first
+        ]
+        for _, is_last, incident in sorted(steps, key=lambda step: step[:2]):
+            if is_last or not incident.resolution:
+                self._emit(incident)
+            elif f"{incident.id:016x}" not in self.log.open and incident.kind != FORGOTTEN:
+                self.log.add(_event(incident, Phase.OPENED))
+        if draft.whole:
+            self._resolve_unknown()
+        return True
+
+    def _emit(self, incident: Incident) -> None:
+        if incident.kind == FORGOTTEN:
+            self._on_forgotten(incident.host or "")
+        elif incident.resolution:
+            self.log.add(_event(incident, Phase.RESOLVED))
+        else:
+            self.log.add(
+                _event(incident, Phase.UPDATED if f"{incident.id:016x}" in self.log.open else Phase.OPENED)
+            )
+
+    def _resolve_unknown(self) -> None:
+        """Resolves what another judge opened, and this one never knew of."""
+        known = {f"{number:016x}" for number in self.incident_log.open}
+        for event in list(self.log.open.values()):
+            if event.incident not in known and not event.incident.startswith(_PARTITION_ID_PREFIX):
+                self._resolve(
+                    event, Resolution.RECOVERED if event.kind == Kind.PARTITION else Resolution.SUPERSEDED
+                )
+
+    def _resolve(self, event: Event, resolution: Resolution) -> None:
+        self.log.add(dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution))
+
+    def open_partition(self, since_ns: int, why: str) -> None:
+        """On a side with no judge each host says so itself, and most under the same id."""
+        if not any(each.kind == Kind.PARTITION for each in self.log.open.values()):
+            position = self.incident_log.position
+            evidence = {"summary": why}
+            name = f"{_PARTITION_ID_PREFIX}{position.term:x}-{position.serial}"
+            self.log.add(Event("", name, Phase.OPENED, Kind.PARTITION, since_ns=since_ns, evidence=evidence))
+
+    def resolve_partition(self) -> None:
+        for event in [
+            each for each in self.log.open.values() if each.incident.startswith(_PARTITION_ID_PREFIX)
+        ]:
+            self._resolve(event, Resolution.RECOVERED)

@@ -1,1 +1,0 @@
-"""What a coordinator does for failure detection: it weighs testimony, and writes the docket."""

@@ -1,0 +1,1 @@
+"""Sends and receives probes, and matches the two timestamps of each."""

@@ -1,0 +1,121 @@
+"""One inbound path's delays and losses: the last minute in detail, and totals since the start."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from huygens._units import MINUTE, MS, SECOND, US
+from huygens.core.arrays import Ints
+from huygens.core.protocol.messages import Path
+from huygens.core.protocol.wire import PROBES_PER_SECOND
+
+# 1 us to 1 s, in steps of 1, 2 and 5.
+HISTOGRAM_EDGES_NS = (*(step * US * 10**power for power in range(6) for step in (1, 2, 5)), SECOND)
+SILENT_NS = 1200 * MS  # two exchanges have been missed
+# Losses presumed from silence can be taken back from a window, but not from a counter. So the counter
+# waits until a frozen sender has had time to come back and say that it sent nothing.
+_COUNTED_SILENCE_NS = 5 * SECOND
+_EDGES = np.array(HISTOGRAM_EDGES_NS)
+_MAX_UNCOUNTED = 30  # slices
+
+
+class Delays(NamedTuple):
+    ns: Ints
+    error_ns: int
+    bound_ns: int
+
+
+class _Slice(NamedTuple):
+    start_ns: int
+    end_ns: int
+    arrivals: int
+    lost: int
+    delays: Delays | None
+
+
+def presumed_sent(silence_ns: int) -> int:
+    return silence_ns * PROBES_PER_SECOND // SECOND
+
+
+class PathStats:
+    def __init__(self, now_ns: int) -> None:
+        self.received = self.lost = self._total_delay_ns = 0
+        self._histogram = np.zeros(len(_EDGES) + 1, np.int64)
+        self._uncounted: list[Ints] = []  # delays that are not yet in those two
+        self._slices: deque[_Slice] = deque()
+        self._end_ns = self._checked_ns = now_ns
+        self._counted_ahead = 0
+
+    @property
+    def silence_ns(self) -> int:
+        silence_ns = self._checked_ns - self._end_ns
+        return silence_ns if silence_ns >= SILENT_NS else 0
+
+    def add(self, now_ns: int, arrivals: int, lost: int, delays: Delays | None) -> None:
+        """What became known since the last news."""
+        self._slices.append(_Slice(self._end_ns, max(now_ns, self._end_ns + 1), arrivals, lost, delays))
+        while self._slices[0].end_ns < now_ns - MINUTE:
+            self._slices.popleft()
+        self._end_ns = self._checked_ns = self._slices[-1].end_ns
+        self.received += arrivals
+        self.lost += max(lost - self._counted_ahead, 0)
+        self._counted_ahead = 0
+        if delays:
+            self._uncounted.append(delays.ns)
+            if len(self._uncounted) >= _MAX_UNCOUNTED:
+                self._count()
+
+    def _count(self) -> None:
+        if self._uncounted:
+            delays_ns, self._uncounted = np.concatenate(self._uncounted), []
+            self._histogram += np.bincount(_EDGES.searchsorted(delays_ns), minlength=len(self._histogram))
+            self._total_delay_ns += int(np.maximum(delays_ns, 0).sum())
+
+    @property
+    def histogram(self) -> Ints:
+        self._count()
+        return self._histogram
+
+    @property
+    def total_delay_ns(self) -> int:
+        self._count()
+        return self._total_delay_ns
+
+    def add_silence(self, now_ns: int) -> None:
+        """Nothing came, so the sender is presumed to be sending at its usual rate, in vain."""
+        self._checked_ns = now_ns
+        if self.silence_ns >= _COUNTED_SILENCE_NS:
+            self.lost += presumed_sent(self.silence_ns) - self._counted_ahead
+            self._counted_ahead = presumed_sent(self.silence_ns)
+
+    def summary(self, now_ns: int, window_ns: int, names: tuple[str, str, str], *, comparable: bool) -> Path:
+        start_ns = self._checked_ns - window_ns
+        covered_ns = min(self.silence_ns, window_ns)
+        arrivals, lost, timed = 0, presumed_sent(covered_ns), []
+        for each in reversed(self._slices):
+            if each.end_ns <= start_ns + 50 * MS:
+                break
+            inside_ns = each.end_ns - max(each.start_ns, start_ns)
+            covered_ns += inside_ns
+            arrivals += each.arrivals
+            # After an outage one slice spans it all, and only its recent part belongs to the window.
+            lost += (
+                each.lost
+                if each.start_ns > start_ns - SECOND
+                else each.lost * inside_ns // (each.end_ns - each.start_ns)
+            )
+            if each.delays:
+                timed.append(each.delays)
+        figures: list[int | None] = [None] * 6
+        if comparable and arrivals and timed:
+            ordered = np.concatenate([each.ns for each in timed])
+            ordered.sort()
+            last = len(ordered) - 1
+            error_ns = round((sum(each.error_ns**2 for each in timed) / len(timed)) ** 0.5)
+            figures = [ordered.item(place) for place in (0, last // 2, round(last * 0.99), last)]
+            figures += [error_ns, max(each.bound_ns for each in timed)]
+        low, middle, high, top, error, bound = figures
+        sent, age_ns = arrivals + lost, max(now_ns - self._checked_ns, 0)
+        loss = lost / sent if sent else 0.0
+        return Path(*names, low, middle, high, top, error, bound, loss, sent, arrivals, covered_ns, age_ns)

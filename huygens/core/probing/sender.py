@@ -1,0 +1,83 @@
+"""The probes that we send one peer: keeps the probe thread supplied, and collects their send times."""
+
+import numpy as np
+
+from huygens.core.actions import QueueTrains
+from huygens.core.arrays import Ints, fast_max
+from huygens.core.probing.records import Departures
+from huygens.core.probing.timestamp_buffer import TimestampBuffer
+from huygens.core.probing.timestamp_mode import Coverage, TimestampMode
+from huygens.core.protocol.session import Session
+from huygens.core.protocol.wire import STREAM_SPAN, TRAIN_LENGTH, RecordKind
+
+_TRAINS_AHEAD = 125  # two and a half seconds, for which probing outlasts a busy or frozen interpreter
+# Packets for a dead address wait for ARP at the expense of the socket that all peers share.
+_SILENT_STRIDE = 16
+_SAMPLE_PROBES = 200  # arrivals at the peer, before deciding whether the kernel stamps what we send
+_NONE = np.empty(0, np.int64), np.empty(0, np.int64)
+
+
+class Sender:
+    def __init__(self, stream: int, timestamp_mode: TimestampMode) -> None:
+        self._timestamp_mode = timestamp_mode
+        self.buffer = TimestampBuffer(stream * STREAM_SPAN)
+        self.unreported: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
+        self._session: Session | None = None
+        self._fed = self.buffer.next // TRAIN_LENGTH
+        self._kernel_stamps = Coverage(_SAMPLE_PROBES)
+        self._early = _NONE  # arrivals that a peer told of before the probes' departures were collected
+
+    @property
+    def user_stamps(self) -> bool:
+        return not self._kernel_stamps.suffices
+
+    def feed(self, session: Session, *, silent: bool) -> QueueTrains:
+        unsent = self.buffer.next // TRAIN_LENGTH
+        first = self._fed if session is self._session else unsent
+        self._session, self._fed = session, max(first, unsent + _TRAINS_AHEAD)
+        trains = session.make_trains(first, self._fed - first)
+        stride, asks_nic = (_SILENT_STRIDE, False) if silent else (1, self._timestamp_mode.by_nics)
+        return QueueTrains(self.buffer.stream, session.route, stride, first, trains, asks_nic)
+
+    def uses(self, session: Session) -> bool:
+        return session is self._session
+
+    def restart(self) -> None:
+        """The probe thread's queue has been dropped."""
+        self._session = None
+
+    def note(self, departures: Departures) -> None:
+        self.buffer.reach(max(fast_max(sequences) for sequences, _ in departures.values()) + 1)
+        self._kernel_stamps.add(len(departures.get(RecordKind.STAMPED, _NONE)[0]), 0)
+        if self._timestamp_mode.by_nics:
+            stamps = departures.get(RecordKind.NIC_STAMPED, _NONE)
+            self._timestamp_mode.note_stamped(stamps[1])
+        else:
+            stamps = departures.get(RecordKind.SENT if self.user_stamps else RecordKind.STAMPED, _NONE)
+        self.buffer.note_sent(*stamps)
+        self.unreported.append(stamps)
+        if len(self._early[0]):
+            self._note_arrived(*self._early)
+            self._early = _NONE
+
+    def discard(self) -> None:
+        self.buffer.discard()
+        self._early = _NONE
+
+    def acknowledge(self, sequences: Ints, times_ns: Ints) -> None:
+        """A peer whose cycle is ahead of ours tells of probes that are not yet known to have left."""
+        buffer = self.buffer
+        # Before any has left, those are an earlier daemon's.
+        if len(sequences) and fast_max(sequences) >= buffer.next > buffer.first:
+            early = sequences >= buffer.next
+            self._early = sequences[early], times_ns[early]
+        self._note_arrived(sequences, times_ns)
+
+    def _note_arrived(self, sequences: Ints, times_ns: Ints) -> None:
+        """Probes that arrive without ever being stamped mean that the driver or the kernel will not do it.
+
+        The clock reading taken before the send then stands in. It is early, so bounds stay true.
+        """
+        news = len(self.buffer.note_arrived(sequences, times_ns)[0])
+        self._timestamp_mode.note_acknowledged(news)
+        self._kernel_stamps.add(0, news)

@@ -1,0 +1,1 @@
+"""Datagrams, messages, and the authenticated sessions that carry them."""

@@ -1,0 +1,117 @@
+"""One session: its tags, its replay window, and the splitting of messages into datagrams."""
+
+import hashlib
+import hmac
+import struct
+from array import array
+from collections.abc import Iterable
+
+from huygens._keys import Key
+from huygens.core.protocol import wire
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.wire import TAG_BYTES, TRAIN_LENGTH, Reject, Rejected
+
+_REPLAY_WINDOW = 1024
+_WHOLE_WINDOW = (1 << _REPLAY_WINDOW) - 1
+_MAX_UNFINISHED = 2
+_MAX_TRAINS_CHECKED = 1024  # in one batch, which bounds the work that forged probes can cause
+_PROBE = wire.header(wire.DatagramKind.PROBE)
+_TAG = struct.Struct(f"{TAG_BYTES}s")
+
+
+def tag(secret: bytes, purpose: bytes, data: bytes, size: int = TAG_BYTES) -> bytes:
+    return hashlib.blake2b(data, key=secret, person=purpose, digest_size=size).digest()
+
+
+def _train_tags(secret: bytes, trains: Iterable[int]) -> bytes:
+    """One hash of a train's number gives the tags of all its probes."""
+    keyed = hashlib.blake2b(key=secret, person=b"huygens probe", digest_size=TRAIN_LENGTH * TAG_BYTES)
+    digests = []
+    for train in trains:
+        state = keyed.copy()
+        state.update(train.to_bytes(8))
+        digests.append(state.digest())
+    return b"".join(digests)
+
+
+class Session:
+    __slots__ = (
+        "_counter", "_highest", "_receiving", "_seen", "_sending", "_unfinished",
+        "key", "number", "peer_number", "route",
+    )  # fmt: skip
+
+    def __init__(
+        self, key: Key, route: Route, number: int, peer_number: int, nonces: bytes, *, initiator: bool
+    ) -> None:
+        self.key, self.route, self.number, self.peer_number = key, route, number, peer_number
+        secrets = tag(key.secret, b"huygens session", nonces, 64)
+        halves = secrets[:32], secrets[32:]
+        self._sending, self._receiving = halves if initiator else halves[::-1]
+        self._counter = self._highest = self._seen = 0
+        self._unfinished: dict[tuple[int, int], dict[int, bytes]] = {}
+
+    def seal(self, message: bytes) -> list[bytes]:
+        parts = -(-len(message) // wire.PART_BYTES)
+        assert 0 < parts <= wire.MAX_PARTS
+        datagrams = []
+        for part in range(parts):
+            self._counter += 1
+            body = wire.SEALED.pack(wire.SEALED_HEADER, self.peer_number, self._counter, part, parts)
+            body += message[part * wire.PART_BYTES : (part + 1) * wire.PART_BYTES]
+            datagrams.append(body + tag(self._sending, b"huygens message", body))
+        return datagrams
+
+    def open(self, datagram: bytes) -> bytes | None:
+        """The message, once this datagram completes one."""
+        body = datagram[:-TAG_BYTES]
+        if not hmac.compare_digest(tag(self._receiving, b"huygens message", body), datagram[-TAG_BYTES:]):
+            raise Rejected(Reject.BAD_TAG)
+        _, _, counter, part, parts = wire.SEALED.unpack_from(body)
+        self._admit(counter)
+        if not part < parts <= wire.MAX_PARTS:
+            raise Rejected(Reject.MALFORMED)
+        if parts == 1:
+            return body[wire.SEALED.size :]
+        fragments = self._unfinished.setdefault((counter - part, parts), {})
+        fragments[part] = body[wire.SEALED.size :]
+        if len(fragments) == parts:
+            del self._unfinished[counter - part, parts]
+            return b"".join([fragments[index] for index in range(parts)])
+        if len(self._unfinished) > _MAX_UNFINISHED:
+            del self._unfinished[min(self._unfinished)]
+        return None
+
+    def _admit(self, counter: int) -> None:
+        behind = self._highest - counter
+        if behind < 0:
+            self._seen = self._seen << -behind & _WHOLE_WINDOW | 1 if -behind < _REPLAY_WINDOW else 1
+            self._highest = counter
+        elif behind >= _REPLAY_WINDOW or self._seen >> behind & 1:
+            raise Rejected(Reject.REPLAY)
+        else:
+            self._seen |= 1 << behind
+
+    def make_trains(self, first: int, count: int) -> bytes:
+        """Laid out as wire.PROBE, whose four words are filled in a column at a time."""
+        size, sequences = count * TRAIN_LENGTH, range(first * TRAIN_LENGTH, (first + count) * TRAIN_LENGTH)
+        probes = array("q", (_PROBE + self.peer_number.to_bytes(4)) * 4 * size)
+        tags = array("q", _train_tags(self._sending, range(first, first + count)))
+        probes[1::4] = array("q", struct.pack(f"!{size}q", *sequences))
+        probes[2::4], probes[3::4] = tags[::2], tags[1::2]
+        return probes.tobytes()
+
+    def find_forged(self, sequences: list[int], tags: bytes) -> list[int]:
+        """The places of those probes that the peer did not make. Takes one or more, their tags joined."""
+        first, end = sequences[0], sequences[0] + len(sequences)
+        if first >= 0 and len(sequences) <= _MAX_TRAINS_CHECKED and sequences == list(range(first, end)):
+            run = _train_tags(self._receiving, range(first // TRAIN_LENGTH, (end - 1) // TRAIN_LENGTH + 1))
+            if hmac.compare_digest(run[first % TRAIN_LENGTH * TAG_BYTES :][: len(tags)], tags):
+                return []
+        trains = sorted({each // TRAIN_LENGTH for each in sequences if each >= 0})[:_MAX_TRAINS_CHECKED]
+        numbers = (train * TRAIN_LENGTH + place for train in trains for place in range(TRAIN_LENGTH))
+        expected = dict(zip(numbers, _TAG.iter_unpack(_train_tags(self._receiving, trains)), strict=True))
+        return [
+            place
+            for place, (sequence, (found,)) in enumerate(zip(sequences, _TAG.iter_unpack(tags), strict=True))
+            if sequence not in expected or not hmac.compare_digest(expected[sequence][0], found)
+        ]

@@ -1,0 +1,253 @@
+"""Opens sessions by challenge, renews them, and carries messages through them."""
+
+import hmac
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from huygens._keys import Key
+from huygens._units import MINUTE, MS, SECOND
+from huygens.core.actions import Action, Send
+from huygens.core.protocol import messages, wire
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Message
+from huygens.core.protocol.rejections import Rejections
+from huygens.core.protocol.session import Session, tag
+from huygens.core.protocol.wire import NONCE_BYTES, TAG_BYTES, DatagramKind, Reject, Rejected
+
+Entropy = Callable[[int], bytes]
+
+MAX_CONTACTS = 50_000
+MAX_HALF_OPEN = 16_384
+_KEPT = 4  # sessions, greetings and waiting messages, for each contact
+_QUIET_NS = 1600 * MS  # every exchange has an answer within a second, so the peer may have restarted
+_HELLO_GAP_NS = 400 * MS
+_JUST_NOW_NS, _OVERLOAD_NS = 100 * MS, 2 * SECOND
+_IDLE_NS = 2 * MINUTE
+_KEY_GRACE_NS = 5 * SECOND  # sessions outlive a removed key by this, while new ones take over
+_NOTICES_PER_SECOND = 20
+_NO_NONCE = bytes(NONCE_BYTES)
+
+
+@dataclass(slots=True)
+class _Contact:
+    used_ns: int
+    heard_ns: int = 0
+    agreed_ns: int = 0  # when it was last heard in the session that is used for sending
+    hello_ns: int = 0
+    key_index: int = 0
+    generation: int = 0  # counts sessions established
+    sessions: list[Session] = field(default_factory=list)  # the newest, last, is used for sending
+    nonces: list[bytes] = field(default_factory=list)
+    waiting: list[tuple[int, bytes]] = field(default_factory=list)
+
+
+class _Attempt(NamedTuple):
+    route: Route
+    key: Key
+    number: int
+    generation: int
+
+
+class Transport:
+    def __init__(self, keys: tuple[Key, ...], entropy: Entropy, out: list[Action]) -> None:
+        self.rejections = Rejections()
+        self._entropy, self._out = entropy, out
+        self._contacts: dict[Route, _Contact] = {}
+        self._sessions: dict[int, Session] = {}
+        self._attempts: dict[bytes, _Attempt] = {}
+        # Nonces already answered, each with the session that it may yet confirm.
+        self._answered: OrderedDict[bytes, Session] = OrderedDict()
+        self._notices_left = _NOTICES_PER_SECOND
+        self._keys: dict[bytes, Key] = {key.id: key for key in keys}
+        self._purge_ns: int | None = None
+        self._overloaded_ns: int | None = None
+
+    def note_overload(self, now_ns: int) -> None:
+        """This host is behind. All its peers will greet it for that, and answering would keep it behind."""
+        self._overloaded_ns = now_ns
+
+    def set_keys(self, now_ns: int, keys: tuple[Key, ...]) -> None:
+        if set(self._keys.values()) - set(keys):
+            self._purge_ns = now_ns + _KEY_GRACE_NS
+        self._keys = {key.id: key for key in keys}
+
+    def session_to(self, route: Route) -> Session | None:
+        contact = self._contacts.get(route)
+        return contact.sessions[-1] if contact and contact.sessions else None
+
+    def session_numbered(self, number: int) -> Session | None:
+        return self._sessions.get(number)
+
+    def send(self, now_ns: int, route: Route, message: Message) -> None:
+        contact = self._contacts.get(route) or self._contacts.setdefault(route, _Contact(now_ns))
+        contact.used_ns = now_ns
+        data = messages.encode(message)
+        if contact.sessions:
+            self._transmit(contact.sessions[-1], data)
+            retired = self._purge_ns and contact.sessions[-1].key not in self._keys.values()
+            if now_ns - contact.heard_ns < _QUIET_NS and not retired:
+                return
+        contact.waiting = [*contact.waiting[1 - _KEPT :], (now_ns, data)]
+        if not contact.hello_ns or abs(now_ns - contact.hello_ns) >= _HELLO_GAP_NS:
+            self._send_hello(now_ns, route, contact)
+
+    def send_padded(self, route: Route, message: Message) -> None:
+        """Sends a short message in a datagram as large as the route takes, if there is a session."""
+        if session := self.session_to(route):
+            (datagram,) = session.seal(messages.encode(message))
+            self._out.append(Send(route, wire.padded(datagram), fills_mtu=True))
+
+    def receive(self, now_ns: int, route: Route, datagram: bytes) -> tuple[Route, Message] | None:
+        """The message that this datagram completes, and the route on which to answer it."""
+        try:
+            if wire.is_sealed(datagram) or wire.is_sealed(datagram := wire.unpadded(datagram)):
+                return self._open(now_ns, datagram)
+            kind = wire.kind_of(datagram)
+            if kind not in (DatagramKind.HELLO, DatagramKind.WELCOME, DatagramKind.NOTICE):
+                raise Rejected(Reject.MALFORMED)
+            self._handshake(now_ns, route, kind, datagram)
+        except Rejected as rejected:
+            self.rejections.add_from(now_ns, route.remote, rejected.reason, rejected.detail)
+        return None
+
+    def sweep(self, now_ns: int) -> None:
+        """Call once a second."""
+        self._notices_left = _NOTICES_PER_SECOND
+        for route in [
+            route for route, contact in self._contacts.items() if now_ns - contact.used_ns > _IDLE_NS
+        ]:
+            contact = self._contacts.pop(route)
+            for session in contact.sessions:
+                self._sessions.pop(session.number, None)
+            for nonce in contact.nonces:
+                self._attempts.pop(nonce, None)
+        if self._purge_ns and now_ns >= self._purge_ns:
+            self._purge_ns, keys = None, set(self._keys.values())
+            self._sessions = {number: each for number, each in self._sessions.items() if each.key in keys}
+            for contact in self._contacts.values():
+                contact.sessions = [each for each in contact.sessions if each.key in keys]
+
+    def _transmit(self, session: Session, data: bytes) -> None:
+        for datagram in session.seal(data):
+            self._out.append(Send(session.route, datagram))
+
+    def _send_handshake(
+        self, route: Route, kind: DatagramKind, key: Key, number: int, *nonces: bytes
+    ) -> None:
+        body = wire.HANDSHAKE.pack(wire.header(kind), key.id, number, *nonces)
+        self._out.append(Send(route, body + tag(key.secret, b"huygens greeting", body)))
+
+    def _free_number(self) -> int:
+        while (number := int.from_bytes(self._entropy(4))) in self._sessions:
+            pass
+        return number
+
+    def _send_hello(self, now_ns: int, route: Route, contact: _Contact) -> None:
+        """Each unanswered greeting moves on to the next key, so any one that both hosts hold will do."""
+        keys = list(self._keys.values())
+        key = keys[contact.key_index % len(keys)]
+        attempt = _Attempt(route, key, self._free_number(), contact.generation)
+        contact.key_index += 1
+        contact.hello_ns = now_ns
+        contact.nonces.append(self._entropy(NONCE_BYTES))
+        if len(contact.nonces) > _KEPT:
+            self._attempts.pop(contact.nonces.pop(0), None)
+        self._attempts[contact.nonces[-1]] = attempt
+        self._send_handshake(
+            route, DatagramKind.HELLO, attempt.key, attempt.number, contact.nonces[-1], _NO_NONCE
+        )
+
+    def _handshake(self, now_ns: int, route: Route, kind: int, datagram: bytes) -> None:
+        body = datagram[:-TAG_BYTES]
+        if len(body) != wire.HANDSHAKE.size:
+            raise Rejected(Reject.MALFORMED)
+        _, key_id, peer_number, nonce, answered = wire.HANDSHAKE.unpack(body)
+        key = self._keys.get(key_id)
+        if key is None:
+            if kind == DatagramKind.HELLO and self._notices_left:
+                # The stranger cannot check this either, which is how its operator learns the cause.
+                self._notices_left -= 1
+                self._send_handshake(
+                    route, DatagramKind.NOTICE, next(iter(self._keys.values())), 0, _NO_NONCE, nonce
+                )
+            raise Rejected(Reject.UNKNOWN_KEY, key_id.hex())
+        if not hmac.compare_digest(tag(key.secret, b"huygens greeting", body), datagram[-TAG_BYTES:]):
+            raise Rejected(Reject.BAD_TAG)
+        if kind == DatagramKind.HELLO:
+            if not self._can_wait(now_ns, route, key):
+                self._welcome(route, key, peer_number, nonce)
+            return
+        attempt = self._attempts.pop(answered, None)
+        if attempt is None:
+            raise Rejected(Reject.REPLAY)
+        # A peer that thaws answers every greeting at once, which would push out the session of its probes.
+        needed = attempt.generation == self._contacts[attempt.route].generation
+        if (
+            kind == DatagramKind.WELCOME
+            and needed
+            and attempt.key == key
+            and attempt.number not in self._sessions
+        ):
+            session = Session(
+                key, attempt.route, attempt.number, peer_number, answered + nonce, initiator=True
+            )
+            self._sessions[session.number] = session
+            self._establish(now_ns, session)
+
+    def _can_wait(self, now_ns: int, route: Route, key: Key) -> bool:
+        """Whether a greeting would only replace a session that works, at a time when there is more to do."""
+        if self._overloaded_ns is None or abs(now_ns - self._overloaded_ns) > _OVERLOAD_NS:
+            return False
+        contact = self._contacts.get(route)
+        return bool(
+            contact
+            and contact.sessions
+            and contact.sessions[-1].key == key
+            and abs(now_ns - contact.agreed_ns) < _JUST_NOW_NS
+        )
+
+    def _welcome(self, route: Route, key: Key, peer_number: int, nonce: bytes) -> None:
+        if nonce in self._answered:
+            raise Rejected(Reject.REPLAY)
+        ours = self._entropy(NONCE_BYTES)
+        session = Session(key, route, self._free_number(), peer_number, nonce + ours, initiator=False)
+        self._sessions[session.number] = self._answered[nonce] = session
+        if len(self._answered) > MAX_HALF_OPEN:
+            _, oldest = self._answered.popitem(last=False)
+            if not self._contact_of(oldest):
+                self._sessions.pop(oldest.number, None)
+        self._send_handshake(route, DatagramKind.WELCOME, key, session.number, ours, nonce)
+
+    def _contact_of(self, session: Session) -> _Contact | None:
+        """None unless the session is established."""
+        contact = self._contacts.get(session.route)
+        return contact if contact and session in contact.sessions else None
+
+    def _establish(self, now_ns: int, session: Session) -> _Contact:
+        if session.route not in self._contacts and len(self._contacts) >= MAX_CONTACTS:
+            del self._sessions[session.number]
+            raise Rejected(Reject.OVERLOAD)
+        contact = self._contacts.setdefault(session.route, _Contact(now_ns))
+        contact.heard_ns, contact.key_index = now_ns, 0
+        contact.generation += 1
+        contact.sessions.append(session)
+        if len(contact.sessions) > _KEPT:
+            self._sessions.pop(contact.sessions.pop(0).number, None)
+        for since_ns, data in contact.waiting:
+            if now_ns - since_ns < _HELLO_GAP_NS:
+                self._transmit(session, data)
+        contact.waiting = []
+        return contact
+
+    def _open(self, now_ns: int, datagram: bytes) -> tuple[Route, Message] | None:
+        session = self._sessions.get(int.from_bytes(datagram[4:8]))
+        if session is None:
+            raise Rejected(Reject.UNKNOWN_SESSION)
+        data = session.open(datagram)
+        contact = self._contact_of(session) or self._establish(now_ns, session)
+        contact.heard_ns = contact.used_ns = now_ns
+        if session is contact.sessions[-1]:
+            contact.agreed_ns = now_ns
+        return None if data is None else (session.route, messages.decode(data))

@@ -1,0 +1,1 @@
+"""Questions between hosts about delays, clocks and members."""

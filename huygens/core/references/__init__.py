@@ -1,0 +1,1 @@
+"""Chooses among the reference hosts, and steers mesh time toward UTC."""

@@ -1,0 +1,189 @@
+"""Steers the whole mesh toward the reference that it follows, or gives up a timescale that is too far away.
+
+The usual pull is too gentle to disturb agreement. A large correction is faster, and is announced first: each
+target then carries an allowance, which widens the host's bound by what it would miss in holdover.
+"""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from huygens._units import DAY, MINUTE, MS, SECOND, US, format_duration
+from huygens.core.protocol.messages import Tracking
+from huygens.core.references.history import UNKNOWN_ERROR_NS
+from huygens.core.references.selection import FAR_NS, ReferenceSample, Selection, is_plausible
+
+CLOSE_NS = MS  # mesh time is on a reference while it is within this
+_GIVE_UP_AFTER_NS, _DEADLINE_NS = MINUTE, 110 * SECOND
+_FALLBACK_DEADLINE_NS = 10 * MINUTE  # for another reference, if their errors cover the distance
+_OUTAGE_NS = 10 * SECOND  # with no solution, after which that minute begins again
+_URGENT_NS, _CALM_NS = 500 * US, 100 * US
+_MAX_ALLOWANCE, _CLOSING_SHARE = 200e-6, 0.8
+_ALLOWANCE_NS = 8 * SECOND  # of allowance, that a user's `max_bound` must have room for
+_LEAP_WARNING_NS = 10 * MINUTE  # a host in holdover cannot hear of a leap, so the UTC bound widens beforehand
+_LEAP_TAKEN_NS = 10 * SECOND  # either side of midnight, within which the references step
+
+
+class _ControlLoop(NamedTuple):
+    """A critically damped loop, with limits."""
+
+    phase_time_s: float
+    acceleration: float  # a second
+    speed: float
+
+    def closing(self, ahead_ns: int) -> float:
+        """No faster than can be stopped in the distance left, using half of the acceleration."""
+        ahead_s = abs(ahead_ns) / SECOND
+        speed = min(ahead_s / self.phase_time_s, math.sqrt(self.acceleration * ahead_s), self.speed)
+        return math.copysign(speed, ahead_ns)
+
+    def pull(self, sample: ReferenceSample) -> float:
+        return self.limited((sample.gaining + self.closing(sample.ahead_ns)) / (self.phase_time_s / 4))
+
+    def limited(self, pull: float) -> float:
+        return min(max(pull, -self.acceleration), self.acceleration)
+
+
+_GENTLE = _ControlLoop(16.0, 0.06e-6, 100e-6)
+
+
+class Correction(NamedTuple):
+    pull: float  # the change in every host's rate for the coming second
+    allowance: float = 0.0  # how much further it may change before a host hears again
+    acceleration: float = 0.0  # how much of that in one solution
+    is_usual: bool = False  # mesh time runs at the rate that it should keep without a reference
+    restart: bool = False  # on a new timescale, at the reference
+
+
+def _is_leap_day(mesh_ns: int) -> bool:
+    """Leap seconds end June or December. A reference that was not told steps within the day after."""
+    date = datetime.fromtimestamp((mesh_ns + MINUTE) // SECOND, UTC)
+    return date.month in (1, 7) and date.day == 1
+
+
+def is_leap_near(tracking: Tracking, mesh_ns: int) -> bool:
+    return -_LEAP_TAKEN_NS < tracking.leap_ns - mesh_ns <= _LEAP_WARNING_NS
+
+
+def is_leaping(tracking: Tracking, mesh_ns: int) -> bool:
+    return abs(tracking.leap_ns - mesh_ns) < _LEAP_TAKEN_NS
+
+
+def _may_both_be_right(tracking: Tracking, followed: ReferenceSample) -> bool:
+    """Whether the distance is within the errors of that reference and of mesh time."""
+    own_ns = UNKNOWN_ERROR_NS if tracking.error_ns is None else tracking.error_ns
+    return abs(followed.ahead_ns) <= followed.tolerance_ns + own_ns
+
+
+def _is_away_from_all(selection: Selection) -> bool:
+    """Whether several references are in use, and all are on one side of mesh time."""
+    aheads_ns = [each.ahead_ns for each in selection.samples if each not in selection.ignored]
+    return len(aheads_ns) > 1 and (min(aheads_ns) > CLOSE_NS or max(aheads_ns) < -CLOSE_NS)
+
+
+def track(
+    tracking: Tracking, mesh_ns: int, selection: Selection, elapsed_ns: int, max_drift: float
+) -> Tracking:
+    """Takes one more solution's sightings, so long after the last."""
+    followed = selection.followed
+    if tracking.error_ns is not None:
+        drift = max_drift + abs(tracking.steered - tracking.usual)
+        tracking = replace(tracking, error_ns=min(tracking.error_ns + round(drift * max(elapsed_ns, 0)), DAY))
+    if not followed:
+        return replace(tracking, away_since_ns=None)
+    if _is_away_from_all(selection):
+        tracking = replace(tracking, fell_back=False)
+    elif tracking.followed not in (None, followed.name) and _may_both_be_right(tracking, followed):
+        tracking = replace(tracking, away_since_ns=None, fell_back=True)
+    if elapsed_ns > _OUTAGE_NS:
+        tracking = replace(tracking, away_since_ns=None)
+    tracking = replace(tracking, followed=followed.name)
+    ahead_ns, error_ns = followed.ahead_ns, followed.reference.error_ns
+    if followed.reference.leap and -mesh_ns % DAY <= _LEAP_WARNING_NS:
+        tracking = replace(tracking, leap_ns=mesh_ns + -mesh_ns % DAY)
+    if abs(ahead_ns) <= CLOSE_NS:
+        known_ns = tracking.error_ns
+        if error_ns is not None:
+            known_ns = min(error_ns + CLOSE_NS, known_ns or DAY)
+        return replace(tracking, fell_back=False, error_ns=known_ns, away_since_ns=None, smear_ns=0)
+    is_leap = abs(abs(ahead_ns) - SECOND) < FAR_NS and (
+        is_leap_near(tracking, mesh_ns) or (is_plausible(mesh_ns) and _is_leap_day(mesh_ns))
+    )
+    if is_leap or (tracking.smear_ns and abs(ahead_ns - tracking.smear_ns) < FAR_NS):
+        return replace(tracking, away_since_ns=None, smear_ns=ahead_ns)
+    return replace(tracking, away_since_ns=tracking.away_since_ns or mesh_ns, smear_ns=0)
+
+
+def problems(tracking: Tracking, followed: ReferenceSample | None) -> list[str]:
+    if not followed or abs(followed.ahead_ns) <= CLOSE_NS:
+        return []
+    side = "behind" if followed.ahead_ns > 0 else "ahead of"
+    action = "it is being corrected, on a new timescale if need be. Check how that host gets its time"
+    if tracking.smear_ns:
+        action = "a leap second is being smeared, which takes some hours"
+    return [
+        f"mesh time is {format_duration(abs(followed.ahead_ns))} {side} reference {followed.name}: {action}"
+    ]
+
+
+class Steering:
+    def __init__(self, max_bound_ns: int | None) -> None:
+        self._max_allowance = min(_MAX_ALLOWANCE, (max_bound_ns or math.inf) / _ALLOWANCE_NS)
+        self._fast = _ControlLoop(8.0, 10e-6, _CLOSING_SHARE * self._max_allowance)
+        self._is_urgent = False
+
+    def correction(self, tracking: Tracking, mesh_ns: int, followed: ReferenceSample | None) -> Correction:
+        if not followed:
+            return self._give_up(tracking)
+        if tracking.smear_ns:
+            self._is_urgent = False
+            return Correction(_GENTLE.pull(followed))
+        self._review_urgency(followed)
+        if not self._is_urgent:
+            return Correction(_GENTLE.pull(followed), is_usual=True)
+        ahead_ns, gaining = followed.ahead_ns, followed.gaining
+        restart = self._should_restart(tracking, mesh_ns, followed)
+        if abs(ahead_ns) > self._fast.speed * self._deadline_ns(tracking, followed):
+            return self._give_up(tracking)._replace(restart=restart)
+        # Enough to reach the closing speed, and to come back to the reference's rate.
+        wanted = max(abs(gaining), abs(gaining + self._fast.closing(ahead_ns)))
+        return self._announced(self._fast.pull(followed), wanted)._replace(restart=restart)
+
+    def _announced(self, pull: float, wanted: float) -> Correction:
+        allowance = min(wanted / _CLOSING_SHARE, self._max_allowance)
+        return Correction(pull, allowance, min(allowance, self._fast.acceleration))
+
+    def _give_up(self, tracking: Tracking) -> Correction:
+        """Takes back the closing speed of a correction that cannot be finished."""
+        back = tracking.usual - tracking.steered
+        if tracking.smear_ns:
+            return Correction(_GENTLE.limited(back))
+        return self._announced(self._fast.limited(back), abs(back))
+
+    def _review_urgency(self, followed: ReferenceSample) -> None:
+        ahead_ns, gaining = followed.ahead_ns, followed.gaining
+        # Where the gentle pull would at last match the reference's rate.
+        stop_ns = abs(ahead_ns + SECOND * gaining * abs(gaining) / (2 * _GENTLE.acceleration))
+        # A distance within the reference's own error may be its noise, and is left for as long as can be.
+        limit_ns = min(max(followed.reference.error_ns or 0, _URGENT_NS), CLOSE_NS)
+        if abs(ahead_ns) > _CALM_NS:
+            self._is_urgent |= max(abs(ahead_ns), stop_ns) > limit_ns
+        elif stop_ns < _URGENT_NS / 2:
+            self._is_urgent = False
+
+    @staticmethod
+    def _deadline_ns(tracking: Tracking, followed: ReferenceSample) -> int:
+        is_fallback = tracking.fell_back and _may_both_be_right(tracking, followed)
+        return _FALLBACK_DEADLINE_NS if is_fallback else _DEADLINE_NS
+
+    def _should_restart(self, tracking: Tracking, mesh_ns: int, followed: ReferenceSample) -> bool:
+        """A minute's wait lets a reference that jumped by mistake jump back."""
+        if tracking.away_since_ns is None or not is_plausible(followed.reference.system.ns):
+            return False
+        away_ns = mesh_ns - tracking.away_since_ns
+        reach_ns = CLOSE_NS + self._fast.speed * (self._deadline_ns(tracking, followed) - away_ns)
+        return not is_plausible(mesh_ns) or (
+            away_ns >= _GIVE_UP_AFTER_NS and abs(followed.ahead_ns) > reach_ns
+        )

@@ -1,0 +1,1 @@
+"""Turns all links' offsets into a correction and a bound for every host."""

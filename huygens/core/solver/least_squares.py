@@ -1,0 +1,144 @@
+"""Loop correction: the corrections to the hosts that best close every edge's gap, bad edges aside."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import cg
+
+from huygens.core.arrays import Flags, Floats, Ints
+
+_OUTLIER_SIGMAS = 4.0
+_MAX_ROUNDS = 12
+_MIN_PULL = 1e-4  # an outlier keeps this much, so that a host with no other edge stays attached
+_MAX_CONFIDENCE = 4.0  # no edge may claim to be more than this much better than the median
+_SIGMA_PER_MEDIAN = 1.48
+_LONG_EDGE_SIGMAS = 1000.0  # of a short edge's: long ones then place a cluster, and cannot bend it
+
+
+class Fit(NamedTuple):
+    corrections: Floats  # that of host 0 is zero
+    residuals: Floats
+    weights: Floats
+
+
+def _at_both_ends(size: int, a: Ints, b: Ints, values: Floats) -> Floats:
+    return np.add(np.bincount(a, values, size), np.bincount(b, values, size), dtype=np.float64)
+
+
+def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -> Floats:
+    """Conjugate gradients on the weighted Laplacian, scaled to a unit diagonal and grounded at one host."""
+    degree = _at_both_ends(size, a, b, weights)
+    pull = np.bincount(a, weights * gaps, size) - np.bincount(b, weights * gaps, size)
+    scale = degree**-0.5
+    scale[degree.argmax()] = 0
+    coupling, hosts = -weights * scale[a] * scale[b], np.arange(size)
+    entries = np.concatenate((coupling, coupling, np.ones(size)))
+    laplacian = csr_array((entries, (np.concatenate((a, b, hosts)), np.concatenate((b, a, hosts)))))
+    corrections: Floats = cg(laplacian, pull * scale, rtol=1e-11, maxiter=1000)[0] * scale
+    return corrections - float(corrections[0])
+
+
+def _weights(sigmas: Floats, excess: Floats) -> Floats:
+    weights: Floats = sigmas**-2 * np.maximum((1 + excess**2) ** -2, _MIN_PULL / (1 + excess))
+    return weights
+
+
+def _capped(sigmas: Floats) -> Floats:
+    # The lower median: in a mesh of two, a restarted host's first guess must not discredit its neighbour.
+    median = float(np.quantile(sigmas, 0.5, method="lower"))
+    return np.maximum(sigmas, max(median / _MAX_CONFIDENCE, 1e-3))
+
+
+def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, corrections: Floats) -> Floats:
+    """Moves each host that half of its edges reject to their median; of two, to the smaller correction.
+
+    A few precise edges that are wrong alike can balance the rest by weight, and leave a host between the two.
+    """
+    ends, shifts = np.concatenate((a, b)), np.zeros(len(corrections))
+    degrees = np.bincount(ends, minlength=len(shifts))
+    is_rejected = (2 * np.bincount(ends, np.tile(outliers, 2), len(shifts)) >= degrees) & (degrees > 0)
+    if is_rejected.any():
+        wanted, ends = np.concatenate((residuals, -residuals))[is_rejected[ends]], ends[is_rejected[ends]]
+        wanted, counts = wanted[np.lexsort((wanted, ends))], degrees[is_rejected]
+        starts, moved = counts.cumsum() - counts, corrections[is_rejected] - np.median(corrections)
+        low, high = wanted[starts + (counts - 1) // 2], wanted[starts + counts // 2]
+        shifts[is_rejected] = np.where(np.abs(moved + low) <= np.abs(moved + high), low, high)
+    return shifts
+
+
+def correct_loops(
+    size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats, is_long: Flags | None = None
+) -> Fit:
+    """Minimises the weighted squares of gap + correction[b] - correction[a] over a connected graph.
+
+    An edge that disagrees with the loops around it loses its weight. The threshold starts wide and
+    narrows, so that the worst edge goes first and does not take its neighbours with it.
+    """
+    if not len(gaps):
+        return Fit(np.zeros(size), gaps, sigmas)
+    short: Flags | slice = slice(None)
+    if is_long is not None and is_long.any() and not is_long.all():
+        short, sigmas = ~is_long, sigmas.copy()
+        sigmas[short], sigmas[is_long] = _capped(sigmas[short]), _capped(sigmas[is_long])
+        discount = max(_LONG_EDGE_SIGMAS * np.median(sigmas[short]) / np.median(sigmas[is_long]), 1.0)
+        scales = np.where(is_long, discount * sigmas, sigmas)
+    else:
+        scales = sigmas = _capped(sigmas)
+    weights, threshold = scales**-2, np.inf
+    for _ in range(_MAX_ROUNDS):
+        corrections = _least_squares(size, a, b, gaps, weights)
+        residuals = gaps + corrections[b] - corrections[a]
+        misses = np.abs(residuals) / sigmas
+        usual = _OUTLIER_SIGMAS * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses[short])))
+        if threshold <= 1.5 * usual <= 3 * _OUTLIER_SIGMAS or misses.max() <= _OUTLIER_SIGMAS:
+            break
+        threshold = max(
+            usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2)
+        )
+        weights = _weights(scales, misses / threshold)
+    shifts = _to_majority(a[short], b[short], residuals[short], misses[short] > threshold, corrections)
+    if shifts.any():
+        weights = _weights(scales, np.abs(residuals + shifts[b] - shifts[a]) / sigmas / threshold)
+        corrections = _least_squares(size, a, b, gaps, weights)
+        residuals = gaps + corrections[b] - corrections[a]
+    return Fit(corrections, residuals, weights)
+
+
+def cluster_sigmas(clusters: Ints, home: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:
+    """For each host, the standard error of its whole cluster against the `home` one.
+
+    Edges between two clusters mostly share their route, so only their scatter averages away.
+    """
+    one, other, count = clusters[a], clusters[b], int(clusters.max()) + 1
+    if count == 1:
+        return np.zeros(len(clusters))
+
+    def total(values: Floats) -> Floats:
+        return _at_both_ends(count, one, other, values * (one != other))
+
+    weight = total(fit.weights)
+    edges = np.maximum(weight**2 / total(fit.weights**2) / 2, 1.0)
+    variances = (total(fit.weights * sigmas**2) + total(fit.weights * fit.residuals**2) / edges) / weight
+    variances[home] = 0
+    result: Floats = np.sqrt(variances)[clusters]
+    return result
+
+
+def host_sigmas(size: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:
+    """Each host's standard error.
+
+    Loops reveal, and average away, the noise that differs from edge to edge. The rest of what an edge
+    claims belongs to its two hosts (their oscillators and their send paths), and stays.
+    """
+    if not len(sigmas):
+        return np.zeros(size)
+
+    def total(values: Floats) -> Floats:
+        return _at_both_ends(size, a, b, values)
+
+    weight = total(fit.weights)
+    claimed, seen = total(fit.weights * sigmas**2) / weight, total(fit.weights * fit.residuals**2) / weight
+    neighbours = np.maximum(weight**2 / total(fit.weights**2) / 2, 1.0)  # both ends report an edge
+    result: Floats = np.sqrt(np.maximum(claimed - seen, 0) / 2 + seen / neighbours)
+    return result

@@ -1,0 +1,38 @@
+"""The first solution of a timescale, at a reference's phase and frequency."""
+
+import numpy as np
+
+from huygens._units import SECOND
+from huygens.core.protocol.messages import MAX_RATE, Line, Tracking
+from huygens.core.references.selection import ReferenceSample, best_of
+from huygens.core.settings import Settings
+from huygens.core.solver.solve import Solution, solve
+from huygens.core.timescale.reporters import Reporters
+
+# A reference that runs this far from its own oscillator and from most others is presumed to be in a slew,
+# until it has kept it up for a while.
+_SLEW, _SLEW_LASTS_NS = 150e-6, 30 * SECOND
+
+
+def likely_founder(hosts: Reporters, tracking: Tracking) -> str:
+    """References can be compared only once their hosts are on one scale, so this may be overruled."""
+    outvoted = {each.name for each in tracking.falsetickers}
+    best = best_of([ReferenceSample.of(each, Line(0, 0, 0.0)) for each in hosts.reports if each.reference])
+    return min(best, key=lambda each: (each.name in outvoted, each.reference.rank, each.name)).name
+
+
+def first_solution(hosts: Reporters, founder: int, settings: Settings) -> Solution:
+    reference, history = hosts.reports[founder].reference, hosts.entries[founder].history
+    assert reference
+    assert history
+    steady = np.arange(len(hosts.reports)) == founder
+
+    def solve_at(line: Line) -> Solution:
+        return solve(hosts.graph, [line if each else None for each in steady], steady, founder, settings)
+
+    solution = solve_at(system := reference.system)
+    beyond_most = float(np.median(solution.lines.rate))
+    if min(abs(system.rate), abs(beyond_most)) > _SLEW and history.watched_ns < _SLEW_LASTS_NS:
+        rate = min(max(system.rate - beyond_most, -MAX_RATE), MAX_RATE)
+        return solve_at(Line(system.raw_ns, system.ns, rate))
+    return solution

@@ -1,0 +1,88 @@
+"""Greets another daemon from a port of its own, to learn whether it can be reached and shares a key."""
+
+import os
+import socket
+from enum import Enum, auto
+
+from huygens._keys import Key
+from huygens._units import SECOND
+from huygens.core.actions import Action, Send
+from huygens.core.protocol import wire
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Query
+from huygens.core.protocol.transport import Transport
+from huygens.linux.addresses import Remote
+from huygens.linux.tcp_probe import RESET_ON_CLOSE
+
+_WAIT_S = 0.7
+_TRIES = 3  # that go unanswered
+
+
+class Door(Enum):
+    OPEN = auto()
+    TCP_BLOCKED = auto()  # it answers on UDP alone
+    OTHER_KEY = auto()
+    CLOSED = auto()  # its kernel or a firewall says that nothing listens
+    UDP_BLOCKED = auto()  # its kernel answers on TCP alone
+    SILENT = auto()
+
+
+def _connected(remote: Remote, kind: socket.SocketKind) -> socket.socket:
+    six = ":" in remote.ip
+    sock = socket.socket(socket.AF_INET6 if six else socket.AF_INET, kind)
+    try:
+        sock.settimeout(_WAIT_S)
+        sock.connect((remote.ip, remote.port, 0, remote.interface) if six else (remote.ip, remote.port))
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def _greet(sock: socket.socket, key: Key) -> Door:
+    """Stops at the welcome, so the other end never takes the session into use."""
+    out: list[Action] = []
+    transport, route = Transport((key,), os.urandom, out), Route("", "", 0)
+    for attempt in range(1, _TRIES + 1):
+        out.clear()
+        transport.send(attempt * SECOND, route, Query(0, "hosts"))
+        assert isinstance(out[0], Send)
+        sock.send(out[0].datagram)
+        try:
+            transport.receive(attempt * SECOND, route, sock.recv(wire.MAX_DATAGRAM))
+        except TimeoutError:
+            continue
+        if transport.session_to(route):
+            return Door.OPEN
+        if transport.rejections.counts[wire.Reject.UNKNOWN_KEY]:
+            return Door.OTHER_KEY
+    return Door.SILENT
+
+
+def _try_tcp(remote: Remote) -> Door:
+    for _ in range(_TRIES):
+        try:
+            with _connected(remote, socket.SOCK_STREAM) as sock:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+            return Door.OPEN
+        except ConnectionRefusedError:
+            return Door.CLOSED
+        except OSError:
+            continue
+    return Door.SILENT
+
+
+def knock(remote: Remote, keys: tuple[Key, ...]) -> Door:
+    door = Door.OTHER_KEY
+    try:
+        for key in keys:
+            if door == Door.OTHER_KEY:
+                with _connected(remote, socket.SOCK_DGRAM) as sock:
+                    door = _greet(sock, key)
+    except ConnectionRefusedError:
+        return Door.CLOSED
+    except OSError:
+        door = Door.SILENT
+    if door == Door.OPEN and _try_tcp(remote) != Door.OPEN:
+        return Door.TCP_BLOCKED
+    return Door.UDP_BLOCKED if door == Door.SILENT and _try_tcp(remote) != Door.SILENT else door
