@@ -11,12 +11,16 @@ from huygens._keys import Key
 from huygens._types import Status
 from huygens._units import SECOND
 from huygens.core import status as views
-from huygens.core.actions import EndStream, Expect, Publish, QueueTrains, Send, TcpProbe
+from huygens.core.agent import SavedState
 from huygens.core.clock.history_recorder import HistoryRecorder
+from huygens.core.clock.mesh_clock import Publish
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import Knot
-from huygens.core.node import Node, SavedState
+from huygens.core.detector.link_monitor import Expect, TcpProbe
+from huygens.core.node import Node
+from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.messages import Answer
+from huygens.core.protocol.transport import Send
 from huygens.core.settings import Settings
 from huygens.linux import clocks
 from huygens.linux.page_writer import PageWriter
@@ -77,7 +81,7 @@ class Driver:
     @property
     def mark(self) -> tuple[str, int, int]:
         """Changes with the incidents."""
-        replica = self.node.reporter.replica
+        replica = self.node.agent.replica
         return replica.log.cursor, replica.incident_log.position.term, replica.incident_log.position.serial
 
     async def news(self, timeout_s: float) -> None:
@@ -94,18 +98,20 @@ class Driver:
             self._dropped, self._overflowed_ns = dropped, now_ns
         overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
         utc = self._who_vouches(is_problem=True)
-        return [*self.problems.values(), *overflow, *utc, *views.problems(self.node, now_ns)]
+        return [*self.problems.values(), *overflow, *utc, *views.problems(self.node.agent, now_ns)]
 
     def all_notes(self) -> list[str]:
         utc = self._who_vouches(is_problem=False)
-        return [*self.notes.values(), *views.notes(self.node, self.now_ns()), *utc]
+        return [*self.notes.values(), *views.notes(self.node.agent, self.now_ns()), *utc]
 
     def status(self, hosts: list[str]) -> Status:
-        return views.status(self.node, self.now_ns(), hosts, self.mode, self.all_problems(), self.all_notes())
+        return views.status(
+            self.node.agent, self.now_ns(), hosts, self.mode, self.all_problems(), self.all_notes()
+        )
 
     def segment(self) -> Segment | None:
         """The newest, on the oscillator that readers see."""
-        segment = self.node.mesh_clock.segment
+        segment = self.node.agent.mesh_clock.segment
         return self._rehearsal.segment_out(segment) if segment else None
 
     async def run(self) -> None:
@@ -133,8 +139,8 @@ class Driver:
 
     def _tick(self) -> None:
         batch, answers = self._rehearsal.batch_in(self._port.drain()), self._tcp_prober.take_answers()
-        if self.node.is_reference(self.now_ns()):
-            self.node.role.note(self.now_ns(), self.own_error.now_ns(), self.own_error.leap)
+        if self.node.agent.role.is_reference(self.now_ns()):
+            self.node.agent.role.note(self.now_ns(), self.own_error.now_ns(), self.own_error.leap)
         self.node.tick(self.now_ns(), batch, answers)
         if self.node.coordinator:
             # A solve's short-lived objects must not set off searches of the whole heap.
@@ -142,7 +148,7 @@ class Driver:
         self.act()
 
     def _who_vouches(self, *, is_problem: bool) -> list[str]:
-        assessment = self.own_error.assessment if self.node.is_reference(self.now_ns()) else None
+        assessment = self.own_error.assessment if self.node.agent.role.is_reference(self.now_ns()) else None
         return [assessment.text] if assessment and assessment.is_problem == is_problem else []
 
     def _rouse(self) -> None:
@@ -157,7 +163,7 @@ class Driver:
 
     def stop(self) -> None:
         asyncio.get_running_loop().remove_reader(self._port)
-        self.node.stop(self.now_ns())
+        self.node.agent.stop(self.now_ns())
         self.act()
 
     def _read(self) -> None:
@@ -202,7 +208,7 @@ class Driver:
         self.own_error.take_segment(segment)
         before = self._page.last_segment()
         if not self._page.add_segment(segment):
-            self.node.mesh_clock.republish(self.now_ns())
+            self.node.agent.mesh_clock.republish(self.now_ns())
             return
         log_jump(before, segment)
         if self.recorder:
@@ -211,5 +217,5 @@ class Driver:
     def _trace(self, knot: Knot) -> None:
         self._page.add_knot(knot)
         if self.recorder:
-            self.recorder.reference, self.recorder.mode = self.node.mesh_clock.reference, self.mode
+            self.recorder.reference, self.recorder.mode = self.node.agent.mesh_clock.reference, self.mode
             self.recorder.add_knot(knot)

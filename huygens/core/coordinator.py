@@ -5,13 +5,13 @@ from collections import deque
 from msgspec.structs import replace
 
 from huygens._units import MINUTE, MS, SECOND
-from huygens.core.cluster.membership import MAX_HOSTS, MemberState
+from huygens.core.agent import Agent
+from huygens.core.cluster.membership import MAX_HOSTS, Membership, MemberState, SavedMembers
 from huygens.core.cluster.quorum import ABSENT_NS, Electorate, electorates, is_majority
 from huygens.core.incidents.service import IncidentService
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.messages import Reply, Report, Target, text
-from huygens.core.protocol.transport import Entropy, Transport
-from huygens.core.settings import Settings
+from huygens.core.protocol.messages import Goodbye, HealthReport, Reply, Report, Target, text
+from huygens.core.protocol.transport import Entropy
 from huygens.core.timescale.inconsistent_hosts import suspects
 from huygens.core.timescale.leader import Leader, Solved
 
@@ -30,24 +30,24 @@ _CLASH_SHOWN_NS = 5 * SECOND
 
 
 class Coordinator:
-    def __init__(
-        self,
-        now_ns: int,
-        settings: Settings,
-        instance: int,
-        incident_service: IncidentService,
-        transport: Transport,
-        entropy: Entropy,
-        *,
-        resumes: bool,
-    ) -> None:
-        """`resumes`: this host was synced just now, so its count of the mesh is current."""
-        self._resumes = resumes
-        self.incident_service, self.membership = incident_service, incident_service.observations.membership
+    def __init__(self, now_ns: int, agent: Agent, saved: SavedMembers, entropy: Entropy) -> None:
+        settings, instance, segment = agent.settings, agent.instance, agent.mesh_clock.segment
+        self._resumes = bool(segment and abs(now_ns - segment.synced_until_ns) < 10 * SECOND)
+        self.membership, self._client = Membership(now_ns, saved, settings), agent.client
+        agent.replica.on_forgotten = self.membership.forget
+        self.incidents = IncidentService(
+            now_ns,
+            (settings.name, instance),
+            self.membership,
+            agent.replica,
+            agent.client,
+            agent.transport,
+            agent.time_ns,
+        )
         self._settings, self._instance, self._transport, self._entropy = (
             settings,
             instance,
-            transport,
+            agent.transport,
             entropy,
         )
         self._leader = Leader(instance, settings, self.membership)
@@ -58,7 +58,7 @@ class Coordinator:
         self._unanswered: deque[tuple[MemberState, Target | None, tuple[str, ...]]] = deque()
         self._clash: tuple[int, str] | None = None
 
-    def receive(self, now_ns: int, route: Route, report: Report) -> None:
+    def take_report(self, now_ns: int, route: Route, report: Report) -> None:
         name = report.member.name
         if holder := self.membership.holder(now_ns, route, report):
             if holder.is_contested():  # until then it may be the same host, at a new address
@@ -73,7 +73,7 @@ class Coordinator:
             )
         else:
             if report.health:
-                self.incident_service.observations.take(now_ns, report.health)
+                self.incidents.observations.take(now_ns, report.health)
             if not report.relayed:
                 self._rank = report.rank
         if now_ns - self._stepped_ns > (_REPLIES_LATE_NS if self._unanswered else _STEP_LATE_NS):
@@ -84,14 +84,26 @@ class Coordinator:
         reply = replace(self._reply(report, (why,)), neighbours=(), relayed=report.relayed, clash=clash)
         self._transport.send(now_ns, route, reply)
 
-    def step(self, now_ns: int, *, can_relay: bool, is_unopposed: bool) -> None:
-        """`is_unopposed`: every other coordinator answers this host, and none of them leads."""
+    @property
+    def due_ns(self) -> int | None:
+        return self.incidents.due_ns
+
+    def take_goodbye(self, now_ns: int, goodbye: Goodbye) -> None:
+        self.membership.mark_stopped(goodbye)
+        self.incidents.wake(now_ns)
+
+    def take_alarm(self, now_ns: int, health: HealthReport) -> None:
+        self.incidents.take_alarm(now_ns, health)
+
+    def evaluate_alarms(self, now_ns: int) -> None:
+        self.incidents.evaluate_alarms(now_ns)
+
+    def step(self, now_ns: int) -> None:
+        can_relay, is_unopposed = self._client.can_relay(now_ns), self._client.is_unopposed(now_ns)
         if now_ns - self._stepped_ns > _STEP_LATE_NS:
             self._transport.note_overload(now_ns)
         self._stepped_ns, forget_after_ns = now_ns, self._settings.forget_after_ns
-        self.incident_service.step(
-            now_ns, self.membership.forget_silent(now_ns, forget_after_ns), forget_after_ns
-        )
+        self.incidents.step(now_ns, self.membership.forget_silent(now_ns, forget_after_ns), forget_after_ns)
         heard = [entry for entry in self.membership.entries.values() if entry.is_fresh(now_ns)]
         settled = [each for each in heard if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
         solved = self._decide(now_ns, settled, is_unopposed=is_unopposed)
@@ -174,7 +186,7 @@ class Coordinator:
             hosts=len(self.membership.entries),
             membership_digest=self.membership.digest,
             problems=problems,
-            minority=self.incident_service.is_minority,
+            minority=self.incidents.is_minority,
         )
 
     def _answer(
@@ -189,7 +201,7 @@ class Coordinator:
             target=target,
             neighbours=entry.neighbours if news else None,
             neighbours_digest=entry.neighbours_digest,
-            log_update=self.incident_service.log_update_for(entry.member.name),
+            log_update=self.incidents.log_update_for(entry.member.name),
         )
         # A host that is relayed for gets a direct reply too, or it would never learn that it can stop.
         if entry.route:

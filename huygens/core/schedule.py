@@ -10,9 +10,9 @@ _LARGE_MESH = 1000  # hosts
 _REPORTS_PER_PATHS = 4
 
 
-class Step(Enum):
+class Task(Enum):
     EXCHANGE = auto()
-    DIGEST = auto()
+    MEASURE = auto()
     REPORT = auto()
     SOLVE = auto()
 
@@ -35,10 +35,10 @@ class Schedule:
         # The mesh's size, as last known. Forgetting it in an outage would make all hosts report at once.
         self.hosts = 0
         self._host_id, self._reports = host_id, 0
-        self._due_ns = dict.fromkeys((Step.EXCHANGE, Step.DIGEST, Step.REPORT), now_ns)
+        self._due_ns = dict.fromkeys((Task.EXCHANGE, Task.MEASURE, Task.REPORT), now_ns)
 
-    def add(self, now_ns: int, step: Step) -> None:
-        self._due_ns[step] = now_ns + 100 * MS
+    def add(self, now_ns: int, task: Task) -> None:
+        self._due_ns[task] = now_ns + 100 * MS
 
     @property
     def next_ns(self) -> int:
@@ -49,18 +49,18 @@ class Schedule:
         self._reports += 1
         return carries_paths(self._host_id, self._reports, self.hosts)
 
-    def take_due(self, now_ns: int, mesh_ns: int) -> list[Step]:
+    def take_due(self, now_ns: int, mesh_ns: int) -> list[Task]:
         """The steps to run now, in order. Each is then booked for its next place in the cycle."""
         plan = {
-            Step.EXCHANGE: (SECOND // 2, 0),
-            Step.DIGEST: (SECOND // 2, 100 * MS),
-            Step.REPORT: (SECOND, report_phase_ns(self._host_id, self.hosts)),
-            Step.SOLVE: (SECOND, 200 * MS + _spread_ns(self.hosts)),
+            Task.EXCHANGE: (SECOND // 2, 0),
+            Task.MEASURE: (SECOND // 2, 100 * MS),
+            Task.REPORT: (SECOND, report_phase_ns(self._host_id, self.hosts)),
+            Task.SOLVE: (SECOND, 200 * MS + _spread_ns(self.hosts)),
         }
         # The second test catches an oscillator that jumped back.
-        due = [step for step, due_ns in self._due_ns.items() if not 2 * MS < due_ns - now_ns < 2 * SECOND]
-        for step in due:
-            period_ns, phase_ns = plan[step]
+        due = [task for task, due_ns in self._due_ns.items() if not 2 * MS < due_ns - now_ns < 2 * SECOND]
+        for task in due:
+            period_ns, phase_ns = plan[task]
             wait_ns = (phase_ns - mesh_ns) % period_ns
-            self._due_ns[step] = now_ns + (wait_ns if wait_ns > period_ns // 10 else wait_ns + period_ns)
+            self._due_ns[task] = now_ns + (wait_ns if wait_ns > period_ns // 10 else wait_ns + period_ns)
         return due

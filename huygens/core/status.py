@@ -2,20 +2,18 @@
 
 from huygens._types import Peer, State, Status
 from huygens._units import SECOND, format_duration, some
-from huygens.core.links.link import Link
-from huygens.core.node import REPORTED_WINDOW_NS, Node
-from huygens.core.queries.answers import as_delay
+from huygens.core.agent import REPORTED_WINDOW_NS, Agent
 
 _TIMEOUT_NS = 3 * SECOND
 LINK_STATES = "tracking", "measuring", "lopsided", "impossible", "silent", "stopped"
 TIMESTAMPINGS = "user", "software", "hardware"
 
 
-def problems(node: Node, now_ns: int) -> list[str]:
+def problems(agent: Agent, now_ns: int) -> list[str]:
     """Everything that is wrong just now, each with what to do about it."""
-    found = node.transport.rejections.problems(now_ns) + node.client.problems(now_ns)
-    links, segment, limit_ns = node.links.all.values(), node.mesh_clock.segment, node.settings.max_bound_ns
-    if not node.feed.is_running:
+    found = agent.transport.rejections.problems(now_ns) + agent.client.problems(now_ns)
+    links, segment, limit_ns = agent.links.all.values(), agent.mesh_clock.segment, agent.settings.max_bound_ns
+    if not agent.records.is_running:
         found.append("the probe thread has stopped: restart huygensd")
     if segment and segment.void:
         found.append(
@@ -26,36 +24,38 @@ def problems(node: Node, now_ns: int) -> list[str]:
             f"the bound is wider than `max_bound`, {format_duration(limit_ns)}: "
             "if hosts are far apart, raise it or take it out"
         )
-    if silent := [each.name for each in links if not each.departed and now_ns - each.heard_ns > _TIMEOUT_NS]:
+    if silent := [each.name for each in links if not each.departed and each.is_silent(now_ns, _TIMEOUT_NS)]:
         found.append(f"nothing is heard from {some(silent)}: see `huygens peers`")
-    if asymmetric := [each.name for each in links if link_state(each, now_ns) == "lopsided"]:
+    if asymmetric := [each.name for each in links if each.state(now_ns) == "lopsided"]:
         found.append(f"the path to {some(asymmetric)} is slower in one direction: see `huygens peers`")
-    if impossible := [each.name for each in links if link_state(each, now_ns) == "impossible"]:
+    if impossible := [each.name for each in links if each.state(now_ns) == "impossible"]:
         found.append(
             f"probes to and from {some(impossible)} arrive before they left: one end has wrong stamps"
         )
-    whole = [each for each in links if not each.inbound.loss.is_high]
-    if tcp_blocked := [each for each in whole if each.link_state.is_blocked]:
+    lossless = [each for each in links if not each.health.loss.is_high]
+    if tcp_blocked := [each for each in lossless if each.health.state.is_blocked]:
         found.append(
             f"TCP connections to {some(each.name for each in tcp_blocked)} fail, so this host cannot tell a "
             f"dead daemon there from a dead host: open TCP port {tcp_blocked[0].route.port}"
         )
-    if shut_out := [
-        each.name for each in whole if each.is_live(now_ns) and each.peer and each.peer.tcp_blocked
+    if blocked_here := [
+        each.name for each in lossless if each.is_live(now_ns) and each.peer and each.peer.tcp_blocked
     ]:
         found.append(
-            f"TCP connections from {some(shut_out)} fail, so this host's loss may never be `host_down`: "
-            f"open TCP port {node.settings.port}"
+            f"TCP connections from {some(blocked_here)} fail, so this host's loss may never be `host_down`: "
+            f"open TCP port {agent.settings.port}"
         )
-    if apart := node.links.unreachable():
-        found.append(f"no network is shared with {some(apart)}: check [networks] and the hosts' addresses")
-    if unstamped := [each.name for each in links if each.timestamping == "user"]:
+    if unreachable := agent.links.unreachable():
+        found.append(
+            f"no network is shared with {some(unreachable)}: check [networks] and the hosts' addresses"
+        )
+    if unstamped := [each.name for each in links if each.probes.timestamping == "user"]:
         found.append(
             f"the kernel gives no transmit timestamps toward {some(unstamped)}, so less precise ones are "
             "used: check `ethtool -T` and that net.core.tstamp_allow_data is 1"
         )
     for direction in ("receive", "transmit"):
-        if lacking := [each.name for each in links if each.timestamp_mode.lacking == direction]:
+        if lacking := [each.name for each in links if each.probes.mode.lacking == direction]:
             found.append(
                 f"no hardware {direction} timestamps come on the links to {some(lacking)}, so software ones "
                 "are used: check that `interface` names the NIC that carries them"
@@ -63,34 +63,34 @@ def problems(node: Node, now_ns: int) -> list[str]:
     return found
 
 
-def timestamping(node: Node, now_ns: int) -> str:
+def timestamping(agent: Agent, now_ns: int) -> str:
     """The least precise kind on any live link."""
-    kinds = {link.timestamping for link in node.links.all.values() if link.is_live(now_ns)}
-    idle = "software" if node.feed.nic_uncertainty_ns is None else "hardware"
+    kinds = {link.probes.timestamping for link in agent.links.all.values() if link.is_live(now_ns)}
+    idle = "software" if agent.records.nic_uncertainty_ns is None else "hardware"
     return min(kinds, key=TIMESTAMPINGS.index, default=idle)
 
 
-def notes(node: Node, now_ns: int) -> list[str]:
+def notes(agent: Agent, now_ns: int) -> list[str]:
     """What is worth knowing, and needs no mending here."""
-    live = [each for each in node.links.all.values() if each.is_live(now_ns)]
+    live = [each for each in agent.links.all.values() if each.is_live(now_ns)]
     if mixed := [
         each.name
         for each in live
-        if each.timestamp_mode.offered and each.peer and each.peer.nic_uncertainty_ns is None
+        if each.probes.mode.offered and each.peer and each.peer.nic_uncertainty_ns is None
     ]:
         return [f"the links to {some(mixed)} use software timestamps, since that end has no others"]
     return []
 
 
 def status(
-    node: Node, now_ns: int, hosts: list[str], mode: str, problems: list[str], remarks: list[str]
+    agent: Agent, now_ns: int, hosts: list[str], mode: str, problems: list[str], remarks: list[str]
 ) -> Status:
-    segment, system, reply = node.mesh_clock.segment, node.system_clock.line(), node.client.latest(now_ns)
-    target = node.mesh_clock.target if node.mesh_clock.state(now_ns) == State.SYNCED else None
-    peers = sorted({link.name for link in node.links.all.values()})
+    segment, system, reply = agent.mesh_clock.segment, agent.system_clock.line(), agent.client.latest(now_ns)
+    target = agent.mesh_clock.target if agent.mesh_clock.state(now_ns) == State.SYNCED else None
+    peers = sorted({link.name for link in agent.links.all.values()})
     return Status(
-        name=node.settings.name,
-        state=node.mesh_clock.state(now_ns),
+        name=agent.settings.name,
+        state=agent.mesh_clock.state(now_ns),
         timescale=f"{segment.timescale:016x}" if segment else None,
         offset_ns=segment.line.at(system.raw_ns) - system.ns if segment and system else None,
         frequency_ppm=round(((1 + segment.rate) / (1 + system.rate) - 1) * 1e6, 4)
@@ -99,13 +99,13 @@ def status(
         error_ns=segment.error_at(now_ns) if segment else None,
         bound_ns=segment.bound_at(now_ns) if segment else None,
         coordinator=reply.coordinator if reply else None,
-        hosts=sorted(hosts if node.settings.name in hosts else [node.settings.name, *hosts]),
+        hosts=sorted(hosts if agent.settings.name in hosts else [agent.settings.name, *hosts]),
         peers=peers,
-        timestamping=timestamping(node, now_ns),
+        timestamping=timestamping(agent, now_ns),
         mode=mode,
         utc_bound_ns=segment.utc_bound_at(now_ns) if segment else None,
-        clock_steps=node.system_clock.steps,
-        rejected={reason.value: count for reason, count in node.transport.rejections.counts.items()},
+        clock_steps=agent.system_clock.steps,
+        rejected={reason.value: count for reason, count in agent.transport.rejections.counts.items()},
         problems=problems,
         notes=remarks,
         reference=target.reference if target else None,
@@ -113,27 +113,6 @@ def status(
     )
 
 
-def link_state(link: Link, now_ns: int) -> str:
-    if link.departed:
-        return "stopped"
-    if link.is_silent(now_ns):
-        return "silent"
-    return link.doubt.fault or ("tracking" if link.edge else "measuring")
-
-
-def peers(node: Node, now_ns: int) -> list[Peer]:
-    own = node.own(now_ns)
-    return [
-        Peer(
-            name=link.name,
-            network=link.network,
-            address=str(link.route),
-            state=link_state(link, now_ns),
-            asymmetry_ns=link.asymmetry_ns(now_ns, own.clock),
-            floor_ns=None if (floor_ns := link.estimator.tracker.floor_ns) is None else round(floor_ns),
-            purity=link.estimator.tracker.sample_filter.purity if link.edge else None,
-            inbound=None if link.departed else as_delay(link.inbound_path(now_ns, own, REPORTED_WINDOW_NS)),
-            timestamping=link.timestamping,
-        )
-        for _, link in sorted(node.links.all.items())
-    ]
+def peers(agent: Agent, now_ns: int) -> list[Peer]:
+    own = agent.own(now_ns)
+    return [link.describe(now_ns, own, REPORTED_WINDOW_NS) for _, link in sorted(agent.links.all.items())]

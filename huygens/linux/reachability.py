@@ -6,11 +6,10 @@ from enum import Enum, auto
 
 from huygens._keys import Key
 from huygens._units import SECOND
-from huygens.core.actions import Action, Send
 from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Query
-from huygens.core.protocol.transport import Transport
+from huygens.core.protocol.transport import Send, Transport
 from huygens.linux.addresses import Remote
 from huygens.linux.tcp_probe import RESET_ON_CLOSE
 
@@ -41,12 +40,11 @@ def _connected(remote: Remote, kind: socket.SocketKind) -> socket.socket:
 
 def _greet(sock: socket.socket, key: Key) -> Door:
     """Stops at the welcome, so the other end never takes the session into use."""
-    out: list[Action] = []
-    transport, route = Transport((key,), os.urandom, out), Route("", "", 0)
+    out: list[Send] = []
+    transport, route = Transport((key,), os.urandom, out.append), Route("", "", 0)
     for attempt in range(1, _TRIES + 1):
         out.clear()
         transport.send(attempt * SECOND, route, Query(0, "hosts"))
-        assert isinstance(out[0], Send)
         sock.send(out[0].datagram)
         try:
             transport.receive(attempt * SECOND, route, sock.recv(wire.MAX_DATAGRAM))

@@ -12,10 +12,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from huygens._config import Endpoint
-from huygens.core.actions import QueueTrains, Send
 from huygens.core.probing.records import Batch
+from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route, is_link_local
+from huygens.core.protocol.transport import Send
 from huygens.linux import _native
 from huygens.linux.nics import Nic
 

@@ -8,7 +8,8 @@ import struct
 import time
 
 from huygens._config import Endpoint
-from huygens.core.actions import TcpProbe, TcpResult
+from huygens.core.detector.link_monitor import TcpProbe
+from huygens.core.detector.link_state import TcpResult
 from huygens.linux.sockets import bound_socket, socket_toward
 
 _MAX_OPEN = 512

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from huygens._keys import Key
-from huygens.core.actions import TcpResult
+from huygens.core.agent import Agent, SavedState
 from huygens.core.clock.segment import Segment
-from huygens.core.node import Node, SavedState
+from huygens.core.detector.link_state import TcpResult
+from huygens.core.node import Node
 from huygens.core.protocol.address import LocalAddress
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks
@@ -51,6 +52,10 @@ class Host:
     def node(self) -> Node:
         assert self.daemon, f"no daemon runs on {self.name}"
         return self.daemon.node
+
+    @property
+    def agent(self) -> Agent:
+        return self.node.agent
 
     def read(self, true_ns: int) -> Reading | None:
         """What a program on this host would get from the page."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from huygens._units import SECOND, US
-from huygens.core.actions import QueueTrains
 from huygens.core.arrays import Floats, Ints
 from huygens.core.probing.records import Batch
+from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.wire import PROBE, QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH, RecordKind
 from huygens.linux.trail import Trail

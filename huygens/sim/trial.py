@@ -65,7 +65,7 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
     whole = world.run(scenario.seconds).only(*(name for name in world.hosts if name not in liars))
     scored = whole.during(scenario.settle_s)
     problems = {
-        name: views.problems(host.node, world.raw_ns(name))
+        name: views.problems(host.agent, world.raw_ns(name))
         for name, host in world.hosts.items()
         if host.daemon
     }
@@ -78,7 +78,7 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
         frozenset({name, peer} & liars or {name, peer})
         for name, host in world.hosts.items()
         if host.daemon and name not in liars
-        for peer in host.node.links.inconsistent(world.raw_ns(name))
+        for peer in host.agent.links.inconsistent(world.raw_ns(name))
     }
     culprits = asymmetric | {frozenset({name}) for name in liars}
     return Trial(

@@ -11,13 +11,18 @@ import numpy as np
 
 from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
-from huygens.core.actions import EndStream, Publish, QueueTrains, Send, TcpProbe, TcpResult
+from huygens.core.agent import DEFAULT_NETWORK, SavedState
 from huygens.core.arrays import Ints
+from huygens.core.clock.mesh_clock import Publish
 from huygens.core.cluster.neighbours import ring_neighbours
+from huygens.core.detector.link_monitor import TcpProbe
+from huygens.core.detector.link_state import TcpResult
 from huygens.core.estimator.stages import Method
-from huygens.core.node import DEFAULT_NETWORK, Node, SavedState
+from huygens.core.node import Node
+from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.address import LocalAddress, Route
 from huygens.core.protocol.messages import Answer, Command, Query, host_id
+from huygens.core.protocol.transport import Send
 from huygens.core.protocol.wire import PROBE
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks, Oscillators, slew
@@ -134,7 +139,7 @@ class World:
             host.page[-1] if host.page else None,
             host.memory,
         )
-        node.set_addresses(host.addresses)
+        node.agent.set_addresses(host.addresses)
         host.is_on = True
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
         self._locate(host)
@@ -143,7 +148,7 @@ class World:
     def _locate(self, host: Host) -> None:
         for rank, coordinator in enumerate(host.settings.coordinators):
             route = Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT)
-            host.node.client.locate(rank, (route,), "")
+            host.agent.client.locate(rank, (route,), "")
 
     def reload(self, name: str) -> None:
         host = self.hosts[name]
@@ -151,15 +156,15 @@ class World:
         self._locate(host)
 
     def stop(self, name: str) -> None:
-        self.hosts[name].node.stop(self.raw_ns(name))
+        self.hosts[name].agent.stop(self.raw_ns(name))
         self._act(self.hosts[name])
-        self.hosts[name].memory = self.hosts[name].node.memory(self.raw_ns(name))
+        self.hosts[name].memory = self.hosts[name].node.saved_state(self.raw_ns(name))
         self.kill(name)
 
     def kill(self, name: str, *, reboot: bool = False) -> None:
         host = self.hosts[name]
         if host.daemon:  # a daemon saves these as they change
-            kept = host.node.memory(self.raw_ns(name))
+            kept = host.node.saved_state(self.raw_ns(name))
             host.memory = (host.memory or SavedState())._replace(
                 baselines=kept.baselines, incidents=kept.incidents
             )
@@ -272,7 +277,7 @@ class World:
             return
         if self.now_ns >= daemon.frozen_until_ns:
             self._probe(_PROBE_STEP_NS)
-            daemon.node.role.note(host.clocks.raw_at(self.now_ns), host.reference_error_ns, host.leap)
+            daemon.node.agent.role.note(host.clocks.raw_at(self.now_ns), host.reference_error_ns, host.leap)
             answers = [(number, outcome) for at_ns, number, outcome in daemon.answers if at_ns <= self.now_ns]
             daemon.answers = [each for each in daemon.answers if each[0] > self.now_ns]
             daemon.node.tick(host.clocks.raw_at(self.now_ns), daemon.prober.drain(self.now_ns), answers)

@@ -14,7 +14,7 @@ from support.worlds import problems
 @pytest.mark.parametrize(("hosts", "timed"), [(4, True), (7, False), (14, False)])
 def test_a_silent_host_is_suspect_then_down_and_recovers_slowly(hosts, timed):
     world = watched(hosts, timed=timed)
-    cut_ns = world.hosts["h1"].node.time_ns(world.raw_ns("h1"))
+    cut_ns = world.hosts["h1"].agent.time_ns(world.raw_ns("h1"))
     world.split(["h4"])
     world.run(3)
     assert story(world) == ["opened host_suspect h4", "opened host_down h4", "superseded host_suspect h4"]
@@ -37,7 +37,7 @@ def test_a_silent_host_is_suspect_then_down_and_recovers_slowly(hosts, timed):
 def test_a_watcher_hears_within_the_second_even_of_the_leader():
     for victim in ("h5", "h1"):
         world = watched()
-        world.hosts["h3"].node.reporter.watch(world.raw_ns("h3"))
+        world.hosts["h3"].agent.reporter.watch(world.raw_ns("h3"))
         world.run(0.37)
         world.power_off(victim)
         world.run(1)
@@ -281,7 +281,7 @@ def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, dea
 def test_two_bad_observers_among_a_hundred_get_nobody_else_a_verdict():
     world = watched(100)
     shared = [
-        each.name for each in world.hosts["h50"].node.links.neighbours if each.name not in ("h1", "h2", "h3")
+        each.name for each in world.hosts["h50"].agent.links.neighbours if each.name not in ("h1", "h2", "h3")
     ]
     ail(world, shared[0], "rx", loss=1.0), ail(world, shared[1], "rx", loss=0.9)
     world.run(12)

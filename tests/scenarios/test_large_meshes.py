@@ -11,7 +11,7 @@ from support.worlds import SYNCED, fetch, settled
 
 def tap_reports(world, name):
     """A list that fills with the true time of each report to the first coordinator, and the report."""
-    board, reports = world.hosts[name].node.transport, []
+    board, reports = world.hosts[name].agent.transport, []
 
     def send(now_ns, route, message, send=board.send):
         if isinstance(message, Report) and message.rank == 0:

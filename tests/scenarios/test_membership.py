@@ -193,7 +193,7 @@ def test_a_host_that_cannot_reach_the_leader_follows_it_through_another(coordina
     for src, dst in cuts:
         world.path(src, dst).loss = 0
     world.run(5)
-    assert all(host.node.client.can_relay(world.raw_ns(name)) for name, host in world.hosts.items())
+    assert all(host.agent.client.can_relay(world.raw_ns(name)) for name, host in world.hosts.items())
 
 
 def test_the_second_host_with_a_name_is_kept_out_and_everyone_is_told():
@@ -224,12 +224,12 @@ def test_keys_rotate_without_losing_a_probe():
     old, new = world.hosts["h1"].keys[0], Key(bytes(32))
     for keys in ((old, new), (new,)):
         for name, host in world.hosts.items():
-            host.node.transport.set_keys(world.raw_ns(name), keys)
+            host.agent.transport.set_keys(world.raw_ns(name), keys)
             world.run(3)
     world.run(8)
     assert world.record.during(10).states == SYNCED
-    links = [link for host in world.hosts.values() for link in host.node.links.all.values()]
-    assert sum(link.inbound.stats.lost for link in links) == 0
+    links = [link for host in world.hosts.values() for link in host.agent.links.all.values()]
+    assert sum(link.probes.receiver.stats.lost for link in links) == 0
     world.kill("h4", reboot=True)
     world.start("h4")  # with the old key
     assert world.run(8).only("h4").states == {State.STARTING}

@@ -11,7 +11,7 @@ from support.worlds import CALM_NS, SYNCED, ask_path, assert_sound, delay, fetch
 
 
 def lost_total(world, src, dst):
-    return world.hosts[dst].node.links.all[src, "default"].inbound.stats.lost
+    return world.hosts[dst].agent.links.all[src, "default"].probes.receiver.stats.lost
 
 
 def test_strangers_are_probed_on_demand_for_a_minute():
@@ -27,7 +27,7 @@ def test_strangers_are_probed_on_demand_for_a_minute():
         world.freeze(name, 1000)  # only to spare the simulator
     world.run(4)
     assert dst in status(world, src).peers
-    assert world.hosts[dst].node.links.all[src, "default"].wanted_until_ns - world.raw_ns(
+    assert world.hosts[dst].agent.links.all[src, "default"]._wanted_until_ns - world.raw_ns(
         dst
     ) == pytest.approx(56 * SECOND, abs=2 * SECOND)
 
@@ -112,7 +112,7 @@ def test_missing_transmit_stamps(missing):
     world = World(Setup(hosts=3))
     world.hosts["h3"].noise.missing = missing
     record = world.run(18).during(12)
-    feed = world.hosts["h3"].node.feed
+    feed = world.hosts["h3"].agent.records
     assert record.states == SYNCED
     assert feed.stamps_missing == pytest.approx(missing * 2 * 150 * 15, rel=0.5)
     assert record.rms_ns < (US if missing == 1 else CALM_NS)

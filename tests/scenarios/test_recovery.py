@@ -118,7 +118,7 @@ def test_a_clone_that_outlives_its_original_is_measured_afresh():
 
 
 def ruled_out(world, name):
-    return world.hosts[name].node.role.is_ruled_out(world.raw_ns(name))
+    return world.hosts[name].agent.role.is_ruled_out(world.raw_ns(name))
 
 
 def test_a_reference_that_restarts_without_a_network_is_never_taken_for_a_client():
@@ -127,13 +127,13 @@ def test_a_reference_that_restarts_without_a_network_is_never_taken_for_a_client
     world.stop("h2")
     world.split(["h2"])
     world.start("h2")
-    client = world.hosts["h2"].node.client
+    client = world.hosts["h2"].agent.client
     for rank in range(2):
         client.locate(rank, (), "cannot be resolved")
     for _ in range(30):
         world.run(0.5)
         assert not ruled_out(world, "h2")
-    assert world.hosts["h2"].node.role.unsure_of(world.raw_ns("h2")) == ["h1", "h2"]
+    assert world.hosts["h2"].agent.role.unsure_of(world.raw_ns("h2")) == ["h1", "h2"]
 
 
 @pytest.mark.parametrize("resolves", [False, True])
@@ -143,7 +143,7 @@ def test_a_client_knows_what_it_is_though_a_coordinator_is_gone(resolves):
     world.stop("h4")
     world.start("h4")
     if not resolves:
-        world.hosts["h4"].node.client.locate(1, (), "cannot be resolved")
+        world.hosts["h4"].agent.client.locate(1, (), "cannot be resolved")
     world.run(8)
     assert ruled_out(world, "h4")
 

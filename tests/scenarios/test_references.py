@@ -97,7 +97,7 @@ def test_a_moment_of_holdover_does_not_hand_mesh_time_to_the_rougher_of_two_host
     world.run(1)
     world.hosts["h2"].clocks.oscillator_faults.append(slew(world.now_s, -5))
     for _ in range(30):
-        world.hosts["h1"].node.mesh_clock.coast(world.raw_ns("h1"))
+        world.hosts["h1"].agent.mesh_clock.coast(world.raw_ns("h1"))
         world.run(0.1)
     assert_sound(world.run(6))
     assert abs(status(world, "h1").frequency_ppm) < 0.3
@@ -238,7 +238,7 @@ def test_a_step_on_the_day_of_no_leap_second_is_not_smeared():
 def test_another_time_daemon_is_warned_of_a_leap_second_and_given_utc_without_the_smear(leap):
     midnight_ns = int(datetime(2028, 7, 1, tzinfo=UTC).timestamp()) * SECOND
     world = true_references("h1", hosts=2, coordinators=1, date_ns=midnight_ns - 25 * SECOND)
-    reference, mesh_clock = world.hosts["h1"], lambda: world.hosts["h2"].node.mesh_clock
+    reference, mesh_clock = world.hosts["h1"], lambda: world.hosts["h2"].agent.mesh_clock
     reference.leap = leap
     move(world, "h1", step(25, -leap * SECOND))
     world.at(26 * SECOND, lambda: setattr(reference, "leap", 0))

@@ -34,7 +34,7 @@ def garble(value, rng, share):
 def test_no_daemon_falls(seed):
     world, rng = settled(hosts=4, seed=seed, seconds=7), np.random.default_rng(seed)
     culprit = f"h{seed % 3 + 1}"
-    board, garbled = world.hosts[culprit].node.transport, []
+    board, garbled = world.hosts[culprit].agent.transport, []
 
     def send(now_ns, route, message, send=board.send):
         fields = msgspec.msgpack.decode(messages.encode(message))
@@ -50,5 +50,5 @@ def test_no_daemon_falls(seed):
         world.run(1)
         for name, host in world.hosts.items():
             assert status(world, name).name == name
-            views.peers(host.node, world.raw_ns(name))
+            views.peers(host.agent, world.raw_ns(name))
     assert len(garbled) > 50

@@ -14,7 +14,7 @@ NOW_NS = 100 * SECOND
 class End:
     def __init__(self, number, keys=(KEY,), seed=0):
         self.route, self._out = Route(f"10.0.0.{number}", f"10.0.0.{3 - number}", 4890), []
-        self.board = Transport(keys, np.random.default_rng([number, seed]).bytes, self._out)
+        self.board = Transport(keys, np.random.default_rng([number, seed]).bytes, self._out.append)
         self.heard = []
 
     def send(self, message, now_ns=NOW_NS):

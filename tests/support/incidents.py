@@ -22,11 +22,11 @@ def watched(hosts=7, *, timed=False, **setup):
 
 
 def log(world, name="h3"):
-    return world.hosts[name].node.reporter.replica.log
+    return world.hosts[name].agent.replica.log
 
 
 def is_current(world, name):
-    return world.hosts[name].node.reporter.is_current(world.raw_ns(name))
+    return world.hosts[name].agent.reporter.is_current(world.raw_ns(name))
 
 
 def history(world, name="h3"):

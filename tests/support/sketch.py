@@ -21,10 +21,10 @@ _SLOW_STRIDE = 16
 _HOP_NS, _BURST_NS = 3000, 192_000
 
 
-class _QueueTrains(RecordQueue):
+class _RecordQueue(RecordQueue):
     def add(self, now_ns, batch):
         super().add(now_ns, batch)
-        self._waiting, self._unheard = [], []
+        self._waiting, self._unread = [], []
 
     def take(self):
         return {}, (_NONE["time_ns"], _NONE["system_ns"])
@@ -36,24 +36,24 @@ class _QueueTrains(RecordQueue):
 class _Link(Link):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.inbound.announce = self.outbound.acknowledge = lambda *_: None
-        self.tallied = None
+        self.probes.receive = lambda *_, **__: None
+        self.counted = None
 
-    def digest(self, now_ns, own, *, stalled):
-        counts, before = self.prober.counts(self.route.remote), self.tallied
-        self.tallied = counts
+    def measure(self, now_ns, own, *, stalled):
+        counts, before = self.prober.counts(self.route.remote), self.counted
+        self.counted = counts
         if before and not stalled and not self.departed and counts[0] > before[0]:
-            self.inbound.loss.add(arrived := counts[0] - before[0], counts[1] - before[1] - arrived)
+            self.health.loss.add(arrived := counts[0] - before[0], counts[1] - before[1] - arrived)
 
 
 class _LinkTable(LinkTable):
     def _create(self, *arguments):
-        with mock.patch("huygens.core.links.Link", _Link):
+        with mock.patch("huygens.core.links.table.Link", _Link):
             link = super()._create(*arguments)
         link.prober = self.prober
         return link
 
-    def _feed(self, now_ns, link):
+    def _queue_trains(self, now_ns, link):
         if link.peer and not link.departed and self._transport.session_to(link.route):
             self.prober.send(link, _SLOW_STRIDE if link.is_slowed(now_ns) else 1)
 
@@ -64,7 +64,7 @@ class _LinkTable(LinkTable):
         for link in self.all.values():
             last = self.prober.take_last_round(link.route.remote)
             if last is not None and link.peer:
-                link.link_state.hear_probe(now_ns, 0, last, rounds)
+                link.health.state.hear_probe(now_ns, 0, last, rounds)
 
     def fit(self, *_):
         return b""
@@ -82,7 +82,7 @@ class _Prober:
         world.strides[:, self._own, :], world.last[:, :, self._own] = 0, -1
 
     def send(self, link, stride):
-        place = self._streams[link.outbound.buffer.stream] = self._world.places[link.route.remote]
+        place = self._streams[link.probes.sender.buffer.stream] = self._world.places[link.route.remote]
         self._world.strides[place[0], self._own, place[1]] = stride
 
     def end(self, stream):
@@ -137,13 +137,13 @@ class Sketch(World):
         host = self.hosts[name]
         prober = _Prober(self, host)
         with (
-            mock.patch.multiple("huygens.core.node", LinkTable=_LinkTable, RecordQueue=_QueueTrains),
+            mock.patch.multiple("huygens.core.agent", LinkTable=_LinkTable, RecordQueue=_RecordQueue),
             mock.patch("huygens.sim.world.SimulatedProber", return_value=prober),
         ):
             super().start(name)
         node = host.node
-        node.links.prober = prober
-        node.time_ns = lambda raw_ns: self.setup.date_ns + host.clocks.true_at(raw_ns)
+        node.agent.links.prober = prober
+        node.agent.time_ns = lambda raw_ns: self.setup.date_ns + host.clocks.true_at(raw_ns)
 
     def _sample(self):
         pass

@@ -26,7 +26,7 @@ def assert_sound(record):
 
 def status(world, name):
     node, now_ns = world.hosts[name].node, world.raw_ns(name)
-    return views.status(node, now_ns, [], "observe", views.problems(node, now_ns), [])
+    return views.status(node.agent, now_ns, [], "observe", views.problems(node.agent, now_ns), [])
 
 
 def problems(world, name):

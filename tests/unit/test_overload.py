@@ -5,12 +5,12 @@ import pytest
 
 from huygens._keys import Key
 from huygens._units import MS, SECOND
-from huygens.core.actions import Send
 from huygens.core.node import Node
 from huygens.core.probing.records import Batch
 from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Goodbye, Member, Report
+from huygens.core.protocol.transport import Send
 from huygens.core.settings import Settings
 from support.exchange import KEY, NOW_NS, End, converse
 

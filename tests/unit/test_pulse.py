@@ -3,8 +3,8 @@
 import pytest
 
 from huygens._units import SECOND
-from huygens.core.actions import TcpResult
-from huygens.core.detector.link_state import LOST_OR_DEAD, LinkState, Silence
+from huygens.core.detector.link_state import LinkState, TcpResult
+from huygens.core.protocol.messages import LOST_OR_DEAD, Silence
 from huygens.core.protocol.wire import ROUND_NS
 
 _SIGNS_OF_LIFE = {

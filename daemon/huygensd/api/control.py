@@ -79,7 +79,7 @@ class Control:
         command = Command(
             secrets.randbits(62), _VERBS[path], asked.host, asked.source, tidy_reason(asked.reason), ttl_ns
         )
-        serial, reporter = await self._queries.command(command), self._driver.node.reporter
+        serial, reporter = await self._queries.command(command), self._driver.node.agent.reporter
         # So that the caller's next snapshot shows it.
         reporter.catch_up(self._driver.now_ns())
         await self._watch.wait_until(lambda: reporter.replica.incident_log.position.serial >= serial)

@@ -37,7 +37,7 @@ class Metrics(Collector):
     async def answer(self, target: str) -> Response:
         path = target.partition("?")[0]
         if path == "/healthz":
-            is_running = self._driver.node.feed.is_running
+            is_running = self._driver.node.agent.records.is_running
             return (
                 plain(200, "The probe thread turns.")
                 if is_running
@@ -92,9 +92,11 @@ class Metrics(Collector):
         node, now_ns = self._driver.node, self._driver.now_ns()
         info = GaugeMetricFamily("huygens_info", "Always 1.", labels=["name", "mode", "timestamping"])
         info.add_metric([status.name, status.mode, status.timestamping], 1)
-        reply = node.client.latest(now_ns)
+        reply = node.agent.client.latest(now_ns)
         yield info
-        yield GaugeMetricFamily("huygens_reference", "1 on a reference host.", node.is_reference(now_ns))
+        yield GaugeMetricFamily(
+            "huygens_reference", "1 on a reference host.", node.agent.role.is_reference(now_ns)
+        )
         followed = GaugeMetricFamily(
             "huygens_reference_followed", "1 for the reference that mesh time follows.", labels=["reference"]
         )
@@ -107,7 +109,7 @@ class Metrics(Collector):
             followed.add_metric([name], name == status.reference)
             ignored.add_metric([name], name != status.reference)
         yield from (followed, ignored)
-        target = node.mesh_clock.target
+        target = node.agent.mesh_clock.target
         yield GaugeMetricFamily(
             "huygens_reference_offset_seconds",
             "The followed reference's system clock minus mesh time.",
@@ -130,8 +132,8 @@ class Metrics(Collector):
         )
         received = CounterMetricFamily("huygens_probes_received", "Probes that arrived.", labels=_PATH)
         lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
-        for link in node.links.all.values():
-            labels, stats = [link.name, node.settings.name, link.network], link.inbound.stats
+        for link in node.agent.links.all.values():
+            labels, stats = [link.name, node.agent.settings.name, link.network], link.probes.receiver.stats
             buckets = list(zip(_BUCKETS, stats.histogram.cumsum().tolist(), strict=True))
             delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
             received.add_metric(labels, stats.received)
@@ -141,12 +143,12 @@ class Metrics(Collector):
     def _incidents(self, status: Status) -> Iterator[Metric]:
         """In a large mesh only coordinators export them all, which keeps the fleet's series few."""
         node, now_ns = self._driver.node, self._driver.now_ns()
-        reply, near = node.client.latest(now_ns), {None, status.name, *status.peers}
-        has_all = node.client.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
+        reply, near = node.agent.client.latest(now_ns), {None, status.name, *status.peers}
+        has_all = node.agent.client.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
         incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
         series = {
             tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
-            for each in node.reporter.replica.log.open.values()
+            for each in node.agent.replica.log.open.values()
             if has_all or each.host in near or each.peer == status.name
         }
         for labels in list(series)[:_MAX_INCIDENTS]:
@@ -155,30 +157,38 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "huygens_incidents_current",
             "1 while this host's view of incidents is current.",
-            node.reporter.is_current(now_ns),
+            node.agent.reporter.is_current(now_ns),
         )
 
     def _health(self, status: Status) -> Iterator[Metric]:
         node, now_ns = self._driver.node, self._driver.now_ns()
         rejected = CounterMetricFamily("huygens_packets_rejected", "Datagrams dropped.", labels=["reason"])
-        for reason, count in node.transport.rejections.counts.items():
+        for reason, count in node.agent.transport.rejections.counts.items():
             rejected.add_metric([reason.value], count)
         links = GaugeMetricFamily("huygens_links", "Neighbours, once for each network.", labels=["state"])
-        counts = Counter(views.link_state(link, now_ns) for link in node.links.all.values())
+        counts = Counter(link.state(now_ns) for link in node.agent.links.all.values())
         for state in views.LINK_STATES:
             links.add_metric([state], counts[state])
         yield from (rejected, links)
         yield GaugeMetricFamily("huygens_problems", "Lines under `huygens status`.", len(status.problems))
         yield GaugeMetricFamily(
-            "huygens_probe_thread_up", "1 while the probe thread turns.", node.feed.is_running
+            "huygens_probe_thread_up", "1 while the probe thread turns.", node.agent.records.is_running
         )
         for name, help_text, count in (
-            ("probe_send_errors", "Probes that the kernel refused to send.", node.feed.last.send_errors),
+            (
+                "probe_send_errors",
+                "Probes that the kernel refused to send.",
+                node.agent.records.last.send_errors,
+            ),
             (
                 "probe_records_dropped",
                 "Probes and stamps that this host had no room for.",
-                node.feed.last.dropped,
+                node.agent.records.last.dropped,
             ),
-            ("transmit_stamps_missing", "Probes sent without a kernel timestamp.", node.feed.stamps_missing),
+            (
+                "transmit_stamps_missing",
+                "Probes sent without a kernel timestamp.",
+                node.agent.records.stamps_missing,
+            ),
         ):
             yield CounterMetricFamily(f"huygens_{name}", help_text, count)

@@ -11,7 +11,7 @@ from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
 from huygens._types import Delay, HostClock
 from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Subject
 from huygens.core.queries import answers
-from huygens.core.queries.responder import PAGE_BYTES
+from huygens.core.queries.tables import PAGE_BYTES
 from huygensd.driver import Driver
 from huygensd.threads import aside
 
@@ -75,7 +75,7 @@ class QueryClient:
     async def _refresh_hosts(self, *, urgent: bool) -> None:
         """Every host hears of a change in the same second, so in a large mesh each waits for its turn."""
         async with self._hosts_lock:
-            reply = self._driver.node.client.latest(self._driver.now_ns())
+            reply = self._driver.node.agent.client.latest(self._driver.now_ns())
             if not reply or reply.membership_digest == self._hosts_digest:
                 return
             if self._hosts_due is None:

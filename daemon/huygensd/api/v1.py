@@ -47,7 +47,7 @@ class Api:
             case "/v1/time":
                 return to_json(self._page.now())
             case "/v1/peers":
-                return views.peers(self._driver.node, self._driver.now_ns())
+                return views.peers(self._driver.node.agent, self._driver.now_ns())
             case "/v1/clocks":
                 return await self._queries.clocks()
             case "/v1/delays":

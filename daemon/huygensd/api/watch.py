@@ -29,7 +29,7 @@ def _line(document: object) -> bytes:
 class Watch:
     def __init__(self, driver: Driver, queries: QueryClient) -> None:
         self._driver, self._queries = driver, queries
-        self._reporter = driver.node.reporter
+        self._reporter = driver.node.agent.reporter
         self._log = self._reporter.replica.log
 
     def _is_current(self) -> bool:
@@ -56,7 +56,7 @@ class Watch:
                 rows = await self._queries.members(_APART_TIMEOUT_S)
         else:
             rows = await self._queries.members()
-        names = [] if rows else await self._queries.hosts() or [self._driver.node.settings.name]
+        names = [] if rows else await self._queries.hosts() or [self._driver.node.agent.settings.name]
         if not self._is_current():
             raise Unavailable(_NO_VIEW)
         # Nothing is awaited from here on, so health, incidents and cursor are of one instant.
@@ -75,7 +75,7 @@ class Watch:
                     if is_heard
                     else None,
                     health_given(worst.get(member.name), is_heard=is_heard and not is_partitioned),
-                    self._driver.node.time_ns(now_ns - age_ns),
+                    self._driver.node.agent.time_ns(now_ns - age_ns),
                 )
             )
         return Snapshot(hosts, incidents, self._log.cursor)

@@ -24,9 +24,13 @@ class _Mode(Protocol):
 class Discipline:
     def __init__(self, config: Config, driver: Driver) -> None:
         self._mode, self._driver = config.mode, driver
-        self._steering = KernelSteering(config, driver.node.system_clock) if config.mode == "steer" else None
+        self._steering = (
+            KernelSteering(config, driver.node.agent.system_clock) if config.mode == "steer" else None
+        )
         self._method: _Mode | None = (
-            ChronyRefclock(config, driver.node.mesh_clock) if config.mode == "chrony" else self._steering
+            ChronyRefclock(config, driver.node.agent.mesh_clock)
+            if config.mode == "chrony"
+            else self._steering
         )
 
     @property
@@ -56,7 +60,7 @@ class Discipline:
         driver.problems.pop("discipline", None)
         driver.notes.pop("discipline", None)
         # Mesh time follows a reference's clock, so that clock must not follow mesh time.
-        role, now_ns = driver.node.role, driver.now_ns()
+        role, now_ns = driver.node.agent.role, driver.now_ns()
         driver.mode = "observe" if role.is_reference(now_ns) else self._mode
         if role.is_ruled_out(now_ns):
             if problem := method.update(driver.segment()):

@@ -39,5 +39,5 @@ class KeyWatch:
         self._driver.problems.pop("keys", None)
         if keys != self._keys:
             self._keys = keys
-            self._driver.node.transport.set_keys(self._driver.now_ns(), keys)
+            self._driver.node.agent.transport.set_keys(self._driver.now_ns(), keys)
             log.info("now using keys %s", ", ".join(key.id.hex() for key in keys))

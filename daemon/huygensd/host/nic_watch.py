@@ -40,7 +40,7 @@ class NicWatch:
 
     async def run(self) -> None:
         while self._config.timestamping != "software":
-            ips = [each.ip for each in self._driver.node.links.addresses]
+            ips = [each.ip for each in self._driver.node.agent.links.addresses]
             if ips or self._config.interfaces:
                 self._use(*await aside(functools.partial(self._look, ips)))
             await asyncio.sleep(_LOOK_EVERY_S if ips or self._config.interfaces else _AWAIT_ADDRESS_S)

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from huygens._config import Config, Endpoint
-from huygens.core.node import DEFAULT_NETWORK
+from huygens.core.agent import DEFAULT_NETWORK
 from huygens.core.protocol.address import LocalAddress, Route
 from huygens.linux import addresses
 from huygensd.driver import Driver
@@ -42,7 +42,7 @@ class Resolver:
 
     async def _watch(self, rank: int, endpoint: Endpoint) -> None:
         """What was last known is kept through failures: a name service outage must not stop the mesh."""
-        client = self._driver.node.client
+        client = self._driver.node.agent.client
         remotes: list[addresses.Remote] = []
         hung: set[asyncio.Future[list[addresses.Remote]]] = set()
         problem, resolved = "", -_REFRESH_S
@@ -89,4 +89,4 @@ class Resolver:
                 for endpoint in self._coordinators
                 for to in self._routes.get(endpoint, ())
             ]
-        self._driver.node.set_addresses(tuple(dict.fromkeys(found)))
+        self._driver.node.agent.set_addresses(tuple(dict.fromkeys(found)))

@@ -28,7 +28,7 @@ class StatusLog:
         self._reference: str | None = None
         self._logged: dict[str, float] = {}
         self._notes: list[str] = []
-        self._cursor = driver.node.reporter.replica.log.cursor
+        self._cursor = driver.node.agent.replica.log.cursor
 
     async def run(self) -> None:
         while True:
@@ -42,9 +42,9 @@ class StatusLog:
     def _log_state(self) -> None:
         node, now_ns = self._driver.node, self._driver.now_ns()
         segment, state, reply = (
-            node.mesh_clock.segment,
-            node.mesh_clock.state(now_ns),
-            node.client.latest(now_ns),
+            node.agent.mesh_clock.segment,
+            node.agent.mesh_clock.state(now_ns),
+            node.agent.client.latest(now_ns),
         )
         current = (
             state,
@@ -61,13 +61,13 @@ class StatusLog:
                 f", led by {current[2]}" if state == State.SYNCED and current[2] else "",
             )
         self._shown = current
-        if node.system_clock.steps != self._steps:
-            self._steps = node.system_clock.steps
+        if node.agent.system_clock.steps != self._steps:
+            self._steps = node.agent.system_clock.steps
             log.info("another program stepped the system clock; mesh time is not affected")
 
     def _log_reference(self) -> None:
         """A change that lasts, and not the one that each restart of a reference makes."""
-        reference = self._driver.node.mesh_clock.reference
+        reference = self._driver.node.agent.mesh_clock.reference
         self._changed_looks = 0 if reference in (None, self._reference) else self._changed_looks + 1
         if self._reference and self._changed_looks >= _LASTING_LOOKS:
             log.warning("mesh time now follows reference %s, and no longer %s", reference, self._reference)
@@ -85,12 +85,12 @@ class StatusLog:
 
     def _log_incidents(self) -> None:
         """A coordinator logs them all, and any other host those that concern it."""
-        node, events = self._driver.node, self._driver.node.reporter.replica.log
+        node, events = self._driver.node, self._driver.node.agent.replica.log
         try:
             news = events.after(self._cursor)
         except CursorExpired:
             news = events.opening()
-        self._cursor, name = events.cursor, node.settings.name
+        self._cursor, name = events.cursor, node.agent.settings.name
         news = [each for each in news if node.coordinator or each.host in (None, name) or each.peer == name]
         for event in news[:_EVENTS_PER_LOOK]:
             level = logging.INFO if event.phase == Phase.RESOLVED else logging.WARNING

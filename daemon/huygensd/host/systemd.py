@@ -42,6 +42,6 @@ async def attend(driver: Driver) -> None:
     notify("READY=1")
     rounds = -1
     while True:
-        before, rounds = rounds, driver.node.feed.last.rounds
+        before, rounds = rounds, driver.node.agent.records.last.rounds
         notify(f"STATUS={_summary(driver)}" + "\nWATCHDOG=1" * (watched and rounds != before))
         await asyncio.sleep(max(period_s, 0.1))

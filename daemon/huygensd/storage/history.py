@@ -149,7 +149,7 @@ class Files:
 class History:
     def __init__(self, config: Config, driver: Driver) -> None:
         self._driver, self._recorder, days = driver, driver.recorder, -(-config.retention_ns // DAY)
-        self._files = Files(config.state_dir / "history", config.name, driver.node.settings.boot_id)
+        self._files = Files(config.state_dir / "history", config.name, driver.node.agent.settings.boot_id)
         self._retention = Retention(self._files.folder, days, config.max_disk_percent)
         self._has_written = asyncio.Event()
 

@@ -13,10 +13,11 @@ from huygens import _event_log
 from huygens._files import replace
 from huygens._incidents import Event
 from huygens._json import from_json
+from huygens.core.agent import SavedState
 from huygens.core.incidents.log import SavedLog
 from huygens.core.incidents.replica import SavedReplica
 from huygens.core.links.table import Baselines
-from huygens.core.node import Node, SavedState
+from huygens.core.node import Node
 from huygens.core.protocol.messages import (
     Figures,
     Member,
@@ -81,8 +82,8 @@ def _events(stored: tuple[_StoredEvent, ...]) -> tuple[Event, ...]:
 
 def _outline(node: Node) -> object:
     """Changes when the state is worth saving again. A baseline's small moves are not."""
-    slow = [(name, network, baseline.is_slow) for name, network, baseline in node.links.baselines()]
-    return node.coordinator and node.coordinator.membership.changes, node.links.neighbours, slow
+    slow = [(name, network, baseline.is_slow) for name, network, baseline in node.agent.links.baselines()]
+    return node.coordinator and node.coordinator.membership.changes, node.agent.links.neighbours, slow
 
 
 class StateFiles:
@@ -113,12 +114,12 @@ class StateFiles:
 
     @staticmethod
     def _state_data(driver: Driver) -> bytes:
-        memory = driver.node.memory(driver.now_ns())
+        memory = driver.node.saved_state(driver.now_ns())
         return msgspec.json.encode(_StateFile(1, memory.members, memory.neighbours, memory.baselines))
 
     @staticmethod
     def _incidents_data(driver: Driver) -> bytes:
-        saved = driver.node.reporter.replica.saved()
+        saved = driver.node.agent.replica.saved()
         return msgspec.json.encode({"version": 1, "docket": saved.incident_log, **saved.log._asdict()})
 
     @staticmethod

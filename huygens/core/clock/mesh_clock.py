@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from huygens._types import State
 from huygens._units import MS, SECOND, TOLERANCE
-from huygens.core.actions import Action, Publish
 from huygens.core.clock.segment import HOLDOVER_NS, MAX_UTC_DRIFT_PPM, Segment
 from huygens.core.protocol.messages import (
     MAX_RATE,
+    MAX_SPAN_NS,
     MAX_VALUE,
     ClockState,
     ClockSummary,
@@ -28,19 +30,29 @@ _MISSED_NS, _NEXT_TARGET_NS = 1150 * MS, 1500 * MS
 _ROUGH_TARGETS = 3  # a daemon's first rest on a window or two, which on a long path say little about the rate
 _ROUGH_DRIFT = 400e-6
 _WANDER = 4.0  # a calm crystal's, in ns squared per second cubed
-_WIDEST_NS = MAX_VALUE >> 4
 # What was known of UTC outlasts a reference's restart, and widens meanwhile as the kernel's own limit does.
 _UTC_KEPT_NS = 10 * SECOND
 
 
+@dataclass(slots=True)
+class Publish:
+    """If the piece's start has passed, the driver calls `MeshClock.republish` instead of publishing it."""
+
+    segment: Segment
+
+
 class MeshClock:
     def __init__(
-        self, max_drift: float, max_bound_ns: int | None, restored: Segment | None, out: list[Action]
+        self,
+        max_drift: float,
+        max_bound_ns: int | None,
+        restored: Segment | None,
+        emit: Callable[[Publish], None],
     ) -> None:
         self.segment = restored
         self.target: Target | None = None  # the last that this daemon followed
         self._before = restored
-        self._max_drift, self._max_bound_ns, self._out = max_drift, max_bound_ns, out
+        self._max_drift, self._max_bound_ns, self._emit = max_drift, max_bound_ns, emit
         self._rough_left = _ROUGH_TARGETS
         self._void_ns = 0
         self._vouched = restored  # the last piece for which a reference gave the distance from UTC
@@ -63,7 +75,7 @@ class MeshClock:
         return self.segment.state_at(now_ns) if self.segment else State.STARTING
 
     def own_bound_ns(self, now_ns: int) -> int:
-        return min(self.segment.own_bound_at(now_ns), _WIDEST_NS) if self.segment else 0
+        return min(self.segment.own_bound_at(now_ns), MAX_SPAN_NS) if self.segment else 0
 
     def line(self, now_ns: int) -> Line | None:
         """The line being followed, unless it is void or is an earlier daemon's and has aged out."""
@@ -78,7 +90,7 @@ class MeshClock:
             return None
         error_ns, bound_ns = segment.error_at(now_ns), segment.bound_at(now_ns)
         return ClockState(
-            segment.timescale, segment.line, min(error_ns, _WIDEST_NS), min(bound_ns, _WIDEST_NS)
+            segment.timescale, segment.line, min(error_ns, MAX_SPAN_NS), min(bound_ns, MAX_SPAN_NS)
         )
 
     def clock_summary(self, now_ns: int, system: Line | None) -> ClockSummary | None:
@@ -87,7 +99,7 @@ class MeshClock:
         offset_ns = min(max(self.segment.line.at(system.raw_ns) - system.ns, -MAX_VALUE), MAX_VALUE)
         error_ns, bound_ns = self.segment.error_at(now_ns), self.segment.bound_at(now_ns)
         return ClockSummary(
-            self.state(now_ns).value, min(error_ns, _WIDEST_NS), offset_ns, min(bound_ns, _WIDEST_NS)
+            self.state(now_ns).value, min(error_ns, MAX_SPAN_NS), offset_ns, min(bound_ns, MAX_SPAN_NS)
         )
 
     def follow(self, now_ns: int, target: Target) -> bool:
@@ -156,11 +168,11 @@ class MeshClock:
         margin_ns = last.utc_margin_at(now_ns) + round(TOLERANCE * (age_ns + SECOND))
         return margin_ns, last.utc_drift_ppm * 1e-6 + abs(target.line.rate - last.rate)
 
-    def void(self, now_ns: int, miss_ns: int = _WIDEST_NS) -> None:
+    def void(self, now_ns: int, miss_ns: int = MAX_SPAN_NS) -> None:
         """The map is wrong by at least this much; by default, by any amount."""
         if self.segment:
             self._void_ns = now_ns
-            bound_ns = min(_SMALL_NS + 2 * miss_ns + self.segment.bound_at(now_ns), _WIDEST_NS)
+            bound_ns = min(_SMALL_NS + 2 * miss_ns + self.segment.bound_at(now_ns), MAX_SPAN_NS)
             voided = dataclasses.replace(
                 self.segment, bound_ns=bound_ns, error_ns=miss_ns, max_bound_ns=0, utc_margin_ns=-1, void=True
             )
@@ -202,7 +214,7 @@ class MeshClock:
             utc_margin_ns=wanted.utc_margin_at(start_ns) if wanted.utc_margin_ns >= 0 else -1,
         )
         self._before, self.segment = self.segment, self._joined(segment)
-        self._out.append(Publish(self.segment))
+        self._emit(Publish(self.segment))
 
     def _joined(self, segment: Segment) -> Segment:
         """Adds the lag and the slew that join a piece to the present one."""

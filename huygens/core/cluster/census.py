@@ -10,6 +10,11 @@ from huygens.core.protocol.messages import HealthReport, Position, Report
 _MISSED_NS = 1500 * MS  # a report
 
 
+def is_mass_loss(lost: int, running: int) -> bool:
+    """Too many at once for each to be at fault. An even split has no majority to judge it."""
+    return (lost >= 3 and 3 * lost >= running) or (lost >= 2 and 2 * lost >= running)
+
+
 class Census:
     def __init__(
         self, now_ns: int, observations: Observations, liveness: Liveness, settled: Collection[str]

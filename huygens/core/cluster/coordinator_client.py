@@ -12,7 +12,6 @@ from huygens.core.protocol.transport import Transport
 FRESH_NS = 2500 * MS  # two replies in a row have been missed
 _DIRECT_NS = 1500 * MS
 _TIMEOUT_NS = 3 * SECOND
-_MAX_RELAYED = 64
 
 
 @dataclass
@@ -39,7 +38,6 @@ class CoordinatorClient:
         self._led_directly_ns: int | None = None
         self._log_source: tuple[int, Route] | None = None  # the last bulletin that came directly
         self._leader_heard_ns = now_ns  # or the judge, who is another only while there is no sync
-        self._relayed_for: dict[str, Route] = {}
 
     def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
         """Coordinators that stay on the list keep what is known of them."""
@@ -126,21 +124,11 @@ class CoordinatorClient:
             # Others still follow a leader that we cannot hear. Following another would mix two solutions.
             self._transport.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
 
-    def forward(self, now_ns: int, route: Route, report: Report) -> None:
-        """To the leader, with a vote for it; where none leads, to the judge, without."""
-        leader = (
-            self._led[2] if self._led and not self._led[1].relayed and self._is_led_directly(now_ns) else None
-        )
-        if onward := leader or self._route_to_log(now_ns):
-            self._relayed_for.pop(report.member.name, None)
-            self._relayed_for[report.member.name] = route
-            if len(self._relayed_for) > _MAX_RELAYED:
-                del self._relayed_for[next(iter(self._relayed_for))]
-            self._transport.send(now_ns, onward, replace(report, vote=bool(leader), relayed=True))
-
-    def pass_back(self, now_ns: int, reply: Reply) -> None:
-        if route := self._relayed_for.pop(reply.to, None):
-            self._transport.send(now_ns, route, reply)
+    def onward_route(self, now_ns: int) -> tuple[Route | None, bool]:
+        """Where to pass on another host's report, and whether with a vote: only for one that is solving."""
+        if self._led and not self._led[1].relayed and self._is_led_directly(now_ns):
+            return self._led[2], True
+        return self._route_to_log(now_ns), False
 
     def receive(self, now_ns: int, route: Route, reply: Reply, own_instance: int) -> None:
         if (reply.leading or reply.log_update) and not reply.relayed:

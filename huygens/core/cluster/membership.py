@@ -1,7 +1,6 @@
 """The members of the mesh, as one coordinator knows them, and who probes whom."""
 
 import ipaddress
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +28,9 @@ FRESH_NS = 2500 * MS
 _LIVE_NS = 10 * SECOND
 _RESERVED_NS = 20 * SECOND  # a name that a second host wants is kept for the first, while that one restarts
 _LOW_62 = (1 << 62) - 1
+
+
+SavedMembers = tuple[tuple[Member, int], ...]  # each with how long it had been silent
 
 
 @dataclass(slots=True)
@@ -94,8 +96,7 @@ def _marks(digests: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 class Membership:
-    def __init__(self, now_ns: int, remembered: Sequence[tuple[Member, int]], settings: Settings) -> None:
-        """`remembered` holds members from before a restart, each with how long it had been silent."""
+    def __init__(self, now_ns: int, remembered: SavedMembers, settings: Settings) -> None:
         self.entries: dict[str, MemberState] = {}
         self.digest, self._settings = 0, settings
         self.references = settings.references  # as this host's configuration now has them
@@ -105,6 +106,9 @@ class Membership:
         self._changed = True
         for member, silent_ns in remembered[:MAX_HOSTS]:
             self._add(member, now_ns - silent_ns)
+
+    def saved(self, now_ns: int) -> SavedMembers:
+        return tuple((each.member, max(now_ns - each.seen_ns, 0)) for each in self.entries.values())
 
     def _add(self, member: Member, seen_ns: int) -> MemberState:
         entry = self.entries[member.name] = MemberState(

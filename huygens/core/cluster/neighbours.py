@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from huygens._units import US
-from huygens.core.arrays import Ints
+from huygens.core.arrays import Floats, Ints
 from huygens.core.estimator.stages import RINGS
-from huygens.core.solver.graph import Graph
 
 MIX = np.uint64(0x9E3779B97F4A7C15)
 SITE_NS = 500 * US  # hosts that are nearer than this, one way, are in one site
@@ -80,11 +79,12 @@ class Sites:
     def forget(self, host_id: int) -> None:
         self._labels.pop(host_id, None)
 
-    def learn(self, ids: list[int], graph: Graph) -> None:
+    def learn(self, ids: list[int], a: Ints, b: Ints, floors_ns: Floats) -> None:
+        """Takes hosts, and the two ends and the least delay of each edge between them."""
         news = [each for each in ids if each not in self._labels]
         self._labels.update(zip(news, self._unused, strict=False))
         labels = np.array([self._labels[each] for each in ids], np.int64)
-        is_joining = (graph.floors_ns < SITE_NS) & (labels[graph.a] != labels[graph.b])
+        is_joining = (floors_ns < SITE_NS) & (labels[a] != labels[b])
         if not is_joining.any() and not news:
             return
         merged: dict[int, int] = {}
@@ -94,9 +94,7 @@ class Sites:
                 merged[label], label = merged.get(parent, parent), parent
             return label
 
-        for ends in zip(
-            labels[graph.a[is_joining]].tolist(), labels[graph.b[is_joining]].tolist(), strict=True
-        ):
+        for ends in zip(labels[a[is_joining]].tolist(), labels[b[is_joining]].tolist(), strict=True):
             one, other = sorted(map(root, ends))
             merged[other] = one
         before = set(self._labels.values()) - {self._labels[each] for each in news}

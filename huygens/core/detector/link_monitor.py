@@ -1,110 +1,138 @@
 """Watches a host's links, knocks on their peers' kernels, and says what is wrong with them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Protocol
 
 from huygens._units import SECOND
-from huygens.core.actions import Action, Expect, TcpProbe, TcpResult
-from huygens.core.detector.link_state import LOST_OR_DEAD, LinkState, Silence
-from huygens.core.links.link import Link
-from huygens.core.links.table import LinkTable
-from huygens.core.protocol.messages import MAX_VALUE, LinkFinding
+from huygens.core.detector.link_state import LinkState, TcpResult
+from huygens.core.detector.mtu_probe import MtuProbes
+from huygens.core.detector.quality import Baseline, DelayMonitor, LossMonitor
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence, Stamps, span
 
+_LOSS_FRESH_NS = 2 * SECOND
 _ANSWER_NS = 2 * SECOND  # a knock has no answer after this
 
 
-def is_mass_loss(lost: int, running: int) -> bool:
-    """Too many at once for each to be at fault. An even split has no majority to judge it."""
-    return (lost >= 3 and 3 * lost >= running) or (lost >= 2 and 2 * lost >= running)
+@dataclass(slots=True)
+class Expect:
+    """The driver calls `Node.alarm` when the probes of one of these sessions stop."""
+
+    sessions: tuple[int, ...]
 
 
-def _span(ns: int) -> int:
-    return min(max(ns, 0), MAX_VALUE >> 4)
+@dataclass(slots=True)
+class TcpProbe:
+    """Begins a TCP connection. The driver passes what comes of it, if anything does, to `Node.tick`."""
+
+    number: int
+    route: Route
 
 
-def _causes(link: Link, now_ns: int) -> tuple[str, ...]:
-    found = {
-        "loss": link.inbound.loss.is_high and now_ns - link.link_state.probed_ns < 2 * SECOND,
-        "delay": link.delay.is_slow(now_ns),
-        "flapping": link.link_state.is_flapping(now_ns),
-        "mtu": link.mtu_probe.are_lost and not link.link_state.silence,
-    }
-    return tuple(cause for cause, is_so in found.items() if is_so)
+class LinkHealth:
+    """Every check of one link."""
+
+    def __init__(self, now_ns: int, stream: int, max_drift: float, baseline: Baseline | None) -> None:
+        self.state, self.mtu = LinkState(now_ns), MtuProbes(stream)
+        self.loss, self.delay = LossMonitor(), DelayMonitor(max_drift, baseline)
+
+    def receive(self, now_ns: int, stamps: Stamps, *, has_restarted: bool) -> None:
+        if has_restarted:
+            self.mtu.received = 0
+        self.state.hear(now_ns)
+        self.mtu.acknowledge(stamps.mtu_probe)
+        if stamps.slowed:
+            self.mtu.excuse()
+
+    def finding(self, now_ns: int, peer: str, network: str, *, everywhere: bool) -> LinkFinding | None:
+        state, delay = self.state, self.delay
+        checks = {
+            "loss": self.loss.is_high and now_ns - state.probed_ns < _LOSS_FRESH_NS,
+            "delay": delay.is_slow(now_ns),
+            "flapping": state.is_flapping(now_ns),
+            "mtu": self.mtu.are_lost and not state.silence,
+        }
+        causes = tuple(cause for cause, has_failed in checks.items() if has_failed)
+        if not (state.silence or causes or state.has_lapsed(now_ns)):
+            return None
+        return LinkFinding(
+            peer=peer,
+            network=network,
+            silence=state.silence or "",
+            silent_ns=span(now_ns - state.probed_ns),
+            lifeless_ns=span(now_ns - state.alive_ns),
+            everywhere=everywhere,
+            qualified=state.qualified,
+            lapsed=state.has_lapsed(now_ns),
+            causes=causes,
+            loss=self.loss.share if "loss" in causes else 0.0,
+            delay_ns=None if state.silence else delay.delay_ns,
+            baseline_ns=delay.baseline.inbound_ns if delay.baseline else None,
+            error_ns=delay.error_ns,
+            unanswered_ns=span(now_ns - state.answered_ns),
+            check_failed=state.has_failed_check,
+        )
+
+
+class MonitoredLink(Protocol):
+    name: str
+    network: str
+    route: Route
+    peer: Stamps | None
+    departed: bool
+    health: LinkHealth
 
 
 class LinkMonitor:
-    def __init__(self, links: LinkTable, out: list[Action]) -> None:
+    def __init__(self, links: Collection[MonitoredLink], emit: Callable[[Expect | TcpProbe], None]) -> None:
         self.due_ns: int | None = None  # when to look again, if before the next exchange
-        self._links, self._out = links, out
-        self._tcp_probes: dict[int, tuple[int, LinkState]] = {}
+        self._links, self._emit = links, emit
+        self._pending: dict[int, tuple[int, LinkState]] = {}
         self._number = 0
         self._expected: tuple[int, ...] = ()
 
     def take_answers(self, now_ns: int, answers: Iterable[tuple[int, TcpResult]]) -> None:
         for number, outcome in answers:
-            if probe := self._tcp_probes.pop(number, None):
+            if probe := self._pending.pop(number, None):
                 probe[1].take_answer(now_ns, outcome)
 
     def update(self, now_ns: int, rounds: int) -> bool:
-        """Call with every arrival taken. Returns whether the judge should hear at once."""
-        links = self._links.all.values()
-        self._tcp_probes = {
-            key: each for key, each in self._tcp_probes.items() if abs(now_ns - each[0]) < _ANSWER_NS
+        """Call with every arrival taken. Returns whether the coordinators must be told at once."""
+        self._pending = {
+            key: each for key, each in self._pending.items() if abs(now_ns - each[0]) < _ANSWER_NS
         }
-        for link in links:
-            link_state, slowed = link.link_state, bool(link.peer and link.peer.slowed)
-            if link_state.update(
-                now_ns, rounds, link.delay.round_trip_ns, slowed=slowed, departed=link.departed
-            ):
+        for link in self._links:
+            state, round_trip_ns = link.health.state, link.health.delay.round_trip_ns
+            slowed = bool(link.peer and link.peer.slowed)
+            if state.update(now_ns, rounds, round_trip_ns, slowed=slowed, departed=link.departed):
                 self._number += 1
-                self._tcp_probes[self._number] = now_ns, link_state
-                self._out.append(TcpProbe(self._number, link.route))
-        self.due_ns = min((link.link_state.due_ns for link in links if link.link_state.due_ns), default=None)
-        expected = tuple(link.link_state.session for link in links if link.link_state.session is not None)
+                self._pending[self._number] = now_ns, state
+                self._emit(TcpProbe(self._number, link.route))
+        states = [link.health.state for link in self._links]
+        self.due_ns = min((state.due_ns for state in states if state.due_ns), default=None)
+        expected = tuple(state.session for state in states if state.session is not None)
         if expected != self._expected:
             self._expected = expected
-            self._out.append(Expect(expected))
-        return any(link.link_state.is_urgent for link in links)
+            self._emit(Expect(expected))
+        return any(state.is_urgent for state in states)
+
+    def _peers_where(self, holds: Callable[[LinkState], bool]) -> set[str]:
+        return {link.name for link in self._links if holds(link.health.state)}
 
     def steady(self, now_ns: int) -> set[str]:
         """The neighbours heard without a break, on some network."""
-        links = self._links.all.values()
-        return {
-            link.name
-            for link in links
-            if not link.link_state.silence and not link.link_state.has_lapsed(now_ns)
-        }
+        return self._peers_where(lambda state: not state.silence and not state.has_lapsed(now_ns))
 
     def lost(self) -> set[str]:
         """The neighbours lost on every network."""
-        links = self._links.all.values()
-        return {link.name for link in links} - {
-            link.name for link in links if link.link_state.silence not in (*LOST_OR_DEAD, Silence.UNCHECKED)
-        }
+        reachable = self._peers_where(lambda state: state.silence not in (*LOST_OR_DEAD, Silence.UNCHECKED))
+        return {link.name for link in self._links} - reachable
 
     def findings(self, now_ns: int) -> tuple[LinkFinding, ...]:
-        links, found = self._links.all.values(), []
-        heard = {link.name for link in links if not link.link_state.silence}
-        for link in links:
-            link_state, delay, causes = link.link_state, link.delay, _causes(link, now_ns)
-            if not (link_state.silence or causes or link_state.has_lapsed(now_ns)):
-                continue
-            found.append(
-                LinkFinding(
-                    peer=link.name,
-                    network=link.network,
-                    silence=link_state.silence or "",
-                    silent_ns=_span(now_ns - link_state.probed_ns),
-                    lifeless_ns=_span(now_ns - link_state.alive_ns),
-                    everywhere=link.name not in heard,
-                    qualified=link_state.qualified,
-                    lapsed=link_state.has_lapsed(now_ns),
-                    causes=causes,
-                    loss=link.inbound.loss.share if "loss" in causes else 0.0,
-                    delay_ns=None if link_state.silence else delay.delay_ns,
-                    baseline_ns=delay.baseline.inbound_ns if delay.baseline else None,
-                    error_ns=delay.error_ns,
-                    unanswered_ns=_span(now_ns - link_state.answered_ns),
-                    check_failed=link_state.has_failed_check,
-                )
-            )
-        return tuple(found)
+        heard = self._peers_where(lambda state: not state.silence)
+        found = (
+            link.health.finding(now_ns, link.name, link.network, everywhere=link.name not in heard)
+            for link in self._links
+        )
+        return tuple(filter(None, found))

@@ -5,23 +5,12 @@ refuse it, so its failure counts only from an observer for whom it worked while 
 """
 
 from collections import deque
-from enum import StrEnum
+from enum import Enum, auto
 
 from huygens._units import MINUTE, MS, SECOND
-from huygens.core.actions import TcpResult
+from huygens.core.protocol.messages import LOST_OR_DEAD, Silence
 from huygens.core.protocol.wire import QUIET_ROUNDS, ROUND_NS
 
-
-class Silence(StrEnum):
-    NEW = "new"  # too early to say anything
-    STOPPED = "stopped"  # the daemon said goodbye, and the kernel answers
-    QUIET = "quiet"  # the same without a goodbye
-    LOST = "lost"  # neither answers
-    DEAD = "dead"  # nor has for long enough
-    UNCHECKED = "unchecked"  # this host cannot knock: its own link may be down
-
-
-LOST_OR_DEAD = Silence.LOST, Silence.DEAD
 _NEW_NS = 3 * SECOND  # for a new neighbour to hear of us
 _SLOWED_ROUNDS = 60
 _CHECK_EVERY_NS = SECOND
@@ -34,6 +23,12 @@ _ANSWERED_GAP_NS, _DEAD_GAP_NS = 400 * MS, 900 * MS
 _MAX_ROUND_TRIP_NS = 500 * MS
 _LAPSED_NS = 5 * SECOND
 _FLAPS = 3  # in a minute
+
+
+class TcpResult(Enum):
+    OPENED = auto()
+    REFUSED = auto()
+    UNABLE = auto()  # this host could not even try
 
 
 class LinkState:

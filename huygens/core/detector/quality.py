@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from huygens._units import DAY, MS, SECOND, US
 from huygens.core.arrays import Ints
+from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.messages import ClockState, Line, Signed
 
 # Counts are of tallies, which come twice a second.
@@ -90,8 +91,7 @@ class DelayMonitor:
         if error_ns <= self._error_ns(now_ns):
             self._clocks = _Clocks(now_ns, own.line, theirs.line, error_ns)
 
-    def add(self, now_ns: int, inward: tuple[Ints, Ints], outward: tuple[Ints, Ints]) -> None:
-        """Takes when probes left and when they arrived, each on its own host's oscillator."""
+    def add(self, now_ns: int, inward: Probes, outward: Probes) -> None:
         (left_ns, arrived_ns), (sent_ns, delivered_ns) = _middle(*inward), _middle(*outward)
         if clocks := self._clocks:
             arrived_ns, sent_ns = clocks.own.at(arrived_ns), clocks.own.at(sent_ns)

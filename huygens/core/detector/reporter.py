@@ -1,13 +1,10 @@
 """A host's part in failure detection: it testifies to the coordinators, and follows the one that judges."""
 
-from collections.abc import Callable
-
 from huygens._units import MS, SECOND, some
-from huygens.core.actions import Action
+from huygens.core.cluster.census import is_mass_loss
 from huygens.core.cluster.coordinator_client import CoordinatorClient
-from huygens.core.detector.link_monitor import LinkMonitor, is_mass_loss
-from huygens.core.incidents.replica import Replica, SavedReplica
-from huygens.core.links.table import LinkTable
+from huygens.core.detector.link_monitor import LinkMonitor
+from huygens.core.incidents.replica import Replica
 from huygens.core.probing.records import RecordQueue
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Catchup, HealthReport, LogUpdate, Position
@@ -24,20 +21,15 @@ class HealthReporter:
         self,
         now_ns: int,
         identity: tuple[str, int],
-        links: LinkTable,
-        feed: RecordQueue,
+        monitor: LinkMonitor,
+        records: RecordQueue,
+        replica: Replica,
         client: CoordinatorClient,
         transport: Transport,
-        out: list[Action],
-        saved: SavedReplica | None,
-        on_forgotten: Callable[[str], None],
     ) -> None:
         self._name, self._instance = identity
-        self.link_monitor, self.replica = (
-            LinkMonitor(links, out),
-            Replica(self._instance, saved, on_forgotten),
-        )
-        self._feed, self._client, self._transport = feed, client, transport
+        self._monitor, self._records, self.replica = monitor, records, replica
+        self._client, self._transport = client, transport
         self._number, self._pages_left = 0, _MAX_PAGES
         self._watched_until_ns = self._started_ns = now_ns
         self._is_partitioned = False
@@ -69,17 +61,17 @@ class HealthReporter:
             position=self.replica.position,
             current=self.replica.is_current(now_ns),
             watched=self._is_watched(now_ns),
-            stalled=self._feed.is_stalled(now_ns),
-            steady=len(self.link_monitor.steady(now_ns)),
-            findings=self.link_monitor.findings(now_ns),
+            stalled=self._records.is_stalled(now_ns),
+            steady=len(self._monitor.steady(now_ns)),
+            findings=self._monitor.findings(now_ns),
         )
 
     def _send_report(self, now_ns: int) -> None:
-        if self._feed.is_running:
+        if self._records.is_running:
             self._client.broadcast(now_ns, self.health(now_ns))
 
     def update(self, now_ns: int) -> None:
-        if self.link_monitor.update(now_ns, self._feed.last.rounds):
+        if self._monitor.update(now_ns, self._records.last.rounds):
             self._send_report(now_ns)
 
     def catch_up(self, now_ns: int) -> None:
@@ -97,7 +89,7 @@ class HealthReporter:
 
     def share(self, now_ns: int, route: Route, base: Position, *, from_leader: bool) -> None:
         """Any host serves its copy, since a coordinator that is about to take over may be behind."""
-        if self._pages_left and self.replica.incident_log.incident_service:
+        if self._pages_left and self.replica.incident_log.leader:
             self._pages_left -= 1
             self._transport.send(
                 now_ns, route, self.replica.incident_log.log_update(base, from_leader=from_leader)
@@ -113,14 +105,14 @@ class HealthReporter:
             return
         if self._is_watched(now_ns):
             self.catch_up(now_ns)
-        if unheard_ns < _APART_NS or self._feed.is_stalled(now_ns):
+        if unheard_ns < _APART_NS or self._records.is_stalled(now_ns):
             return
         settled = {
             incident.host
             for incident in self.replica.incident_log.open.values()
             if incident.kind == "host_down"
         }
-        lost, steady = self.link_monitor.lost() - settled, len(self.link_monitor.steady(now_ns))
+        lost, steady = self._monitor.lost() - settled, len(self._monitor.steady(now_ns))
         is_minority = self._client.is_minority(now_ns) or len(lost) > steady
         if lost and (is_minority or is_mass_loss(len(lost), len(lost) + steady + 1)):
             self._is_partitioned = True

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from huygens._units import SECOND
 from huygens.core.estimator.offset_filter import Offset, OffsetFilter
-from huygens.core.estimator.sample_filter import Pairs
-from huygens.core.settings import Settings
+from huygens.core.estimator.stages import Method
+from huygens.core.probing.timestamp_buffer import Pairs
 
 STAMP_SLACK_NS = 250  # what converting two stamps to oscillator time can be wrong by
 OLDEST_EVIDENCE_NS = 3 * SECOND
@@ -39,21 +39,20 @@ class _BoundingProbe(NamedTuple):
 
 
 class EdgeEstimator:
-    def __init__(self, settings: Settings) -> None:
-        self.tracker = OffsetFilter(settings.method)
-        self._max_drift = settings.max_drift
+    def __init__(self, max_drift: float, method: Method) -> None:
+        self.filter, self._max_drift = OffsetFilter(method), max_drift
         self._bounding: dict[int, _BoundingProbe] = {}
 
     def restart(self) -> None:
-        self.tracker.restart()
+        self.filter.restart()
         self._bounding.clear()
 
     def update(
         self, now_ns: int, outbound: Pairs, inbound: Pairs, uncertainty_ns: int, *, user_stamps: bool
     ) -> Edge | None:
         """`uncertainty_ns`: how much shorter than it was the stamps can make a delay seem."""
-        self.tracker.update(outbound, inbound)
-        offset = self.tracker.at(now_ns)
+        self.filter.update(outbound, inbound)
+        offset = self.filter.at(now_ns)
         if not offset:
             return None
         out, back = (
@@ -63,7 +62,7 @@ class EdgeEstimator:
         if not out or not back:
             return None
         # A stamp taken before the system call adds its length to one direction only.
-        asymmetric_ns = (self.tracker.floor_ns or 0.0) / 2 if user_stamps else 0.0
+        asymmetric_ns = (self.filter.floor_ns or 0.0) / 2 if user_stamps else 0.0
         return Edge(
             offset.ns,
             offset.slope_ppb,

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from huygens._units import SECOND
 from huygens.core.estimator.kalman import Estimate, FilterBank
 from huygens.core.estimator.min_delay import MinDelay
-from huygens.core.estimator.sample_filter import Pairs, Prediction, SampleFilter, Window
+from huygens.core.estimator.sample_filter import Prediction, SampleFilter, Window
 from huygens.core.estimator.stages import Method
 from huygens.core.estimator.svm import MarginFit
+from huygens.core.probing.timestamp_buffer import Pairs
 
 _FREE = 1e-9  # a stiffness that leaves the slope to the data
 _FIRST_SHARE = 0.08  # nu, while queued pairs cannot be told from the rest

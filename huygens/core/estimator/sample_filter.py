@@ -5,22 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from huygens._units import SECOND
-from huygens.core.arrays import Floats, Ints
+from huygens.core.arrays import Floats
 from huygens.core.estimator.stages import Method
 from huygens.core.estimator.svm import Points
+from huygens.core.probing.timestamp_buffer import Pairs
 
 _SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
 _MIN_PURE, _MIN_PURE_SHARE = 4, 0.2
 _CLUSTER = 3  # points this close together have found the wall
-
-
-class Pairs(NamedTuple):
-    """Coded pairs in one direction: each time on the clock that took it."""
-
-    first_sent_ns: Ints
-    first_arrived_ns: Ints
-    sent_ns: Ints  # of the second probe, which stands for the pair
-    arrived_ns: Ints
 
 
 class Prediction(NamedTuple):

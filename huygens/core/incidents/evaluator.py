@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from huygens._incidents import Kind, Resolution
 from huygens._units import MINUTE, SECOND, format_duration, some
-from huygens.core.cluster.census import Census
-from huygens.core.detector.link_monitor import is_mass_loss
+from huygens.core.cluster.census import Census, is_mass_loss
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.commands import Commands
 from huygens.core.incidents.lifecycle import Lifecycle

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from huygens._incidents import Kind
 from huygens._units import MS
-from huygens.core.detector.link_state import LOST_OR_DEAD, Silence
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport
-from huygens.core.protocol.messages import LinkFinding
+from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence
 
 MIN_OBSERVERS = 2  # fewer cannot tell a host from a path
 AGENT_LOST_NS = 1500 * MS

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from huygens._incidents import Direction, Kind
 from huygens._units import MS, SECOND, format_duration
-from huygens.core.detector.link_state import Silence
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.liveness import MIN_OBSERVERS
 from huygens.core.incidents.observations import Observations
-from huygens.core.protocol.messages import Figures, LinkFinding
+from huygens.core.protocol.messages import Figures, LinkFinding, Silence
 
 UNREACHABLE = "unreachable"
 # Each family is explained by itself, so that load on every path does not hide one host's loss.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from huygens.core.protocol.messages import Incident, LogUpdate, Name, Position, Whole, encode
+from huygens.core.recent import remember
 
 FORGOTTEN = (
     "forgotten"  # the kind of a incident that is born resolved, and tells coordinators to drop its host
@@ -17,7 +18,7 @@ _PAGE_BYTES = 3000
 
 
 class SavedLog(NamedTuple):
-    incident_service: Name
+    leader: Name
     position: Position
     floor: Whole
     incidents: tuple[Incident, ...]
@@ -25,7 +26,7 @@ class SavedLog(NamedTuple):
 
 class IncidentLog:
     def __init__(self, saved: SavedLog | None, on_change: Callable[[Incident], None]) -> None:
-        self.incident_service, self.position, self.floor, incidents = saved or ("", Position(), 0, ())
+        self.leader, self.position, self.floor, incidents = saved or ("", Position(), 0, ())
         self.open: dict[int, Incident] = {}
         self._all: dict[int, Incident] = {}  # in the order of their serials
         self._ends: dict[int, int] = {}  # how far this copy went in earlier terms
@@ -35,8 +36,8 @@ class IncidentLog:
 
     def saved(self) -> SavedLog | None:
         return (
-            SavedLog(self.incident_service, self.position, self.floor, tuple(self._all.values()))
-            if self.incident_service
+            SavedLog(self.leader, self.position, self.floor, tuple(self._all.values()))
+            if self.leader
             else None
         )
 
@@ -59,15 +60,13 @@ class IncidentLog:
             self.floor = max(self.floor, self._all.pop(oldest.id).serial)
         self._pages = {}
 
-    def _move(self, incident_service: str, position: Position) -> None:
+    def _move(self, leader: str, position: Position) -> None:
         if position.term != self.position.term and self.position.term:
-            self._ends[self.position.term] = self.position.serial
-            if len(self._ends) > _KEPT_TERMS:
-                del self._ends[next(iter(self._ends))]
-        self.incident_service, self.position, self._pages = incident_service, position, {}
+            remember(self._ends, self.position.term, self.position.serial, _KEPT_TERMS)
+        self.leader, self.position, self._pages = leader, position, {}
 
-    def begin_term(self, incident_service: str, term: int) -> None:
-        self._move(incident_service, Position(term, self.position.serial))
+    def begin_term(self, leader: str, term: int) -> None:
+        self._move(leader, Position(term, self.position.serial))
 
     def write(self, incident: Incident) -> Incident:
         """For the judge."""
@@ -82,7 +81,7 @@ class IncidentLog:
 
     def adopt(self, last: LogUpdate, incidents: Iterable[Incident], *, whole: bool) -> None:
         """Takes the cases of a run of bulletins. If they are the whole docket, all others go."""
-        self._move(last.incident_service, last.reaches)
+        self._move(last.leader, last.reaches)
         if whole:
             self._all, self.open, self._ends, self.floor = {}, {}, {}, last.floor
         self._store(incidents)
@@ -105,6 +104,6 @@ class IncidentLog:
             if len(self._pages) > 256:
                 self._pages = {}
             log_update = self._pages[base] = LogUpdate(
-                self.incident_service, True, base, reaches, serial, self.floor, len(self.open), tuple(page)
+                self.leader, True, base, reaches, serial, self.floor, len(self.open), tuple(page)
             )
         return log_update if from_leader else replace(log_update, from_leader=False)

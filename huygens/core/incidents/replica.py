@@ -52,14 +52,12 @@ def _event(incident: Incident, phase: Phase) -> Event:
 
 
 class Replica:
-    def __init__(
-        self, instance: int, saved: SavedReplica | None, on_forgotten: Callable[[str], None]
-    ) -> None:
+    def __init__(self, instance: int, saved: SavedReplica | None) -> None:
         self.incident_log = IncidentLog(saved.incident_log if saved else None, self._emit)
         self.log = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.log if saved else None)
         self.route: Route | None = None  # to the judge
         self.heard_ns: int | None = None  # when the copy was last known to be whole and up to date
-        self._on_forgotten = on_forgotten
+        self.on_forgotten: Callable[[str], None] = lambda _: None  # a coordinator drops that member
         self._draft: _Draft | None = None
         self._own_term: int | None = None  # the last that this host wrote, of which no other knows more
 
@@ -150,7 +148,7 @@ class Replica:
 
     def _emit(self, incident: Incident) -> None:
         if incident.kind == FORGOTTEN:
-            self._on_forgotten(incident.host or "")
+            self.on_forgotten(incident.host or "")
         elif incident.resolution:
             self.log.add(_event(incident, Phase.RESOLVED))
         else:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from huygens._incidents import Kind
 from huygens._units import MS, SECOND, US
-from huygens.core.cluster.census import Census
+from huygens.core.cluster.census import Census, is_mass_loss
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.cluster.membership import Membership
 from huygens.core.cluster.quorum import is_majority
-from huygens.core.detector.link_monitor import is_mass_loss
 from huygens.core.incidents.evaluator import Evaluator
 from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.observations import Observations
@@ -171,7 +170,7 @@ class IncidentService:
         return ahead is not None and not any(map(liveness.is_heard, ahead))
 
     def _must_relieve(self, now_ns: int, liveness: Liveness) -> bool:
-        incident_service, heard_ns = self._incident_log.incident_service, self._replica.heard_ns
+        incident_service, heard_ns = self._incident_log.leader, self._replica.heard_ns
         entry = self.observations.membership.entries.get(incident_service)
         if not entry or not self._is_quorate or not heard_ns or now_ns - heard_ns > _STANDING_BY_NS:
             return False
@@ -185,7 +184,7 @@ class IncidentService:
     def _take_or_leave_chair(
         self, now_ns: int, liveness: Liveness, census: Census, settled: Collection[str], *, is_mass: bool
     ) -> None:
-        incident_service, entries = self._incident_log.incident_service, self.observations.membership.entries
+        incident_service, entries = self._incident_log.leader, self.observations.membership.entries
         is_vacant = (
             incident_service not in entries
             or entries[incident_service].departed

@@ -1,19 +1,20 @@
 """The set of a host's links: which exist, and which records and messages belong to which."""
 
 import ipaddress
+from collections.abc import Callable
 
 import numpy as np
 
 from huygens._units import MINUTE, SECOND
-from huygens.core.actions import Action, EndStream
 from huygens.core.arrays import Ints
 from huygens.core.detector.quality import Baseline
-from huygens.core.links.link import Link, LocalHost
+from huygens.core.links.link import Link, LinkKey, LocalHost
 from huygens.core.probing.records import Arrivals, Departures
+from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.address import LocalAddress, Route, is_link_local, is_loopback
 from huygens.core.protocol.messages import (
     EDGE,
-    MAX_DOUBTED,
+    MAX_INCONSISTENT,
     ClockState,
     Goodbye,
     Member,
@@ -46,21 +47,27 @@ def _is_address(ip: str) -> bool:
 
 class LinkTable:
     def __init__(
-        self, transport: Transport, settings: Settings, out: list[Action], baselines: Baselines
+        self,
+        transport: Transport,
+        settings: Settings,
+        emit: Callable[[QueueTrains | EndStream], None],
+        baselines: Baselines,
     ) -> None:
         self._remembered = {(name, network): baseline for name, network, baseline in baselines}
         self.addresses: tuple[LocalAddress, ...] = ()
-        self.all: dict[tuple[str, str], Link] = {}
-        self._transport, self._settings, self._out = transport, settings, out
+        self.all: dict[LinkKey, Link] = {}
+        self._transport, self._settings, self._emit = transport, settings, emit
         self.neighbours: tuple[Member, ...] = ()
-        self._assigned: dict[tuple[str, str], Route] = {}
+        self._assigned: dict[LinkKey, Route] = {}
         self._streams = 0
 
     def baselines(self) -> Baselines:
         known = {
             key: each for key, each in self._remembered.items() if key in self._assigned or not self.addresses
         }
-        known |= {key: link.delay.baseline for key, link in self.all.items() if link.delay.baseline}
+        known |= {
+            key: link.health.delay.baseline for key, link in self.all.items() if link.health.delay.baseline
+        }
         return tuple((*key, baseline) for key, baseline in known.items())
 
     def routes_to(self, member: Member) -> dict[str, Route]:
@@ -94,7 +101,8 @@ class LinkTable:
 
     def drop_all(self) -> None:
         self.assign(())
-        self._out += [EndStream(link.outbound.buffer.stream) for link in self.all.values()]
+        for link in self.all.values():
+            self._emit(link.probes.sender.end())
         self.all.clear()
 
     def unreachable(self) -> list[str]:
@@ -109,10 +117,10 @@ class LinkTable:
         if not link and len(self.all.keys() - self._assigned.keys()) < MAX_ON_DEMAND:
             link = self._create(now_ns, name, network, route)
             if link:
-                link.wanted_until_ns = now_ns + ON_DEMAND_NS
+                link.keep_until(now_ns + ON_DEMAND_NS)
                 self.exchange_with(now_ns, own, link)
         elif link and (name, network) not in self._assigned:
-            link.wanted_until_ns = now_ns + ON_DEMAND_NS
+            link.keep_until(now_ns + ON_DEMAND_NS)
         return link
 
     def _create(self, now_ns: int, name: str, network: str, route: Route) -> Link | None:
@@ -120,31 +128,32 @@ class LinkTable:
             return None
         self._streams += 1
         baseline = self._remembered.pop((name, network), None)
-        self.all[name, network] = Link(now_ns, name, network, route, self._streams, self._settings, baseline)
+        self.all[name, network] = Link(
+            now_ns, (name, network), route, self._streams, self._settings, baseline
+        )
         return self.all[name, network]
 
     def exchange(self, now_ns: int, own: LocalHost) -> None:
         """Brings the set up to date, and sends every peer its stamps."""
         for key, route in self._assigned.items():
             if link := self.all.get(key) or self._create(now_ns, *key, route):
-                link.wanted_until_ns = max(link.wanted_until_ns, now_ns + _LINGER_NS)
-                if link.is_silent(now_ns):
-                    link.route = route
+                link.keep_until(now_ns + _LINGER_NS)
+                link.reroute(now_ns, route)
         for key, link in list(self.all.items()):
-            if now_ns > max(link.wanted_until_ns, link.peer_wants_until_ns):
-                self._out.append(EndStream(self.all.pop(key).outbound.buffer.stream))
+            if not link.is_wanted(now_ns):
+                self._emit(self.all.pop(key).probes.sender.end())
             else:
                 self.exchange_with(now_ns, own, link)
-                if not link.link_state.silence and (number := link.mtu_probe.take_due()):
+                if not link.health.state.silence and (number := link.health.mtu.take_due()):
                     self._transport.send_padded(link.route, MtuProbe(own.name, link.network, number))
 
     def exchange_with(self, now_ns: int, own: LocalHost, link: Link) -> None:
         self._transport.send(now_ns, link.route, link.stamps(now_ns, own))
-        self._feed(now_ns, link)
+        self._queue_trains(now_ns, link)
 
-    def _feed(self, now_ns: int, link: Link) -> None:
+    def _queue_trains(self, now_ns: int, link: Link) -> None:
         if link.peer and not link.departed and (session := self._transport.session_to(link.route)):
-            self._out.append(link.outbound.feed(session, silent=link.is_slowed(now_ns)))
+            self._emit(link.probes.sender.queue_trains(session, silent=link.is_slowed(now_ns)))
 
     def receive(self, now_ns: int, own_epoch: int, route: Route, stamps: Stamps) -> Link | None:
         """Returns the link if its peer is new, and so should have our stamps at once."""
@@ -159,38 +168,39 @@ class LinkTable:
         if is_new:
             return link
         session = self._transport.session_to(route)
-        if resumed or (session and not link.outbound.uses(session)):
-            self._feed(now_ns, link)
+        if resumed or (session and not link.probes.sender.uses(session)):
+            self._queue_trains(now_ns, link)
         return None
 
     def receive_mtu_probe(self, probe: MtuProbe) -> None:
         if link := self.all.get((probe.name, probe.network)):
-            link.mtu_probe.received = probe.number
+            link.health.mtu.received = probe.number
 
     def mark_stopped(self, goodbye: Goodbye) -> None:
         for link in self.all.values():
             if link.name == goodbye.name and link.peer and link.peer.instance == goodbye.instance:
-                link.departed, link.edge = True, None
-                link.outbound.restart()
-                self._out.append(EndStream(link.outbound.buffer.stream))
+                link.mark_stopped()
+                self._emit(link.probes.sender.end())
 
     def take_departures(self, streams: dict[int, Departures]) -> None:
         for link in self.all.values():
-            if departures := streams.get(link.outbound.buffer.stream):
-                link.outbound.note(departures)
+            if departures := streams.get(link.probes.sender.buffer.stream):
+                link.probes.sender.note_departures(departures)
 
     def take_arrivals(self, now_ns: int, arrivals: Arrivals, rounds: int) -> None:
         by_route, rejections = {link.route: link for link in self.all.values()}, self._transport.rejections
-        for session, rows in self._genuine(arrivals):
+        for session, rows in self._authentic(arrivals):
             if len(sequences := arrivals.sequences[rows]) and (link := by_route.get(session.route)):
-                heard = link.inbound.heard
-                replays = link.arrive(now_ns, sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows])
+                heard = link.probes.receiver.heard
+                replays = link.probes.arrive(
+                    now_ns, sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows]
+                )
                 rejections.add(Reject.REPLAY, replays)
-                if link.inbound.heard > heard:
+                if link.probes.receiver.heard > heard:
                     collected = arrivals.rounds[rows].item(sequences.argmax())
-                    link.link_state.hear_probe(now_ns, session.number, collected, rounds)
+                    link.health.state.hear_probe(now_ns, session.number, collected, rounds)
 
-    def _genuine(self, arrivals: Arrivals) -> list[tuple[Session, slice | Ints]]:
+    def _authentic(self, arrivals: Arrivals) -> list[tuple[Session, slice | Ints]]:
         """Each session, with the rows of the probes that its peer made."""
         sequences, tags, rejections = (
             arrivals.sequences.tolist(),
@@ -212,19 +222,14 @@ class LinkTable:
 
     def contradiction_ns(self, now_ns: int) -> int:
         """How far this host's clock is off, if most of the links that can tell say that it is."""
-        verdicts = [link.contradiction_ns(now_ns) for link in self.all.values()]
-        misses = [miss_ns for miss_ns in verdicts if miss_ns]
-        return max(misses) if len(misses) > verdicts.count(0) else 0
+        checks = [link.contradiction_ns(now_ns) for link in self.all.values()]
+        misses = [miss_ns for miss_ns in checks if miss_ns]
+        return max(misses) if len(misses) > checks.count(0) else 0
 
     def fit(self, now_ns: int, own: ClockState | None) -> bytes:
         """Closes a window on every link, and returns the edges to report."""
-        edges = []
-        for link in self.all.values():
-            if not link.departed:
-                link.fit(now_ns, own)
-            if link.edge and link.peer and abs(link.edge.offset_ns) < 1 << 63:
-                edges.append((link.peer_id, link.peer.epoch, *link.edge))
-        return np.array(edges, EDGE).tobytes()
+        rows = [link.fit(now_ns, own) for link in self.all.values()]
+        return np.array(list(filter(None, rows)), EDGE).tobytes()
 
     def paths(self, now_ns: int, own: LocalHost, window_ns: int) -> bytes:
         """The inbound paths; and those toward silent peers, which may be unable to report them."""
@@ -237,8 +242,8 @@ class LinkTable:
         return data
 
     def inconsistent(self, now_ns: int) -> tuple[str, ...]:
-        names = (link.name for link in self.all.values() if link.doubt.fault and link.is_live(now_ns))
-        return tuple(dict.fromkeys(names))[:MAX_DOUBTED]
+        names = (link.name for link in self.all.values() if link.is_inconsistent(now_ns))
+        return tuple(dict.fromkeys(names))[:MAX_INCONSISTENT]
 
     def relays(self, now_ns: int) -> list[Route]:
         return [

@@ -1,7 +1,6 @@
 """The probes that one peer sends us: which arrived, and which are lost."""
 
 from huygens.core.arrays import Ints, fast_max, fast_min
-from huygens.core.detector.quality import LossMonitor
 from huygens.core.probing.path_stats import SILENT_NS, Delays, PathStats
 from huygens.core.probing.timestamp_buffer import TimestampBuffer
 from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN
@@ -9,7 +8,7 @@ from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN
 
 class Receiver:
     def __init__(self, now_ns: int) -> None:
-        self.stats, self.loss = PathStats(now_ns), LossMonitor()
+        self.stats = PathStats(now_ns)
         self.heard = 0  # probes that were news
         self.buffer: TimestampBuffer | None = None
         self.unreported: list[tuple[Ints, Ints]] = []  # arrivals that the peer has yet to hear of
@@ -54,11 +53,14 @@ class Receiver:
             self._has_news = True
         return len(sequences) - len(fresh)
 
-    def close_interval(self, now_ns: int, delays: Delays | None, *, excused: bool) -> None:
-        """`excused`: what is missing now may be this host's doing, or the peer has stopped on purpose."""
+    def close_interval(self, now_ns: int, delays: Delays | None, *, excused: bool) -> tuple[int, int] | None:
+        """Returns how many probes arrived and how many the path lost, if that is known.
+
+        `excused`: what is missing now may be this host's doing, or the peer has stopped on purpose.
+        """
         if not self._has_news and not delays and not excused:
             self.stats.add_silence(now_ns)
-            return
+            return None
         lost = 0
         if self.buffer:
             # A probe gets one tally's grace to turn up. After a silence, those older than that are overdue.
@@ -70,7 +72,6 @@ class Receiver:
             self._counted, self._overdue, self._uncounted_arrivals = due, self.buffer.next, later
         # The first probes of a stream may have been made for the daemon that ran here before.
         excused = excused or now_ns - self._opened_ns < SILENT_NS
-        self.stats.add(now_ns, self._arrivals, 0 if excused else lost, delays)
-        if not excused:
-            self.loss.add(self._arrivals, lost)
-        self._has_news, self._arrivals = False, 0
+        arrivals, self._arrivals, self._has_news = self._arrivals, 0, False
+        self.stats.add(now_ns, arrivals, 0 if excused else lost, delays)
+        return None if excused else (arrivals, lost)

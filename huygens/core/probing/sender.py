@@ -1,12 +1,14 @@
 """The probes that we send one peer: keeps the probe thread supplied, and collects their send times."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from huygens.core.actions import QueueTrains
 from huygens.core.arrays import Ints, fast_max
 from huygens.core.probing.records import Departures
 from huygens.core.probing.timestamp_buffer import TimestampBuffer
 from huygens.core.probing.timestamp_mode import Coverage, TimestampMode
+from huygens.core.protocol.address import Route
 from huygens.core.protocol.session import Session
 from huygens.core.protocol.wire import STREAM_SPAN, TRAIN_LENGTH, RecordKind
 
@@ -17,13 +19,30 @@ _SAMPLE_PROBES = 200  # arrivals at the peer, before deciding whether the kernel
 _NONE = np.empty(0, np.int64), np.empty(0, np.int64)
 
 
+@dataclass(slots=True)
+class QueueTrains:
+    """Queues trains in place of any from `first_train` on. One leaves every `stride` rounds."""
+
+    stream: int
+    route: Route
+    stride: int
+    first_train: int
+    trains: bytes
+    asks_nic: bool = False  # for transmit stamps
+
+
+@dataclass(slots=True)
+class EndStream:
+    stream: int
+
+
 class Sender:
     def __init__(self, stream: int, timestamp_mode: TimestampMode) -> None:
         self._timestamp_mode = timestamp_mode
         self.buffer = TimestampBuffer(stream * STREAM_SPAN)
         self.unreported: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
         self._session: Session | None = None
-        self._fed = self.buffer.next // TRAIN_LENGTH
+        self._queued = self.buffer.next // TRAIN_LENGTH
         self._kernel_stamps = Coverage(_SAMPLE_PROBES)
         self._early = _NONE  # arrivals that a peer told of before the probes' departures were collected
 
@@ -31,22 +50,22 @@ class Sender:
     def user_stamps(self) -> bool:
         return not self._kernel_stamps.suffices
 
-    def feed(self, session: Session, *, silent: bool) -> QueueTrains:
+    def queue_trains(self, session: Session, *, silent: bool) -> QueueTrains:
         unsent = self.buffer.next // TRAIN_LENGTH
-        first = self._fed if session is self._session else unsent
-        self._session, self._fed = session, max(first, unsent + _TRAINS_AHEAD)
-        trains = session.make_trains(first, self._fed - first)
+        first = self._queued if session is self._session else unsent
+        self._session, self._queued = session, max(first, unsent + _TRAINS_AHEAD)
+        trains = session.make_trains(first, self._queued - first)
         stride, asks_nic = (_SILENT_STRIDE, False) if silent else (1, self._timestamp_mode.by_nics)
         return QueueTrains(self.buffer.stream, session.route, stride, first, trains, asks_nic)
 
     def uses(self, session: Session) -> bool:
         return session is self._session
 
-    def restart(self) -> None:
-        """The probe thread's queue has been dropped."""
+    def end(self) -> EndStream:
         self._session = None
+        return EndStream(self.buffer.stream)
 
-    def note(self, departures: Departures) -> None:
+    def note_departures(self, departures: Departures) -> None:
         self.buffer.reach(max(fast_max(sequences) for sequences, _ in departures.values()) + 1)
         self._kernel_stamps.add(len(departures.get(RecordKind.STAMPED, _NONE)[0]), 0)
         if self._timestamp_mode.by_nics:

@@ -1,14 +1,31 @@
 """Matches the two timestamps of each probe in one direction, however late either comes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from huygens.core.arrays import Ints, fast_max, fast_min
-from huygens.core.estimator.sample_filter import Pairs
 from huygens.core.protocol.messages import STAMP, Column
 from huygens.core.protocol.wire import STREAM_SPAN, TRAIN_LENGTH
 
 _SIZE = 320 * TRAIN_LENGTH  # probes; at least half of them, three seconds' worth, are always kept
 UNKNOWN = -1  # arrived, but a step of the system clock hid when
+
+
+class Pairs(NamedTuple):
+    """Coded pairs in one direction: each time on the clock that took it."""
+
+    first_sent_ns: Ints
+    first_arrived_ns: Ints
+    sent_ns: Ints  # of the second probe, which stands for the pair
+    arrived_ns: Ints
+
+
+class Probes(NamedTuple):
+    """Single probes in one direction: each time on the clock that took it."""
+
+    sent_ns: Ints
+    arrived_ns: Ints
 
 
 def pack_column(batches: list[tuple[Ints, Ints]]) -> Column:
@@ -80,11 +97,11 @@ class TimestampBuffer:
     def arrivals_from(self, sequence: int) -> int:
         return len(self._arrived_ns[max(sequence - self._base, 0) :].nonzero()[0])
 
-    def take_probes(self) -> tuple[Ints, Ints]:
+    def take_probes(self) -> Probes:
         """The send and arrival times of every probe completed since the last call."""
         fresh = ((np.minimum(self._sent_ns, self._arrived_ns) > 0) > self._timed).nonzero()[0]
         self._timed[fresh] = True
-        return self._sent_ns[fresh], self._arrived_ns[fresh]
+        return Probes(self._sent_ns[fresh], self._arrived_ns[fresh])
 
     def take_pairs(self) -> Pairs:
         """The coded pairs among the probes taken since the last call."""

@@ -5,6 +5,7 @@ decoder skips trailing fields that it does not know.
 """
 
 import hashlib
+from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
@@ -12,13 +13,14 @@ import numpy as np
 from msgspec import Meta
 
 from huygens._incidents import PROSE_PATTERN, SOURCE_PATTERN
-from huygens._types import NAME_PATTERN, NETWORK_PATTERN
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay
 from huygens._units import SECOND
 from huygens.core.protocol.wire import Reject, Rejected
 
 MAX_VALUE = 1 << 62
+MAX_SPAN_NS = MAX_VALUE >> 4
 MAX_RATE = 0.1
-MAX_DOUBTED = 16
+MAX_INCONSISTENT = 16
 MAX_FINDINGS = 256
 MAX_NEIGHBOURS = 32
 MAX_REFERENCES = 16
@@ -34,7 +36,7 @@ Prose = Annotated[str, Meta(pattern=PROSE_PATTERN)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Whole = Annotated[int, Meta(ge=0, le=MAX_VALUE)]
 Signed = Annotated[int, Meta(ge=-MAX_VALUE, le=MAX_VALUE)]
-Span = Annotated[int, Meta(ge=0, le=MAX_VALUE >> 4)]
+Span = Annotated[int, Meta(ge=0, le=MAX_SPAN_NS)]
 Count = Annotated[int, Meta(ge=0, lt=1 << 31)]
 Rate = Annotated[float, Meta(ge=-MAX_RATE, le=MAX_RATE)]
 LeapSign = Annotated[int, Meta(ge=-1, le=1)]  # 1: a second is inserted at the coming midnight; -1: deleted
@@ -190,6 +192,9 @@ class Path(_Struct, frozen=True):
     window_ns: Whole
     age_ns: Whole
 
+    def as_delay(self) -> Delay:
+        return Delay(*msgspec.structs.astuple(self))
+
 
 class ClockSummary(_Struct, frozen=True):
     """What a host's clock is doing, for people on other hosts to see."""
@@ -198,6 +203,18 @@ class ClockSummary(_Struct, frozen=True):
     error_ns: Span
     offset_ns: Signed
     bound_ns: Span = 0
+
+
+class Silence(StrEnum):
+    NEW = "new"  # too early to say anything
+    STOPPED = "stopped"  # the daemon said goodbye, and the kernel answers
+    QUIET = "quiet"  # the same without a goodbye
+    LOST = "lost"  # neither answers
+    DEAD = "dead"  # nor has for long enough
+    UNCHECKED = "unchecked"  # this host cannot knock: its own link may be down
+
+
+LOST_OR_DEAD = Silence.LOST, Silence.DEAD
 
 
 class LinkFinding(_Struct, frozen=True):
@@ -273,7 +290,7 @@ class Incident(_Struct, frozen=True):
 class LogUpdate(_Struct, frozen=True, tag=9):
     """The cases that changed after `base`, as far as `reaches`. A base of zeros starts the docket anew."""
 
-    incident_service: Name
+    leader: Name
     from_leader: bool  # the judge itself sends it, so it is news of the present
     base: Position
     reaches: Position
@@ -302,7 +319,7 @@ class Report(_Struct, frozen=True, tag=2):
     vote: bool = False
     relayed: bool = False
     inconsistent: Annotated[
-        tuple[Name, ...], Meta(max_length=MAX_DOUBTED)
+        tuple[Name, ...], Meta(max_length=MAX_INCONSISTENT)
     ] = ()  # neighbours at odds with the mesh
     clock_summary: ClockSummary | None = None
     health: HealthReport | None = None
@@ -451,3 +468,8 @@ def host_id(name: str) -> int:
 def text(words: str) -> str:
     """Makes any words fit a Text field."""
     return "".join(letter if " " <= letter <= "~" else "?" for letter in words[:1024])
+
+
+def span(ns: int) -> int:
+    """Makes any duration fit a Span field."""
+    return min(max(ns, 0), MAX_SPAN_NS)

@@ -2,6 +2,7 @@
 
 from huygens._units import SECOND
 from huygens.core.protocol.wire import VERSION, Reject
+from huygens.core.recent import remember
 
 _RECENT_NS = 10 * SECOND
 _MAX_SOURCES = 4
@@ -23,10 +24,7 @@ class Rejections:
     def add_from(self, now_ns: int, source: str, reason: Reject, detail: str) -> None:
         self.counts[reason] += 1
         if reason in _EXPLANATIONS:
-            self._sources.pop((reason, source), None)
-            self._sources[reason, source] = detail, now_ns
-            if len(self._sources) > _MAX_SOURCES:
-                del self._sources[next(iter(self._sources))]
+            remember(self._sources, (reason, source), (detail, now_ns), _MAX_SOURCES)
 
     def problems(self, now_ns: int) -> list[str]:
         return sorted(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from huygens._keys import Key
 from huygens._units import MINUTE, MS, SECOND
-from huygens.core.actions import Action, Send
 from huygens.core.protocol import messages, wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Message
@@ -28,6 +27,13 @@ _IDLE_NS = 2 * MINUTE
 _KEY_GRACE_NS = 5 * SECOND  # sessions outlive a removed key by this, while new ones take over
 _NOTICES_PER_SECOND = 20
 _NO_NONCE = bytes(NONCE_BYTES)
+
+
+@dataclass(slots=True)
+class Send:
+    route: Route
+    datagram: bytes
+    fills_mtu: bool = False
 
 
 @dataclass(slots=True)
@@ -51,9 +57,9 @@ class _Attempt(NamedTuple):
 
 
 class Transport:
-    def __init__(self, keys: tuple[Key, ...], entropy: Entropy, out: list[Action]) -> None:
+    def __init__(self, keys: tuple[Key, ...], entropy: Entropy, emit: Callable[[Send], None]) -> None:
         self.rejections = Rejections()
-        self._entropy, self._out = entropy, out
+        self._entropy, self._emit = entropy, emit
         self._contacts: dict[Route, _Contact] = {}
         self._sessions: dict[int, Session] = {}
         self._attempts: dict[bytes, _Attempt] = {}
@@ -97,7 +103,7 @@ class Transport:
         """Sends a short message in a datagram as large as the route takes, if there is a session."""
         if session := self.session_to(route):
             (datagram,) = session.seal(messages.encode(message))
-            self._out.append(Send(route, wire.padded(datagram), fills_mtu=True))
+            self._emit(Send(route, wire.padded(datagram), fills_mtu=True))
 
     def receive(self, now_ns: int, route: Route, datagram: bytes) -> tuple[Route, Message] | None:
         """The message that this datagram completes, and the route on which to answer it."""
@@ -131,13 +137,13 @@ class Transport:
 
     def _transmit(self, session: Session, data: bytes) -> None:
         for datagram in session.seal(data):
-            self._out.append(Send(session.route, datagram))
+            self._emit(Send(session.route, datagram))
 
     def _send_handshake(
         self, route: Route, kind: DatagramKind, key: Key, number: int, *nonces: bytes
     ) -> None:
         body = wire.HANDSHAKE.pack(wire.header(kind), key.id, number, *nonces)
-        self._out.append(Send(route, body + tag(key.secret, b"huygens greeting", body)))
+        self._emit(Send(route, body + tag(key.secret, b"huygens greeting", body)))
 
     def _free_number(self) -> int:
         while (number := int.from_bytes(self._entropy(4))) in self._sessions:

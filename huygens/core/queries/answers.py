@@ -23,12 +23,8 @@ def _decode(data: bytes, kind: type[_T], *, compressed: bool = False) -> _T:
         raise Unavailable("another host sent an answer that cannot be read") from None
 
 
-def as_delay(path: Path) -> Delay:
-    return Delay(*msgspec.structs.astuple(path))
-
-
 def read_path(data: bytes) -> Delay:
-    return as_delay(_decode(data, Path))
+    return _decode(data, Path).as_delay()
 
 
 def read_hosts(data: bytes) -> tuple[int, list[str]]:
@@ -68,7 +64,7 @@ def read_paths(data: bytes) -> list[Delay]:
     reports = _decode(data, list[tuple[Name, Span, bytes]], compressed=True)
     reporting = {name for name, _, _ in reports}
     delays = [
-        dataclasses.replace(as_delay(path), age_ns=path.age_ns + age_ns)
+        dataclasses.replace(path.as_delay(), age_ns=path.age_ns + age_ns)
         for name, age_ns, paths in reports
         for path in _decode(paths, list[Path])
         if path.dst == name or path.dst not in reporting

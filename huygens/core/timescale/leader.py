@@ -118,7 +118,8 @@ class Leader:
         size = headcount(self._membership.entries.values(), least.timescale, least.solved_ns)
         last, solution_id = self._last, replace(least, electorate=max(size, least.electorate))
         self._last, self._is_suspended = solution_id, False
-        self._membership.sites.learn([entry.id for entry in hosts.entries], hosts.graph)
+        ids, graph = [entry.id for entry in hosts.entries], hosts.graph
+        self._membership.sites.learn(ids, graph.a, graph.b, graph.floors_ns)
         elapsed_ns = solution_id.solved_ns - last.solved_ns if last else 0
         selection = self._utc.select(now_ns, solution_id.timescale, hosts, solution)
         utc_update = self._utc.steer(selection, solution_id, elapsed_ns)

@@ -1,0 +1,214 @@
+"""What every host does: probes its neighbours, reports to the coordinators, and follows their replies."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from huygens._keys import Key
+from huygens._types import State
+from huygens._units import SECOND
+from huygens.core.actions import Action
+from huygens.core.clock.mesh_clock import MeshClock
+from huygens.core.clock.segment import Segment
+from huygens.core.clock.system_clock import SystemClock
+from huygens.core.cluster.coordinator_client import CoordinatorClient
+from huygens.core.cluster.membership import SavedMembers
+from huygens.core.cluster.reference_role import ReferenceRole
+from huygens.core.detector.link_monitor import LinkMonitor
+from huygens.core.detector.reporter import HealthReporter
+from huygens.core.incidents.replica import Replica, SavedReplica
+from huygens.core.links.link import LocalHost
+from huygens.core.links.table import Baselines, LinkTable
+from huygens.core.probing.records import RecordQueue
+from huygens.core.protocol.address import LocalAddress, Route, is_loopback
+from huygens.core.protocol.messages import MAX_VALUE, Goodbye, Member, Reply, Report, Stamps, digest
+from huygens.core.protocol.transport import Entropy, Transport
+from huygens.core.settings import Settings
+
+DEFAULT_NETWORK = "default"
+REPORTED_WINDOW_NS = 10 * SECOND
+_KEPT_OUT_NS = 3 * SECOND
+
+
+class SavedState(NamedTuple):
+    """What a daemon hands on to the next, beside the page."""
+
+    members: SavedMembers = ()  # a coordinator's
+    neighbours: tuple[Member, ...] = ()
+    baselines: Baselines = ()
+    incidents: SavedReplica | None = None
+
+
+class Agent:
+    def __init__(
+        self,
+        now_ns: int,
+        settings: Settings,
+        keys: tuple[Key, ...],
+        entropy: Entropy,
+        restored: Segment | None,
+        saved: SavedState,
+        emit: Callable[[Action], None],
+    ) -> None:
+        self.settings, self._entropy, self._emit = settings, entropy, emit
+        self.instance, self._epoch = self._draw(), self._draw()
+        # The oscillator runs on through a restart, so the neighbours keep what they have learnt of it.
+        self._oscillator = digest(settings.boot_id.encode()) | 1 if settings.boot_id else self._epoch
+        self.transport = Transport(keys, entropy, emit)
+        self.records = RecordQueue(now_ns)
+        self.links = LinkTable(self.transport, settings, emit, saved.baselines)
+        self.links.assign(saved.neighbours)
+        self.client = CoordinatorClient(now_ns, settings.coordinators, self.transport)
+        self.mesh_clock = MeshClock(settings.max_drift, settings.max_bound_ns, restored, emit)
+        self.system_clock = SystemClock()
+        self.role = ReferenceRole(now_ns, settings, self.client, has_coordinated=bool(saved.members))
+        self.monitor = LinkMonitor(self.links.all.values(), emit)
+        self.replica, identity = Replica(self.instance, saved.incidents), (settings.name, self.instance)
+        self.reporter = HealthReporter(
+            now_ns, identity, self.monitor, self.records, self.replica, self.client, self.transport
+        )
+        self._neighbours_digest = 0
+        self._found_addresses: tuple[LocalAddress, ...] = ()
+        self._outer_address: tuple[LocalAddress, ...] = ()
+        self._reported_ns: deque[int] = deque(maxlen=4)
+        self._kept_out_ns: int | None = None
+
+    def time_ns(self, raw_ns: int) -> int:
+        """Mesh time, or failing that the system clock: incidents are dated whatever the state of sync."""
+        segment = self.mesh_clock.segment
+        line = segment.line if segment else self.system_clock.line()
+        return min(max(line.at(raw_ns), 0), MAX_VALUE) if line else 0
+
+    def set_addresses(self, addresses: tuple[LocalAddress, ...]) -> None:
+        self._found_addresses = addresses
+        addresses += tuple(each for each in self._outer_address if each not in addresses)
+        if addresses != self.links.addresses:
+            if self.links.addresses and not set(addresses) & set(self.links.addresses):
+                self._epoch = self._draw()  # this may be a clone, with the memory of a host that still runs
+            self.links.addresses = addresses
+            self.links.assign()
+
+    def note_report(self, now_ns: int, route: Route) -> None:
+        """Some host takes this one for a coordinator."""
+        self.role.reported_ns, found = now_ns, self._found_addresses
+        if self._outer_address or is_loopback(route.local) or not found:
+            return
+        if all(each.network == DEFAULT_NETWORK and is_loopback(each.ip) for each in found):
+            # Debian resolves a host's own name to loopback, but a report shows where others find us.
+            self._outer_address = (LocalAddress(DEFAULT_NETWORK, route.local, route.interface),)
+            self.set_addresses(found)
+
+    def own(self, now_ns: int) -> LocalHost:
+        clock, can_relay = self.mesh_clock.clock(now_ns), self.client.can_relay(now_ns)
+        name, uncertainty_ns = self.settings.name, self.records.nic_uncertainty_ns
+        return LocalHost(name, self.instance, self._epoch, clock, can_relay, uncertainty_ns, self._oscillator)
+
+    def reconfigure(
+        self, now_ns: int, coordinators: tuple[str, ...], references: tuple[str, ...] | None
+    ) -> None:
+        self.settings = dataclasses.replace(self.settings, coordinators=coordinators, references=references)
+        self.client.relist(now_ns, coordinators)
+        self.role.reconfigure(now_ns, self.settings)
+
+    def stop(self, now_ns: int) -> None:
+        """Says goodbye, so that this host's silence is not taken for loss or for a split."""
+        goodbye = Goodbye(self.settings.name, self.instance, self.mesh_clock.solution_id)
+        self.client.broadcast(now_ns, goodbye)
+        for link in self.links.all.values():
+            self.transport.send(now_ns, link.route, goodbye)
+        self.mesh_clock.coast(now_ns)
+
+    def _draw(self) -> int:
+        return int.from_bytes(self._entropy(8)) >> 2 | 1
+
+    def check_links(self, now_ns: int) -> None:
+        self.links.take_arrivals(now_ns, self.records.take_arrivals(), self.records.last.rounds)
+        self.reporter.update(now_ns)
+
+    def exchange(self, now_ns: int) -> None:
+        departures, clocks = self.records.take()
+        for knot in self.system_clock.observe(*clocks):
+            self._emit(knot)
+        self.links.take_departures(departures)
+        self.check_links(now_ns)
+        self.mesh_clock.review(now_ns)
+        self.links.exchange(now_ns, self.own(now_ns))
+        self.role.review(now_ns)
+        self.reporter.check_partition(now_ns, self.time_ns(now_ns))
+
+    def measure(self, now_ns: int) -> None:
+        clock, stalled = self.mesh_clock.clock(now_ns), self.records.is_stalled(now_ns)
+        for link in self.links.all.values():
+            link.measure(now_ns, clock, stalled=stalled)
+        if clock and (miss_ns := self.links.contradiction_ns(now_ns)):
+            self.mesh_clock.void(now_ns, miss_ns)
+            self._epoch = self._oscillator = self._draw()
+            for link in self.links.all.values():
+                link.restart()
+
+    def report(self, now_ns: int, take_turn_for_paths: Callable[[], bool]) -> None:
+        self.transport.sweep(now_ns)
+        if not self.records.is_running:
+            self.mesh_clock.coast(now_ns)
+            return
+        own, settings = self.own(now_ns), self.settings
+        addresses = tuple((each.network, each.ip) for each in self.links.addresses)
+        segment, target = self.mesh_clock.segment, self.mesh_clock.target
+        self._reported_ns.append(now_ns)
+        report = Report(
+            member=Member(settings.name, settings.boot_id, settings.port, addresses),
+            instance=self.instance,
+            epoch=self._epoch,
+            raw_ns=now_ns,
+            solution_id=self.mesh_clock.solution_id,
+            line=self.mesh_clock.line(now_ns),
+            synced=self.mesh_clock.state(now_ns) == State.SYNCED,
+            bound_ns=self.mesh_clock.own_bound_ns(now_ns),
+            reference=self.role.reference(self.system_clock),
+            edges=self.links.fit(now_ns, own.clock),
+            paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS) if take_turn_for_paths() else b"",
+            neighbours_digest=self._neighbours_digest,
+            inconsistent=self.links.inconsistent(now_ns),
+            clock_summary=self.mesh_clock.clock_summary(now_ns, self.system_clock.line()),
+            health=self.reporter.health(now_ns),
+            tracking=target.tracking if target else None,
+            holdover_ns=self.mesh_clock.holdover_ns,
+            rate_error=segment.error_rate if segment else 0.0,
+            restarted=bool(segment and not target),
+        )
+        self.client.report(now_ns, report, self.links.relays(now_ns))
+
+    def take_stamps(self, now_ns: int, route: Route, stamps: Stamps) -> None:
+        if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < _KEPT_OUT_NS:
+            return
+        if link := self.links.receive(now_ns, self._epoch, route, stamps):
+            self.links.exchange_with(now_ns, self.own(now_ns), link)
+
+    def take_reply(self, now_ns: int, route: Route, reply: Reply) -> None:
+        self.client.receive(now_ns, route, reply, self.instance)
+        if reply.clash:
+            if not self.client.is_led(now_ns):
+                self._keep_out(now_ns)
+            return
+        if reply.log_update:
+            self.reporter.receive(now_ns, route, reply.log_update, relayed=reply.relayed)
+        if reply.neighbours is not None:
+            self._neighbours_digest = reply.neighbours_digest
+            self.links.assign(reply.neighbours)
+        # A target for another report may be that of another host with this name.
+        is_ours = reply.target and reply.target.line.raw_ns in self._reported_ns
+        if (
+            reply.target
+            and is_ours
+            and self.records.is_running
+            and self.mesh_clock.follow(now_ns, reply.target)
+        ):
+            self.client.followed(now_ns, route, reply)
+
+    def _keep_out(self, now_ns: int) -> None:
+        """Another host has this name. The page may be a copy of that one's, and the links are that one's."""
+        self._kept_out_ns, self._neighbours_digest = now_ns, 0
+        self.links.drop_all()
+        if self.mesh_clock.segment and not self.mesh_clock.segment.void:
+            self.mesh_clock.void(now_ns)
