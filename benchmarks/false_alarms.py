@@ -113,7 +113,7 @@ def _host_hour(seed):
             world.at(world.now_ns + round(span_s * SECOND) + 1000 * MS, functools.partial(busy.discard, name))
         world.run(rng.exponential(4))
     world.run(30)
-    logs = [host.agent.replica.log for host in world.hosts.values()]
+    logs = [host.agent.replica.events for host in world.hosts.values()]
     kinds = {event.incident: str(event.kind) for log in logs for event in log.saved().events}
     world.power_off("h7")
     world.run(5)

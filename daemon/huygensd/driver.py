@@ -82,7 +82,7 @@ class Driver:
     def mark(self) -> tuple[str, int, int]:
         """Changes with the incidents."""
         replica = self.node.agent.replica
-        return replica.log.cursor, replica.incident_log.position.term, replica.incident_log.position.serial
+        return replica.events.cursor, replica.log.position.term, replica.log.position.serial
 
     async def news(self, timeout_s: float) -> None:
         """Waits until the incidents change, or for this long."""

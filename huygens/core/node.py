@@ -151,7 +151,7 @@ class Node:
             case LogUpdate():
                 agent.reporter.receive(now_ns, route, message)
             case Catchup():
-                from_leader = bool(coordinator and coordinator.incidents.evaluator)
+                from_leader = bool(coordinator and coordinator.election.term)
                 agent.reporter.share(now_ns, route, message.position, from_leader=from_leader)
             case Query():
                 membership = coordinator.membership if coordinator else None

@@ -51,7 +51,7 @@ def test_culprits_are_named_and_the_rest_unharmed(name):
 
 def test_every_host_is_told_whose_stamps_are_wrong():
     for problems in played("wrong-stamps").problems.values():
-        assert any(line.startswith("most neighbours doubt h13, h7:") for line in problems)
+        assert any(line.startswith("most links to h13, h7 are inconsistent:") for line in problems)
 
 
 @pytest.mark.parametrize("name", ["calm", "busy", "clos", "ramp", "slews", "split", "holdover", "thermal"])

@@ -26,11 +26,11 @@ def test_incidents_keep_their_ids_through_a_change_of_coordinator(how):
     assert len(before) == 2
     getattr(world, how)("h1")
     world.run(15)
-    assert world.hosts["h3"].agent.replica.incident_log.leader == "h2"
+    assert world.hosts["h3"].agent.replica.log.leader == "h2"
     world.hosts["h1"].memory = None  # it comes back with a new disk
     world.start("h1")
     world.run(25)
-    assert world.hosts["h3"].agent.replica.incident_log.leader == "h1"
+    assert world.hosts["h3"].agent.replica.log.leader == "h1"
     assert ids(world, "h3") == ids(world, "h1") == before
     assert {each.host for each in log(world).after(cursor)} == {"h1"}
 
@@ -44,7 +44,7 @@ def test_a_returning_judge_undoes_nothing_that_its_deputy_wrote_last():
         world.run(away_s)
         world.start("h1")
         world.run(8)
-        assert world.hosts["h3"].agent.replica.incident_log.leader == "h1"
+        assert world.hosts["h3"].agent.replica.log.leader == "h1"
     for name in ("h2", "h3"):
         assert story(world, name) == ["opened agent_stopped h1", "recovered agent_stopped h1"] * 4
 

@@ -11,14 +11,14 @@ from support.worlds import SYNCED, fetch, settled
 
 def tap_reports(world, name):
     """A list that fills with the true time of each report to the first coordinator, and the report."""
-    board, reports = world.hosts[name].agent.transport, []
+    transport, reports = world.hosts[name].agent.transport, []
 
-    def send(now_ns, route, message, send=board.send):
+    def send(now_ns, route, message, send=transport.send):
         if isinstance(message, Report) and message.rank == 0:
             reports.append((world.now_ns, message))
         send(now_ns, route, message)
 
-    board.send = send
+    transport.send = send
     return reports
 
 

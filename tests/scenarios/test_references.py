@@ -138,7 +138,7 @@ def test_a_mesh_that_is_founded_in_a_slew_does_not_keep_its_rate(ppm):
     assert ("behind reference h1" if ppm > 0 else "ahead of reference h1") in problems(
         world, "h3"
     ) or ppm == 100
-    world.run(104)
+    world.run(124 if ppm == 100 else 104)  # under two minutes from when it was first 1 ms away
     assert abs(from_system_clock_ns(world, "h1")) < MS
     assert "reference" not in problems(world, "h3")
     assert_utc_bounds_hold(world)

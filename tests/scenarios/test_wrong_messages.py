@@ -34,9 +34,9 @@ def garble(value, rng, share):
 def test_no_daemon_falls(seed):
     world, rng = settled(hosts=4, seed=seed, seconds=7), np.random.default_rng(seed)
     culprit = f"h{seed % 3 + 1}"
-    board, garbled = world.hosts[culprit].agent.transport, []
+    transport, garbled = world.hosts[culprit].agent.transport, []
 
-    def send(now_ns, route, message, send=board.send):
+    def send(now_ns, route, message, send=transport.send):
         fields = msgspec.msgpack.decode(messages.encode(message))
         try:
             wrong = messages.decode(messages.encode(garble(fields, rng, 0.05)))
@@ -45,7 +45,7 @@ def test_no_daemon_falls(seed):
         garbled.extend([wrong] * (wrong != message))
         send(now_ns, route, wrong)
 
-    board.send = send
+    transport.send = send
     for _ in range(20):
         world.run(1)
         for name, host in world.hosts.items():

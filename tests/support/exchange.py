@@ -1,4 +1,4 @@
-"""Two switchboards joined by a wire that a test can tap."""
+"""Two transports joined by a wire that a test can tap."""
 
 import numpy as np
 
@@ -14,11 +14,11 @@ NOW_NS = 100 * SECOND
 class End:
     def __init__(self, number, keys=(KEY,), seed=0):
         self.route, self._out = Route(f"10.0.0.{number}", f"10.0.0.{3 - number}", 4890), []
-        self.board = Transport(keys, np.random.default_rng([number, seed]).bytes, self._out.append)
+        self.transport = Transport(keys, np.random.default_rng([number, seed]).bytes, self._out.append)
         self.heard = []
 
     def send(self, message, now_ns=NOW_NS):
-        self.board.send(now_ns, self.route, message)
+        self.transport.send(now_ns, self.route, message)
 
     def take(self):
         datagrams = [action.datagram for action in self._out]
@@ -27,12 +27,12 @@ class End:
 
     def receive(self, datagrams, now_ns=NOW_NS):
         for datagram in datagrams:
-            if received := self.board.receive(now_ns, self.route, datagram):
+            if received := self.transport.receive(now_ns, self.route, datagram):
                 self.heard.append(received[1])
 
     @property
     def rejected(self):
-        return {reason.value: count for reason, count in self.board.rejections.counts.items() if count}
+        return {reason.value: count for reason, count in self.transport.rejections.counts.items() if count}
 
 
 def converse(one, other, now_ns=NOW_NS):

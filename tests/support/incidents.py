@@ -22,7 +22,7 @@ def watched(hosts=7, *, timed=False, **setup):
 
 
 def log(world, name="h3"):
-    return world.hosts[name].agent.replica.log
+    return world.hosts[name].agent.replica.events
 
 
 def is_current(world, name):

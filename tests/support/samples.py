@@ -41,7 +41,7 @@ MESSAGES = [
         COLUMN,
         COLUMN,
         False,
-        m.MeshClock(TIMESCALE, LINE, 20, 9000),
+        m.ClockState(TIMESCALE, LINE, 20, 9000),
         0,
         True,
         tcp_blocked=True,

@@ -68,7 +68,7 @@ def test_probes(data):
     one.send(messages.Answer(1, "ok"))
     converse(one, other)
     probes = np.frombuffer(data, wire.PROBE, len(data) // 32)
-    assert forged(other.board.session_to(other.route), probes) == list(range(len(probes)))
+    assert forged(other.transport.session_to(other.route), probes) == list(range(len(probes)))
 
 
 PATH = messages.Path("a", "b", "default", 1, 2, 3, 4, 5, 6, 0.5, 8, 4, 9, 1)
@@ -111,12 +111,12 @@ def test_state_files(folder, data):
 @given(damaged((FOLDER / "incidents-1.json").read_bytes()))
 def test_incident_files(folder, data):
     (folder / "incidents.json").write_bytes(data)
-    replica = Replica(2, StateFiles(folder).load()[3], print)
-    assert replica.log.after(replica.log.cursor) == []
-    assert all(headline(each) for each in replica.log.opening())
-    if replica.incident_log.incident_service:
+    replica = Replica(2, StateFiles(folder).load()[3])
+    assert replica.events.after(replica.events.cursor) == []
+    assert all(headline(each) for each in replica.events.opening())
+    if replica.log.incident_service:
         assert messages.decode(
-            messages.encode(replica.incident_log.log_update(messages.Position(), from_leader=True))
+            messages.encode(replica.log.update_after(messages.Position(), from_leader=True))
         )
 
 

@@ -44,7 +44,7 @@ def test_datagrams(is_padded):
     (hello, welcome, sealed, probe, padded), end = samples.hex_lines("datagrams-1.hex"), End(2)
     end.receive([hello, padded if is_padded else sealed])
     assert (end.take(), end.heard) == ([welcome], samples.MESSAGES[-1:])
-    assert not forged(end.board.session_to(end.route), np.frombuffer(probe, wire.PROBE))
+    assert not forged(end.transport.session_to(end.route), np.frombuffer(probe, wire.PROBE))
 
 
 def test_state(tmp_path):
@@ -58,10 +58,10 @@ def test_state(tmp_path):
 
 def test_incidents(tmp_path):
     shutil.copy(samples.FOLDER / "incidents-1.json", tmp_path / "incidents.json")
-    replica = Replica(2, StateFiles(tmp_path).load()[3], print)
-    assert replica.incident_log.log_update(messages.Position(), from_leader=True) == samples.LOG_UPDATE
-    (event,) = replica.log.after("0000000001-0")
-    assert replica.log.opening() == [event]
+    replica = Replica(2, StateFiles(tmp_path).load()[3])
+    assert replica.log.update_after(messages.Position(), from_leader=True) == samples.LOG_UPDATE
+    (event,) = replica.events.after("0000000001-0")
+    assert replica.events.opening() == [event]
     assert (event.kind, event.host, event.direction, event.since_ns) == ("host_degraded", "gpu-002", "tx", NS)
     assert event.evidence["summary"] == samples.EVIDENCE["summary"]
 

@@ -27,7 +27,7 @@ class Crowd:
     def deliver(self, now_ns):
         for action in self.node.take_actions():
             if isinstance(action, Send):
-                self.welcomes += wire.kind_of(action.datagram) == wire.Kind.WELCOME
+                self.welcomes += wire.kind_of(action.datagram) == wire.DatagramKind.WELCOME
                 self.ends[action.route].receive([action.datagram], now_ns)
 
     def play_second(self, start_ns):
@@ -38,7 +38,7 @@ class Crowd:
             end.send(Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0), now_ns)
             while datagrams := end.take():
                 for datagram in datagrams:
-                    self.greetings += wire.kind_of(datagram) == wire.Kind.HELLO
+                    self.greetings += wire.kind_of(datagram) == wire.DatagramKind.HELLO
                     self.node.receive(now_ns, route, datagram)
                 self.deliver(now_ns)
         self.node.tick(start_ns + 900 * MS, NO_PROBES, ())
@@ -74,8 +74,8 @@ def test_a_hurry_does_not_hold_up_a_change_of_key():
     host, coordinator = End(1), End(2, keys=(KEY, new))
     host.send(Goodbye("h1", 1, None))
     converse(host, coordinator)
-    coordinator.board.note_overload(NOW_NS + SECOND)
-    host.board.set_keys(NOW_NS + SECOND, (new,))
+    coordinator.transport.note_overload(NOW_NS + SECOND)
+    host.transport.set_keys(NOW_NS + SECOND, (new,))
     host.send(Goodbye("h1", 1, None), NOW_NS + SECOND)
     converse(host, coordinator, NOW_NS + SECOND)
-    assert host.board.session_to(host.route).key == new
+    assert host.transport.session_to(host.route).key == new

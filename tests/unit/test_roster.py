@@ -34,7 +34,7 @@ def test_neighbours_depend_on_the_members_and_not_on_their_past(rounds):
             membership.forget(f"h{number}")
         for number in reporting:
             report(membership, now_ns, number, 4890 + (number in moved))
-        membership.deal(now_ns)
+        membership.assign_neighbours(now_ns)
         names = list(membership.entries)
         live = [name for name in names if int(name[1:]) in reporting]
         for name, entry in membership.entries.items():
@@ -46,9 +46,9 @@ def test_a_silence_or_a_join_rebuilds_few_hosts_neighbours():
     membership = Membership(0, (), SETTINGS)
     for number in range(2000):
         report(membership, 0, number)
-    membership.deal(0)
+    membership.assign_neighbours(0)
     before = {name: entry.neighbours for name, entry in membership.entries.items()}
     for number in range(1, 2001):
         report(membership, 20 * SECOND, number)
-    membership.deal(20 * SECOND)
+    membership.assign_neighbours(20 * SECOND)
     assert 0 < sum(membership.entries[name].neighbours is not each for name, each in before.items()) <= 16

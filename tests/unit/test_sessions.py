@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from huygens._keys import Key
 from huygens._units import SECOND
-from huygens.core import transport
-from huygens.core.protocol import wire
+from huygens.core.protocol import transport, wire
 from huygens.core.protocol.messages import Answer
 from support.exchange import KEY, NOW_NS, End, converse, forged
 
@@ -68,13 +67,13 @@ def test_a_datagram_cannot_be_turned_back_on_its_sender(pair):
     one, _, _ = pair
     one.send(SHORT)
     (datagram,) = one.take()
-    session = one.board.session_to(one.route)
+    session = one.transport.session_to(one.route)
     one.receive([datagram[:4] + session.number.to_bytes(4) + datagram[8:]])
     assert (one.heard, one.rejected) == ([], {"bad_tag": 1})
 
 
 def test_probes_are_genuine_only_with_their_own_number_and_direction(pair):
-    ours, theirs = (end.board.session_to(end.route) for end in pair[:2])
+    ours, theirs = (end.transport.session_to(end.route) for end in pair[:2])
     probes = np.frombuffer(ours.make_trains(7, 2), wire.PROBE).copy()
     assert not forged(theirs, probes)
     assert forged(ours, probes) == [0, 1, 2, 3, 4, 5]
@@ -87,7 +86,7 @@ def test_each_probe_is_judged_alone_whatever_came_with_it(data):
     one, other = End(1), End(2)
     one.send(SHORT)
     converse(one, other)
-    ours, theirs = (end.board.session_to(end.route) for end in (one, other))
+    ours, theirs = (end.transport.session_to(end.route) for end in (one, other))
     runs = st.builds(lambda first, size: range(first, first + size), st.integers(0, 5), st.integers(1, 25))
     rows = list(data.draw(runs | st.lists(st.integers(0, 29), min_size=1)))
     probes = np.frombuffer(ours.make_trains(7, 10), wire.PROBE)[rows]

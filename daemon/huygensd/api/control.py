@@ -82,5 +82,5 @@ class Control:
         serial, reporter = await self._queries.command(command), self._driver.node.agent.reporter
         # So that the caller's next snapshot shows it.
         reporter.catch_up(self._driver.now_ns())
-        await self._watch.wait_until(lambda: reporter.replica.incident_log.position.serial >= serial)
-        return {"cursor": reporter.replica.log.cursor}
+        await self._watch.wait_until(lambda: reporter.replica.log.position.serial >= serial)
+        return {"cursor": reporter.replica.events.cursor}

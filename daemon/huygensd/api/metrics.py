@@ -148,7 +148,7 @@ class Metrics(Collector):
         incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
         series = {
             tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
-            for each in node.agent.replica.log.open.values()
+            for each in node.agent.replica.events.open.values()
             if has_all or each.host in near or each.peer == status.name
         }
         for labels in list(series)[:_MAX_INCIDENTS]:

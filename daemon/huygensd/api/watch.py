@@ -30,7 +30,7 @@ class Watch:
     def __init__(self, driver: Driver, queries: QueryClient) -> None:
         self._driver, self._queries = driver, queries
         self._reporter = driver.node.agent.reporter
-        self._log = self._reporter.replica.log
+        self._log = self._reporter.replica.events
 
     def _is_current(self) -> bool:
         now_ns = self._driver.now_ns()

@@ -28,7 +28,7 @@ class StatusLog:
         self._reference: str | None = None
         self._logged: dict[str, float] = {}
         self._notes: list[str] = []
-        self._cursor = driver.node.agent.replica.log.cursor
+        self._cursor = driver.node.agent.replica.events.cursor
 
     async def run(self) -> None:
         while True:
@@ -85,7 +85,7 @@ class StatusLog:
 
     def _log_incidents(self) -> None:
         """A coordinator logs them all, and any other host those that concern it."""
-        node, events = self._driver.node, self._driver.node.agent.replica.log
+        node, events = self._driver.node, self._driver.node.agent.replica.events
         try:
             news = events.after(self._cursor)
         except CursorExpired:

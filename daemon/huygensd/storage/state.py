@@ -120,7 +120,7 @@ class StateFiles:
     @staticmethod
     def _incidents_data(driver: Driver) -> bytes:
         saved = driver.node.agent.replica.saved()
-        return msgspec.json.encode({"version": 1, "docket": saved.incident_log, **saved.log._asdict()})
+        return msgspec.json.encode({"version": 1, "docket": saved.log, **saved.events._asdict()})
 
     @staticmethod
     def _write(path: Path, data: bytes) -> str | None:

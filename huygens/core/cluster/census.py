@@ -1,13 +1,17 @@
-"""Counts who is running and who is heard: whether this side may judge, and if it has split."""
+"""Counts the hosts that one coordinator hears, and those that may be running beyond its reach."""
 
 from collections.abc import Collection
 
 from huygens._units import MS
-from huygens.core.incidents.liveness import Liveness
-from huygens.core.incidents.observations import Observations
-from huygens.core.protocol.messages import HealthReport, Position, Report
+from huygens.core.cluster.membership import Membership, MemberState
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import Position
 
 _MISSED_NS = 1500 * MS  # a report
+
+
+def is_majority(count: int, of: int, *, wins_ties: bool) -> bool:
+    return count > 0 and (2 * count > of or (2 * count == of and wins_ties))
 
 
 def is_mass_loss(lost: int, running: int) -> bool:
@@ -17,45 +21,40 @@ def is_mass_loss(lost: int, running: int) -> bool:
 
 class Census:
     def __init__(
-        self, now_ns: int, observations: Observations, liveness: Liveness, settled: Collection[str]
+        self, now_ns: int, membership: Membership, gone: Collection[str], lost: Collection[str]
     ) -> None:
-        self.running = self.present = self.voters = 0
-        self.missing: list[str] = []  # running, and heard by nobody on this side
-        self.unobserved: list[str] = []  # those of them that have no neighbour left to say so
-        self.stopped: list[str] = []
-        self.rebooted: list[str] = []
-        self.unsynced: list[str] = []
-        self.furthest, self.furthest_host = Position(), ""  # the best copy of the docket
-        self.followed_term = 0  # the highest whose judge some host hears
-        reports = observations.reports
-        for name, entry in observations.membership.entries.items():
-            received = reports.get(name)
-            if entry.rebooted_ns is not None:
-                self.rebooted.append(name)
+        """`gone`: hosts that are known to run no daemon. `lost`: those that their neighbours cannot reach."""
+        self.present: list[MemberState] = []
+        self.stopped: list[MemberState] = []
+        self.lost: list[str] = []
+        self.unheard: list[str] = []  # they do not report, and nothing says why
+        for name, entry in membership.entries.items():
             if entry.departed:
-                self.stopped.append(name)
-            elif received and entry.report and now_ns - received.at_ns < _MISSED_NS:
-                self._count_present(name, entry.report, received.health)
-            elif name in settled or name in liveness.absent:
+                self.stopped.append(entry)
+            elif entry.report and now_ns - entry.seen_ns < _MISSED_NS:
+                self.present.append(entry)
+            elif name in gone:
                 continue
-            elif name in liveness.lost:
-                self.running += 1
-                self.missing.append(name)
-            elif entry.report and (fresh := observations.fresh(now_ns, name)):
-                self._count_present(name, entry.report, fresh.health)
+            elif name in lost:
+                self.lost.append(name)
+            elif entry.is_fresh(now_ns):
+                self.present.append(entry)
             else:
-                self.running += 1
-                if not liveness.is_observed(name):
-                    self.missing.append(name)
-                    self.unobserved.append(name)
+                self.unheard.append(name)
+        self.reports = [entry.report for entry in self.present if entry.report]
+        self.votes = sum(report.vote for report in self.reports)
+        self.running = len(self.present) + len(self.lost) + len(self.unheard)
 
-    def _count_present(self, name: str, report: Report, health: HealthReport) -> None:
-        self.running += 1
-        self.present += 1
-        self.voters += report.vote
-        if report.clock_summary and report.clock_summary.state == "unsynced":
-            self.unsynced.append(name)
-        if health.position > self.furthest:
-            self.furthest, self.furthest_host = health.position, name
-        if health.current and health.position.term > self.followed_term:
-            self.followed_term = health.position.term
+    def followed_term(self) -> int:
+        """The latest whose leader some host hears."""
+        healths = filter(None, (report.health for report in self.reports))
+        return max((each.position.term for each in healths if each.current), default=0)
+
+    def newest_log(self) -> tuple[Position, Route | None]:
+        """The end of the newest copy of the incident log, and the route to its host."""
+        copies = (
+            (each.report.health.position, each.route)
+            for each in self.present
+            if each.report and each.report.health
+        )
+        return max(copies, key=lambda copy: copy[0], default=(Position(), None))

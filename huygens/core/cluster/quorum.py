@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from huygens._units import SECOND
+from huygens.core.cluster.census import is_majority
 from huygens.core.cluster.membership import MemberState
 from huygens.core.protocol.messages import SolutionId
 
@@ -40,10 +41,6 @@ class Electorate:
 
     def has_majority(self, voters: int) -> bool:
         return is_majority(voters, self.size, wins_ties=self.wins_ties)
-
-
-def is_majority(count: int, of: int, *, wins_ties: bool) -> bool:
-    return count > 0 and (2 * count > of or (2 * count == of and wins_ties))
 
 
 def _counted(entries: list[MemberState], newest: SolutionId) -> int:

@@ -78,9 +78,9 @@ class HealthReporter:
         if route := self.replica.route:
             self._transport.send(now_ns, route, Catchup(self.replica.position))
 
-    def receive(self, now_ns: int, route: Route, log_update: LogUpdate, *, relayed: bool = False) -> None:
+    def receive(self, now_ns: int, route: Route, update: LogUpdate, *, relayed: bool = False) -> None:
         """Only hosts that need the docket now fetch it page after page; the rest get one a second."""
-        has_more = self.replica.receive(now_ns, None if relayed else route, log_update)
+        has_more = self.replica.receive(now_ns, None if relayed else route, update)
         if has_more and not relayed and self._is_watched(now_ns):
             self._transport.send(now_ns, route, Catchup(self.replica.position))
         elif self._is_partitioned and self.replica.heard_ns == now_ns:
@@ -89,11 +89,9 @@ class HealthReporter:
 
     def share(self, now_ns: int, route: Route, base: Position, *, from_leader: bool) -> None:
         """Any host serves its copy, since a coordinator that is about to take over may be behind."""
-        if self._pages_left and self.replica.incident_log.leader:
+        if self._pages_left and self.replica.log.leader:
             self._pages_left -= 1
-            self._transport.send(
-                now_ns, route, self.replica.incident_log.log_update(base, from_leader=from_leader)
-            )
+            self._transport.send(now_ns, route, self.replica.log.update_after(base, from_leader=from_leader))
 
     def check_partition(self, now_ns: int, time_ns: int) -> None:
         """Call twice a second. `time_ns` is mesh time."""
@@ -108,13 +106,11 @@ class HealthReporter:
         if unheard_ns < _APART_NS or self._records.is_stalled(now_ns):
             return
         settled = {
-            incident.host
-            for incident in self.replica.incident_log.open.values()
-            if incident.kind == "host_down"
+            incident.host for incident in self.replica.log.open.values() if incident.kind == "host_down"
         }
         lost, steady = self._monitor.lost() - settled, len(self._monitor.steady(now_ns))
         is_minority = self._client.is_minority(now_ns) or len(lost) > steady
         if lost and (is_minority or is_mass_loss(len(lost), len(lost) + steady + 1)):
             self._is_partitioned = True
-            why = f"this host hears no judge, and has lost {some(lost)}"
+            why = f"this host hears no leader, and has lost {some(lost)}"
             self.replica.open_partition(max(time_ns - unheard_ns, 0), why)

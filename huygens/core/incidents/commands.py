@@ -16,13 +16,13 @@ MAX_SOURCES = 16  # that drain one host
 class Commands:
     def __init__(
         self,
-        incident_log: IncidentLog,
+        log: IncidentLog,
         lifecycle: Lifecycle,
         observations: Observations,
         to_mesh: Callable[[int], int],
     ) -> None:
-        self._incident_log, self._lifecycle, self._observations, self._to_mesh = (
-            incident_log,
+        self._log, self._lifecycle, self._observations, self._to_mesh = (
+            log,
             lifecycle,
             observations,
             to_mesh,
@@ -45,19 +45,15 @@ class Commands:
         elif command.verb == "undrain":
             if command.source in drains:
                 self._lifecycle.resolve(drains[command.source], Resolution.RECOVERED)
-        elif command.source in drains or (
-            len(drains) < MAX_SOURCES and len(self._incident_log.open) < MAX_OPEN
-        ):
+        elif command.source in drains or (len(drains) < MAX_SOURCES and len(self._log.open) < MAX_OPEN):
             self._drain(now_ns, command, drains.get(command.source))
         else:
             why = f"{command.host} is drained by {len(drains)} sources already, and no more are taken"
             return Answer(command.id, "unavailable", reason=text(why))
-        return Answer(command.id, "ok", edition=self._incident_log.position.serial)
+        return Answer(command.id, "ok", edition=self._log.position.serial)
 
     def _repeats(self, command: Command) -> bool:
-        return any(
-            incident.evidence.get("order") == command.id for incident in self._incident_log.incidents()
-        )
+        return any(incident.evidence.get("order") == command.id for incident in self._log.incidents())
 
     def _drain(self, now_ns: int, command: Command, incident: Incident | None) -> None:
         mesh_ns = self._to_mesh(now_ns)
@@ -71,7 +67,7 @@ class Commands:
         if not incident:
             self._lifecycle.open(now_ns, wanted)
         elif wanted != incident:
-            self._incident_log.write(wanted)
+            self._log.write(wanted)
 
     def _forget(self, now_ns: int, command: Command, incidents: list[Incident]) -> None:
         for incident in incidents:
@@ -85,6 +81,6 @@ class Commands:
     def expire(self, now_ns: int) -> None:
         mesh_ns = self._to_mesh(now_ns)
         for incident in [
-            each for each in self._incident_log.open.values() if each.until_ns and each.until_ns <= mesh_ns
+            each for each in self._log.open.values() if each.until_ns and each.until_ns <= mesh_ns
         ]:
             self._lifecycle.resolve(incident, Resolution.RECOVERED)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 
 from huygens._incidents import Kind, Resolution
+from huygens._types import State
 from huygens._units import MINUTE, SECOND, format_duration, some
 from huygens.core.cluster.census import Census, is_mass_loss
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
@@ -12,11 +13,15 @@ from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.localization import Localizer
 from huygens.core.incidents.log import IncidentLog
 from huygens.core.incidents.observations import Observations
-from huygens.core.protocol.messages import Incident
+from huygens.core.protocol.messages import Figures, Incident, Report
 
 _UNOBSERVED_NS = 3 * SECOND
 _UNSYNCED_NS = 2800_000_000
 _REBOOT_NEWS_NS = MINUTE  # a standby that takes over within this still tells of a reboot, if nobody has
+
+
+def _is_unsynced(report: Report) -> bool:
+    return report.clock_summary is not None and report.clock_summary.state == State.UNSYNCED
 
 
 class Evaluator:
@@ -25,13 +30,13 @@ class Evaluator:
     def __init__(
         self,
         now_ns: int,
-        incident_log: IncidentLog,
+        log: IncidentLog,
         observations: Observations,
         to_mesh: Callable[[int], int],
     ) -> None:
-        self._incident_log, self._observations, self._began_ns = incident_log, observations, now_ns
-        self.lifecycle = Lifecycle(now_ns, incident_log, observations.membership, to_mesh)
-        self.commands = Commands(incident_log, self.lifecycle, observations, to_mesh)
+        self._log, self._observations, self._began_ns = log, observations, now_ns
+        self.lifecycle = Lifecycle(now_ns, log, observations.membership, to_mesh)
+        self.commands = Commands(log, self.lifecycle, observations, to_mesh)
 
     @property
     def _is_split(self) -> bool:
@@ -55,51 +60,39 @@ class Evaluator:
     def evaluate(self, now_ns: int, liveness: Liveness, census: Census, *, is_mass: bool) -> None:
         """Once a second."""
         self.commands.expire(now_ns)
-        candidates, localizer = list(self._reboots(now_ns, census)), None
-        if is_mass_loss(len(census.missing), census.running):
-            candidates.append(self._partition(now_ns, census))
+        candidates, localizer = list(self._reboots(now_ns)), None
+        unobserved = [name for name in census.unheard if not liveness.is_observed(name)]
+        unsynced = {each.member.name: each for each in census.reports if _is_unsynced(each)}
+        if is_mass_loss(len(missing := sorted(census.lost + unobserved)), census.running):
+            candidates.append(self._partition(now_ns, missing, census.running))
         elif not is_mass and not self._is_split:
             verdicts = self._verdicts(liveness)
-            gone = {
-                *liveness.absent,
-                *census.stopped,
-                *census.unobserved,
-                *(each.host or "" for each in verdicts),
-            }
+            absent = dict.fromkeys([*(each.member.name for each in census.stopped), *liveness.absent])
+            gone = {*absent, *unobserved, *(each.host or "" for each in verdicts)}
             localizer = Localizer(now_ns, self._observations, gone)
-            candidates += [
-                *verdicts,
-                *self._minor_candidates(now_ns, liveness, census),
-                *localizer.candidates(),
-            ]
-        unsynced = set(census.unsynced)
+            candidates += [*verdicts, *filter(None, map(liveness.absence, absent))]
+            candidates += [*self._minor(now_ns, unobserved, unsynced), *localizer.candidates()]
         self.lifecycle.review(
-            now_ns, candidates, lambda incident: self._is_healthy(incident, liveness, localizer, unsynced)
+            now_ns, candidates, lambda each: self._is_healthy(each, liveness, localizer, unsynced)
         )
 
-    def _partition(self, now_ns: int, census: Census) -> Candidate:
-        lost = sorted(census.missing)
+    def _partition(self, now_ns: int, lost: list[str], running: int) -> Candidate:
         heard_ns = [each.at_ns for name in lost if (each := self._observations.reports.get(name))]
         return Candidate(
             Kind.PARTITION,
             max(heard_ns, default=now_ns),
-            f"{len(lost)} of {census.running} running hosts were lost at once: {some(lost)}",
-            figures={"lost": tuple(lost[:MAX_NAMED]), "count": len(lost), "running": census.running},
+            f"{len(lost)} of {running} running hosts were lost at once: {some(lost)}",
+            figures={"lost": tuple(lost[:MAX_NAMED]), "count": len(lost), "running": running},
         )
 
-    def _reboots(self, now_ns: int, census: Census) -> Iterator[Candidate]:
-        announced = (
-            {
-                (incident.host, incident.boot_id)
-                for incident in self._incident_log.incidents()
-                if incident.kind == Kind.HOST_RESTARTED
-            }
-            if census.rebooted
-            else set()
-        )
-        for name in census.rebooted:
-            entry = self._observations.membership.entries[name]
-            rebooted_ns, entry.rebooted_ns = entry.rebooted_ns, None
+    def _reboots(self, now_ns: int) -> Iterator[Candidate]:
+        rebooted = [
+            each for each in self._observations.membership.entries.values() if each.rebooted_ns is not None
+        ]
+        logged = self._log.incidents() if rebooted else ()
+        announced = {(each.host, each.boot_id) for each in logged if each.kind == Kind.HOST_RESTARTED}
+        for entry in rebooted:
+            name, rebooted_ns, entry.rebooted_ns = entry.member.name, entry.rebooted_ns, None
             if (
                 rebooted_ns
                 and now_ns - rebooted_ns < _REBOOT_NEWS_NS
@@ -110,20 +103,15 @@ class Evaluator:
                         self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
                 yield Candidate(Kind.HOST_RESTARTED, rebooted_ns, "it has a new boot id", name)
 
-    def _minor_candidates(self, now_ns: int, liveness: Liveness, census: Census) -> Iterator[Candidate]:
-        yield from filter(None, map(liveness.absence, dict.fromkeys([*census.stopped, *liveness.absent])))
-        for name in census.unobserved:
+    def _minor(self, now_ns: int, unobserved: list[str], unsynced: dict[str, Report]) -> Iterator[Candidate]:
+        for name in unobserved:
             summary = "it does not report, and no neighbour is left to check it"
             since_ns = self._observations.membership.entries[name].seen_ns
             yield Candidate(Kind.HOST_SUSPECT, since_ns, summary, name, wait_ns=_UNOBSERVED_NS)
-        for name in census.unsynced:
-            report = self._observations.membership.entries[name].report
-            assert report
+        for name, report in unsynced.items():
             summary = f"its bound is {format_duration(report.shown_bound_ns)}"
-            figures = {"bound_ns": report.shown_bound_ns}
-            yield Candidate(
-                Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures={**figures}, wait_ns=_UNSYNCED_NS
-            )
+            figures: Figures = {"bound_ns": report.shown_bound_ns}
+            yield Candidate(Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures=figures, wait_ns=_UNSYNCED_NS)
 
     @staticmethod
     def _is_healthy(
@@ -145,12 +133,7 @@ class Evaluator:
     def remove(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
         """Ends the incidents of hosts silent for too long. A drain waits for its host's return."""
         if now_ns - self._began_ns > forget_after_ns:  # an earlier judge knew them, and this one never did
-            names = {
-                name
-                for incident in self._incident_log.open.values()
-                for name in (incident.host, incident.peer)
-                if name
-            }
+            names = {name for each in self._log.open.values() for name in (each.host, each.peer) if name}
             forgotten = names - self._observations.membership.entries.keys()
         for name in sorted(forgotten):
             for incident in self.lifecycle.about(name):

@@ -67,16 +67,16 @@ class Lifecycle:
     """Made anew by each judge that takes over, from the docket."""
 
     def __init__(
-        self, now_ns: int, incident_log: IncidentLog, membership: Membership, to_mesh: Callable[[int], int]
+        self, now_ns: int, log: IncidentLog, membership: Membership, to_mesh: Callable[[int], int]
     ) -> None:
-        self._incident_log, self._membership, self._to_mesh = incident_log, membership, to_mesh
+        self._log, self._membership, self._to_mesh = log, membership, to_mesh
         self._numbers: dict[_Key, int] = {}
         self._by_host: dict[str | None, set[int]] = defaultdict(set)
         self._states: dict[_Key, _Hysteresis] = {}
         self._pending: dict[_Key, Candidate] = {}
         self._waited_ns: dict[_Key, int] = {}
         self._active: set[_Key] = set()
-        for incident in incident_log.open.values():
+        for incident in log.open.values():
             self._index(now_ns - _SETTLED_NS, incident)
 
     def _index(self, now_ns: int, incident: Incident) -> None:
@@ -92,16 +92,16 @@ class Lifecycle:
             state.opened_ns, state.relapses = now_ns, 0
 
     def about(self, host: str | None) -> list[Incident]:
-        return [self._incident_log.open[number] for number in sorted(self._by_host.get(host, ()))]
+        return [self._log.open[number] for number in sorted(self._by_host.get(host, ()))]
 
     def is_recent(self, now_ns: int, incident: Incident) -> bool:
         return now_ns - self._states[_key(incident)].opened_ns < _SETTLED_NS
 
     def open(self, now_ns: int, incident: Incident) -> Incident:
         """Opens a incident, which is given its id and its host's boot id."""
-        position, entry = self._incident_log.position, self._membership.entries.get(incident.host or "")
+        position, entry = self._log.position, self._membership.entries.get(incident.host or "")
         number = digest(f"{position.term} {position.serial}".encode())
-        incident = self._incident_log.write(
+        incident = self._log.write(
             replace(incident, id=number, boot_id=entry.member.boot_id if entry else None)
         )
         if not incident.resolution:
@@ -114,11 +114,11 @@ class Lifecycle:
             self._by_host[name].discard(incident.id)
             if not self._by_host[name]:
                 del self._by_host[name]
-        self._incident_log.write(replace(incident, resolution=resolution))
+        self._log.write(replace(incident, resolution=resolution))
 
     def _near(self, subject: Incident | Candidate) -> list[Incident]:
         if subject.kind == Kind.PARTITION:
-            return list(self._incident_log.open.values())
+            return list(self._log.open.values())
         return self.about(subject.host) + (self.about(subject.peer) if subject.peer else [])
 
     def _relapse(self, now_ns: int, key: _Key) -> bool:
@@ -135,7 +135,7 @@ class Lifecycle:
     def consider(self, now_ns: int, candidate: Candidate) -> None:
         key = _key(candidate)
         if key in self._numbers:
-            self._update(now_ns, self._incident_log.open[self._numbers[key]], candidate)
+            self._update(now_ns, self._log.open[self._numbers[key]], candidate)
             return
         self._pending[key] = candidate
         self._waited_ns.setdefault(key, now_ns)
@@ -147,7 +147,7 @@ class Lifecycle:
 
     def _open_if_due(self, now_ns: int, candidate: Candidate) -> bool:
         key = _key(candidate)
-        if now_ns - self._waited_ns[key] < candidate.wait_ns or len(self._incident_log.open) >= MAX_OPEN:
+        if now_ns - self._waited_ns[key] < candidate.wait_ns or len(self._log.open) >= MAX_OPEN:
             return False
         since_ns = self._to_mesh(
             candidate.since_ns if not candidate.wait_ns else min(candidate.since_ns, self._waited_ns[key])
@@ -189,7 +189,7 @@ class Lifecycle:
                 state.changed_ns = None
         if relapsed or updated is not incident:
             relapses = {"relapses": state.relapses} if state.relapses else {}
-            self._incident_log.write(replace(updated, evidence={**updated.evidence, **relapses}))
+            self._log.write(replace(updated, evidence={**updated.evidence, **relapses}))
 
     def review(
         self, now_ns: int, candidates: Iterable[Candidate], is_healthy: Callable[[Incident], bool]
@@ -203,9 +203,7 @@ class Lifecycle:
             if key not in self._numbers:
                 if state.healthy_ns is None or now_ns - state.healthy_ns > _LONGEST_HOLD_NS:
                     del self._states[key]
-            elif key in self._active or not is_healthy(
-                incident := self._incident_log.open[self._numbers[key]]
-            ):
+            elif key in self._active or not is_healthy(incident := self._log.open[self._numbers[key]]):
                 state.healthy_ns = None
             elif state.healthy_ns is None:
                 state.healthy_ns = now_ns

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from huygens._incidents import Kind
 from huygens._units import MS
+from huygens.core.cluster.census import is_mass_loss
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport
 from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence
 
 MIN_OBSERVERS = 2  # fewer cannot tell a host from a path
 AGENT_LOST_NS = 1500 * MS
+_LEADER_SILENT_NS = 700 * MS
 _IN_FLIGHT_NS = 100 * MS  # a message that a host sent before it went may come this long after its last probe
 _NOTICED_NS = 400 * MS  # by then every observer has noticed a loss
 _CURRENT_NS = 2000 * MS  # a kernel check that works has worked within this
@@ -65,6 +67,7 @@ class Liveness:
         self.lost: dict[str, list[_Observation]] = {}
         for name in sorted(self.unheard):
             self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
+        self.gone = {*settled, *self.absent}
 
     def _is_unheard(self, name: str, seen: list[_Observation]) -> bool:
         received = self._observations.fresh(self._now_ns, name)
@@ -84,6 +87,23 @@ class Liveness:
 
     def is_heard(self, name: str) -> bool:
         return name not in self.unheard and self._observations.fresh(self._now_ns, name) is not None
+
+    def is_gone(self, name: str) -> bool:
+        """Whether it is known to run no daemon."""
+        entry = self._observations.membership.entries.get(name)
+        return not entry or entry.departed or name in self.gone
+
+    def has_failed(self, name: str) -> bool:
+        """Whether there is enough evidence to replace it as the leader."""
+        if not (entry := self._observations.membership.entries.get(name)):
+            return False
+        is_lost = name in self.lost and self.verdict(name) is not None
+        return entry.departed or is_lost or self.absent_for_ns(name) >= _LEADER_SILENT_NS
+
+    def is_mass_loss(self, running: int) -> bool:
+        entries = self._observations.membership.entries
+        lost = sum(name not in self._settled and not entries[name].departed for name in self.lost)
+        return is_mass_loss(lost, running)
 
     def absent_for_ns(self, name: str) -> int:
         seen = self.absent.get(name)

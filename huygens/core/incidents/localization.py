@@ -56,7 +56,7 @@ def _describe(symptoms: list[_Symptom]) -> tuple[str, Figures]:
             words.append(f"delay {format_duration(delay_ns)}, usually {format_duration(baseline_ns)}")
     elif "delay" in causes:
         words.append("delay")
-    words += ["flapping"] * ("flapping" in causes) + ["full-size packets vanish"] * ("mtu" in causes)
+    words += ["flapping"] * ("flapping" in causes) + ["full-size packets are lost"] * ("mtu" in causes)
     return "; ".join(words), figures
 
 

@@ -86,12 +86,12 @@ class IncidentLog:
             self._all, self.open, self._ends, self.floor = {}, {}, {}, last.floor
         self._store(incidents)
 
-    def log_update(self, base: Position, *, from_leader: bool) -> LogUpdate:
+    def update_after(self, base: Position, *, from_leader: bool) -> LogUpdate:
         """One page. A copy that took another turn than this one is sent the docket from its start."""
         term, serial = self.position.term, self.position.serial
         if base.serial > (serial if base.term == term else self._ends.get(base.term, -1)):
             base = Position()
-        if not (log_update := self._pages.get(base)):
+        if not (update := self._pages.get(base)):
             later = list(
                 takewhile(lambda incident: incident.serial > base.serial, reversed(self._all.values()))
             )
@@ -103,7 +103,7 @@ class IncidentLog:
             reaches = Position(term, page[-1].serial if later else serial)
             if len(self._pages) > 256:
                 self._pages = {}
-            log_update = self._pages[base] = LogUpdate(
+            update = self._pages[base] = LogUpdate(
                 self.leader, True, base, reaches, serial, self.floor, len(self.open), tuple(page)
             )
-        return log_update if from_leader else replace(log_update, from_leader=False)
+        return update if from_leader else replace(update, from_leader=False)

@@ -18,8 +18,8 @@ _PARTITION_ID_PREFIX = "apart-"  # begins the id of the one incident that a host
 
 
 class SavedReplica(NamedTuple):
-    incident_log: SavedLog | None
-    log: _event_log.Saved
+    log: SavedLog | None
+    events: _event_log.Saved
 
 
 @dataclass
@@ -53,8 +53,8 @@ def _event(incident: Incident, phase: Phase) -> Event:
 
 class Replica:
     def __init__(self, instance: int, saved: SavedReplica | None) -> None:
-        self.incident_log = IncidentLog(saved.incident_log if saved else None, self._emit)
-        self.log = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.log if saved else None)
+        self.log = IncidentLog(saved.log if saved else None, self._emit)
+        self.events = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.events if saved else None)
         self.route: Route | None = None  # to the judge
         self.heard_ns: int | None = None  # when the copy was last known to be whole and up to date
         self.on_forgotten: Callable[[str], None] = lambda _: None  # a coordinator drops that member
@@ -62,30 +62,38 @@ class Replica:
         self._own_term: int | None = None  # the last that this host wrote, of which no other knows more
 
     def saved(self) -> SavedReplica:
-        return SavedReplica(self.incident_log.saved(), self.log.saved())
+        return SavedReplica(self.log.saved(), self.events.saved())
 
     @property
     def position(self) -> Position:
         """From where the next bulletin should start."""
-        return self._draft.position if self._draft else self.incident_log.position
+        return self._draft.position if self._draft else self.log.position
 
     def is_current(self, now_ns: int) -> bool:
         return self.heard_ns is not None and abs(now_ns - self.heard_ns) < CURRENT_NS
 
-    def lead(self, now_ns: int) -> None:
-        """This host is the judge, so its copy is the docket."""
-        self._draft, self.heard_ns, self._own_term = None, now_ns, self.incident_log.position.term
+    @property
+    def committed(self) -> Position:
+        return self.log.position
 
-    def receive(self, now_ns: int, route: Route | None, log_update: LogUpdate) -> bool:
+    @property
+    def leader(self) -> str:
+        return self.log.leader
+
+    def lead(self, now_ns: int, leader: str, term: int) -> None:
+        """Call every second on the leader, whose copy is the original."""
+        if term != self.log.position.term:
+            self.log.begin_term(leader, term)
+        self._draft, self.heard_ns, self._own_term = None, now_ns, term
+
+    def receive(self, now_ns: int, route: Route | None, update: LogUpdate) -> bool:
         """Returns whether there is more to ask for."""
-        position, base, reaches = self.position, log_update.base, log_update.reaches
+        position, base, reaches = self.position, update.base, update.reaches
         if reaches.term == self._own_term:
             return False
-        if reaches.term < self.incident_log.position.term and (
-            self.is_current(now_ns) or not log_update.from_leader
-        ):
+        if reaches.term < self.log.position.term and (self.is_current(now_ns) or not update.from_leader):
             return False
-        if log_update.from_leader and route:
+        if update.from_leader and route:
             self.route = route
         follows = base == position or (reaches.term == position.term and base.serial <= position.serial)
         if not follows and base.term:
@@ -96,23 +104,23 @@ class Replica:
         if reaches.term != draft.position.term or reaches.serial > draft.position.serial:
             draft.incidents |= {
                 incident.id: incident
-                for incident in log_update.incidents
+                for incident in update.incidents
                 if incident.serial > draft.position.serial
             }
             draft.position = reaches
-        if draft.position.serial < log_update.latest:
+        if draft.position.serial < update.latest:
             return True
         self._draft = None
-        if draft.position == reaches and not self._commit(draft, log_update):
+        if draft.position == reaches and not self._commit(draft, update):
             self._draft = _Draft(Position(), whole=True)
             return True
-        if log_update.from_leader:
+        if update.from_leader:
             self.heard_ns = now_ns
         return False
 
     def _commit(self, draft: _Draft, last: LogUpdate) -> bool:
         """False if some change is missing, so that only the whole docket will do."""
-        own = self.incident_log
+        own = self.log
         if not draft.incidents and not draft.whole and last.reaches == own.position:
             return len(own.open) == last.open
         has_gap, is_first = last.floor > own.position.serial, not own.position.term
@@ -129,7 +137,7 @@ class Replica:
         ]
         own.adopt(last, draft.incidents.values(), whole=draft.whole)
         if has_gap and not is_first:
-            self.log.note_gap()
+            self.events.note_gap()
         # An incident that is new here opens at its own place in the order, and may resolve at a later one.
         steps = [
             (first, 0, incident) for first, _, incident in changes if not (is_first and incident.resolution)
@@ -140,8 +148,8 @@ class Replica:
         for _, is_last, incident in sorted(steps, key=lambda step: step[:2]):
             if is_last or not incident.resolution:
                 self._emit(incident)
-            elif f"{incident.id:016x}" not in self.log.open and incident.kind != FORGOTTEN:
-                self.log.add(_event(incident, Phase.OPENED))
+            elif f"{incident.id:016x}" not in self.events.open and incident.kind != FORGOTTEN:
+                self.events.add(_event(incident, Phase.OPENED))
         if draft.whole:
             self._resolve_unknown()
         return True
@@ -150,34 +158,36 @@ class Replica:
         if incident.kind == FORGOTTEN:
             self.on_forgotten(incident.host or "")
         elif incident.resolution:
-            self.log.add(_event(incident, Phase.RESOLVED))
+            self.events.add(_event(incident, Phase.RESOLVED))
         else:
-            self.log.add(
-                _event(incident, Phase.UPDATED if f"{incident.id:016x}" in self.log.open else Phase.OPENED)
+            self.events.add(
+                _event(incident, Phase.UPDATED if f"{incident.id:016x}" in self.events.open else Phase.OPENED)
             )
 
     def _resolve_unknown(self) -> None:
         """Resolves what another judge opened, and this one never knew of."""
-        known = {f"{number:016x}" for number in self.incident_log.open}
-        for event in list(self.log.open.values()):
+        known = {f"{number:016x}" for number in self.log.open}
+        for event in list(self.events.open.values()):
             if event.incident not in known and not event.incident.startswith(_PARTITION_ID_PREFIX):
                 self._resolve(
                     event, Resolution.RECOVERED if event.kind == Kind.PARTITION else Resolution.SUPERSEDED
                 )
 
     def _resolve(self, event: Event, resolution: Resolution) -> None:
-        self.log.add(dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution))
+        self.events.add(dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution))
 
     def open_partition(self, since_ns: int, why: str) -> None:
         """On a side with no judge each host says so itself, and most under the same id."""
-        if not any(each.kind == Kind.PARTITION for each in self.log.open.values()):
-            position = self.incident_log.position
+        if not any(each.kind == Kind.PARTITION for each in self.events.open.values()):
+            position = self.log.position
             evidence = {"summary": why}
             name = f"{_PARTITION_ID_PREFIX}{position.term:x}-{position.serial}"
-            self.log.add(Event("", name, Phase.OPENED, Kind.PARTITION, since_ns=since_ns, evidence=evidence))
+            self.events.add(
+                Event("", name, Phase.OPENED, Kind.PARTITION, since_ns=since_ns, evidence=evidence)
+            )
 
     def resolve_partition(self) -> None:
         for event in [
-            each for each in self.log.open.values() if each.incident.startswith(_PARTITION_ID_PREFIX)
+            each for each in self.events.open.values() if each.incident.startswith(_PARTITION_ID_PREFIX)
         ]:
             self._resolve(event, Resolution.RECOVERED)

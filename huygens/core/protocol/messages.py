@@ -23,6 +23,7 @@ MAX_RATE = 0.1
 MAX_INCONSISTENT = 16
 MAX_FINDINGS = 256
 MAX_NEIGHBOURS = 32
+MAX_PROBLEMS = 8
 MAX_REFERENCES = 16
 
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -365,7 +366,7 @@ class Reply(_Struct, frozen=True, tag=3):
     can_relay: bool
     hosts: Count
     membership_digest: Whole
-    problems: Annotated[tuple[Text, ...], Meta(max_length=8)] = ()
+    problems: Annotated[tuple[Text, ...], Meta(max_length=MAX_PROBLEMS)] = ()
     target: Target | None = None
     neighbours: Neighbours | None = None
     neighbours_digest: Whole = 0

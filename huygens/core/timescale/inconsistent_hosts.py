@@ -5,21 +5,21 @@ from collections import Counter
 from huygens._units import some
 from huygens.core.cluster.membership import MemberState
 
-_MIN_DOUBTERS = 3  # fewer cannot tell a host from a path
+_MIN_REPORTERS = 3  # fewer cannot tell a host from a path
 
 
-def suspects(heard: list[MemberState], entries: dict[str, MemberState]) -> list[str]:
+def inconsistent_hosts(heard: list[MemberState], entries: dict[str, MemberState]) -> list[str]:
     """The line for every host's `status`, if there is anyone to name."""
-    doubters = [entry.report for entry in heard if entry.report and entry.report.inconsistent]
-    uncertainties = Counter(name for report in doubters for name in set(report.inconsistent))
+    reports = [entry.report for entry in heard if entry.report and entry.report.inconsistent]
+    counts = Counter(name for report in reports for name in set(report.inconsistent))
     named = [
         name
-        for name, count in uncertainties.items()
-        if name in entries and count >= max(_MIN_DOUBTERS, len(entries[name].neighbours) / 2)
+        for name, count in counts.items()
+        if name in entries and count >= max(_MIN_REPORTERS, len(entries[name].neighbours) / 2)
     ]
     if not named:
         return []
     return [
-        f"most neighbours doubt {some(named)}: the timestamps there are wrong, or the network is slower "
-        "in one direction. See `huygens peers` there"
+        f"most links to {some(named)} are inconsistent: the timestamps there are wrong, or the network is "
+        "slower in one direction. See `huygens peers` there"
     ]

@@ -29,7 +29,7 @@ class Solved:
     restart_at: str | None = None  # a reference that has been too far away for too long
 
 
-class Leader:
+class Timescale:
     def __init__(self, instance: int, settings: Settings, membership: Membership) -> None:
         self._instance, self._settings, self._membership = instance, settings, membership
         self._last: SolutionId | None = None
