@@ -43,7 +43,7 @@ def main() -> None:
     )
     parser.add_argument("--name", help="this host's name, if the file gives none; default: the host name")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    parser.add_argument("--rehearsal", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--simulated-clock", type=Path, help=argparse.SUPPRESS)
     log_setup.set_up()
     options = parser.parse_args()
     # Until the event loop takes these over, a reload has nothing to do and a stop has nothing to save.
@@ -57,6 +57,11 @@ def main() -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from huygensd.service import run
 
-        run(config, keys, options.rehearsal)
+        if options.simulated_clock:
+            from huygensd.simulated_clock import SimulatedPlatform
+
+            run(config, keys, SimulatedPlatform(options.simulated_clock))
+        else:
+            run(config, keys)
     except ConfigError as error:
         parser.exit(2, f"huygensd: {error}\n")

@@ -11,12 +11,15 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from huygens._config import Config
+from huygens._config import Config, Endpoint
 from huygens._errors import ConfigError
 from huygens._keys import Key
+from huygens.core.clock.history_recorder import HistoryRecorder
+from huygens.core.node import Node
+from huygens.core.settings import Settings
 from huygens.linux import run_dir
 from huygens.linux.page_writer import PageWriter
-from huygens.linux.sockets import Port, bound_socket
+from huygens.linux.sockets import bound_socket
 from huygens.linux.tcp_probe import TcpListener
 from huygensd.api import http
 from huygensd.api.control import Control
@@ -25,6 +28,7 @@ from huygensd.api.query_client import QueryClient
 from huygensd.api.v1 import Api
 from huygensd.api.watch import Watch
 from huygensd.clock.discipline import Discipline
+from huygensd.clock.reference_error import ReferenceClockError
 from huygensd.driver import Driver
 from huygensd.host import systemd
 from huygensd.host.key_watch import KeyWatch
@@ -32,9 +36,11 @@ from huygensd.host.nic_watch import NicWatch
 from huygensd.host.reload import Reloader
 from huygensd.host.resolver import Resolver
 from huygensd.host.status_log import StatusLog
-from huygensd.simulated_clock import Rehearsal
+from huygensd.notices import Notices
+from huygensd.platform import Platform
+from huygensd.status import StatusSource
 from huygensd.storage.history import History
-from huygensd.storage.state import StateFiles
+from huygensd.storage.state import StateFiles, StateWriter
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +49,7 @@ _FIXES = {
     errno.EADDRNOTAVAIL: "Give one of this host's own addresses.",
     errno.EACCES: "Run as a user who may use it, or choose another.",
 }
+_CLOSE_CONNECTIONS_S = 2.0
 _METRICS_RETRY_S = 5
 
 
@@ -51,7 +58,7 @@ def _config_errors(config_path: Path, key: str, value: object) -> Iterator[None]
     try:
         yield
     except OSError as error:
-        fix = _FIXES.get(error.errno or 0, "Mend that, or choose another.")
+        fix = _FIXES.get(error.errno or 0, "Fix that, or choose another.")
         raise ConfigError(f"{config_path}: `{key}`: cannot use {value}: {error.strerror}. {fix}") from None
 
 
@@ -84,79 +91,115 @@ def _api_socket(directory: Path, stack: contextlib.ExitStack) -> socket.socket:
     return sock
 
 
-async def _serve_metrics(config: Config, driver: Driver, discipline: Discipline) -> None:
+async def _serve_metrics(listen: Endpoint | None, metrics: Metrics, notices: Notices) -> None:
     """Time matters more than metrics, so a port that is taken is reported and tried again."""
-    while config.metrics_listen:
+    while listen:
         try:
-            sock = bound_socket(config.metrics_listen, socket.SOCK_STREAM)
+            sock = bound_socket(listen, socket.SOCK_STREAM)
             sock.listen()
         except OSError as error:
-            driver.problems["metrics"] = (
-                f"metrics cannot be served on {config.metrics_listen}: {error.strerror}. Set [metrics] listen"
+            notices.set(
+                "metrics", f"metrics cannot be served on {listen}: {error.strerror}. Set [metrics] listen"
             )
             await asyncio.sleep(_METRICS_RETRY_S)
         else:
-            driver.problems.pop("metrics", None)
-            await http.serve(sock, Metrics(driver, discipline).answer)
+            notices.set("metrics")
+            await http.serve(sock, metrics.answer)
 
 
-async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> None:
-    if rehearsal.is_on and config.mode == "steer":
-        raise ConfigError(
-            f"{config.path}: `clock.mode`: a rehearsal's simulated time must not steer a real clock."
-        )
+async def _close_connections(listener: TcpListener) -> None:
+    while True:
+        listener.close_connections()
+        await asyncio.sleep(_CLOSE_CONNECTIONS_S)
+
+
+def _settings(config: Config) -> Settings:
+    return Settings(
+        name=config.name,
+        boot_id=run_dir.boot_id().strip("\0 "),
+        port=config.listen.port,
+        coordinators=tuple(map(str, config.coordinators)),
+        references=config.references,
+        max_drift=config.max_drift_ppm / 1e6,
+        max_bound_ns=config.max_bound_ns,
+        forget_after_ns=config.forget_after_ns,
+    )
+
+
+async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> None:
+    if platform.is_simulated and config.mode == "steer":
+        raise ConfigError(f"{config.path}: `clock.mode`: simulated time must not steer a real clock.")
     with contextlib.ExitStack() as stack:
         with _config_errors(config.path, "run_dir", config.run_dir):
             _claim(config.path, config.run_dir, stack)
         with _config_errors(config.path, "listen", config.listen):
-            port = stack.enter_context(contextlib.closing(Port(config.listen)))
+            port = stack.enter_context(contextlib.closing(platform.open_port(config.listen)))
             tcp_listener = stack.enter_context(contextlib.closing(TcpListener(config.listen)))
         with _config_errors(config.path, "run_dir", config.run_dir):
             page = stack.enter_context(contextlib.closing(PageWriter(config.run_dir)))
             api_socket = _api_socket(config.run_dir, stack)
-        state = StateFiles(config.state_dir)
-        driver = Driver(config, keys, port, tcp_listener, page, state.load(), rehearsal)
-        queries, key_watch = QueryClient(driver), KeyWatch(config.key_file, keys, driver)
-        watch, history = Watch(driver, queries), History(config, driver)
-        resolver, discipline = Resolver(config, driver), Discipline(config, driver)
-        nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, driver, port)))
-        reloader = Reloader(config, driver, key_watch, resolver)
+
+        now_ns, notices, files = platform.now_ns, Notices(config.mode), StateFiles(config.state_dir)
+        reference_error = ReferenceClockError(config, page.last_segment(), is_simulated=platform.is_simulated)
+        recorder = HistoryRecorder(page.last_segment()) if config.retention_ns else None
+        publisher = platform.publisher(page, reference_error, recorder, notices)
+        saved = files.load()
+        node = Node(now_ns(), _settings(config), keys, os.urandom, publisher.restored(), saved)
+        agent, driver = node.agent, Driver(node, now_ns, port, publisher, reference_error)
+        status = StatusSource(agent, now_ns, notices, port, reference_error)
+
+        discipline = Discipline(config, agent.mesh_clock, agent.system_clock, page.last_segment, notices)
+        history = History(config, agent.settings.boot_id, recorder, notices)
+        state = StateWriter(files, lambda: node.saved_state(now_ns()), agent.replica, notices)
+
+        queries = QueryClient(driver.ask, lambda: agent.client.latest(now_ns()))
+        driver.on_answer = queries.take_answer
+        watch = Watch(
+            config.name, agent.reporter, queries, driver.changes, driver.flush, now_ns, agent.time_ns
+        )
+
+        key_watch = KeyWatch(
+            config.key_file, keys, lambda new: agent.transport.set_keys(now_ns(), new), notices
+        )
+        resolver = Resolver(config, agent.client, agent.set_addresses, now_ns, notices)
+        nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, agent.links, port, notices)))
+
+        def reconfigure(new: Config) -> None:
+            reference_error.configured_ns = new.reference_error_ns
+            node.reconfigure(now_ns(), tuple(map(str, new.coordinators)), new.references)
+
+        reloader = Reloader(config, reconfigure, key_watch, resolver, notices)
 
         def reload() -> None:
             reloader.reload()
             discipline.resume()
-            rehearsal.reload()
+            platform.reload()
 
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, reload)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stopping.set)
-        rehearsal.stop_with_parent(stopping.set)
-        log.info(
-            "%s listens on %s with key %s, in %s mode",
-            config.name,
-            config.listen,
-            keys[0].id.hex(),
-            config.mode,
-        )
+        platform.start(stopping.set)
+        key_id = keys[0].id.hex()
+        log.info("%s listens on %s with key %s, in %s mode", config.name, config.listen, key_id, config.mode)
         async with asyncio.TaskGroup() as group:
             jobs = (
                 resolver.run(),
                 driver.run(),
-                driver.keep_tcp_listener(),
-                driver.own_error.run(),
-                discipline.run(),
+                _close_connections(tcp_listener),
+                reference_error.run(),
+                discipline.run(agent.role, now_ns),
                 nic_watch.run(),
-                http.serve(api_socket, Api(config, driver, queries, watch).handle),
-                Control(config.state_dir, driver, queries, watch).run(),
-                _serve_metrics(config, driver, discipline),
+                http.serve(api_socket, Api(config, status, queries, watch).handle),
+                Control(config.state_dir, queries, watch, notices).run(),
+                _serve_metrics(config.metrics_listen, Metrics(agent, now_ns, status, discipline), notices),
                 queries.keep_hosts(),
                 key_watch.run(),
-                state.keep_state(driver),
-                state.keep_incidents(driver),
+                state.keep_state(node.state_version),
+                state.keep_incidents(driver.changes),
                 history.run(),
-                StatusLog(driver).run(),
-                systemd.attend(driver),
+                StatusLog(agent, now_ns, status).run(),
+                systemd.run(status, agent.records),
             )
             tasks = [group.create_task(job) for job in jobs]
             await stopping.wait()
@@ -164,10 +207,10 @@ async def _run(config: Config, keys: tuple[Key, ...], rehearsal: Rehearsal) -> N
             driver.stop()
             for task in tasks:
                 task.cancel()
-        state.save(driver)
+        state.save()
         await history.stop()
         log.info("stopped")
 
 
-def run(config: Config, keys: tuple[Key, ...], rehearsal_path: Path | None) -> None:
-    asyncio.run(_run(config, keys, Rehearsal(rehearsal_path)))
+def run(config: Config, keys: tuple[Key, ...], platform: Platform | None = None) -> None:
+    asyncio.run(_run(config, keys, platform or Platform()))

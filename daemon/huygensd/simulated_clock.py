@@ -1,7 +1,7 @@
 """Gives a real daemon a simulated oscillator, and detours for its probes. For the demo and tests only.
 
-Daemons on one machine share one clock, and would agree without measuring anything. With `--rehearsal
-FILE` the core sees only bent readings, and what it publishes is bent back for ordinary readers.
+Daemons on one machine share one clock, and would agree without measuring anything. With `--simulated-clock
+FILE` every reading is converted on its way into the core, and what the core publishes is converted back.
 """
 
 import asyncio
@@ -15,11 +15,20 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from huygens._config import Endpoint
+from huygens.core.clock.history_recorder import HistoryRecorder
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import Knot
 from huygens.core.probing.records import Batch
-from huygens.core.protocol.address import Route
+from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol.wire import RecordKind
+from huygens.linux.clocks import raw_ns
+from huygens.linux.page_writer import PageWriter
+from huygens.linux.sockets import Port
+from huygensd.clock.publisher import Publisher
+from huygensd.clock.reference_error import ReferenceClockError
+from huygensd.notices import Notices
+from huygensd.platform import Platform
 
 log = logging.getLogger(__name__)
 
@@ -31,63 +40,82 @@ class _Script(msgspec.Struct, frozen=True):
     detours: dict[int, int] = {}  # probes for one port go to another
 
 
-class Rehearsal:
-    def __init__(self, path: Path | None) -> None:
-        self._path, self._script = path, _Script()
+class SimulatedPlatform(Platform):
+    is_simulated = True
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self.reload()
-        self._rate = self._script.frequency_ppm / 1e6
-        self._offset_ns = self._script.offset_ns - round(self._rate * self._script.since_ns)
-        if path:
-            log.warning("rehearsing: this host's clocks are simulated, %+.1f ppm", self._script.frequency_ppm)
+        self.rate = self.script.frequency_ppm / 1e6
+        self.offset_ns = self.script.offset_ns - round(self.rate * self.script.since_ns)
+        self.now_ns = lambda: self.to_simulated(raw_ns())
+        log.warning("this host's clocks are simulated, %+.1f ppm", self.script.frequency_ppm)
 
-    @property
-    def is_on(self) -> bool:
-        return self._path is not None
+    def to_simulated(self, ns: int) -> int:
+        return ns + round(self.rate * ns)
 
-    def reload(self) -> None:
-        if self._path:
-            self._script = msgspec.json.decode(self._path.read_bytes(), type=_Script)
+    def to_real(self, ns: int) -> int:
+        return ns - round(ns * self.rate / (1 + self.rate))
 
-    def stop_with_parent(self, stop: Callable[[], None]) -> None:
-        """A parent that holds our standard input as a pipe takes us along, however it ends."""
-        if self._path and stat.S_ISFIFO(os.fstat(0).st_mode):
+    def open_port(self, listen: Endpoint) -> Port:
+        return _SimulatedPort(listen, self)
+
+    def publisher(
+        self,
+        page: PageWriter,
+        reference_error: ReferenceClockError,
+        recorder: HistoryRecorder | None,
+        notices: Notices,
+    ) -> Publisher:
+        publisher = _SimulatedPublisher(page, reference_error, recorder, notices)
+        publisher.clock = self
+        return publisher
+
+    def start(self, stop: Callable[[], None]) -> None:
+        """A parent that holds our standard input as a pipe stops us when it ends, however that happens."""
+        if stat.S_ISFIFO(os.fstat(0).st_mode):
             asyncio.get_running_loop().add_reader(0, stop)
 
-    def probe_route(self, route: Route) -> Route:
-        return (
-            route._replace(port=self._script.detours[route.port])
-            if route.port in self._script.detours
-            else route
-        )
+    def reload(self) -> None:
+        self.script = msgspec.json.decode(self._path.read_bytes(), type=_Script)
 
-    def raw_in(self, raw_ns: int) -> int:
-        return raw_ns + round(self._rate * raw_ns)
 
-    def _raw_out(self, raw_ns: int) -> int:
-        return raw_ns - round(raw_ns * self._rate / (1 + self._rate))
+class _SimulatedPort(Port):
+    def __init__(self, listen: Endpoint, clock: SimulatedPlatform) -> None:
+        super().__init__(listen)
+        self._clock = clock
 
-    def batch_in(self, batch: Batch) -> Batch:
-        if not self._path:
-            return batch
+    def queue_trains(self, batch: QueueTrains) -> None:
+        route = batch.route._replace(port=self._clock.script.detours.get(batch.route.port, batch.route.port))
+        super().queue_trains(dataclasses.replace(batch, route=route))
+
+    def drain(self) -> Batch:
+        batch = super().drain()
         records = np.frombuffer(bytearray(batch.records.tobytes()), batch.records.dtype)
-        phase_ns = np.rint(records["time_ns"] * self._rate).astype(np.int64)
+        phase_ns = np.rint(records["time_ns"] * self._clock.rate).astype(np.int64)
         records["time_ns"] += phase_ns
         clocks = records["event"] == RecordKind.CLOCKS
-        records["system_ns"][clocks] += phase_ns[clocks] + self._offset_ns
+        records["system_ns"][clocks] += phase_ns[clocks] + self._clock.offset_ns
         return batch._replace(records=records)
 
-    def knot_out(self, knot: Knot) -> Knot:
-        raw_ns = self._raw_out(knot.raw_ns)
-        return Knot(
-            raw_ns, knot.system_ns - (knot.raw_ns - raw_ns) - self._offset_ns, knot.uncertainty_ns, knot.rate
-        )
 
-    def segment_out(self, segment: Segment) -> Segment:
-        start_ns, until_ns = self._raw_out(segment.start_ns), self._raw_out(segment.synced_until_ns)
-        rate = segment.rate + self._rate * (1 + segment.rate)
-        return dataclasses.replace(segment, start_ns=start_ns, synced_until_ns=until_ns, rate=rate)
+def _converted(segment: Segment, convert: Callable[[int], int], rate: float) -> Segment:
+    start_ns, until_ns = convert(segment.start_ns), convert(segment.synced_until_ns)
+    return dataclasses.replace(segment, start_ns=start_ns, synced_until_ns=until_ns, rate=rate)
 
-    def segment_in(self, segment: Segment) -> Segment:
-        start_ns, until_ns = self.raw_in(segment.start_ns), self.raw_in(segment.synced_until_ns)
-        rate = (segment.rate - self._rate) / (1 + self._rate)
-        return dataclasses.replace(segment, start_ns=start_ns, synced_until_ns=until_ns, rate=rate)
+
+class _SimulatedPublisher(Publisher):
+    clock: SimulatedPlatform
+
+    def restored(self) -> Segment | None:
+        last, clock = super().restored(), self.clock
+        return last and _converted(last, clock.to_simulated, (last.rate - clock.rate) / (1 + clock.rate))
+
+    def add_segment(self, segment: Segment) -> bool:
+        rate = segment.rate + self.clock.rate * (1 + segment.rate)
+        return super().add_segment(_converted(segment, self.clock.to_real, rate))
+
+    def add_knot(self, knot: Knot, reference: str | None) -> None:
+        real_ns = self.clock.to_real(knot.raw_ns)
+        system_ns = knot.system_ns - (knot.raw_ns - real_ns) - self.clock.offset_ns
+        super().add_knot(Knot(real_ns, system_ns, knot.uncertainty_ns, knot.rate), reference)

@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def aside(call: Callable[[], T]) -> asyncio.Future[T]:
+def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
 

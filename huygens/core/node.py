@@ -79,6 +79,12 @@ class Node:
         links = self.agent.links
         return SavedState(members, links.neighbours, links.baselines(), self.agent.replica.saved())
 
+    def state_version(self) -> object:
+        """Changes when the state is worth saving again. A baseline's small moves are not."""
+        links = self.agent.links
+        slow = [(name, network, baseline.is_slow) for name, network, baseline in links.baselines()]
+        return self.coordinator and self.coordinator.membership.changes, links.neighbours, slow
+
     def take_actions(self) -> Sequence[Action]:
         if not self._actions:
             return ()

@@ -139,10 +139,10 @@ class Port:
         self._prober.use_nics(b"".join(struct.pack("=Ii", nic.number, nic.clock) for nic in nics))
         self._has_nics = bool(nics)
 
-    def feed(self, feed: QueueTrains, route: Route) -> None:
-        name, control = _destination(route, self._six, feed.asks_nic)
+    def queue_trains(self, batch: QueueTrains) -> None:
+        name, control = _destination(batch.route, self._six, batch.asks_nic)
         self._prober.feed(
-            feed.stream, name, control, feed.asks_nic, feed.stride, feed.first_train, feed.trains
+            batch.stream, name, control, batch.asks_nic, batch.stride, batch.first_train, batch.trains
         )
 
     def end(self, stream: int) -> None:

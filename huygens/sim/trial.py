@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from huygens._types import State
-from huygens.core import status as views
+from huygens.core import status
 from huygens.core.arrays import Floats
 from huygens.core.estimator.stages import Method
 from huygens.sim.events import WrongStamps
@@ -65,7 +65,7 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
     whole = world.run(scenario.seconds).only(*(name for name in world.hosts if name not in liars))
     scored = whole.during(scenario.settle_s)
     problems = {
-        name: views.problems(host.agent, world.raw_ns(name))
+        name: status.problems(host.agent, world.raw_ns(name))
         for name, host in world.hosts.items()
         if host.daemon
     }

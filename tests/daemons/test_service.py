@@ -144,9 +144,9 @@ def test_a_recorded_probe_played_again_is_refused(fleet):
     with socket.socket(type=socket.SOCK_DGRAM) as tap:
         tap.bind(("127.0.0.1", 0))
         tap.settimeout(5)
-        script = json.loads((first.folder / "rehearsal.json").read_text())
+        script = json.loads((first.folder / "clock.json").read_text())
         script["detours"] = {address_of(second)[1]: tap.getsockname()[1]}
-        (first.folder / "rehearsal.json").write_text(json.dumps(script))
+        (first.folder / "clock.json").write_text(json.dumps(script))
         first.process.send_signal(1)
         for _ in range(60):
             probe = tap.recv(2048)

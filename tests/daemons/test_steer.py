@@ -172,7 +172,7 @@ def test_coordinators_observe_when_they_are_the_references(fleet):
     assert [(kernel.plan.timex.steps, kernel.plan.timex.freq) for kernel in kernels[:2]] == [(0, 0), (0, 0)]
 
 
-def test_a_rehearsal_never_steers(fleet):
+def test_a_simulated_clock_never_steers(fleet):
     (daemon,) = fleet.on_loopback(1, clock=STEER)
     daemon.fake_kernel()
     assert daemon.start().process.wait(20) == 2

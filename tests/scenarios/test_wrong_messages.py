@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from huygens.core import status as views
+from huygens.core.status import peers
 from huygens.core.protocol import messages
 from huygens.core.protocol.wire import Rejected
 from support.worlds import settled, status
@@ -50,5 +50,5 @@ def test_no_daemon_falls(seed):
         world.run(1)
         for name, host in world.hosts.items():
             assert status(world, name).name == name
-            views.peers(host.agent, world.raw_ns(name))
+            peers(host.agent, world.raw_ns(name))
     assert len(garbled) > 50

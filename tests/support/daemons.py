@@ -91,8 +91,8 @@ class Daemon:
             "offset_ns": -sign * 3_000_000 * (number - 1),
             "since_ns": raw_ns(),
         }
-        (folder / "rehearsal.json").write_text(json.dumps(script))
-        self.flags = ["--rehearsal", "rehearsal.json"]
+        (folder / "clock.json").write_text(json.dumps(script))
+        self.flags = ["--simulated-clock", "clock.json"]
 
     def fake_kernel(self, **clock):
         """Call before `start`."""
@@ -110,7 +110,7 @@ class Daemon:
         ]
 
     def drifting_kernel(self, ppm, offset_ns=0, seconds=300):
-        """A fake kernel whose oscillator is off, in place of the rehearsal's. Call before `start`."""
+        """A fake kernel whose oscillator is off, in place of the simulated clock. Call before `start`."""
         self.flags = []
         return self.fake_kernel(
             wander_ns=np.arange(seconds * 10**9 // GRID_NS) * (GRID_NS * ppm / 1e6), offset_ns=offset_ns

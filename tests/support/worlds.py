@@ -2,7 +2,7 @@
 
 from huygens import State
 from huygens._units import SECOND
-from huygens.core import status as views
+from huygens.core import status as core_status
 from huygens.core.protocol.messages import PathQuestion, Query
 from huygens.core.queries import answers
 from huygens.sim.world import Setup, World
@@ -26,7 +26,7 @@ def assert_sound(record):
 
 def status(world, name):
     node, now_ns = world.hosts[name].node, world.raw_ns(name)
-    return views.status(node.agent, now_ns, [], "observe", views.problems(node.agent, now_ns), [])
+    return core_status.status(node.agent, now_ns, [], "observe", core_status.problems(node.agent, now_ns), [])
 
 
 def problems(world, name):

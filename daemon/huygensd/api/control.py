@@ -22,7 +22,7 @@ from huygens.linux.run_dir import CONTROL, socket_path
 from huygensd.api import http, routes
 from huygensd.api.query_client import QueryClient
 from huygensd.api.watch import Watch
-from huygensd.driver import Driver
+from huygensd.notices import Notices
 
 _RETRY_S = 5
 _VERBS: dict[str, Literal["drain", "undrain", "forget"]] = {
@@ -53,21 +53,22 @@ def _listener(directory: Path) -> socket.socket:
 
 
 class Control:
-    def __init__(self, state_dir: Path, driver: Driver, queries: QueryClient, watch: Watch) -> None:
-        self._directory, self._driver, self._queries, self._watch = state_dir, driver, queries, watch
+    def __init__(self, state_dir: Path, queries: QueryClient, watch: Watch, notices: Notices) -> None:
+        self._directory, self._notices, self._queries, self._watch = state_dir, notices, queries, watch
 
     async def run(self) -> None:
         while True:
             try:
                 sock = _listener(self._directory)
             except OSError as error:
-                self._driver.problems["control"] = (
+                self._notices.set(
+                    "control",
                     f"hosts cannot be drained from here, since {self._directory / CONTROL} cannot be made: "
-                    f"{error.strerror}. Check `state_dir`"
+                    f"{error.strerror}. Check `state_dir`",
                 )
                 await asyncio.sleep(_RETRY_S)
             else:
-                self._driver.problems.pop("control", None)
+                self._notices.set("control")
                 await http.serve(sock, routes.handler(self._answer, _VERBS), (b"POST",))
 
     async def _answer(self, path: str, query: str) -> object:
@@ -79,8 +80,4 @@ class Control:
         command = Command(
             secrets.randbits(62), _VERBS[path], asked.host, asked.source, tidy_reason(asked.reason), ttl_ns
         )
-        serial, reporter = await self._queries.command(command), self._driver.node.agent.reporter
-        # So that the caller's next snapshot shows it.
-        reporter.catch_up(self._driver.now_ns())
-        await self._watch.wait_until(lambda: reporter.replica.log.position.serial >= serial)
-        return {"cursor": reporter.replica.events.cursor}
+        return {"cursor": await self._watch.cursor_after(await self._queries.command(command))}

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -11,11 +11,12 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from huygens._types import State, Status
 from huygens._units import SECOND
-from huygens.core import status as views
+from huygens.core.agent import Agent
 from huygens.core.probing.path_stats import HISTOGRAM_EDGES_NS
+from huygens.core.status import LINK_STATES
 from huygensd.api.http import Response, plain
 from huygensd.clock.discipline import Discipline
-from huygensd.driver import Driver
+from huygensd.status import StatusSource
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _REUSE_S = 0.1  # however many scrape at once, the work is done this seldom
@@ -27,8 +28,10 @@ _BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
 
 
 class Metrics(Collector):
-    def __init__(self, driver: Driver, discipline: Discipline) -> None:
-        self._driver, self._discipline = driver, discipline
+    def __init__(
+        self, agent: Agent, now_ns: Callable[[], int], source: StatusSource, discipline: Discipline
+    ) -> None:
+        self._agent, self._now_ns, self._source, self._discipline = agent, now_ns, source, discipline
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -37,9 +40,9 @@ class Metrics(Collector):
     async def answer(self, target: str) -> Response:
         path = target.partition("?")[0]
         if path == "/healthz":
-            is_running = self._driver.node.agent.records.is_running
+            is_running = self._agent.records.is_running
             return (
-                plain(200, "The probe thread turns.")
+                plain(200, "The probe thread runs.")
                 if is_running
                 else plain(503, "The probe thread has stopped.")
             )
@@ -50,7 +53,7 @@ class Metrics(Collector):
         return Response(200, _CONTENT_TYPE, self._body)
 
     def collect(self) -> Iterator[Metric]:
-        status = self._driver.status([])
+        status = self._source.status([])
         yield from self._clock(status)
         yield from self._roles(status)
         yield from self._paths()
@@ -89,13 +92,13 @@ class Metrics(Collector):
         )
 
     def _roles(self, status: Status) -> Iterator[Metric]:
-        node, now_ns = self._driver.node, self._driver.now_ns()
+        agent, now_ns = self._agent, self._now_ns()
         info = GaugeMetricFamily("huygens_info", "Always 1.", labels=["name", "mode", "timestamping"])
         info.add_metric([status.name, status.mode, status.timestamping], 1)
-        reply = node.agent.client.latest(now_ns)
+        reply = agent.client.latest(now_ns)
         yield info
         yield GaugeMetricFamily(
-            "huygens_reference", "1 on a reference host.", node.agent.role.is_reference(now_ns)
+            "huygens_reference", "1 on a reference host.", agent.role.is_reference(now_ns)
         )
         followed = GaugeMetricFamily(
             "huygens_reference_followed", "1 for the reference that mesh time follows.", labels=["reference"]
@@ -109,7 +112,7 @@ class Metrics(Collector):
             followed.add_metric([name], name == status.reference)
             ignored.add_metric([name], name != status.reference)
         yield from (followed, ignored)
-        target = node.agent.mesh_clock.target
+        target = agent.mesh_clock.target
         yield GaugeMetricFamily(
             "huygens_reference_offset_seconds",
             "The followed reference's system clock minus mesh time.",
@@ -126,14 +129,14 @@ class Metrics(Collector):
         )
 
     def _paths(self) -> Iterator[Metric]:
-        node = self._driver.node
+        agent = self._agent
         delays = HistogramMetricFamily(
             "huygens_one_way_delay_seconds", "Probes' one-way delays.", labels=_PATH
         )
         received = CounterMetricFamily("huygens_probes_received", "Probes that arrived.", labels=_PATH)
         lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
-        for link in node.agent.links.all.values():
-            labels, stats = [link.name, node.agent.settings.name, link.network], link.probes.receiver.stats
+        for link in agent.links.all.values():
+            labels, stats = [link.name, agent.settings.name, link.network], link.probes.receiver.stats
             buckets = list(zip(_BUCKETS, stats.histogram.cumsum().tolist(), strict=True))
             delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
             received.add_metric(labels, stats.received)
@@ -142,13 +145,13 @@ class Metrics(Collector):
 
     def _incidents(self, status: Status) -> Iterator[Metric]:
         """In a large mesh only coordinators export them all, which keeps the fleet's series few."""
-        node, now_ns = self._driver.node, self._driver.now_ns()
-        reply, near = node.agent.client.latest(now_ns), {None, status.name, *status.peers}
-        has_all = node.agent.client.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
+        agent, now_ns = self._agent, self._now_ns()
+        reply, near = agent.client.latest(now_ns), {None, status.name, *status.peers}
+        has_all = agent.client.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
         incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
         series = {
             tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
-            for each in node.agent.replica.events.open.values()
+            for each in agent.replica.events.open.values()
             if has_all or each.host in near or each.peer == status.name
         }
         for labels in list(series)[:_MAX_INCIDENTS]:
@@ -157,38 +160,38 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "huygens_incidents_current",
             "1 while this host's view of incidents is current.",
-            node.agent.reporter.is_current(now_ns),
+            agent.reporter.is_current(now_ns),
         )
 
     def _health(self, status: Status) -> Iterator[Metric]:
-        node, now_ns = self._driver.node, self._driver.now_ns()
+        agent, now_ns = self._agent, self._now_ns()
         rejected = CounterMetricFamily("huygens_packets_rejected", "Datagrams dropped.", labels=["reason"])
-        for reason, count in node.agent.transport.rejections.counts.items():
+        for reason, count in agent.transport.rejections.counts.items():
             rejected.add_metric([reason.value], count)
         links = GaugeMetricFamily("huygens_links", "Neighbours, once for each network.", labels=["state"])
-        counts = Counter(link.state(now_ns) for link in node.agent.links.all.values())
-        for state in views.LINK_STATES:
+        counts = Counter(link.state(now_ns) for link in agent.links.all.values())
+        for state in LINK_STATES:
             links.add_metric([state], counts[state])
         yield from (rejected, links)
         yield GaugeMetricFamily("huygens_problems", "Lines under `huygens status`.", len(status.problems))
         yield GaugeMetricFamily(
-            "huygens_probe_thread_up", "1 while the probe thread turns.", node.agent.records.is_running
+            "huygens_probe_thread_up", "1 while the probe thread runs.", agent.records.is_running
         )
         for name, help_text, count in (
             (
                 "probe_send_errors",
                 "Probes that the kernel refused to send.",
-                node.agent.records.last.send_errors,
+                agent.records.last.send_errors,
             ),
             (
                 "probe_records_dropped",
                 "Probes and stamps that this host had no room for.",
-                node.agent.records.last.dropped,
+                agent.records.last.dropped,
             ),
             (
                 "transmit_stamps_missing",
                 "Probes sent without a kernel timestamp.",
-                node.agent.records.stamps_missing,
+                agent.records.stamps_missing,
             ),
         ):
             yield CounterMetricFamily(f"huygens_{name}", help_text, count)

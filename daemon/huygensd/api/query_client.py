@@ -6,14 +6,14 @@ import functools
 import random
 import secrets
 import time
+from collections.abc import Callable
 
 from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
 from huygens._types import Delay, HostClock
-from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Subject
+from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Reply, Subject
 from huygens.core.queries import answers
 from huygens.core.queries.tables import PAGE_BYTES
-from huygensd.driver import Driver
-from huygensd.threads import aside
+from huygensd.threads import in_thread
 
 _REPEAT_S = 0.2
 _POLL_S = 0.1
@@ -30,28 +30,33 @@ def _query(question: PathQuestion | Subject, edition: int = 0, page: int = 0) ->
 
 
 class QueryClient:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(
+        self, send: Callable[[Query | Command], bool], latest_reply: Callable[[], Reply | None]
+    ) -> None:
+        self._send, self._latest_reply = send, latest_reply
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._hosts: list[str] = []
         self._hosts_digest = 0
         self._hosts_due: float | None = None
         self._hosts_lock = asyncio.Lock()
-        driver.on_answer = self._take
 
     async def delay(self, question: PathQuestion, timeout_s: float) -> Delay:
         return answers.read_path((await self._ask(_query(question), timeout_s)).data)
 
     async def delays(self) -> list[Delay]:
-        return await aside(functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S)))
+        return await in_thread(
+            functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S))
+        )
 
     async def clocks(self) -> list[HostClock]:
-        return await aside(
+        return await in_thread(
             functools.partial(answers.read_clocks, await self._fetch("clocks", _PAGE_TIMEOUT_S))
         )
 
     async def members(self, timeout_s: float = _PAGE_TIMEOUT_S) -> list[answers.MemberRow]:
-        return await aside(functools.partial(answers.read_members, await self._fetch("members", timeout_s)))
+        return await in_thread(
+            functools.partial(answers.read_members, await self._fetch("members", timeout_s))
+        )
 
     async def command(self, command: Command) -> int:
         """Returns the docket's serial once the judge has carried it out."""
@@ -59,7 +64,7 @@ class QueryClient:
             return (await self._ask(command, _COMMAND_TIMEOUT_S)).edition
         except Timeout:
             raise Unavailable(
-                "no judge answered, so this may not have been done: try again. `huygens status` says more."
+                "no leader answered, so this may not have been done: try again. `huygens status` says more."
             ) from None
 
     async def hosts(self) -> list[str]:
@@ -75,7 +80,7 @@ class QueryClient:
     async def _refresh_hosts(self, *, urgent: bool) -> None:
         """Every host hears of a change in the same second, so in a large mesh each waits for its turn."""
         async with self._hosts_lock:
-            reply = self._driver.node.agent.client.latest(self._driver.now_ns())
+            reply = self._latest_reply()
             if not reply or reply.membership_digest == self._hosts_digest:
                 return
             if self._hosts_due is None:
@@ -88,7 +93,7 @@ class QueryClient:
                         await self._fetch("hosts", _HOSTS_TIMEOUT_S)
                     )
 
-    def _take(self, answer: Answer) -> None:
+    def take_answer(self, answer: Answer) -> None:
         if (waiting := self._waiting.get(answer.id)) and not waiting.done():
             waiting.set_result(answer)
 
@@ -106,9 +111,8 @@ class QueryClient:
         try:
             while (left_s := deadline - loop.time()) > 0:
                 self._waiting[query.id] = waiting = loop.create_future()
-                if not self._driver.node.ask(self._driver.now_ns(), query):
+                if not self._send(query):
                     raise Unavailable("no coordinator can be reached. `huygens status` says why.")
-                self._driver.act()
                 await asyncio.wait([waiting], timeout=min(_REPEAT_S, left_s))
                 if not waiting.done():
                     continue

@@ -9,7 +9,6 @@ from huygens._errors import UnknownHost
 from huygens._json import to_json
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, check_delay_arguments
 from huygens._units import SECOND
-from huygens.core import status as views
 from huygens.core.protocol.messages import PathQuestion
 from huygens.linux.page_reader import PageReader
 from huygens.linux.run_dir import CONTROL
@@ -17,7 +16,7 @@ from huygensd.api import routes
 from huygensd.api.http import Response
 from huygensd.api.query_client import QueryClient
 from huygensd.api.watch import Watch
-from huygensd.driver import Driver
+from huygensd.status import StatusSource
 
 _NAMES = "status", "time", "peers", "clocks", "delays", "delay", "snapshot", "watch", "control"
 
@@ -35,19 +34,19 @@ class _WatchQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Api:
-    def __init__(self, config: Config, driver: Driver, queries: QueryClient, watch: Watch) -> None:
-        self._driver, self._queries, self._watch = driver, queries, watch
+    def __init__(self, config: Config, source: StatusSource, queries: QueryClient, watch: Watch) -> None:
+        self._source, self._queries, self._watch = source, queries, watch
         self._page, self._control = PageReader(str(config.run_dir)), config.state_dir / CONTROL
         self.handle = routes.handler(self._answer, [f"/v1/{name}" for name in _NAMES])
 
     async def _answer(self, path: str, query: str) -> object:
         match path:
             case "/v1/status":
-                return self._driver.status(await self._queries.hosts())
+                return self._source.status(await self._queries.hosts())
             case "/v1/time":
                 return to_json(self._page.now())
             case "/v1/peers":
-                return views.peers(self._driver.node.agent, self._driver.now_ns())
+                return self._source.peers()
             case "/v1/clocks":
                 return await self._queries.clocks()
             case "/v1/delays":

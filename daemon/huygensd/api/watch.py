@@ -12,14 +12,15 @@ from huygens._errors import CursorExpired, HuygensError, StreamStale, Unavailabl
 from huygens._incidents import Event, Host, Snapshot, gravest, health_given
 from huygens._json import error_to_json, to_json
 from huygens._types import State
+from huygens.core.detector.reporter import HealthReporter
 from huygens.core.queries.answers import MemberRow
 from huygensd.api.query_client import QueryClient
-from huygensd.driver import Driver
+from huygensd.incident_changes import IncidentChanges
 
 _LOOK_S, _HEARTBEAT_S = 0.25, 0.45
 _TIMEOUT_S = 2.0  # for a daemon that has just started, or that nobody watched, to hear from the judge
 _APART_TIMEOUT_S = 0.5
-_NO_VIEW = "no coordinator is judging the mesh, or this host cannot hear it. `huygens status` says why."
+_NO_VIEW = "the mesh has no leader, or this host cannot hear it. `huygens status` says why."
 
 
 def _line(document: object) -> bytes:
@@ -27,40 +28,59 @@ def _line(document: object) -> bytes:
 
 
 class Watch:
-    def __init__(self, driver: Driver, queries: QueryClient) -> None:
-        self._driver, self._queries = driver, queries
-        self._reporter = driver.node.agent.reporter
-        self._log = self._reporter.replica.events
+    def __init__(
+        self,
+        name: str,
+        reporter: HealthReporter,
+        queries: QueryClient,
+        changes: IncidentChanges,
+        flush: Callable[[], None],
+        now_ns: Callable[[], int],
+        to_mesh: Callable[[int], int],
+    ) -> None:
+        self._name, self._reporter, self._log, self._queries = (
+            name,
+            reporter,
+            reporter.replica.events,
+            queries,
+        )
+        self._changes, self._flush, self._now_ns, self._to_mesh = changes, flush, now_ns, to_mesh
 
     def _is_current(self) -> bool:
-        now_ns = self._driver.now_ns()
+        now_ns = self._now_ns()
         self._reporter.watch(now_ns)
-        self._driver.act()
+        self._flush()
         return self._reporter.is_current(now_ns)
 
-    async def wait_until(self, is_ready: Callable[[], bool] = lambda: True) -> bool:
+    async def _wait_until(self, is_ready: Callable[[], bool] = lambda: True) -> bool:
         """Waits a little for a current view of which this is true."""
         deadline = time.monotonic() + _TIMEOUT_S
         while not (self._is_current() and is_ready()):
             if time.monotonic() >= deadline:
                 return False
-            await self._driver.news(0.05)
+            await self._changes.wait(0.05)
         return True
 
+    async def cursor_after(self, serial: int) -> str:
+        """Waits for a command's effect, so that the caller's next snapshot shows it."""
+        self._reporter.catch_up(self._now_ns())
+        await self._wait_until(lambda: self._reporter.replica.committed.serial >= serial)
+        return self._log.cursor
+
     async def snapshot(self) -> Snapshot:
-        if not await self.wait_until():
+        if not await self._wait_until():
             raise Unavailable(_NO_VIEW)
         rows: list[MemberRow] = []
-        if self._reporter.is_partitioned(self._driver.now_ns()):
+        if self._reporter.is_partitioned(self._now_ns()):
             with contextlib.suppress(HuygensError):
                 rows = await self._queries.members(_APART_TIMEOUT_S)
         else:
             rows = await self._queries.members()
-        names = [] if rows else await self._queries.hosts() or [self._driver.node.agent.settings.name]
+        names = [] if rows else await self._queries.hosts() or [self._name]
         if not self._is_current():
             raise Unavailable(_NO_VIEW)
         # Nothing is awaited from here on, so health, incidents and cursor are of one instant.
-        incidents, now_ns = self._log.opening(), self._driver.now_ns()
+        incidents, now_ns = self._log.opening(), self._now_ns()
         worst, is_partitioned = gravest(incidents), self._reporter.is_partitioned(now_ns)
         hosts = [
             Host(name, None, [], None, health_given(worst.get(name), is_heard=False), None) for name in names
@@ -75,7 +95,7 @@ class Watch:
                     if is_heard
                     else None,
                     health_given(worst.get(member.name), is_heard=is_heard and not is_partitioned),
-                    self._driver.node.agent.time_ns(now_ns - age_ns),
+                    self._to_mesh(now_ns - age_ns),
                 )
             )
         return Snapshot(hosts, incidents, self._log.cursor)
@@ -84,7 +104,7 @@ class Watch:
         """Raises what is wrong from the start. The stream's last line is any error after that."""
         if after is not None:
             self._log.after(after)
-        if not await self.wait_until():
+        if not await self._wait_until():
             raise StreamStale(_NO_VIEW)
         return self._lines(after)
 
@@ -108,6 +128,6 @@ class Watch:
                 beat = time.monotonic()
                 yield _line({"heartbeat": True, "cursor": cursor})
             if cursor == self._log.cursor:
-                await self._driver.news(_LOOK_S)
+                await self._changes.wait(_LOOK_S)
             else:
                 await asyncio.sleep(0)

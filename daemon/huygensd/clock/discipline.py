@@ -1,15 +1,19 @@
 """Carries mesh time to the system clock in the configured way, unless this host may be a reference."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Protocol
 
 from huygens._config import Config
 from huygens._units import SECOND, some
+from huygens.core.clock.mesh_clock import MeshClock
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.servo import PERIOD_NS
+from huygens.core.clock.system_clock import SystemClock
+from huygens.core.cluster.reference_role import ReferenceRole
 from huygensd.clock.chrony_refclock import ChronyRefclock
 from huygensd.clock.steer import KernelSteering
-from huygensd.driver import Driver
+from huygensd.notices import Notices
 
 
 class _Mode(Protocol):
@@ -22,15 +26,18 @@ class _Mode(Protocol):
 
 
 class Discipline:
-    def __init__(self, config: Config, driver: Driver) -> None:
-        self._mode, self._driver = config.mode, driver
-        self._steering = (
-            KernelSteering(config, driver.node.agent.system_clock) if config.mode == "steer" else None
-        )
+    def __init__(
+        self,
+        config: Config,
+        mesh_clock: MeshClock,
+        system_clock: SystemClock,
+        published: Callable[[], Segment | None],
+        notices: Notices,
+    ) -> None:
+        self._mode, self._published, self._notices = config.mode, published, notices
+        self._steering = KernelSteering(config, system_clock) if config.mode == "steer" else None
         self._method: _Mode | None = (
-            ChronyRefclock(config, driver.node.agent.mesh_clock)
-            if config.mode == "chrony"
-            else self._steering
+            ChronyRefclock(config, mesh_clock) if config.mode == "chrony" else self._steering
         )
 
     @property
@@ -45,34 +52,30 @@ class Discipline:
         if self._steering:
             self._steering.resume()
 
-    async def run(self) -> None:
+    async def run(self, role: ReferenceRole, now_ns: Callable[[], int]) -> None:
         if not self._method:
             return
         try:
             while True:
                 await asyncio.sleep(PERIOD_NS / SECOND)
-                self._update(self._method)
+                self._update(self._method, role, now_ns())
         finally:
-            self._method.release(self._driver.segment())
+            self._method.release(self._published())
 
-    def _update(self, method: _Mode) -> None:
-        driver = self._driver
-        driver.problems.pop("discipline", None)
-        driver.notes.pop("discipline", None)
-        # Mesh time follows a reference's clock, so that clock must not follow mesh time.
-        role, now_ns = driver.node.agent.role, driver.now_ns()
-        driver.mode = "observe" if role.is_reference(now_ns) else self._mode
+    def _update(self, method: _Mode, role: ReferenceRole, now_ns: int) -> None:
+        """Mesh time follows a reference's clock, so that clock must not follow mesh time."""
+        self._notices.mode = "observe" if role.is_reference(now_ns) else self._mode
+        problem = note = None
         if role.is_ruled_out(now_ns):
-            if problem := method.update(driver.segment()):
-                driver.problems["discipline"] = problem
-            return
-        method.release(driver.segment())
-        if role.is_reference(now_ns):
-            driver.notes["discipline"] = (
-                f'this host is a reference, so it observes despite mode "{self._mode}"'
-            )
-        elif unsure := role.unsure_of(now_ns):
-            driver.problems["discipline"] = (
-                f"the system clock is left alone, since coordinator {some(unsure)} has not answered and may "
-                "be this host, which would make it a reference. Mend that coordinator, or set `references`"
-            )
+            problem = method.update(self._published())
+        else:
+            method.release(self._published())
+            if role.is_reference(now_ns):
+                note = f'this host is a reference, so it observes despite mode "{self._mode}"'
+            elif unsure := role.unsure_of(now_ns):
+                problem = (
+                    f"the system clock is left alone, since coordinator {some(unsure)} has not answered and "
+                    "may be this host, which would make it a reference. Fix that coordinator, or set "
+                    "`references`"
+                )
+        self._notices.set("discipline", problem, note)

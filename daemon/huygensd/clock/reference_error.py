@@ -11,7 +11,7 @@ from huygens._config import Config
 from huygens._units import DAY, SECOND
 from huygens.core.clock.segment import Segment
 from huygens.linux import chronyd, clocks, timesyncd
-from huygensd.threads import aside
+from huygensd.threads import in_thread
 from huygensd.utc.assessment import Assessment, Assessor, ClockFacts
 from huygensd.utc.chronyd import ChronydMonitor
 from huygensd.utc.estimate import UtcEstimate
@@ -31,7 +31,7 @@ def _kernel() -> clocks.Discipline | None:
 
 class ReferenceClockError:
     def __init__(self, config: Config, restored: Segment | None, *, is_simulated: bool = False) -> None:
-        """`is_simulated`: the clock is a rehearsal's, of which the kernel and NTP daemons know nothing."""
+        """`is_simulated`: the kernel and the NTP daemons then know nothing of this clock."""
         self.configured_ns = config.reference_error_ns
         self.assessment: Assessment | None = None  # None until the NTP daemons have been asked
         self._is_simulated, self._port = is_simulated, chronyd.port()
@@ -87,7 +87,7 @@ class ReferenceClockError:
         while await self._wanted.wait():
             self._wanted.clear()
             self._has_ptp |= os.path.exists(_PTP_SOCKET)
-            report = await aside(lambda: chronyd.ask(self._port))
+            report = await in_thread(lambda: chronyd.ask(self._port))
             if report and not report.fault:
                 self._expect_leap(report.tracking.leap, report.before)
             if report and self._take("chronyd", self._chronyd.take(report, _kernel())):
@@ -102,7 +102,7 @@ class ReferenceClockError:
         client = timesyncd.Client()
         while await self._needs_timesyncd.wait():
             self._needs_timesyncd.clear()
-            if report := await aside(client.ask):
+            if report := await in_thread(client.ask):
                 self._take("systemd-timesyncd", self._timesyncd.take(report, _kernel()))
             self._has_asked = True
 

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from huygens._errors import ConfigError
 from huygens._keys import Key, exposure_warning, read_keys
-from huygensd.driver import Driver
+from huygensd.notices import Notices
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +17,10 @@ _POLL_S = 2.0
 
 
 class KeyWatch:
-    def __init__(self, path: Path, keys: tuple[Key, ...], driver: Driver) -> None:
-        self._path, self._keys, self._driver = path, keys, driver
+    def __init__(
+        self, path: Path, keys: tuple[Key, ...], use: Callable[[tuple[Key, ...]], None], notices: Notices
+    ) -> None:
+        self._path, self._keys, self._use, self._notices = path, keys, use, notices
 
     async def run(self) -> None:
         with contextlib.suppress(OSError):
@@ -34,10 +37,10 @@ class KeyWatch:
         try:
             keys = read_keys(self._path)
         except ConfigError as error:
-            self._driver.problems["keys"] = f"{error} The keys read earlier stay in use"
+            self._notices.set("keys", f"{error} The keys read earlier stay in use")
             return
-        self._driver.problems.pop("keys", None)
+        self._notices.set("keys")
         if keys != self._keys:
             self._keys = keys
-            self._driver.node.agent.transport.set_keys(self._driver.now_ns(), keys)
+            self._use(keys)
             log.info("now using keys %s", ", ".join(key.id.hex() for key in keys))

@@ -5,14 +5,16 @@ import functools
 import logging
 import os
 import time
+from collections.abc import Sequence
 
 from huygens._config import Config
 from huygens._errors import ConfigError
+from huygens.core.links.table import LinkTable
 from huygens.linux import addresses, nics
 from huygens.linux.nics import Incapable, Nic, Unusable
 from huygens.linux.sockets import Port
-from huygensd.driver import Driver
-from huygensd.threads import aside
+from huygensd.notices import Notices
+from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +23,13 @@ _ASK_AGAIN_S = 600.0  # of a NIC that refused: asking makes some drivers restart
 _AWAIT_ADDRESS_S = 0.05
 
 
+def _explain(causes: Sequence[Unusable]) -> str | None:
+    return f"software timestamps are used, since {'; and '.join(map(str, causes))}" if causes else None
+
+
 class NicWatch:
-    def __init__(self, config: Config, driver: Driver, port: Port) -> None:
-        self._config, self._driver, self._port = config, driver, port
+    def __init__(self, config: Config, links: LinkTable, port: Port, notices: Notices) -> None:
+        self._config, self._links, self._port, self._notices = config, links, port, notices
         self._nics: dict[str, Nic] = {}
         self._refusals: dict[str, tuple[float, Incapable]] = {}
         if config.timestamping == "hardware":
@@ -40,9 +46,9 @@ class NicWatch:
 
     async def run(self) -> None:
         while self._config.timestamping != "software":
-            ips = [each.ip for each in self._driver.node.agent.links.addresses]
+            ips = [each.ip for each in self._links.addresses]
             if ips or self._config.interfaces:
-                self._use(*await aside(functools.partial(self._look, ips)))
+                self._use(*await in_thread(functools.partial(self._look, ips)))
             await asyncio.sleep(_LOOK_EVERY_S if ips or self._config.interfaces else _AWAIT_ADDRESS_S)
 
     def _look(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
@@ -86,7 +92,4 @@ class NicWatch:
             each for each in failures if isinstance(each, Incapable) and self._config.timestamping == "auto"
         ]
         wrong = [each for each in failures if each not in expected]
-        for lines, causes in ((self._driver.notes, expected), (self._driver.problems, wrong)):
-            lines.pop("nics", None)
-            if causes:
-                lines["nics"] = f"software timestamps are used, since {'; and '.join(map(str, causes))}"
+        self._notices.set("nics", _explain(wrong), _explain(expected))

@@ -2,23 +2,34 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from huygens._config import Config, Endpoint
 from huygens.core.agent import DEFAULT_NETWORK
+from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.protocol.address import LocalAddress, Route
 from huygens.linux import addresses
-from huygensd.driver import Driver
-from huygensd.threads import aside
+from huygensd.notices import Notices
+from huygensd.threads import in_thread
 
 _RETRY_S = 2.0
 _REFRESH_S = 30.0
 _HUNG_S = 10.0
 _MAX_HUNG = 8  # look-ups left waiting, each holding a thread
+_NO_ADDRESS = "this host has no address in any of [networks], so it probes nobody"
 
 
 class Resolver:
-    def __init__(self, config: Config, driver: Driver) -> None:
-        self._config, self._driver = config, driver
+    def __init__(
+        self,
+        config: Config,
+        client: CoordinatorClient,
+        set_addresses: Callable[[tuple[LocalAddress, ...]], None],
+        now_ns: Callable[[], int],
+        notices: Notices,
+    ) -> None:
+        self._config, self._client, self._set_addresses = config, client, set_addresses
+        self._now_ns, self._notices = now_ns, notices
         self._coordinators, self._relisted = config.coordinators, asyncio.Event()
         self._routes: dict[Endpoint, tuple[Route, ...]] = {}
         self._watches: list[asyncio.Task[None]] = []
@@ -42,14 +53,14 @@ class Resolver:
 
     async def _watch(self, rank: int, endpoint: Endpoint) -> None:
         """What was last known is kept through failures: a name service outage must not stop the mesh."""
-        client = self._driver.node.agent.client
+        client = self._client
         remotes: list[addresses.Remote] = []
         hung: set[asyncio.Future[list[addresses.Remote]]] = set()
         problem, resolved = "", -_REFRESH_S
         while True:
-            if time.monotonic() - resolved >= _REFRESH_S or not client.answers(self._driver.now_ns(), rank):
+            if time.monotonic() - resolved >= _REFRESH_S or not client.answers(self._now_ns(), rank):
                 if len(hung) < _MAX_HUNG:
-                    hung.add(aside(lambda: addresses.resolve(endpoint)))
+                    hung.add(in_thread(lambda: addresses.resolve(endpoint)))
                 done, hung = await asyncio.wait(hung, timeout=_HUNG_S, return_when=asyncio.FIRST_COMPLETED)
                 problem, resolved = "cannot be resolved: the name service does not answer", time.monotonic()
                 for lookup in done:
@@ -71,12 +82,10 @@ class Resolver:
     async def _watch_networks(self) -> None:
         networks = self._config.networks
         while networks:
-            self._on_networks |= await aside(lambda: addresses.addresses_in(networks, self._config.listen))
-            self._driver.problems.pop("networks", None)
-            if not self._on_networks:
-                self._driver.problems["networks"] = (
-                    "this host has no address in any of [networks], so it probes nobody"
-                )
+            self._on_networks |= await in_thread(
+                lambda: addresses.addresses_in(networks, self._config.listen)
+            )
+            self._notices.set("networks", None if self._on_networks else _NO_ADDRESS)
             self._publish()
             await asyncio.sleep(_RETRY_S * (5 if len(self._on_networks) == len(networks) else 1))
 
@@ -89,4 +98,4 @@ class Resolver:
                 for endpoint in self._coordinators
                 for to in self._routes.get(endpoint, ())
             ]
-        self._driver.node.agent.set_addresses(tuple(dict.fromkeys(found)))
+        self._set_addresses(tuple(dict.fromkeys(found)))

@@ -4,31 +4,33 @@ import asyncio
 import logging
 import re
 import time
+from collections.abc import Callable
 
 from huygens._errors import CursorExpired
 from huygens._incidents import Phase, headline
 from huygens._types import State
 from huygens._units import format_duration
-from huygensd.driver import Driver
+from huygens.core.agent import Agent
+from huygensd.status import StatusSource
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 1.0
-_LASTING_LOOKS = 6
-_EVENTS_PER_LOOK = 20
+_CHECK_EVERY_S = 1.0
+_LASTING_CHECKS = 6
+_EVENTS_PER_CHECK = 20
 _REPEAT_AFTER_S = 300.0
 _MAX_REMEMBERED = 200  # also the most problems logged in that time, whatever strangers send
 
 
 class StatusLog:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, agent: Agent, now_ns: Callable[[], int], source: StatusSource) -> None:
+        self._agent, self._now_ns, self._source = agent, now_ns, source
         self._shown: tuple[State, int | None, str | None] = State.STARTING, None, None
-        self._steps = self._changed_looks = 0
+        self._steps = self._changed_checks = 0
         self._reference: str | None = None
         self._logged: dict[str, float] = {}
         self._notes: list[str] = []
-        self._cursor = driver.node.agent.replica.events.cursor
+        self._cursor = agent.replica.events.cursor
 
     async def run(self) -> None:
         while True:
@@ -37,14 +39,14 @@ class StatusLog:
             self._log_problems()
             self._log_notes()
             self._log_incidents()
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_CHECK_EVERY_S)
 
     def _log_state(self) -> None:
-        node, now_ns = self._driver.node, self._driver.now_ns()
+        agent, now_ns = self._agent, self._now_ns()
         segment, state, reply = (
-            node.agent.mesh_clock.segment,
-            node.agent.mesh_clock.state(now_ns),
-            node.agent.client.latest(now_ns),
+            agent.mesh_clock.segment,
+            agent.mesh_clock.state(now_ns),
+            agent.client.latest(now_ns),
         )
         current = (
             state,
@@ -61,23 +63,23 @@ class StatusLog:
                 f", led by {current[2]}" if state == State.SYNCED and current[2] else "",
             )
         self._shown = current
-        if node.agent.system_clock.steps != self._steps:
-            self._steps = node.agent.system_clock.steps
+        if agent.system_clock.steps != self._steps:
+            self._steps = agent.system_clock.steps
             log.info("another program stepped the system clock; mesh time is not affected")
 
     def _log_reference(self) -> None:
         """A change that lasts, and not the one that each restart of a reference makes."""
-        reference = self._driver.node.agent.mesh_clock.reference
-        self._changed_looks = 0 if reference in (None, self._reference) else self._changed_looks + 1
-        if self._reference and self._changed_looks >= _LASTING_LOOKS:
+        reference = self._agent.mesh_clock.reference
+        self._changed_checks = 0 if reference in (None, self._reference) else self._changed_checks + 1
+        if self._reference and self._changed_checks >= _LASTING_CHECKS:
             log.warning("mesh time now follows reference %s, and no longer %s", reference, self._reference)
-        if not self._reference or self._changed_looks >= _LASTING_LOOKS:
+        if not self._reference or self._changed_checks >= _LASTING_CHECKS:
             self._reference = reference
 
     def _log_problems(self) -> None:
         now = time.monotonic()
         self._logged = {kind: when for kind, when in self._logged.items() if now - when < _REPEAT_AFTER_S}
-        for problem in self._driver.all_problems():
+        for problem in self._source.problems():
             kind = re.sub(r" [-+]?[0-9.]+ (ns|us|ms|s|min|h)\b", "", problem)
             if kind not in self._logged and len(self._logged) < _MAX_REMEMBERED:
                 self._logged[kind] = now
@@ -85,21 +87,24 @@ class StatusLog:
 
     def _log_incidents(self) -> None:
         """A coordinator logs them all, and any other host those that concern it."""
-        node, events = self._driver.node, self._driver.node.agent.replica.events
+        agent, events = self._agent, self._agent.replica.events
         try:
-            news = events.after(self._cursor)
+            changes = events.after(self._cursor)
         except CursorExpired:
-            news = events.opening()
-        self._cursor, name = events.cursor, node.agent.settings.name
-        news = [each for each in news if node.coordinator or each.host in (None, name) or each.peer == name]
-        for event in news[:_EVENTS_PER_LOOK]:
+            changes = events.opening()
+        self._cursor, name = events.cursor, agent.settings.name
+        is_coordinator = agent.role.reported_ns is not None
+        changes = [
+            each for each in changes if is_coordinator or each.host in (None, name) or each.peer == name
+        ]
+        for event in changes[:_EVENTS_PER_CHECK]:
             level = logging.INFO if event.phase == Phase.RESOLVED else logging.WARNING
             log.log(level, "%s %s", event.resolution or event.phase, headline(event))
-        if len(news) > _EVENTS_PER_LOOK:
-            log.warning("and %d more events: see `huygens watch`", len(news) - _EVENTS_PER_LOOK)
+        if len(changes) > _EVENTS_PER_CHECK:
+            log.warning("and %d more events: see `huygens watch`", len(changes) - _EVENTS_PER_CHECK)
 
     def _log_notes(self) -> None:
-        notes = self._driver.all_notes()
+        notes = self._source.notes()
         for note in notes:
             if note not in self._notes:
                 log.info(note)

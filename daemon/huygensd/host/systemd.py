@@ -5,8 +5,10 @@ import contextlib
 import os
 import socket
 
+from huygens._types import Status
 from huygens._units import format_duration
-from huygensd.driver import Driver
+from huygens.core.probing.records import RecordQueue
+from huygensd.status import StatusSource
 
 _STATUS_EVERY_S = 2.0
 
@@ -19,8 +21,7 @@ def notify(message: str) -> None:
             )
 
 
-def _summary(driver: Driver) -> str:
-    status = driver.status([])
+def _summary(status: Status) -> str:
     parts = [str(status.state)]
     if status.timescale:
         parts += [
@@ -32,7 +33,7 @@ def _summary(driver: Driver) -> str:
     return ", ".join(parts)
 
 
-async def attend(driver: Driver) -> None:
+async def run(source: StatusSource, records: RecordQueue) -> None:
     """The watchdog is fed by the probe thread's rounds, which go on whether or not any peer answers."""
     if "NOTIFY_SOCKET" not in os.environ:
         return
@@ -42,6 +43,6 @@ async def attend(driver: Driver) -> None:
     notify("READY=1")
     rounds = -1
     while True:
-        before, rounds = rounds, driver.node.agent.records.last.rounds
-        notify(f"STATUS={_summary(driver)}" + "\nWATCHDOG=1" * (watched and rounds != before))
+        before, rounds = rounds, records.last.rounds
+        notify(f"STATUS={_summary(source.status([]))}" + "\nWATCHDOG=1" * (watched and rounds != before))
         await asyncio.sleep(max(period_s, 0.1))

@@ -17,10 +17,11 @@ from huygens._config import Config
 from huygens._history import MAX_LINE_BYTES, NO_HASH, Context, Header, Record, Stop, Stretch
 from huygens._json import rfc3339
 from huygens._units import DAY, HOUR
-from huygensd.driver import Driver
+from huygens.core.clock.history_recorder import HistoryRecorder
+from huygensd.notices import Notices
 from huygensd.storage.history_folder import CHUNK_BYTES, GZIP_ERRORS, File, listing
 from huygensd.storage.retention import Retention
-from huygensd.threads import aside
+from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -147,9 +148,11 @@ class Files:
 
 
 class History:
-    def __init__(self, config: Config, driver: Driver) -> None:
-        self._driver, self._recorder, days = driver, driver.recorder, -(-config.retention_ns // DAY)
-        self._files = Files(config.state_dir / "history", config.name, driver.node.agent.settings.boot_id)
+    def __init__(
+        self, config: Config, boot_id: str, recorder: HistoryRecorder | None, notices: Notices
+    ) -> None:
+        self._notices, self._recorder, days = notices, recorder, -(-config.retention_ns // DAY)
+        self._files = Files(config.state_dir / "history", config.name, boot_id)
         self._retention = Retention(self._files.folder, days, config.max_disk_percent)
         self._has_written = asyncio.Event()
 
@@ -160,12 +163,11 @@ class History:
         return records
 
     def _report(self, why: str | None) -> None:
-        self._driver.problems.pop("history", None)
-        if why:
-            self._driver.problems["history"] = (
-                f"no history is being kept, since {self._files.folder} cannot be written: {why}. "
-                "An audit will show a gap; time is not affected"
-            )
+        problem = (
+            f"no history is being kept, since {self._files.folder} cannot be written: {why}. "
+            "An audit will show a gap; time is not affected"
+        )
+        self._notices.set("history", why and problem)
 
     async def run(self) -> None:
         if self._recorder:
@@ -174,11 +176,7 @@ class History:
     async def _keep_retention(self) -> None:
         await self._has_written.wait()  # or tried to; until then the newest file is an earlier run's
         while True:
-            problem, note = await aside(self._retention.apply)
-            for lines, line in ((self._driver.problems, problem), (self._driver.notes, note)):
-                lines.pop("retention", None)
-                if line:
-                    lines["retention"] = line
+            self._notices.set("retention", *await in_thread(self._retention.apply))
             await asyncio.sleep(_RETENTION_EVERY_S)
 
     async def _keep_writing(self) -> None:
@@ -186,7 +184,7 @@ class History:
             await asyncio.sleep(_WRITE_EVERY_S)
             if not (records := self._take()):
                 continue
-            writing = aside(functools.partial(self._files.append, records))
+            writing = in_thread(functools.partial(self._files.append, records))
             while not (await asyncio.wait([writing], timeout=_STUCK_S))[0]:
                 self._report("the disk does not answer")
                 self._recorder.keep_last(_MAX_WAITING)
@@ -196,5 +194,5 @@ class History:
     async def stop(self) -> None:
         if self._recorder:
             self._recorder.close()
-            writing = aside(functools.partial(self._files.append, [*self._take(), Stop()]))
+            writing = in_thread(functools.partial(self._files.append, [*self._take(), Stop()]))
             await asyncio.wait([writing], timeout=_LAST_WRITE_S)

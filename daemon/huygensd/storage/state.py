@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -15,9 +16,8 @@ from huygens._incidents import Event
 from huygens._json import from_json
 from huygens.core.agent import SavedState
 from huygens.core.incidents.log import SavedLog
-from huygens.core.incidents.replica import SavedReplica
+from huygens.core.incidents.replica import Replica, SavedReplica
 from huygens.core.links.table import Baselines
-from huygens.core.node import Node
 from huygens.core.protocol.messages import (
     Figures,
     Member,
@@ -31,14 +31,16 @@ from huygens.core.protocol.messages import (
     Word,
     Words,
 )
-from huygensd.driver import Driver
-from huygensd.threads import aside
+from huygensd.incident_changes import IncidentChanges
+from huygensd.notices import Notices
+from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 64 << 20
 _SAVE_EVERY_S = 5.0
 _BYTES_PER_S = 100_000  # of incidents, on average; a small file is so written at once
+_LOG_KEY = "docket"  # as version 1 of the file has it
 _T = TypeVar("_T")
 
 
@@ -70,7 +72,7 @@ class _StoredEvent(msgspec.Struct):
 
 class _IncidentsFile(msgspec.Struct):
     version: Literal[1]
-    incident_log: SavedLog | None = msgspec.field(name="docket")
+    incident_log: SavedLog | None = msgspec.field(name=_LOG_KEY)
     floor: Name
     events: tuple[_StoredEvent, ...]
     open: tuple[_StoredEvent, ...]
@@ -80,22 +82,16 @@ def _events(stored: tuple[_StoredEvent, ...]) -> tuple[Event, ...]:
     return tuple(from_json(Event, msgspec.structs.asdict(each)) for each in stored)
 
 
-def _outline(node: Node) -> object:
-    """Changes when the state is worth saving again. A baseline's small moves are not."""
-    slow = [(name, network, baseline.is_slow) for name, network, baseline in node.agent.links.baselines()]
-    return node.coordinator and node.coordinator.membership.changes, node.agent.links.neighbours, slow
-
-
 class StateFiles:
     """Time does not depend on them, so any trouble with one is a warning and a cold start."""
 
     def __init__(self, directory: Path) -> None:
-        self._state, self._incidents = directory / "state.json", directory / "incidents.json"
+        self.state, self.incidents = directory / "state.json", directory / "incidents.json"
 
     def load(self) -> SavedState:
-        state = self._read(self._state, _StateFile) or _StateFile(1, ())
+        state = self._read(self.state, _StateFile) or _StateFile(1, ())
         saved = None
-        if kept := self._read(self._incidents, _IncidentsFile):
+        if kept := self._read(self.incidents, _IncidentsFile):
             saved = SavedReplica(
                 kept.incident_log, _event_log.Saved(kept.floor, _events(kept.events), _events(kept.open))
             )
@@ -112,54 +108,57 @@ class StateFiles:
             log.warning("%s cannot be used, so this is a cold start: %s", path, error)
         return None
 
-    @staticmethod
-    def _state_data(driver: Driver) -> bytes:
-        memory = driver.node.saved_state(driver.now_ns())
-        return msgspec.json.encode(_StateFile(1, memory.members, memory.neighbours, memory.baselines))
 
-    @staticmethod
-    def _incidents_data(driver: Driver) -> bytes:
-        saved = driver.node.agent.replica.saved()
-        return msgspec.json.encode({"version": 1, "docket": saved.log, **saved.events._asdict()})
+def _write(path: Path, data: bytes) -> str | None:
+    """Returns what went wrong, if anything did."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        replace(path, data)
+    except OSError as error:
+        return f"{path} cannot be written: {error.strerror}. Check `state_dir`; time is not affected"
+    return None
 
-    @staticmethod
-    def _write(path: Path, data: bytes) -> str | None:
-        """Returns what went wrong, if anything did."""
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            replace(path, data)
-        except OSError as error:
-            return f"{path} cannot be written: {error.strerror}. Check `state_dir`; time is not affected"
-        return None
 
-    def save(self, driver: Driver) -> None:
-        self._write(self._state, self._state_data(driver))
-        self._write(self._incidents, self._incidents_data(driver))
+class StateWriter:
+    def __init__(
+        self, files: StateFiles, state: Callable[[], SavedState], replica: Replica, notices: Notices
+    ) -> None:
+        self._files, self._state, self._replica, self._notices = files, state, replica, notices
 
-    async def _save_aside(self, driver: Driver, path: Path, data: bytes) -> bool:
-        if problem := await aside(functools.partial(self._write, path, data)):
-            driver.problems[path.name] = problem
-        else:
-            driver.problems.pop(path.name, None)
+    def _state_data(self) -> bytes:
+        state = self._state()
+        return msgspec.json.encode(_StateFile(1, state.members, state.neighbours, state.baselines))
+
+    def _incidents_data(self) -> bytes:
+        saved = self._replica.saved()
+        return msgspec.json.encode({"version": 1, _LOG_KEY: saved.log, **saved.events._asdict()})
+
+    def save(self) -> None:
+        _write(self._files.state, self._state_data())
+        _write(self._files.incidents, self._incidents_data())
+
+    async def _save_in_thread(self, path: Path, data: bytes) -> bool:
+        self._notices.set(path.name, problem := await in_thread(functools.partial(_write, path, data)))
         return not problem
 
-    async def keep_state(self, driver: Driver) -> None:
+    async def keep_state(self, state_version: Callable[[], object]) -> None:
         saved = None
         while True:
-            outline = _outline(driver.node)
-            if outline != saved and await self._save_aside(driver, self._state, self._state_data(driver)):
-                saved = outline
+            if (version := state_version()) != saved and await self._save_in_thread(
+                self._files.state, self._state_data()
+            ):
+                saved = version
             await asyncio.sleep(_SAVE_EVERY_S)
 
-    async def keep_incidents(self, driver: Driver) -> None:
+    async def keep_incidents(self, changes: IncidentChanges) -> None:
         """A cursor that was never saved expires with a crash, so each change is saved as soon as can be."""
         saved = None
         while True:
-            if (mark := driver.mark) == saved:
-                await driver.news(_SAVE_EVERY_S)
+            if (version := changes.version) == saved:
+                await changes.wait(_SAVE_EVERY_S)
                 continue
-            data, started = self._incidents_data(driver), time.monotonic()
-            if await self._save_aside(driver, self._incidents, data):
-                saved = mark
-            pause_s = min(len(data) / _BYTES_PER_S, 30) if saved == mark else _SAVE_EVERY_S
+            data, started = self._incidents_data(), time.monotonic()
+            if await self._save_in_thread(self._files.incidents, data):
+                saved = version
+            pause_s = min(len(data) / _BYTES_PER_S, 30) if saved == version else _SAVE_EVERY_S
             await asyncio.sleep(pause_s - (time.monotonic() - started))

@@ -17,7 +17,7 @@ from huygens._files import replace
 from huygens.core.clock.servo import PauseBaseline
 from huygens.core.protocol.messages import Line
 from huygens.linux.run_dir import boot_id
-from huygensd.threads import aside
+from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
 
@@ -92,4 +92,4 @@ class StepState:
         timescales = [f"{each:016x}" for each in self.timescales]
         data = msgspec.json.encode(_StepFile(1, boot_id(), timescales, self._baseline))
         _write(self._paths[0], data)
-        aside(functools.partial(_write, self._paths[1], data))  # a disk can hang
+        in_thread(functools.partial(_write, self._paths[1], data))  # a disk can hang

@@ -41,7 +41,7 @@ class Host:
 
     def write_script(self, detours: dict[int, int]) -> None:
         script = {"offset_ns": self.offset_ns, "frequency_ppm": self.frequency_ppm, "since_ns": self.since_ns}
-        replace(self.folder / "rehearsal.json", json.dumps(script | {"detours": detours}).encode())
+        replace(self.folder / "clock.json", json.dumps(script | {"detours": detours}).encode())
 
     def detour(self, detours: dict[int, int]) -> None:
         self.write_script(detours)
@@ -123,11 +123,11 @@ def _start(host: Host, hosts: list[Host]) -> subprocess.Popen[bytes]:
         "huygensd",
         "--config",
         "huygens.toml",
-        "--rehearsal",
-        "rehearsal.json",
+        "--simulated-clock",
+        "clock.json",
     ]
     with (host.folder / "log").open("wb") as log:
-        # A rehearsing daemon stops when its standard input closes, so none outlives a demo that is killed.
+        # Such a daemon stops when its standard input closes, so none outlives a demo that is killed.
         return subprocess.Popen(
             command, cwd=host.folder, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         )
