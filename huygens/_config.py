@@ -41,7 +41,7 @@ class Config:
     key_file: Path
     name: str
     references: tuple[str, ...] | None = None
-    listen: Endpoint = Endpoint("::", DEFAULT_PORT)
+    listen: Endpoint = Endpoint("::", DEFAULT_PORT)  # noqa: RUF009 (a tuple)
     run_dir: Path = Path("/run/huygens")
     state_dir: Path = Path("/var/lib/huygens")
     forget_after_ns: int = 24 * HOUR
@@ -59,7 +59,7 @@ class Config:
     reference_error_ns: int | None = None
     retention_ns: int = 1827 * DAY  # five years, with two leap days
     max_disk_percent: float | None = 20
-    metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)
+    metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
 
     @property
     def refclock_socket(self) -> Path:

@@ -19,10 +19,7 @@ from huygens.linux.tcp_probe import TcpProber
 from huygensd.clock.publisher import Publisher
 from huygensd.clock.reference_error import ReferenceClockError
 from huygensd.incident_changes import IncidentChanges
-
-_DATAGRAMS_PER_TURN = 256  # then timers and the API get theirs
-_LONGEST_SLEEP_S = 0.5
-_MIN_GARBAGE, _OBJECTS_PER_HOST = 700, 10
+from huygensd.tuning import DAEMON
 
 
 class Driver:
@@ -49,7 +46,7 @@ class Driver:
             while True:
                 self._tick()
                 self._due_ns, self._woken = self._node.next_tick_ns, loop.create_future()
-                sleep_s = min((self._due_ns - self._now_ns()) / SECOND, _LONGEST_SLEEP_S)
+                sleep_s = min((self._due_ns - self._now_ns()) / SECOND, DAEMON.longest_sleep_s)
                 timer = loop.call_later(sleep_s, self._wake)
                 await self._woken
                 timer.cancel()
@@ -81,7 +78,9 @@ class Driver:
         self._node.tick(self._now_ns(), batch, answers)
         if coordinator := self._node.coordinator:
             # A solve's short-lived objects must not set off searches of the whole heap.
-            gc.set_threshold(_MIN_GARBAGE + _OBJECTS_PER_HOST * len(coordinator.membership.entries))
+            gc.set_threshold(
+                DAEMON.gc_threshold_objects + DAEMON.gc_objects_per_host * len(coordinator.membership.entries)
+            )
         self.flush()
 
     def _wake(self) -> None:
@@ -95,7 +94,7 @@ class Driver:
         self._wake()
 
     def _read(self) -> None:
-        for _ in range(_DATAGRAMS_PER_TURN):
+        for _ in range(DAEMON.datagrams_per_turn):
             if not (received := self._port.receive()):
                 break
             self._node.receive(self._now_ns(), *received)

@@ -41,6 +41,7 @@ from huygensd.platform import Platform
 from huygensd.status import StatusSource
 from huygensd.storage.history import History
 from huygensd.storage.state import StateFiles, StateWriter
+from huygensd.tuning import DAEMON
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,6 @@ _FIXES = {
     errno.EADDRNOTAVAIL: "Give one of this host's own addresses.",
     errno.EACCES: "Run as a user who may use it, or choose another.",
 }
-_CLOSE_CONNECTIONS_S = 2.0
-_METRICS_RETRY_S = 5
 
 
 @contextlib.contextmanager
@@ -101,7 +100,7 @@ async def _serve_metrics(listen: Endpoint | None, metrics: Metrics, notices: Not
             notices.set(
                 "metrics", f"metrics cannot be served on {listen}: {error.strerror}. Set [metrics] listen"
             )
-            await asyncio.sleep(_METRICS_RETRY_S)
+            await asyncio.sleep(DAEMON.listen_retry_s)
         else:
             notices.set("metrics")
             await http.serve(sock, metrics.answer)
@@ -110,7 +109,7 @@ async def _serve_metrics(listen: Endpoint | None, metrics: Metrics, notices: Not
 async def _close_connections(listener: TcpListener) -> None:
     while True:
         listener.close_connections()
-        await asyncio.sleep(_CLOSE_CONNECTIONS_S)
+        await asyncio.sleep(DAEMON.close_connections_s)
 
 
 def _settings(config: Config) -> Settings:

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 
 from huygens._types import Peer, Status
-from huygens._units import SECOND
 from huygens.core import status
 from huygens.core.agent import Agent
 from huygens.linux.sockets import Port
 from huygensd.clock.reference_error import ReferenceClockError
 from huygensd.notices import Notices
+from huygensd.tuning import DAEMON
 
-_OVERFLOW_SHOWN_NS = 10 * SECOND
 _OVERFLOW = (
     "messages come faster than they are read, and some are dropped: set net.core.rmem_max to 8388608 and "
     "restart huygensd, or give it more CPU"
@@ -40,7 +39,9 @@ class StatusSource:
         now_ns = self._now_ns()
         if (dropped := self._port.messages_dropped) != self._dropped:
             self._dropped, self._overflowed_ns = dropped, now_ns
-        overflow = [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= _OVERFLOW_SHOWN_NS else []
+        overflow = (
+            [_OVERFLOW] if self._dropped and now_ns - self._overflowed_ns <= DAEMON.overflow_shown_ns else []
+        )
         own = [*self._notices.problems.values(), *overflow, *self._about_utc(is_problem=True)]
         return own + status.problems(self._agent, now_ns)
 

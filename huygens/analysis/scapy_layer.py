@@ -26,7 +26,7 @@ def _bytes(name: str, count: int) -> XStrFixedLenField:
 
 class Huygens(Packet):
     name = "Huygens"
-    fields_desc = [
+    fields_desc = [  # noqa: RUF012 (scapy's way)
         StrFixedLenField("magic", wire.MAGIC, len(wire.MAGIC)),
         ByteField("version", wire.VERSION),
         ByteEnumField(
@@ -37,7 +37,7 @@ class Huygens(Packet):
 
 class HuygensProbe(Packet):
     name = "Huygens probe"
-    fields_desc = [XIntField("session", 0), LongField("sequence", 0), _bytes("tag", TAG_BYTES)]
+    fields_desc = [XIntField("session", 0), LongField("sequence", 0), _bytes("tag", TAG_BYTES)]  # noqa: RUF012
 
     def mysummary(self) -> str:
         train, place = divmod(self.sequence % wire.STREAM_SPAN, wire.TRAIN_LENGTH)
@@ -86,7 +86,7 @@ class HuygensSealed(Packet):
 
 class HuygensPadded(Packet):
     name = "Huygens padded"
-    fields_desc = [ShortField("length", 0)]
+    fields_desc = [ShortField("length", 0)]  # noqa: RUF012
 
     def extract_padding(self, s: bytes) -> tuple[bytes, bytes]:
         return s[: self.length], s[self.length :]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from huygens._keys import Key
 from huygens._types import State
-from huygens._units import SECOND
 from huygens.core.actions import Action
 from huygens.core.clock.mesh_clock import MeshClock
 from huygens.core.clock.segment import Segment
@@ -25,10 +24,9 @@ from huygens.core.protocol.address import LocalAddress, Route, is_loopback
 from huygens.core.protocol.messages import MAX_VALUE, Goodbye, Member, Reply, Report, Stamps, digest
 from huygens.core.protocol.transport import Entropy, Transport
 from huygens.core.settings import Settings
+from huygens.core.tuning import CORE
 
 DEFAULT_NETWORK = "default"
-REPORTED_WINDOW_NS = 10 * SECOND
-_KEPT_OUT_NS = 3 * SECOND
 
 
 class SavedState(NamedTuple):
@@ -167,7 +165,7 @@ class Agent:
             bound_ns=self.mesh_clock.own_bound_ns(now_ns),
             reference=self.role.reference(self.system_clock),
             edges=self.links.fit(now_ns, own.clock),
-            paths=self.links.paths(now_ns, own, REPORTED_WINDOW_NS) if take_turn_for_paths() else b"",
+            paths=self.links.paths(now_ns, own, CORE.reported_window_ns) if take_turn_for_paths() else b"",
             neighbours_digest=self._neighbours_digest,
             inconsistent=self.links.inconsistent(now_ns),
             clock_summary=self.mesh_clock.clock_summary(now_ns, self.system_clock.line()),
@@ -180,7 +178,7 @@ class Agent:
         self.client.report(now_ns, report, self.links.relays(now_ns))
 
     def take_stamps(self, now_ns: int, route: Route, stamps: Stamps) -> None:
-        if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < _KEPT_OUT_NS:
+        if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < CORE.kept_out_ns:
             return
         if link := self.links.receive(now_ns, self._epoch, route, stamps):
             self.links.exchange_with(now_ns, self.own(now_ns), link)

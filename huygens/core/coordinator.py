@@ -4,11 +4,12 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from huygens._units import MS, SECOND, US
+from huygens._units import SECOND
 from huygens.core.agent import Agent
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
-from huygens.core.cluster.membership import MAX_HOSTS, Membership, MemberState, SavedMembers
+from huygens.core.cluster.membership import Membership, MemberState, SavedMembers
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.service import IncidentService
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import MAX_PROBLEMS, Goodbye, HealthReport, Reply, Report, Target, text
@@ -16,14 +17,8 @@ from huygens.core.protocol.transport import Entropy
 from huygens.core.timescale.inconsistent_hosts import inconsistent_hosts
 from huygens.core.timescale.service import TimescaleService
 from huygens.core.timescale.timescale import Solved, Timescale
+from huygens.core.tuning import CORE
 
-_REPLIES_AT_ONCE = 128
-_REPLIES_LATE_NS, _LATE_REPLIES_PER_REPORT = 500 * MS, 4
-_STEP_LATE_NS = 1500 * MS
-_CLASH_SHOWN_NS = 5 * SECOND
-_GATHER_NS = 15 * MS
-_GATHER_PER_FINDING_NS = 20 * US
-_STALLED_NS = 1800 * MS
 _UNCONNECTED = "no probes connect this host to the mesh yet: see `huygens peers`"
 
 
@@ -64,16 +59,19 @@ class Coordinator:
                 self._refuse(now_ns, route, report, self._clash[1], clash=True)
         elif not self.membership.admit(now_ns, route, report):
             self._refuse(
-                now_ns, route, report, f"the mesh is full, with {MAX_HOSTS} hosts: lower `forget_after`"
+                now_ns,
+                route,
+                report,
+                f"the mesh is full, with {CLUSTER.max_hosts} hosts: lower `forget_after`",
             )
         else:
             if report.health:
                 self.incidents.observations.take(now_ns, report.health)
             if not report.relayed:
                 self.election.rank = report.rank
-        if now_ns - self._stepped_ns > (_REPLIES_LATE_NS if self._unanswered else _STEP_LATE_NS):
+        if now_ns - self._stepped_ns > (CORE.replies_late_ns if self._unanswered else CORE.step_late_ns):
             self._transport.note_overload(now_ns)
-            self.send_replies(now_ns, _LATE_REPLIES_PER_REPORT)
+            self.send_replies(now_ns, CORE.late_replies_per_report)
 
     def take_goodbye(self, now_ns: int, goodbye: Goodbye) -> None:
         self.membership.mark_stopped(goodbye)
@@ -84,12 +82,12 @@ class Coordinator:
             self._schedule_alarms(now_ns)
 
     def _schedule_alarms(self, now_ns: int) -> None:
-        wait_ns = _GATHER_NS + self._findings * _GATHER_PER_FINDING_NS
+        wait_ns = CORE.gather_ns + self._findings * CORE.gather_per_finding_ns
         self._alarms_due_ns = self._alarms_due_ns or now_ns + wait_ns
 
     def _is_stalled(self, now_ns: int) -> bool:
         """After a stall, old messages look fresh, and hosts whose messages are unread look silent."""
-        if abs(now_ns - self._ran_ns) > _STALLED_NS:
+        if abs(now_ns - self._ran_ns) > CORE.stalled_ns:
             self._ran_ns, self._stalled_until_ns = now_ns, now_ns + SECOND // 2
         return now_ns < self._stalled_until_ns
 
@@ -104,7 +102,7 @@ class Coordinator:
 
     def step(self, now_ns: int) -> None:
         """Call once a second."""
-        if now_ns - self._stepped_ns > _STEP_LATE_NS:
+        if now_ns - self._stepped_ns > CORE.step_late_ns:
             self._transport.note_overload(now_ns)
         is_stalled, forget_after_ns = self._is_stalled(now_ns), self._settings.forget_after_ns
         self._stepped_ns = self._ran_ns = now_ns
@@ -128,7 +126,7 @@ class Coordinator:
         problems = list(
             map(text, solved.problems + inconsistent_hosts(census.present, self.membership.entries))
         )
-        if self._clash and now_ns - self._clash[0] < _CLASH_SHOWN_NS:
+        if self._clash and now_ns - self._clash[0] < CORE.clash_shown_ns:
             problems.append(self._clash[1])
         usual, unconnected = tuple(problems[:MAX_PROBLEMS]), (*problems, _UNCONNECTED)[:MAX_PROBLEMS]
         self._unanswered.clear()
@@ -138,7 +136,7 @@ class Coordinator:
                 (entry, target, unconnected if self._is_solving and not target else usual)
             )
 
-    def send_replies(self, now_ns: int, limit: int = _REPLIES_AT_ONCE) -> None:
+    def send_replies(self, now_ns: int, limit: int = CORE.replies_at_once) -> None:
         """A few at a time, so that a large mesh does not hold up this host's other work."""
         for _ in range(min(len(self._unanswered), limit)):
             self._answer(now_ns, *self._unanswered.popleft())

@@ -2,12 +2,8 @@
 
 from enum import Enum, auto
 
-from huygens._units import MS, SECOND, US
-
-_SPREAD_PER_HOST_NS = 70 * US  # reports of a large mesh are staggered, so that no socket overflows
-_MAX_SPREAD_NS = 700 * MS
-_LARGE_MESH = 1000  # hosts
-_REPORTS_PER_PATHS = 4
+from huygens._units import MS, SECOND
+from huygens.core.tuning import CORE
 
 
 class Task(Enum):
@@ -18,7 +14,7 @@ class Task(Enum):
 
 
 def _spread_ns(hosts: int) -> int:
-    return min(hosts * _SPREAD_PER_HOST_NS, _MAX_SPREAD_NS)
+    return min(hosts * CORE.spread_per_host_ns, CORE.max_spread_ns)
 
 
 def report_phase_ns(host_id: int, hosts: int) -> int:
@@ -27,7 +23,7 @@ def report_phase_ns(host_id: int, hosts: int) -> int:
 
 def carries_paths(host_id: int, report: int, hosts: int) -> bool:
     """Paths change slowly, and take a report into a second datagram. In a large mesh, hosts take turns."""
-    return hosts <= _LARGE_MESH or (host_id // 1024 + report) % _REPORTS_PER_PATHS == 0
+    return hosts <= CORE.large_mesh_hosts or (host_id // 1024 + report) % CORE.reports_per_paths == 0
 
 
 class Schedule:

@@ -1,10 +1,10 @@
 """What a node shows its operator."""
 
 from huygens._types import Peer, State, Status
-from huygens._units import SECOND, format_duration, some
-from huygens.core.agent import REPORTED_WINDOW_NS, Agent
+from huygens._units import format_duration, some
+from huygens.core.agent import Agent
+from huygens.core.tuning import CORE
 
-_TIMEOUT_NS = 3 * SECOND
 LINK_STATES = "tracking", "measuring", "lopsided", "impossible", "silent", "stopped"
 TIMESTAMPINGS = "user", "software", "hardware"
 
@@ -24,7 +24,9 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
             f"the bound is wider than `max_bound`, {format_duration(limit_ns)}: "
             "if hosts are far apart, raise it or take it out"
         )
-    if silent := [each.name for each in links if not each.departed and each.is_silent(now_ns, _TIMEOUT_NS)]:
+    if silent := [
+        each.name for each in links if not each.departed and each.is_silent(now_ns, CORE.silence_shown_ns)
+    ]:
         found.append(f"nothing is heard from {some(silent)}: see `huygens peers`")
     if asymmetric := [each.name for each in links if each.state(now_ns) == "lopsided"]:
         found.append(f"the path to {some(asymmetric)} is slower in one direction: see `huygens peers`")
@@ -71,7 +73,7 @@ def timestamping(agent: Agent, now_ns: int) -> str:
 
 
 def notes(agent: Agent, now_ns: int) -> list[str]:
-    """What is worth knowing, and needs no mending here."""
+    """What is worth knowing, and needs no fixing here."""
     live = [each for each in agent.links.all.values() if each.is_live(now_ns)]
     if mixed := [
         each.name
@@ -115,4 +117,6 @@ def status(
 
 def peers(agent: Agent, now_ns: int) -> list[Peer]:
     own = agent.own(now_ns)
-    return [link.describe(now_ns, own, REPORTED_WINDOW_NS) for _, link in sorted(agent.links.all.items())]
+    return [
+        link.describe(now_ns, own, CORE.reported_window_ns) for _, link in sorted(agent.links.all.items())
+    ]

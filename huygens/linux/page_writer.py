@@ -13,7 +13,7 @@ from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE
 from huygens.linux import _native
 from huygens.linux.run_dir import PAGE, boot_id
 
-SEGMENT = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct piece of ext/page.h, in Piece's order
+SEGMENT = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct segment of ext/page.h, in Segment's order
 
 
 def _is_sane(segment: Segment) -> bool:
@@ -79,7 +79,7 @@ class PageWriter:
         return self._last_segment(self._page)
 
     def add_segment(self, segment: Segment) -> bool:
-        """False, and nothing is published, if the piece's start is no longer ahead."""
+        """False, and nothing is published, if the segment's start is no longer ahead."""
         values = (getattr(segment, field.name) for field in dataclasses.fields(segment))
         return _native.add_segment(self._page, SEGMENT.pack(*values))
 

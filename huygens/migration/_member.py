@@ -138,7 +138,7 @@ class Member:
             self._wait(lambda: self.is_outdated and self._worker in self._plan.ranks)
             generation = self._plan.generation
             self.tell(ready=generation, **readiness())
-            self._wait(lambda: self._plan.generation != generation or self._plan.release)
+            self._wait(lambda: self._plan.generation != generation or self._plan.release)  # noqa: B023
             if (plan := self._plan).generation == generation and plan.release:
                 break
         for each in self._groups:

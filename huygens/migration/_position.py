@@ -72,7 +72,7 @@ class Position(Generic[_T]):
             yield
 
     def mark(self) -> bytes:
-        numpy: Any = np.random.get_state()
+        numpy: Any = np.random.get_state()  # noqa: NPY002 (the one that trainers' code uses)
         loader = dumps(self._loader.state_dict()) if self._is_stateful and self._epoch >= 0 else None
         if loader and len(loader) > MAX_LOADER_BYTES:
             raise MigrationError(
@@ -97,7 +97,7 @@ class Position(Generic[_T]):
         random.setstate(mark.python)
         name, keys, *rest = mark.numpy
         numpy: Any = name, np.frombuffer(keys, np.uint32), *rest
-        np.random.set_state(numpy)
+        np.random.set_state(numpy)  # noqa: NPY002
         torch.set_rng_state(as_tensor(mark.torch))
         if self._cuda and mark.cuda:
             torch.cuda.set_rng_state(as_tensor(mark.cuda), self._cuda)

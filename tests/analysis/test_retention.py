@@ -15,7 +15,8 @@ from huygens._units import DAY, SECOND
 from huygens.analysis import histories
 from huygensd.storage import history_folder
 from huygensd.storage.history import Files
-from huygensd.storage.retention import MIN_NOTICE_DAYS, WARNING_DAYS, Retention
+from huygensd.storage.retention import Retention
+from huygensd.storage.tuning import STORAGE
 from support import samples
 from support.daemons import eventually
 from support.histories import CONTEXT, NOON, keep, seconds, verb
@@ -169,7 +170,7 @@ def test_a_crash_during_compression_loses_nothing(folder, monkeypatch, step):
         raise KeyboardInterrupt
 
     real = getattr(os, step)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(
             os, step, lambda *args: real(*args) if step == "unlink" and args[0] != path else crash()
         )
@@ -200,7 +201,7 @@ def test_a_small_disk_is_quiet_then_warns_then_deletes_within_its_share(folder, 
     warned = [number for number, (outcome, _) in enumerate(story) if outcome.problem]
     deleted = next(number for number, (_, count) in enumerate(story) if count)
     assert warned == list(range(warned[0], deleted))
-    assert WARNING_DAYS - 1 <= len(warned) <= WARNING_DAYS + 3
+    assert STORAGE.warning_days - 1 <= len(warned) <= STORAGE.warning_days + 3
     assert "deleted in about 30 day" in story[warned[0]][0].problem
     assert all("max_disk_percent" in outcome.note for outcome, _ in story[deleted:])
     assert (numbers(folder), is_one_chain(folder)) == (list(range(story[-1][1] + 1, 61)), True)
@@ -219,7 +220,7 @@ def test_a_disk_that_is_too_small_at_once_deletes_only_after_notice(folder, monk
     for total in (40_000, 10_000):  # it shrinks, as a ZFS dataset does when its pool fills
         disk(monkeypatch, total)
         oldest = numbers(folder)[0]
-        for _ in range(MIN_NOTICE_DAYS):
+        for _ in range(STORAGE.min_notice_days):
             assert "will be deleted" in Retention(folder, 1827, 20).apply().problem
             assert numbers(folder)[0] == oldest
             write(folder, numbers(folder)[-1])

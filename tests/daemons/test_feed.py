@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import huygens
 from huygens.cli.main import huygens as verbs
-from huygensd.api.http import MAX_STREAMS
+from huygensd.api.tuning import API
 from support.daemons import PROGRAMS, cli, eventually, synced
 
 EXAMPLE = Path(__file__).parents[2] / "examples/gpu_drain.py"
@@ -76,7 +76,7 @@ def test_readers_that_never_read_stall_nothing_and_learn_of_their_gap(fleet):
     with contextlib.ExitStack() as stack:
         streams = [
             stack.enter_context(requested(alone.run_dir / "api.sock", "GET /v1/watch HTTP/1.0"))
-            for _ in range(MAX_STREAMS)
+            for _ in range(API.max_streams)
         ]
         assert all(stream.readline().startswith(b"HTTP/1.1 200") for stream in streams)
         with pytest.raises(huygens.Unavailable, match="128 streams"):

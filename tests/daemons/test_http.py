@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from huygens._json import rfc3339
-from huygensd.api.http import MAX_CONNECTIONS
+from huygensd.api.tuning import API
 from support.daemons import eventually, program, synced, wait_synced
 
 
@@ -105,10 +105,10 @@ def test_slow_half_closed_and_parallel_scrapes_disturb_nothing(fleet):
             return b"huygens_sync_state" in sock.makefile("rb").read()
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(20) as pool:
-        for index in range(MAX_CONNECTIONS + 50):
+        for index in range(API.max_connections + 50):
             stack.enter_context(socket.create_connection(address, 20)).sendall(b"GET /met"[: index % 9])
         assert all(pool.map(scrape, [False, True] * 300))
-        assert victim.metric("process_open_fds") < MAX_CONNECTIONS + 50
+        assert victim.metric("process_open_fds") < API.max_connections + 50
         eventually(lambda: victim.metric("process_open_fds") < 30)
     assert [daemon.metric("huygens_probes_lost_total") for daemon in daemons] == [0, 0]
     assert daemons[0].client.delay("h2", "h1", window=5).samples > 500

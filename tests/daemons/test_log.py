@@ -11,8 +11,9 @@ import termios
 
 import pytest
 
-from huygensd.host.log_queue import MAX_BYTES, LogQueue
-from huygensd.host.log_setup import BURST, RateLimit
+from huygensd.host.log_queue import LogQueue
+from huygensd.host.log_setup import RateLimit
+from huygensd.host.tuning import HOST
 from support.daemons import PROGRAMS, eventually, wait_synced
 
 
@@ -110,7 +111,7 @@ def test_lines_beyond_the_limit_are_counted_and_room_is_kept_for_essential_ones(
         assert line.startswith("lost") or int(line) == place
         place += int(line[5:]) if line.startswith("lost") else 1
     assert place == 3000
-    assert len(lines) < MAX_BYTES // 4 // 1000 + 5
+    assert len(lines) < HOST.log_queue_bytes // 4 // 1000 + 5
 
 
 def test_lines_lost_while_nobody_reads_are_reported_to_the_next_reader(tmp_path):
@@ -130,7 +131,7 @@ def test_lines_lost_while_nobody_reads_are_reported_to_the_next_reader(tmp_path)
 def test_jumps_and_deletions_pass_the_rate_limit_and_leave_it_to_others(name):
     limit, records = (
         RateLimit(),
-        (logging.makeLogRecord({"name": name, "levelno": logging.INFO}),) * 2 * BURST,
+        (logging.makeLogRecord({"name": name, "levelno": logging.INFO}),) * 2 * HOST.log_burst_lines,
     )
     assert all(map(limit.filter, records))
     assert limit.filter(logging.makeLogRecord({"name": "huygensd.host.status_log", "levelno": logging.INFO}))

@@ -12,7 +12,8 @@ import urllib.request
 
 import pytest
 
-from huygensd.host.log_setup import BURST, RateLimit
+from huygensd.host.log_setup import RateLimit
+from huygensd.host.tuning import HOST
 from support.daemons import PROGRAMS, eventually, free_port, synced, wait_synced
 
 
@@ -125,6 +126,9 @@ def test_a_flood_of_lines_is_cut_and_counted_but_a_step_is_always_logged():
         return logging.LogRecord(name, logging.WARNING, "", 0, "100%s", ("%",), None)
 
     limit = RateLimit()
-    assert sum(limit.filter(record("huygensd.host.status_log")) for _ in range(BURST + 50)) == BURST
+    assert (
+        sum(limit.filter(record("huygensd.host.status_log")) for _ in range(HOST.log_burst_lines + 50))
+        == HOST.log_burst_lines
+    )
     assert limit.filter(step := record("huygensd.clock.steer"))
     assert step.getMessage() == "100% (50 earlier lines were left out)"

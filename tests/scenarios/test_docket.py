@@ -7,7 +7,7 @@ import pytest
 
 from huygens import CursorExpired
 from huygens._units import SECOND, US
-from huygens.core.incidents import log as incident_log
+from huygens.core.incidents.tuning import INCIDENTS
 from support.incidents import history, is_current, log, opened, order, still_open, story, watched
 from support.worlds import members
 
@@ -150,7 +150,7 @@ def test_a_host_that_was_away_is_told_what_opened_and_resolved_meanwhile():
 
 
 def test_a_host_that_missed_too_much_expires_its_cursors(monkeypatch):
-    monkeypatch.setattr(incident_log, "KEPT_RESOLVED", 3)
+    monkeypatch.setitem(vars(INCIDENTS), "kept_resolved", 3)
     world = watched(5)
     cursor = log(world).cursor
     world.stop("h3")

@@ -3,9 +3,9 @@
 import pytest
 
 from huygens._units import MS, SECOND
-from huygens.core import schedule
 from huygens.core.protocol.messages import Report
 from huygens.core.queries import answers
+from huygens.core.tuning import CORE
 from support.worlds import SYNCED, fetch, settled
 
 
@@ -24,7 +24,7 @@ def tap_reports(world, name):
 
 @pytest.mark.parametrize(("large", "with_paths", "oldest_s"), [(5, 3, 4), (6, 12, 1)])
 def test_paths_are_sent_in_turns_and_the_table_stays_whole(monkeypatch, large, with_paths, oldest_s):
-    monkeypatch.setattr(schedule, "_LARGE_MESH", large)
+    monkeypatch.setitem(vars(CORE), "large_mesh_hosts", large)
     world = settled(hosts=6)
     reports = tap_reports(world, "h4")
     assert world.run(12).states == SYNCED
@@ -41,7 +41,7 @@ def test_paths_are_sent_in_turns_and_the_table_stays_whole(monkeypatch, large, w
 
 def test_reports_stay_staggered_while_no_coordinator_answers(monkeypatch):
     """Or they would all meet it in the instant that it returns."""
-    monkeypatch.setattr(schedule, "_SPREAD_PER_HOST_NS", 100 * MS)
+    monkeypatch.setitem(vars(CORE), "spread_per_host_ns", 100 * MS)
     world = settled(hosts=6, coordinators=1)
     taps = [tap_reports(world, name) for name in list(world.hosts)[1:]]
     world.run(1)

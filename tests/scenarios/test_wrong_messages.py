@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from huygens.core.status import peers
 from huygens.core.protocol import messages
 from huygens.core.protocol.wire import Rejected
+from huygens.core.status import peers
 from support.worlds import settled, status
 
 NUMBERS = [0, 1, -1, 2**31 - 1, 2**40, messages.MAX_VALUE >> 4, messages.MAX_VALUE, -messages.MAX_VALUE]

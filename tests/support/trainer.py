@@ -34,7 +34,7 @@ class Noisy(Dataset):
         return 84  # seven batches a rank, so that runs cross many epochs
 
     def __getitem__(self, index):
-        noise = torch.randn(8) * random.random() + np.random.normal()
+        noise = torch.randn(8) * random.random() + np.random.normal()  # noqa: NPY002
         return torch.arange(8.0).mul(index).sin() + noise / 10, index % 4
 
 

@@ -98,7 +98,7 @@ def test_configuration_and_key_files(folder, data):
         try:
             assert read(folder / "file")
         except ConfigError as error:
-            assert str(error).startswith(f"{folder}/file: ")
+            assert str(error).startswith(f"{folder}/file: ")  # noqa: PT017 (either outcome is right)
 
 
 @given(damaged((FOLDER / "state-1.json").read_bytes()))

@@ -10,6 +10,7 @@ from huygens._config import Config
 from huygens._units import DAY, HOUR, MS, SECOND, US
 from huygens.linux import chronyd, clocks, timesyncd
 from huygensd.clock import reference_error
+from huygensd.tuning import DAEMON
 from support.samples import NS, SEGMENT
 
 DISTANCE_NS, SERVER_AHEAD_NS = 500 * US, 300 * US
@@ -146,7 +147,7 @@ def host(monkeypatch):
     made = Host(0)
     made.loop, made.tasks = asyncio.new_event_loop(), []
     monkeypatch.setattr(reference_error, "aside", at_once)
-    monkeypatch.setattr(reference_error, "_POLL_S", 0)
+    monkeypatch.setitem(vars(DAEMON), "ntp_poll_s", 0)
     monkeypatch.setattr(reference_error, "_PTP_SOCKET", "")
     monkeypatch.setattr(clocks, "instant", made.instant)
     monkeypatch.setattr(clocks, "raw_ns", lambda: made.raw_ns)

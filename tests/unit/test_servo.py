@@ -8,7 +8,8 @@ import random
 import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
-from huygens.core.clock.servo import PERIOD_NS, Limits, Sample, Servo
+from huygens.core.clock.servo import Limits, Sample, Servo
+from huygens.core.clock.tuning import CLOCK
 from huygens.linux.run_dir import boot_id
 from huygensd.storage.step_state import StepState
 from support.samples import FOLDER, LINE, SEGMENT, TIMESCALE
@@ -32,8 +33,8 @@ class Host:
         return Sample(self.raw_ns, self.system_ns + self.rng.randint(-20, 20), 50, self.rate, self.has_loop)
 
     def run(self, seconds):
-        for _ in range(round(seconds * SECOND / PERIOD_NS)):
-            span_ns = round(PERIOD_NS * self.rng.uniform(1, 1.2))
+        for _ in range(round(seconds * SECOND / CLOCK.servo_period_ns)):
+            span_ns = round(CLOCK.servo_period_ns * self.rng.uniform(1, 1.2))
             self.raw_ns += span_ns
             self.system_ns += span_ns + round((self.rate + self.bias) * span_ns)
             if self.connected:

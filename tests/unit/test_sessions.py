@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from huygens._keys import Key
 from huygens._units import SECOND
-from huygens.core.protocol import transport, wire
+from huygens.core.protocol import wire
 from huygens.core.protocol.messages import Answer
+from huygens.core.protocol.tuning import PROTOCOL
 from support.exchange import KEY, NOW_NS, End, converse, forged
 
 OTHER_KEY = Key(bytes(32))
@@ -106,7 +107,7 @@ def test_any_key_that_both_hold_will_do(keys, heard):
 
 
 def test_greetings_that_are_never_followed_up_are_forgotten(pair, monkeypatch):
-    monkeypatch.setattr(transport, "MAX_HALF_OPEN", 10)
+    monkeypatch.setitem(vars(PROTOCOL), "max_half_open", 10)
     _, other, _ = pair
     strangers = [End(1, seed=seed) for seed in range(1, 31)]
     for stranger in strangers:

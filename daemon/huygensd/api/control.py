@@ -23,8 +23,8 @@ from huygensd.api import http, routes
 from huygensd.api.query_client import QueryClient
 from huygensd.api.watch import Watch
 from huygensd.notices import Notices
+from huygensd.tuning import DAEMON
 
-_RETRY_S = 5
 _VERBS: dict[str, Literal["drain", "undrain", "forget"]] = {
     "/v1/drain": "drain",
     "/v1/undrain": "undrain",
@@ -66,7 +66,7 @@ class Control:
                     f"hosts cannot be drained from here, since {self._directory / CONTROL} cannot be made: "
                     f"{error.strerror}. Check `state_dir`",
                 )
-                await asyncio.sleep(_RETRY_S)
+                await asyncio.sleep(DAEMON.listen_retry_s)
             else:
                 self._notices.set("control")
                 await http.serve(sock, routes.handler(self._answer, _VERBS), (b"POST",))

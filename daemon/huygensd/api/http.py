@@ -9,14 +9,10 @@ from typing import NamedTuple
 
 import h11
 
-MAX_CONNECTIONS = 256  # on each listener; the oldest makes way for a new one, unless it is a stream
-MAX_STREAMS = 128
-MAX_REQUEST_BYTES = 8192
-_READ_TIMEOUT_S = 5.0
-_WRITE_TIMEOUT_S = 10.0
-_BACKLOG = 1024
+from huygensd.api.tuning import API
+
 _READING = b"GET", b"HEAD"
-_FULL = b'{"error":"Unavailable","message":"huygensd serves %d streams already"}\n' % MAX_STREAMS
+_FULL = b'{"error":"Unavailable","message":"huygensd serves %d streams already"}\n' % API.max_streams
 
 
 class Response(NamedTuple):
@@ -35,7 +31,7 @@ def plain(status: int, words: str) -> Response:
 
 async def _read_request(connection: h11.Connection, reader: asyncio.StreamReader) -> h11.Request | None:
     while (event := connection.next_event()) is h11.NEED_DATA:
-        connection.receive_data(await reader.read(MAX_REQUEST_BYTES))
+        connection.receive_data(await reader.read(API.max_request_bytes))
     return event if isinstance(event, h11.Request) else None
 
 
@@ -46,9 +42,9 @@ class _Server:
         self._streams: set[asyncio.StreamWriter] = set()
 
     async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection, method = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES), b""
+        connection, method = h11.Connection(h11.SERVER, max_incomplete_event_size=API.max_request_bytes), b""
         try:
-            request = await asyncio.wait_for(_read_request(connection, reader), _READ_TIMEOUT_S)
+            request = await asyncio.wait_for(_read_request(connection, reader), API.read_timeout_s)
         except h11.RemoteProtocolError as error:
             response = plain(error.error_status_hint, "That is not an HTTP request of at most 8 kB.")
         else:
@@ -58,7 +54,7 @@ class _Server:
                 response = await self._handler(request.target.decode("latin-1"))
             else:
                 response = plain(405, f"Only {self._methods[0].decode()} is allowed.")
-        if not isinstance(response.body, bytes) and len(self._streams) >= MAX_STREAMS:
+        if not isinstance(response.body, bytes) and len(self._streams) >= API.max_streams:
             response = Response(503, "application/json", _FULL)
         writer.write(connection.send(self._head(response)))
         if method != b"HEAD" and isinstance(response.body, bytes):
@@ -66,7 +62,7 @@ class _Server:
         elif method != b"HEAD" and not isinstance(response.body, bytes):
             await self._stream(connection, writer, response.body)
         writer.close()
-        await asyncio.wait_for(writer.wait_closed(), _WRITE_TIMEOUT_S)
+        await asyncio.wait_for(writer.wait_closed(), API.write_timeout_s)
 
     def _head(self, response: Response) -> h11.Response:
         headers = [
@@ -105,7 +101,7 @@ class _Server:
             if task.cancelled() or not writer.is_closing() or writer.transport.get_write_buffer_size():
                 writer.transport.abort()
 
-        if len(self.open) >= MAX_CONNECTIONS:
+        if len(self.open) >= API.max_connections:
             oldest = next(task for task, its in self.open.items() if its not in self._streams)
             del self.open[oldest]
             oldest.cancel()
@@ -118,7 +114,7 @@ async def serve(sock: socket.socket, handler: Handler, methods: tuple[bytes, ...
     connections = _Server(handler, methods)
     # asyncio accepts a backlog's worth at a time, so it gets a short one, and the kernel a long one.
     server = await asyncio.start_server(connections.accept, sock=sock, backlog=32)
-    sock.listen(_BACKLOG)
+    sock.listen(API.backlog)
     try:
         await asyncio.Future()
     finally:

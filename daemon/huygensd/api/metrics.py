@@ -15,15 +15,13 @@ from huygens.core.agent import Agent
 from huygens.core.probing.path_stats import HISTOGRAM_EDGES_NS
 from huygens.core.status import LINK_STATES
 from huygensd.api.http import Response, plain
+from huygensd.api.tuning import API
 from huygensd.clock.discipline import Discipline
 from huygensd.status import StatusSource
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_REUSE_S = 0.1  # however many scrape at once, the work is done this seldom
 _PATH = "src", "dst", "network"
 _INCIDENT = "kind", "host", "peer", "network", "direction"
-_SMALL_MESH = 32  # hosts, up to which each exports every incident
-_MAX_INCIDENTS = 2000
 _BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
 
 
@@ -35,7 +33,7 @@ class Metrics(Collector):
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        self._body, self._made = b"", -_REUSE_S
+        self._body, self._made = b"", -API.metrics_reuse_s
 
     async def answer(self, target: str) -> Response:
         path = target.partition("?")[0]
@@ -48,7 +46,7 @@ class Metrics(Collector):
             )
         if path != "/metrics":
             return plain(404, "The metrics are at /metrics.")
-        if time.monotonic() - self._made >= _REUSE_S:
+        if time.monotonic() - self._made >= API.metrics_reuse_s:
             self._body, self._made = generate_latest(self._registry), time.monotonic()
         return Response(200, _CONTENT_TYPE, self._body)
 
@@ -147,14 +145,14 @@ class Metrics(Collector):
         """In a large mesh only coordinators export them all, which keeps the fleet's series few."""
         agent, now_ns = self._agent, self._now_ns()
         reply, near = agent.client.latest(now_ns), {None, status.name, *status.peers}
-        has_all = agent.client.own_rank is not None or bool(reply and reply.hosts <= _SMALL_MESH)
+        has_all = agent.client.own_rank is not None or bool(reply and reply.hosts <= API.small_mesh_hosts)
         incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
         series = {
             tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
             for each in agent.replica.events.open.values()
             if has_all or each.host in near or each.peer == status.name
         }
-        for labels in list(series)[:_MAX_INCIDENTS]:
+        for labels in list(series)[: API.max_incident_series]:
             incidents.add_metric(labels, 1)
         yield incidents
         yield GaugeMetricFamily(

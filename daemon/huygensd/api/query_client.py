@@ -13,15 +13,9 @@ from huygens._types import Delay, HostClock
 from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Reply, Subject
 from huygens.core.queries import answers
 from huygens.core.queries.tables import PAGE_BYTES
+from huygensd.api.tuning import API
 from huygensd.threads import in_thread
 
-_REPEAT_S = 0.2
-_POLL_S = 0.1
-_PAGE_TIMEOUT_S = 4.0  # long enough for a standby to be asked instead
-_HOSTS_TIMEOUT_S = 0.5
-_COMMAND_TIMEOUT_S = 3.5  # long enough for a daemon that was just killed to be missed
-_MEMBERSHIP_FETCHES_PER_S = 50  # by the whole mesh together, after its members have changed
-_MEMBERSHIP_FETCHES_AT_ONCE = 100
 _MAX_PAGES = answers.MAX_BYTES // PAGE_BYTES
 
 
@@ -45,30 +39,30 @@ class QueryClient:
 
     async def delays(self) -> list[Delay]:
         return await in_thread(
-            functools.partial(answers.read_paths, await self._fetch("paths", _PAGE_TIMEOUT_S))
+            functools.partial(answers.read_paths, await self._fetch("paths", API.page_timeout_s))
         )
 
     async def clocks(self) -> list[HostClock]:
         return await in_thread(
-            functools.partial(answers.read_clocks, await self._fetch("clocks", _PAGE_TIMEOUT_S))
+            functools.partial(answers.read_clocks, await self._fetch("clocks", API.page_timeout_s))
         )
 
-    async def members(self, timeout_s: float = _PAGE_TIMEOUT_S) -> list[answers.MemberRow]:
+    async def members(self, timeout_s: float = API.page_timeout_s) -> list[answers.MemberRow]:
         return await in_thread(
             functools.partial(answers.read_members, await self._fetch("members", timeout_s))
         )
 
     async def command(self, command: Command) -> int:
-        """Returns the docket's serial once the judge has carried it out."""
+        """Returns the incident log's serial once the leader has carried it out."""
         try:
-            return (await self._ask(command, _COMMAND_TIMEOUT_S)).edition
+            return (await self._ask(command, API.command_timeout_s)).edition
         except Timeout:
             raise Unavailable(
                 "no leader answered, so this may not have been done: try again. `huygens status` says more."
             ) from None
 
     async def hosts(self) -> list[str]:
-        """The roster's names, as last known."""
+        """The membership's names, as last known."""
         await self._refresh_hosts(urgent=not self._hosts)
         return self._hosts
 
@@ -84,13 +78,13 @@ class QueryClient:
             if not reply or reply.membership_digest == self._hosts_digest:
                 return
             if self._hosts_due is None:
-                turns_s = max(reply.hosts - _MEMBERSHIP_FETCHES_AT_ONCE, 0) / _MEMBERSHIP_FETCHES_PER_S
+                turns_s = max(reply.hosts - API.fetches_at_once, 0) / API.fetches_per_s
                 self._hosts_due = time.monotonic() + random.uniform(0, turns_s)
             if urgent or time.monotonic() >= self._hosts_due:
                 self._hosts_due = None
                 with contextlib.suppress(HuygensError):
                     self._hosts_digest, self._hosts = answers.read_hosts(
-                        await self._fetch("hosts", _HOSTS_TIMEOUT_S)
+                        await self._fetch("hosts", API.hosts_timeout_s)
                     )
 
     def take_answer(self, answer: Answer) -> None:
@@ -113,7 +107,7 @@ class QueryClient:
                 self._waiting[query.id] = waiting = loop.create_future()
                 if not self._send(query):
                     raise Unavailable("no coordinator can be reached. `huygens status` says why.")
-                await asyncio.wait([waiting], timeout=min(_REPEAT_S, left_s))
+                await asyncio.wait([waiting], timeout=min(API.repeat_s, left_s))
                 if not waiting.done():
                     continue
                 answer: Answer = waiting.result()
@@ -122,7 +116,7 @@ class QueryClient:
                 if answer.outcome != "pending":
                     raise (UnknownHost if answer.outcome == "unknown" else Unavailable)(answer.reason)
                 why, refusal = "probing has begun, but no samples came", answer.reason
-                await asyncio.sleep(min(_POLL_S, left_s))
+                await asyncio.sleep(min(API.poll_s, left_s))
         finally:
             self._waiting.pop(query.id, None)
         raise Unavailable(refusal) if refusal else Timeout(f"{why} within {timeout_s:g} s")

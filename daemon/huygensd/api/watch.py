@@ -15,11 +15,9 @@ from huygens._types import State
 from huygens.core.detector.reporter import HealthReporter
 from huygens.core.queries.answers import MemberRow
 from huygensd.api.query_client import QueryClient
+from huygensd.api.tuning import API
 from huygensd.incident_changes import IncidentChanges
 
-_LOOK_S, _HEARTBEAT_S = 0.25, 0.45
-_TIMEOUT_S = 2.0  # for a daemon that has just started, or that nobody watched, to hear from the judge
-_APART_TIMEOUT_S = 0.5
 _NO_VIEW = "the mesh has no leader, or this host cannot hear it. `huygens status` says why."
 
 
@@ -54,7 +52,7 @@ class Watch:
 
     async def _wait_until(self, is_ready: Callable[[], bool] = lambda: True) -> bool:
         """Waits a little for a current view of which this is true."""
-        deadline = time.monotonic() + _TIMEOUT_S
+        deadline = time.monotonic() + API.current_timeout_s
         while not (self._is_current() and is_ready()):
             if time.monotonic() >= deadline:
                 return False
@@ -73,7 +71,7 @@ class Watch:
         rows: list[MemberRow] = []
         if self._reporter.is_partitioned(self._now_ns()):
             with contextlib.suppress(HuygensError):
-                rows = await self._queries.members(_APART_TIMEOUT_S)
+                rows = await self._queries.members(API.partitioned_timeout_s)
         else:
             rows = await self._queries.members()
         names = [] if rows else await self._queries.hosts() or [self._name]
@@ -110,7 +108,7 @@ class Watch:
 
     async def _lines(self, cursor: str | None) -> AsyncGenerator[bytes, None]:
         """Each reader goes at its own pace through the one log, so a slow one costs nothing."""
-        beat = -_HEARTBEAT_S
+        beat = -API.heartbeat_s
         while True:
             try:
                 events: list[Event] = self._log.opening() if cursor is None else self._log.after(cursor)
@@ -124,10 +122,10 @@ class Watch:
             if not self._is_current():
                 yield _line(error_to_json(StreamStale(_NO_VIEW)))
                 return
-            if time.monotonic() - beat >= _HEARTBEAT_S:
+            if time.monotonic() - beat >= API.heartbeat_s:
                 beat = time.monotonic()
                 yield _line({"heartbeat": True, "cursor": cursor})
             if cursor == self._log.cursor:
-                await self._changes.wait(_LOOK_S)
+                await self._changes.wait(API.stale_check_s)
             else:
                 await asyncio.sleep(0)

@@ -8,8 +8,8 @@ from huygens._config import Config
 from huygens._units import SECOND, some
 from huygens.core.clock.mesh_clock import MeshClock
 from huygens.core.clock.segment import Segment
-from huygens.core.clock.servo import PERIOD_NS
 from huygens.core.clock.system_clock import SystemClock
+from huygens.core.clock.tuning import CLOCK
 from huygens.core.cluster.reference_role import ReferenceRole
 from huygensd.clock.chrony_refclock import ChronyRefclock
 from huygensd.clock.steer import KernelSteering
@@ -57,7 +57,7 @@ class Discipline:
             return
         try:
             while True:
-                await asyncio.sleep(PERIOD_NS / SECOND)
+                await asyncio.sleep(CLOCK.servo_period_ns / SECOND)
                 self._update(self._method, role, now_ns())
         finally:
             self._method.release(self._published())

@@ -12,13 +12,12 @@ from huygens._units import DAY, SECOND
 from huygens.core.clock.segment import Segment
 from huygens.linux import chronyd, clocks, timesyncd
 from huygensd.threads import in_thread
+from huygensd.tuning import DAEMON
 from huygensd.utc.assessment import Assessment, Assessor, ClockFacts
 from huygensd.utc.chronyd import ChronydMonitor
 from huygensd.utc.estimate import UtcEstimate
 from huygensd.utc.timesyncd import TimesyncdMonitor
 
-_POLL_S = 1.0
-_KEPT_NS = 30 * SECOND  # an answer outlasts its daemon's restart, and widens meanwhile
 _PTP_SOCKET = "/var/run/ptp4l"
 _JUMPED = "probes show that this host may have been paused since {} last measured it: wait for its next poll"
 
@@ -94,7 +93,7 @@ class ReferenceClockError:
                 self._has_asked = True
             else:
                 self._needs_timesyncd.set()
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(DAEMON.ntp_poll_s)
             self._has_asked = True  # even if the bus hangs
 
     async def _poll_timesyncd(self) -> None:
@@ -127,12 +126,12 @@ class ReferenceClockError:
         self._pass_midnight(now)
         evidence = ClockFacts(now, kernel, None, None, None, self._has_ptp)
         for daemon, (at_ns, fault) in self._faults.items():
-            if abs(now.raw_ns - at_ns) < _KEPT_NS:
+            if abs(now.raw_ns - at_ns) < DAEMON.ntp_answer_kept_ns:
                 evidence = evidence._replace(daemon=daemon, fault=fault)
         if not self._estimates:
             return evidence
         daemon, (at_ns, estimate) = max(self._estimates.items(), key=lambda item: item[1][0])
-        if abs(now.raw_ns - at_ns) >= _KEPT_NS:
+        if abs(now.raw_ns - at_ns) >= DAEMON.ntp_answer_kept_ns:
             return evidence
         if self._jumped_ns is not None and estimate.sampled_ns < self._jumped_ns:
             return evidence._replace(daemon=daemon, fault=_JUMPED.format(daemon))

@@ -4,16 +4,16 @@ import contextlib
 import logging
 
 from huygens._config import Config
-from huygens._units import MINUTE, format_duration
+from huygens._units import format_duration
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.servo import Adjustment, Limits, Sample, Servo
 from huygens.core.clock.system_clock import SystemClock
 from huygens.linux import clocks, steering
 from huygensd.storage.step_state import StepState
+from huygensd.tuning import DAEMON
 
 log = logging.getLogger(__name__)
 
-_LONG_SLEW_NS = MINUTE
 _NO_PERMISSION = (
     'mode "steer" needs CAP_SYS_TIME and the clock system calls, so the system clock is left alone: run '
     '`huygens install` again as root, or give the container that capability, or use mode "observe"'
@@ -92,7 +92,7 @@ class KernelSteering:
         if adjustment.refused_ns is not None:
             steering.disown()
             return describe_refusal(adjustment.refused_ns, self._limits.max_offset_ns)
-        if (slew_ns := abs(adjustment.left_ns) / self._limits.max_slew) > _LONG_SLEW_NS:
+        if (slew_ns := abs(adjustment.left_ns) / self._limits.max_slew) > DAEMON.long_slew_ns:
             return (
                 f"{describe_offset(adjustment.left_ns)}, and slewing that away will take "
                 f"{format_duration(slew_ns)}: wait, or set the clock by hand, or raise `max_slew_ppm`"

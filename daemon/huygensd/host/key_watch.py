@@ -9,11 +9,10 @@ from pathlib import Path
 
 from huygens._errors import ConfigError
 from huygens._keys import Key, exposure_warning, read_keys
+from huygensd.host.tuning import HOST
 from huygensd.notices import Notices
 
 log = logging.getLogger(__name__)
-
-_POLL_S = 2.0
 
 
 class KeyWatch:
@@ -27,7 +26,7 @@ class KeyWatch:
             if warning := exposure_warning(self._path):
                 log.warning(warning)
         while True:
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(HOST.key_check_s)
             self.reload(self._path)
 
     def reload(self, path: Path) -> None:

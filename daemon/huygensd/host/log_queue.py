@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-MAX_BYTES = 1 << 20  # waiting to be written; routine lines may take only a quarter
+from huygensd.host.tuning import HOST
 
 
 class LogQueue(io.TextIOBase):
@@ -27,7 +27,9 @@ class LogQueue(io.TextIOBase):
     def put(self, text: str, *, is_essential: bool) -> None:
         data = text.encode(errors="backslashreplace")
         with self._changed:
-            if self._waiting_bytes + len(data) <= (MAX_BYTES if is_essential else MAX_BYTES // 4):
+            if self._waiting_bytes + len(data) <= (
+                HOST.log_queue_bytes if is_essential else HOST.log_queue_bytes // 4
+            ):
                 self._waiting.append(data)
                 self._waiting_bytes += len(data)
             elif self._waiting and isinstance(dropped := self._waiting[-1], int):

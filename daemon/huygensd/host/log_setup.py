@@ -8,11 +8,9 @@ import sys
 import time
 
 from huygensd.host.log_queue import LogQueue
+from huygensd.host.tuning import HOST
 
-BURST = 100
-_LINES_PER_S = 0.2  # once the burst is spent
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}  # syslog's
-_EXIT_WAIT_S = 2.0
 # Steps of the clock, jumps of mesh time and deletions of history must never be missing from the log.
 _NEVER_LIMITED = "huygensd.clock.steer", "huygensd.clock.publisher", "huygensd.storage.retention"
 
@@ -24,11 +22,14 @@ def _is_essential(record: logging.LogRecord) -> bool:
 class RateLimit(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
-        self._allowed, self._counted, self._left_out = float(BURST), time.monotonic(), 0
+        self._allowed, self._counted, self._left_out = float(HOST.log_burst_lines), time.monotonic(), 0
 
     def filter(self, record: logging.LogRecord) -> bool:
         now = time.monotonic()
-        self._allowed, self._counted = min(self._allowed + (now - self._counted) * _LINES_PER_S, BURST), now
+        self._allowed, self._counted = (
+            min(self._allowed + (now - self._counted) * HOST.log_lines_per_s, HOST.log_burst_lines),
+            now,
+        )
         if not _is_essential(record):
             if self._allowed < 1:
                 self._left_out += 1
@@ -90,4 +91,4 @@ def set_up() -> None:
     handler.addFilter(RateLimit())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     sys.stderr = handler.queue  # for start-up errors, warnings and tracebacks
-    atexit.register(handler.queue.drain, _EXIT_WAIT_S)
+    atexit.register(handler.queue.drain, HOST.log_exit_wait_s)

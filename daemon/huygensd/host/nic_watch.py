@@ -13,14 +13,11 @@ from huygens.core.links.table import LinkTable
 from huygens.linux import addresses, nics
 from huygens.linux.nics import Incapable, Nic, Unusable
 from huygens.linux.sockets import Port
+from huygensd.host.tuning import HOST
 from huygensd.notices import Notices
 from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
-
-_LOOK_EVERY_S = 5.0  # a link that resets, or a ptp4l that starts, changes the NIC's setting
-_ASK_AGAIN_S = 600.0  # of a NIC that refused: asking makes some drivers restart their queues
-_AWAIT_ADDRESS_S = 0.05
 
 
 def _explain(causes: Sequence[Unusable]) -> str | None:
@@ -49,13 +46,13 @@ class NicWatch:
             ips = [each.ip for each in self._links.addresses]
             if ips or self._config.interfaces:
                 self._use(*await in_thread(functools.partial(self._look, ips)))
-            await asyncio.sleep(_LOOK_EVERY_S if ips or self._config.interfaces else _AWAIT_ADDRESS_S)
+            await asyncio.sleep(HOST.nic_check_s if ips or self._config.interfaces else HOST.await_address_s)
 
     def _look(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
         """May block: these calls wait for whoever is configuring the network."""
         found, failures = {}, list[Unusable]()
         for name in self._config.interfaces or addresses.interfaces_of(ips):
-            if (refusal := self._refusals.get(name)) and time.monotonic() - refusal[0] < _ASK_AGAIN_S:
+            if (refusal := self._refusals.get(name)) and time.monotonic() - refusal[0] < HOST.nic_ask_again_s:
                 failures.append(refusal[1])
                 continue
             nic = known = self._nics.get(name)

@@ -9,13 +9,10 @@ from huygens.core.agent import DEFAULT_NETWORK
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.protocol.address import LocalAddress, Route
 from huygens.linux import addresses
+from huygensd.host.tuning import HOST
 from huygensd.notices import Notices
 from huygensd.threads import in_thread
 
-_RETRY_S = 2.0
-_REFRESH_S = 30.0
-_HUNG_S = 10.0
-_MAX_HUNG = 8  # look-ups left waiting, each holding a thread
 _NO_ADDRESS = "this host has no address in any of [networks], so it probes nobody"
 
 
@@ -56,12 +53,16 @@ class Resolver:
         client = self._client
         remotes: list[addresses.Remote] = []
         hung: set[asyncio.Future[list[addresses.Remote]]] = set()
-        problem, resolved = "", -_REFRESH_S
+        problem, resolved = "", -HOST.resolve_refresh_s
         while True:
-            if time.monotonic() - resolved >= _REFRESH_S or not client.answers(self._now_ns(), rank):
-                if len(hung) < _MAX_HUNG:
+            if time.monotonic() - resolved >= HOST.resolve_refresh_s or not client.answers(
+                self._now_ns(), rank
+            ):
+                if len(hung) < HOST.max_hung_lookups:
                     hung.add(in_thread(lambda: addresses.resolve(endpoint)))
-                done, hung = await asyncio.wait(hung, timeout=_HUNG_S, return_when=asyncio.FIRST_COMPLETED)
+                done, hung = await asyncio.wait(
+                    hung, timeout=HOST.resolve_hung_s, return_when=asyncio.FIRST_COMPLETED
+                )
                 problem, resolved = "cannot be resolved: the name service does not answer", time.monotonic()
                 for lookup in done:
                     try:
@@ -77,7 +78,7 @@ class Resolver:
                 self._routes[endpoint] = tuple(routes) or self._routes.get(endpoint, ())
                 client.locate(rank, self._routes[endpoint], problem)
                 self._publish()
-            await asyncio.sleep(_RETRY_S)
+            await asyncio.sleep(HOST.resolve_retry_s)
 
     async def _watch_networks(self) -> None:
         networks = self._config.networks
@@ -87,7 +88,7 @@ class Resolver:
             )
             self._notices.set("networks", None if self._on_networks else _NO_ADDRESS)
             self._publish()
-            await asyncio.sleep(_RETRY_S * (5 if len(self._on_networks) == len(networks) else 1))
+            await asyncio.sleep(HOST.resolve_retry_s * (5 if len(self._on_networks) == len(networks) else 1))
 
     def _publish(self) -> None:
         if self._config.networks:

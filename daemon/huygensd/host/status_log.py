@@ -11,15 +11,10 @@ from huygens._incidents import Phase, headline
 from huygens._types import State
 from huygens._units import format_duration
 from huygens.core.agent import Agent
+from huygensd.host.tuning import HOST
 from huygensd.status import StatusSource
 
 log = logging.getLogger(__name__)
-
-_CHECK_EVERY_S = 1.0
-_LASTING_CHECKS = 6
-_EVENTS_PER_CHECK = 20
-_REPEAT_AFTER_S = 300.0
-_MAX_REMEMBERED = 200  # also the most problems logged in that time, whatever strangers send
 
 
 class StatusLog:
@@ -39,7 +34,7 @@ class StatusLog:
             self._log_problems()
             self._log_notes()
             self._log_incidents()
-            await asyncio.sleep(_CHECK_EVERY_S)
+            await asyncio.sleep(HOST.status_check_s)
 
     def _log_state(self) -> None:
         agent, now_ns = self._agent, self._now_ns()
@@ -71,17 +66,19 @@ class StatusLog:
         """A change that lasts, and not the one that each restart of a reference makes."""
         reference = self._agent.mesh_clock.reference
         self._changed_checks = 0 if reference in (None, self._reference) else self._changed_checks + 1
-        if self._reference and self._changed_checks >= _LASTING_CHECKS:
+        if self._reference and self._changed_checks >= HOST.lasting_checks:
             log.warning("mesh time now follows reference %s, and no longer %s", reference, self._reference)
-        if not self._reference or self._changed_checks >= _LASTING_CHECKS:
+        if not self._reference or self._changed_checks >= HOST.lasting_checks:
             self._reference = reference
 
     def _log_problems(self) -> None:
         now = time.monotonic()
-        self._logged = {kind: when for kind, when in self._logged.items() if now - when < _REPEAT_AFTER_S}
+        self._logged = {
+            kind: when for kind, when in self._logged.items() if now - when < HOST.problem_repeat_s
+        }
         for problem in self._source.problems():
             kind = re.sub(r" [-+]?[0-9.]+ (ns|us|ms|s|min|h)\b", "", problem)
-            if kind not in self._logged and len(self._logged) < _MAX_REMEMBERED:
+            if kind not in self._logged and len(self._logged) < HOST.max_problems:
                 self._logged[kind] = now
                 log.warning(problem)
 
@@ -97,11 +94,11 @@ class StatusLog:
         changes = [
             each for each in changes if is_coordinator or each.host in (None, name) or each.peer == name
         ]
-        for event in changes[:_EVENTS_PER_CHECK]:
+        for event in changes[: HOST.events_per_check]:
             level = logging.INFO if event.phase == Phase.RESOLVED else logging.WARNING
             log.log(level, "%s %s", event.resolution or event.phase, headline(event))
-        if len(changes) > _EVENTS_PER_CHECK:
-            log.warning("and %d more events: see `huygens watch`", len(changes) - _EVENTS_PER_CHECK)
+        if len(changes) > HOST.events_per_check:
+            log.warning("and %d more events: see `huygens watch`", len(changes) - HOST.events_per_check)
 
     def _log_notes(self) -> None:
         notes = self._source.notes()

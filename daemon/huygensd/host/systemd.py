@@ -8,9 +8,8 @@ import socket
 from huygens._types import Status
 from huygens._units import format_duration
 from huygens.core.probing.records import RecordQueue
+from huygensd.host.tuning import HOST
 from huygensd.status import StatusSource
-
-_STATUS_EVERY_S = 2.0
 
 
 def notify(message: str) -> None:
@@ -39,7 +38,7 @@ async def run(source: StatusSource, records: RecordQueue) -> None:
         return
     timeout_us = os.environ.get("WATCHDOG_USEC", "")
     watched = timeout_us.isdecimal() and os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
-    period_s = min(int(timeout_us) / 4e6, _STATUS_EVERY_S) if watched else _STATUS_EVERY_S
+    period_s = min(int(timeout_us) / 4e6, HOST.systemd_status_s) if watched else HOST.systemd_status_s
     notify("READY=1")
     rounds = -1
     while True:

@@ -1,4 +1,4 @@
-"""Appends the host's history to its files. Trouble with the disk stops the history, and nothing else."""
+"""Appends the host's history to its files. Problem with the disk stops the history, and nothing else."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,10 @@ from huygens.core.clock.history_recorder import HistoryRecorder
 from huygensd.notices import Notices
 from huygensd.storage.history_folder import CHUNK_BYTES, GZIP_ERRORS, File, listing
 from huygensd.storage.retention import Retention
+from huygensd.storage.tuning import STORAGE
 from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
-
-_WRITE_EVERY_S, _STUCK_S, _LAST_WRITE_S = 2.0, 10.0, 1.0
-_RETENTION_EVERY_S = 600.0
-_MAX_WAITING = 1000  # records, behind a disk that hangs
 
 
 class _End(NamedTuple):
@@ -177,17 +174,17 @@ class History:
         await self._has_written.wait()  # or tried to; until then the newest file is an earlier run's
         while True:
             self._notices.set("retention", *await in_thread(self._retention.apply))
-            await asyncio.sleep(_RETENTION_EVERY_S)
+            await asyncio.sleep(STORAGE.retention_every_s)
 
     async def _keep_writing(self) -> None:
         while self._recorder:
-            await asyncio.sleep(_WRITE_EVERY_S)
+            await asyncio.sleep(STORAGE.write_every_s)
             if not (records := self._take()):
                 continue
             writing = in_thread(functools.partial(self._files.append, records))
-            while not (await asyncio.wait([writing], timeout=_STUCK_S))[0]:
+            while not (await asyncio.wait([writing], timeout=STORAGE.stuck_s))[0]:
                 self._report("the disk does not answer")
-                self._recorder.keep_last(_MAX_WAITING)
+                self._recorder.keep_last(STORAGE.max_waiting_records)
             self._report(writing.result())
             self._has_written.set()
 
@@ -195,4 +192,4 @@ class History:
         if self._recorder:
             self._recorder.close()
             writing = in_thread(functools.partial(self._files.append, [*self._take(), Stop()]))
-            await asyncio.wait([writing], timeout=_LAST_WRITE_S)
+            await asyncio.wait([writing], timeout=STORAGE.last_write_s)

@@ -15,14 +15,9 @@ from huygens import _files, _history
 from huygens._history import MAX_LINE_BYTES, Header
 from huygensd.storage import history_folder
 from huygensd.storage.history_folder import GZIP_ERRORS, File
+from huygensd.storage.tuning import STORAGE
 
 log = logging.getLogger(__name__)
-
-WARNING_DAYS = 30
-MIN_NOTICE_DAYS = 7  # also if the history is over its share at once, as on a smaller disk
-_HOUR_BYTES = 200_000  # of records, compressed
-_SPARE_BYTES = 1 << 20  # that compression leaves free for the file being written
-_TODAY_AS_DAYS = 3  # today's plain file and its compressed copy, in compressed days
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -70,7 +65,7 @@ class _Inventory:
         self.days = {
             date: first.number
             for date, first in reversed(firsts.items())
-            if self._date_bytes[date] >= _HOUR_BYTES or not _follows_step(first)
+            if self._date_bytes[date] >= STORAGE.hour_bytes or not _follows_step(first)
         }
 
     def older_than(self, days: int) -> list[File]:
@@ -88,7 +83,7 @@ class _Inventory:
     @property
     def needed_bytes(self) -> int:
         """At the end of today."""
-        today_bytes = max(self._current_bytes, _TODAY_AS_DAYS * self.daily_bytes)
+        today_bytes = max(self._current_bytes, STORAGE.today_as_days * self.daily_bytes)
         return sum(self.sizes[each] for each in self.finished) + today_bytes
 
     def beyond(self, limit_bytes: int) -> list[File]:
@@ -142,7 +137,7 @@ class Retention:
         failures = []
         for each in (each for each in found.finished if not each.suffix):
             try:
-                if shutil.disk_usage(self._folder).free < found.sizes[each] + _SPARE_BYTES:
+                if shutil.disk_usage(self._folder).free < found.sizes[each] + STORAGE.spare_bytes:
                     failures.append(f"the disk of {self._folder} is nearly full")
                 else:
                     history_folder.compress(each)
@@ -165,19 +160,19 @@ class Retention:
         notice, daily_bytes = self._read_notice(), max(found.daily_bytes, 1)
         days_left = (limit_bytes - found.needed_bytes) // daily_bytes + 1
         # A notice stands until there is twice the room, so that it does not come and go.
-        ahead = min(WARNING_DAYS * (2 if notice else 1), max(self._days + 1 - len(found.days), 0))
+        ahead = min(STORAGE.warning_days * (2 if notice else 1), max(self._days + 1 - len(found.days), 0))
         if not limit_bytes or not found.finished or days_left > ahead:
             self._notice_path.unlink(missing_ok=True)
             return RetentionResult()
         if not notice or notice.number > found.newest or limit_bytes < 0.9 * notice.limit_bytes:
             notice = self._write_notice(Notice(1, found.newest, limit_bytes))
         share = f"{self._percent:g} % of the disk ({_size(limit_bytes)})"
-        notice_left = MIN_NOTICE_DAYS - sum(each > notice.number for each in found.days.values())
+        notice_left = STORAGE.min_notice_days - sum(each > notice.number for each in found.days.values())
         if (notice.has_deleted or notice_left <= 0) and (files := found.beyond(limit_bytes)):
             if blocked := self._delete(found, files, f"the history may take only {share}"):
                 return RetentionResult(blocked)
             notice = self._write_notice(msgspec.structs.replace(notice, has_deleted=True))
-        fitting = max(limit_bytes // daily_bytes - _TODAY_AS_DAYS, 0)
+        fitting = max(limit_bytes // daily_bytes - STORAGE.today_as_days, 0)
         if notice.has_deleted:
             return RetentionResult(
                 note=f"the oldest history is deleted to stay within {share}: raise [history] "

@@ -33,13 +33,12 @@ from huygens.core.protocol.messages import (
 )
 from huygensd.incident_changes import IncidentChanges
 from huygensd.notices import Notices
+from huygensd.storage.tuning import STORAGE
 from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 64 << 20
-_SAVE_EVERY_S = 5.0
-_BYTES_PER_S = 100_000  # of incidents, on average; a small file is so written at once
 _LOG_KEY = "docket"  # as version 1 of the file has it
 _T = TypeVar("_T")
 
@@ -83,7 +82,7 @@ def _events(stored: tuple[_StoredEvent, ...]) -> tuple[Event, ...]:
 
 
 class StateFiles:
-    """Time does not depend on them, so any trouble with one is a warning and a cold start."""
+    """Time does not depend on them, so any problem with one is a warning and a cold start."""
 
     def __init__(self, directory: Path) -> None:
         self.state, self.incidents = directory / "state.json", directory / "incidents.json"
@@ -148,17 +147,21 @@ class StateWriter:
                 self._files.state, self._state_data()
             ):
                 saved = version
-            await asyncio.sleep(_SAVE_EVERY_S)
+            await asyncio.sleep(STORAGE.save_every_s)
 
     async def keep_incidents(self, changes: IncidentChanges) -> None:
         """A cursor that was never saved expires with a crash, so each change is saved as soon as can be."""
         saved = None
         while True:
             if (version := changes.version) == saved:
-                await changes.wait(_SAVE_EVERY_S)
+                await changes.wait(STORAGE.save_every_s)
                 continue
             data, started = self._incidents_data(), time.monotonic()
             if await self._save_in_thread(self._files.incidents, data):
                 saved = version
-            pause_s = min(len(data) / _BYTES_PER_S, 30) if saved == version else _SAVE_EVERY_S
+            pause_s = (
+                min(len(data) / STORAGE.incident_bytes_per_s, 30)
+                if saved == version
+                else STORAGE.save_every_s
+            )
             await asyncio.sleep(pause_s - (time.monotonic() - started))

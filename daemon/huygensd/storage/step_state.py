@@ -17,12 +17,12 @@ from huygens._files import replace
 from huygens.core.clock.servo import PauseBaseline
 from huygens.core.protocol.messages import Line
 from huygens.linux.run_dir import boot_id
+from huygensd.storage.tuning import STORAGE
 from huygensd.threads import in_thread
 
 log = logging.getLogger(__name__)
 
 _NAME = "joined.json"
-_MAX_KEPT = 64
 _MAX_BYTES = 1 << 16
 
 
@@ -85,7 +85,7 @@ class StepState:
         self._save()
 
     def add(self, timescale: int) -> None:
-        self.timescales = [*self.timescales, timescale][-_MAX_KEPT:]
+        self.timescales = [*self.timescales, timescale][-STORAGE.kept_timescales :]
         self._save()
 
     def _save(self) -> None:

@@ -52,7 +52,7 @@ class Sorter:
             block.clear()
 
         try:
-            file, size = self._stack.enter_context(tempfile.TemporaryFile()), 0
+            file, size = self._stack.enter_context(tempfile.TemporaryFile()), 0  # noqa: SIM115
             for each in entries:
                 block.append(tuple(each))
                 if (size := size + _size(each)) > _BLOCK_BYTES:

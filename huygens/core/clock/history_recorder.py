@@ -8,15 +8,11 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 from huygens._history import Context, Stretch, line
-from huygens._units import MS, SECOND, US
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import Knot
+from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE
 
-_BURST_BYTES = 200_000
-_BYTES_PER_NS = 220 / SECOND  # 19 MB a day
-_STRETCH_NS = 900 * MS
-_MIN_STEP_NS = 10 * US
 _STATES: tuple[Literal["synced", "holdover", "unsynced", "starting"], ...] = (
     "synced",
     "holdover",
@@ -46,7 +42,7 @@ def _clip(ns: int, low: int = 0) -> int:
 def _interval(
     segment: Segment | None, raws_ns: tuple[int, int], system_ns: tuple[int, int], uncertainty_ns: int
 ) -> _Interval:
-    """Within a piece a bound is convex, so it is widest at an end."""
+    """Within a segment a bound is convex, so it is widest at an end."""
     if not segment:
         return _Interval(raws_ns[0], system_ns, (0, 0), _STATES.index("starting"), None, 0, None, 0)
     utc_ns = [segment.utc_bound_at(each) for each in raws_ns]
@@ -89,7 +85,7 @@ def _kind(interval: _Interval) -> object:
         interval.state,
         interval.timescale,
         interval.utc_bound_ns is None,
-        interval.uncertainty_ns > _MIN_STEP_NS,
+        interval.uncertainty_ns > CLOCK.min_step_ns,
     )
 
 
@@ -102,20 +98,24 @@ class HistoryRecorder:
         self._knot: Knot | None = None
         self._open: list[_Interval] = []
         self._context: Context | None = None
-        self._budget_bytes = float(_BURST_BYTES)
+        self._budget_bytes = float(CLOCK.history_burst_bytes)
 
     def add_segment(self, segment: Segment) -> None:
         self._segments.append(segment)
 
     def add_knot(self, knot: Knot) -> None:
-        """Every piece that starts before it has been added, since pieces are published ahead."""
+        """Every segment that starts before it has been added, since segments are published ahead."""
         last, self._knot = self._knot, knot
         if not last or knot.uncertainty_ns < 0 or (span_ns := knot.raw_ns - last.raw_ns) <= 0:
             self.close()
             return
-        self._budget_bytes = min(self._budget_bytes + span_ns * _BYTES_PER_NS, _BURST_BYTES)
+        self._budget_bytes = min(
+            self._budget_bytes + span_ns * CLOCK.history_bytes_per_ns, CLOCK.history_burst_bytes
+        )
         moved_ns = knot.system_ns - last.system_ns
-        step_ns = moved_ns - round(span_ns * (1 + last.rate)) if knot.uncertainty_ns > _MIN_STEP_NS else 0
+        step_ns = (
+            moved_ns - round(span_ns * (1 + last.rate)) if knot.uncertainty_ns > CLOCK.min_step_ns else 0
+        )
         if abs(step_ns) > (slewed_ns := round(MAX_RATE * span_ns)):
             # No slew is so fast. The step came at some instant between the two, so each course covers it all.
             self._record_span(last.raw_ns, span_ns, last.system_ns, span_ns, slewed_ns, 0)
@@ -125,7 +125,7 @@ class HistoryRecorder:
             self._record_span(last.raw_ns, span_ns, last.system_ns, moved_ns, knot.uncertainty_ns, step_ns)
         while len(self._segments) > 1 and self._segments[1].start_ns <= knot.raw_ns:
             self._segments.popleft()
-        if self._open and (step_ns or knot.raw_ns - self._open[0].raw_ns >= _STRETCH_NS):
+        if self._open and (step_ns or knot.raw_ns - self._open[0].raw_ns >= CLOCK.stretch_ns):
             self._close_if_able()
 
     def _record_span(

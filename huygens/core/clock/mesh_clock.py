@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from huygens._types import State
-from huygens._units import MS, SECOND, TOLERANCE
+from huygens._units import SECOND, TOLERANCE
 from huygens.core.clock.segment import HOLDOVER_NS, MAX_UTC_DRIFT_PPM, Segment
+from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import (
     MAX_RATE,
     MAX_SPAN_NS,
@@ -19,24 +20,10 @@ from huygens.core.protocol.messages import (
     Target,
 )
 
-LEAD_NS = 20 * MS  # a piece is published this long before it starts, so no reader sees a kink behind it
-SYNCED_FOR_NS = 5 * SECOND  # long enough for a standby to take over
-MAX_HELD_BACK_NS = 5 * SECOND  # a clock that jumped further ahead than this is stepped back
-_MIN_SLEW_NS, _MAX_SLEW_NS = 200 * MS, 2 * SECOND
-_USUAL_SLEW, _FASTEST_SLEW = 500e-6, 0.5
-_SMALL_NS = MS  # a correction that is always slewed
-_OLDEST_TARGET_NS = 3 * SECOND
-_MISSED_NS, _NEXT_TARGET_NS = 1150 * MS, 1500 * MS
-_ROUGH_TARGETS = 3  # a daemon's first rest on a window or two, which on a long path say little about the rate
-_ROUGH_DRIFT = 400e-6
-_WANDER = 4.0  # a calm crystal's, in ns squared per second cubed
-# What was known of UTC outlasts a reference's restart, and widens meanwhile as the kernel's own limit does.
-_UTC_KEPT_NS = 10 * SECOND
-
 
 @dataclass(slots=True)
 class Publish:
-    """If the piece's start has passed, the driver calls `MeshClock.republish` instead of publishing it."""
+    """If the segment's start has passed, the driver calls `MeshClock.republish` instead of publishing it."""
 
     segment: Segment
 
@@ -53,9 +40,9 @@ class MeshClock:
         self.target: Target | None = None  # the last that this daemon followed
         self._before = restored
         self._max_drift, self._max_bound_ns, self._emit = max_drift, max_bound_ns, emit
-        self._rough_left = _ROUGH_TARGETS
+        self._rough_left = CLOCK.rough_targets
         self._void_ns = 0
-        self._vouched = restored  # the last piece for which a reference gave the distance from UTC
+        self._vouched = restored  # the last segment for which a reference gave the distance from UTC
 
     @property
     def reference(self) -> str | None:
@@ -67,9 +54,9 @@ class MeshClock:
 
     @property
     def holdover_ns(self) -> int:
-        """The longest that a piece can last before it is stale."""
+        """The longest that a segment can last before it is stale."""
         within_ns = round((self._max_bound_ns or 0) / self._max_drift)
-        return max(SYNCED_FOR_NS + HOLDOVER_NS, within_ns)
+        return max(CLOCK.synced_for_ns + HOLDOVER_NS, within_ns)
 
     def state(self, now_ns: int) -> State:
         return self.segment.state_at(now_ns) if self.segment else State.STARTING
@@ -105,12 +92,12 @@ class MeshClock:
     def follow(self, now_ns: int, target: Target) -> bool:
         """Returns False for a target that answers a report too old to trust, or is not worth having."""
         reported_ns = target.line.raw_ns
-        if reported_ns <= self._void_ns or not 0 <= now_ns - reported_ns <= _OLDEST_TARGET_NS:
+        if reported_ns <= self._void_ns or not 0 <= now_ns - reported_ns <= CLOCK.oldest_target_ns:
             return False
         wanted = self._segment_for(now_ns, target)
         is_rough = self._rough_left > 0 and (
-            wanted.drift > self._max_drift + _ROUGH_DRIFT
-            or wanted.state_at(now_ns + _NEXT_TARGET_NS) == State.UNSYNCED
+            wanted.drift > self._max_drift + CLOCK.rough_drift
+            or wanted.state_at(now_ns + CLOCK.next_target_ns) == State.UNSYNCED
         )
         self._rough_left = self._rough_left - 1 if is_rough else 0
         if is_rough:
@@ -126,7 +113,7 @@ class MeshClock:
     def _segment_for(self, now_ns: int, target: Target) -> Segment:
         reported_ns, drift = target.line.raw_ns, max(target.drift, self._max_drift)
         bound_ns = target.bound_ns + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns))
-        until_ns = min(reported_ns, target.evidence_ns) + SYNCED_FOR_NS
+        until_ns = min(reported_ns, target.evidence_ns) + CLOCK.synced_for_ns
         # Readers know only a limit on the bound, so by default it is the bound at the end of holdover.
         stale_bound_ns = bound_ns + round(drift * (until_ns + HOLDOVER_NS - reported_ns))
         margin_ns, utc_drift = self._from_utc(now_ns, target)
@@ -141,7 +128,7 @@ class MeshClock:
             drift=drift,
             error_ns=target.error_ns,
             error_rate=target.error_rate,
-            wander=_WANDER,
+            wander=CLOCK.wander_ns2_per_s3,
             synced_until_ns=until_ns,
             max_bound_ns=self._max_bound_ns or stale_bound_ns,
             utc_margin_ns=margin_ns if utc_drift_ppm <= MAX_UTC_DRIFT_PPM else -1,
@@ -153,7 +140,7 @@ class MeshClock:
         )
 
     def _can_coast(self, now_ns: int, timescale: int) -> bool:
-        clock = self.clock(now_ns + _NEXT_TARGET_NS)
+        clock = self.clock(now_ns + CLOCK.next_target_ns)
         return clock is not None and clock.timescale == timescale
 
     def _from_utc(self, now_ns: int, target: Target) -> tuple[int, float]:
@@ -163,7 +150,7 @@ class MeshClock:
         last = self._vouched
         if not last or last.utc_margin_ns < 0 or last.timescale != target.solution_id.timescale:
             return -1, 0.0
-        if not 0 <= (age_ns := now_ns - last.start_ns) < _UTC_KEPT_NS or last.start_ns <= self._void_ns:
+        if not 0 <= (age_ns := now_ns - last.start_ns) < CLOCK.utc_kept_ns or last.start_ns <= self._void_ns:
             return -1, 0.0
         margin_ns = last.utc_margin_at(now_ns) + round(TOLERANCE * (age_ns + SECOND))
         return margin_ns, last.utc_drift_ppm * 1e-6 + abs(target.line.rate - last.rate)
@@ -172,7 +159,9 @@ class MeshClock:
         """The map is wrong by at least this much; by default, by any amount."""
         if self.segment:
             self._void_ns = now_ns
-            bound_ns = min(_SMALL_NS + 2 * miss_ns + self.segment.bound_at(now_ns), MAX_SPAN_NS)
+            bound_ns = min(
+                CLOCK.small_correction_ns + 2 * miss_ns + self.segment.bound_at(now_ns), MAX_SPAN_NS
+            )
             voided = dataclasses.replace(
                 self.segment, bound_ns=bound_ns, error_ns=miss_ns, max_bound_ns=0, utc_margin_ns=-1, void=True
             )
@@ -188,20 +177,20 @@ class MeshClock:
         segment, target = self.segment, self.target
         if not segment or not target or not target.acceleration or segment.error_rate > target.error_rate:
             return
-        if segment.state_at(now_ns) == State.SYNCED and now_ns - segment.start_ns > _MISSED_NS:
-            # The growth counts from the piece's start, which was a second before the hosts parted.
+        if segment.state_at(now_ns) == State.SYNCED and now_ns - segment.start_ns > CLOCK.missed_target_ns:
+            # The growth counts from the segment's start, which was a second before the hosts parted.
             error_ns = segment.error_ns - target.acceleration * SECOND
             error_rate = min(segment.error_rate + target.acceleration, MAX_RATE)
             self._publish(now_ns, dataclasses.replace(segment, error_ns=error_ns, error_rate=error_rate))
 
     def republish(self, now_ns: int) -> None:
-        """The last piece was not published in time: join it to the one before, further on."""
+        """The last segment was not published in time: join it to the one before, further on."""
         if late := self.segment:
             self.segment = self._before
             self._publish(now_ns, late)
 
     def _publish(self, now_ns: int, wanted: Segment) -> None:
-        start_ns = max(now_ns + LEAD_NS, self.segment.start_ns + 1 if self.segment else 0)
+        start_ns = max(now_ns + CLOCK.lead_ns, self.segment.start_ns + 1 if self.segment else 0)
         elapsed_ns = start_ns - wanted.start_ns
         segment = dataclasses.replace(
             wanted,
@@ -217,20 +206,20 @@ class MeshClock:
         self._emit(Publish(self.segment))
 
     def _joined(self, segment: Segment) -> Segment:
-        """Adds the lag and the slew that join a piece to the present one."""
+        """Adds the lag and the slew that join a segment to the present one."""
         last = self.segment
         if not last or last.timescale != segment.timescale:
             return segment
         lag_ns = last.ns_at(segment.start_ns) - segment.mesh_ns
         if last.void or abs(lag_ns) > self._max_slewed_ns(last, segment):
             # Unsynced anyway. Step forward; to go back, run at half speed so that time still increases.
-            is_held_back = 0 < lag_ns <= MAX_HELD_BACK_NS
+            is_held_back = 0 < lag_ns <= CLOCK.max_held_back_ns
             return (
                 dataclasses.replace(segment, lag_ns=lag_ns, slew_ns=2 * lag_ns) if is_held_back else segment
             )
-        usual_ns = min(max(abs(lag_ns) / _USUAL_SLEW, _MIN_SLEW_NS), _MAX_SLEW_NS)
+        usual_ns = min(max(abs(lag_ns) / CLOCK.usual_slew_rate, CLOCK.min_slew_ns), CLOCK.max_slew_ns)
         segment = dataclasses.replace(
-            segment, lag_ns=lag_ns, slew_ns=round(max(usual_ns, abs(lag_ns) / _FASTEST_SLEW))
+            segment, lag_ns=lag_ns, slew_ns=round(max(usual_ns, abs(lag_ns) / CLOCK.fastest_slew_rate))
         )
         if self._max_bound_ns or not 0 <= segment.max_bound_ns - segment.bound_ns <= abs(lag_ns):
             return segment
@@ -241,5 +230,5 @@ class MeshClock:
     def _max_slewed_ns(self, last: Segment, segment: Segment) -> int:
         """A far host's corrections can be large, and it stays synced through any that its bounds allowed."""
         if self._max_bound_ns or last.state_at(segment.start_ns) == State.UNSYNCED:
-            return self._max_bound_ns or _SMALL_NS
-        return max(_SMALL_NS, last.bound_at(segment.start_ns) + segment.bound_ns)
+            return self._max_bound_ns or CLOCK.small_correction_ns
+        return max(CLOCK.small_correction_ns, last.bound_at(segment.start_ns) + segment.bound_ns)

@@ -1,4 +1,4 @@
-"""One piece of the map from a host's oscillator to mesh time. ext/page.c reads the same formulas."""
+"""One segment of the map from a host's oscillator to mesh time. ext/page.c reads the same formulas."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from huygens._types import State
 from huygens._units import SECOND
 from huygens.core.protocol.messages import Line, SolutionId
 
-HOLDOVER_NS = 60 * SECOND  # the least time from the end of `synced` until a piece is stale
-STALE_DRIFT = 2000e-6  # the mesh no longer waits for a host whose piece is stale, and may leave it this fast
+HOLDOVER_NS = 60 * SECOND  # the least time from the end of `synced` until a segment is stale
+STALE_DRIFT = 2000e-6  # the mesh no longer waits for a host whose segment is stale, and may leave it this fast
 MAX_UTC_DRIFT_PPM = 0xFFFF
 
 
@@ -55,7 +55,7 @@ class Segment:
         return self.mesh_ns + elapsed_ns + math.floor(self.rate * elapsed_ns + self._lag_at(raw_ns))
 
     def _stale_ns(self, raw_ns: int) -> float:
-        """For how long the piece has been both past its holdover and past `max_bound_ns`."""
+        """For how long the segment has been both past its holdover and past `max_bound_ns`."""
         overdue_ns = raw_ns - self.synced_until_ns - HOLDOVER_NS
         if overdue_ns <= 0 or self.drift <= 0:
             return 0.0
@@ -66,7 +66,7 @@ class Segment:
         return self.bound_ns + self.drift * self._age_ns(raw_ns) + abs(self._lag_at(raw_ns))
 
     def own_bound_at(self, raw_ns: int) -> int:
-        """The bound if the mesh has had no later solution than this piece's."""
+        """The bound if the mesh has had no later solution than this segment's."""
         return math.floor(self._own_bound_ns(raw_ns)) + 1
 
     def bound_at(self, raw_ns: int) -> int:

@@ -4,17 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from huygens._types import State
-from huygens._units import SECOND, US
 from huygens.core.clock.segment import Segment
+from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import Line
-
-PERIOD_NS = SECOND // 2
-_CLOSING_NS = 4 * PERIOD_NS  # the time constant; a sample that is a period late still does not overshoot
-_RATE_RESOLUTION = 1e-10  # several of the kernel's units
-_MAX_BIAS = 5e-6  # kernels run this close to the rate that they were given
-_BIAS_GAIN = 0.05
-_NOISE_NS = 2 * US
-_SLEWED_SAMPLES = 4  # in a row: a step upsets only one
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,7 @@ class Servo:
         last, self._last = self._last, sample
         if not last:
             return None
-        if abs(sample.rate - last.rate) > _RATE_RESOLUTION:
+        if abs(sample.rate - last.rate) > CLOCK.kernel_rate_resolution:
             return "changed the system clock's frequency"
         if sample.has_loop and not last.has_loop:
             return "switched on the kernel's own discipline of the system clock"
@@ -106,12 +98,15 @@ class Servo:
         if not self._steering or span_ns <= 0:
             return None
         residual_ns = sample.system_ns - last.system_ns - span_ns - last.rate * span_ns
-        if abs(residual_ns) > _MAX_BIAS * span_ns + _NOISE_NS + sample.width_ns + last.width_ns:
+        if (
+            abs(residual_ns)
+            > CLOCK.max_kernel_bias * span_ns + CLOCK.sample_noise_ns + sample.width_ns + last.width_ns
+        ):
             self._slewed += 1
         else:
             self._slewed = 0
-            self._bias += _BIAS_GAIN * (residual_ns / max(span_ns, PERIOD_NS) - self._bias)
-        return "is slewing the system clock" if self._slewed >= _SLEWED_SAMPLES else None
+            self._bias += CLOCK.bias_gain * (residual_ns / max(span_ns, CLOCK.servo_period_ns) - self._bias)
+        return "is slewing the system clock" if self._slewed >= CLOCK.slewed_samples else None
 
     def applied(self, sample: Sample) -> None:
         """Takes a sample from just after an order with a rate was carried out."""
@@ -136,8 +131,8 @@ class Servo:
         self._joined.add(segment.timescale)
         step_ns = offset_ns if (paused_ns or not joined) and abs(offset_ns) > limits.step_threshold_ns else 0
         left_ns = offset_ns - step_ns
-        slew = min(max(left_ns / _CLOSING_NS, -limits.max_slew), limits.max_slew)
-        utc_ns = segment.utc_bound_at(sample.raw_ns + PERIOD_NS)
+        slew = min(max(left_ns / CLOCK.servo_time_constant_ns, -limits.max_slew), limits.max_slew)
+        utc_ns = segment.utc_bound_at(sample.raw_ns + CLOCK.servo_period_ns)
         return Adjustment(
             rate=self.coasting_rate(segment) + slew,
             step_ns=step_ns,

@@ -7,14 +7,10 @@ from statistics import median
 
 import numpy as np
 
-from huygens._units import US
 from huygens.core.arrays import Ints
+from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE, Line
 
-_STRAIGHT_NS = 60  # readings this near to a straight line add no knot
-_NOISE_NS = 200
-_MIN_STEP_NS = 10 * US
-_RATE_BATCHES = 16
 _UNWATCHED = -1
 
 
@@ -39,7 +35,7 @@ def _breakpoints(raw_ns: Ints, offset_ns: Ints) -> list[int]:
         )
         miss = np.abs(gained - elapsed * (gained[-1] / elapsed[-1]))
         worst = first + int(miss.argmax())
-        if first < worst < last and miss[worst - first] > _STRAIGHT_NS:
+        if first < worst < last and miss[worst - first] > CLOCK.straight_ns:
             breakpoints.add(worst)
             spans += [(first, worst), (worst, last)]
     return sorted(breakpoints)
@@ -54,7 +50,7 @@ class SystemClock:
         self.steps = 0
         self._last: Knot | None = None
         self._held: list[tuple[int, int]] = []  # a reading just after a change, until the new course shows
-        self._batch_rates: deque[float] = deque(maxlen=_RATE_BATCHES)
+        self._batch_rates: deque[float] = deque(maxlen=CLOCK.rate_batches)
         self._suspect: tuple[int, float] | None = (
             None  # the span and rate of an interval that may hold a step
         )
@@ -133,12 +129,12 @@ class SystemClock:
             suspect_ns, suspect_rate = self._suspect
             # A slew that began there leaves a rate between the old one and the new; a step, one outside.
             outside = max(suspect_rate - max(before, rate), min(before, rate) - suspect_rate)
-            self.steps += outside * suspect_ns > _MIN_STEP_NS
+            self.steps += outside * suspect_ns > CLOCK.min_step_ns
             self._suspect = None
         residual_ns = round(abs(rate - before) * span_ns)
         if intervals > 1:
             return 0, _plausible(rate)
-        if residual_ns <= _NOISE_NS:
+        if residual_ns <= CLOCK.reading_noise_ns:
             return 0, before
         self._suspect = span_ns, rate
         return residual_ns, before

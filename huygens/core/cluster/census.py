@@ -2,12 +2,10 @@
 
 from collections.abc import Collection
 
-from huygens._units import MS
 from huygens.core.cluster.membership import Membership, MemberState
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Position
-
-_MISSED_NS = 1500 * MS  # a report
 
 
 def is_majority(count: int, of: int, *, wins_ties: bool) -> bool:
@@ -31,7 +29,7 @@ class Census:
         for name, entry in membership.entries.items():
             if entry.departed:
                 self.stopped.append(entry)
-            elif entry.report and now_ns - entry.seen_ns < _MISSED_NS:
+            elif entry.report and now_ns - entry.seen_ns < CLUSTER.missed_report_ns:
                 self.present.append(entry)
             elif name in gone:
                 continue

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from huygens._units import MS, SECOND
+from huygens._units import SECOND
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Forward, Message, Reply, Report
 from huygens.core.protocol.transport import Transport
-
-FRESH_NS = 2500 * MS  # two replies in a row have been missed
-_DIRECT_NS = 1500 * MS
-_TIMEOUT_NS = 3 * SECOND
 
 
 @dataclass
@@ -26,7 +23,7 @@ class _CoordinatorState:
     is_own: bool = False  # its last reply was this daemon's
 
     def fresh_reply(self, now_ns: int) -> Reply | None:
-        return self.reply if abs(now_ns - self.heard_ns) < FRESH_NS else None
+        return self.reply if abs(now_ns - self.heard_ns) < CLUSTER.fresh_ns else None
 
 
 class CoordinatorClient:
@@ -36,8 +33,8 @@ class CoordinatorClient:
         self._transport = transport
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
-        self._log_source: tuple[int, Route] | None = None  # the last bulletin that came directly
-        self._leader_heard_ns = now_ns  # or the judge, who is another only while there is no sync
+        self._log_source: tuple[int, Route] | None = None  # the last log update that came directly
+        self._leader_heard_ns = now_ns  # or the leader, who is another only while there is no sync
 
     def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
         """Coordinators that stay on the list keep what is known of them."""
@@ -66,7 +63,7 @@ class CoordinatorClient:
 
     def latest(self, now_ns: int) -> Reply | None:
         """The leader's last word, or else that of the coordinator voted for."""
-        if self._led and now_ns - self._led[0] < FRESH_NS:
+        if self._led and now_ns - self._led[0] < CLUSTER.fresh_ns:
             return self._led[1]
         return self._coordinators[self.vote(now_ns)].fresh_reply(now_ns)
 
@@ -90,13 +87,17 @@ class CoordinatorClient:
         return [(each.label, each.routes) for each in self._coordinators if not each.reply]
 
     def is_led(self, now_ns: int) -> bool:
-        return self._led is not None and now_ns - self._led[0] < FRESH_NS
+        return self._led is not None and now_ns - self._led[0] < CLUSTER.fresh_ns
 
     def _is_led_directly(self, now_ns: int) -> bool:
-        return self._led_directly_ns is not None and now_ns - self._led_directly_ns < _DIRECT_NS
+        return self._led_directly_ns is not None and now_ns - self._led_directly_ns < CLUSTER.direct_ns
 
     def _route_to_log(self, now_ns: int) -> Route | None:
-        return self._log_source[1] if self._log_source and now_ns - self._log_source[0] < _DIRECT_NS else None
+        return (
+            self._log_source[1]
+            if self._log_source and now_ns - self._log_source[0] < CLUSTER.direct_ns
+            else None
+        )
 
     def can_relay(self, now_ns: int) -> bool:
         return self._is_led_directly(now_ns) or self._route_to_log(now_ns) is not None
@@ -120,7 +121,7 @@ class CoordinatorClient:
             if coordinator.route and (reply := coordinator.fresh_reply(now_ns)) and reply.can_relay:
                 relays.append(coordinator.route)
         relays += neighbours_that_relay
-        if relays and now_ns - self._leader_heard_ns > _DIRECT_NS:
+        if relays and now_ns - self._leader_heard_ns > CLUSTER.direct_ns:
             # Others still follow a leader that we cannot hear. Following another would mix two solutions.
             self._transport.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
 
@@ -151,7 +152,7 @@ class CoordinatorClient:
         reply = self.latest(now_ns)
         problems = list(reply.problems) if reply else []
         for each in self._coordinators:
-            if now_ns - each.listed_ns < _TIMEOUT_NS or each.fresh_reply(now_ns):
+            if now_ns - each.listed_ns < CLUSTER.unanswered_ns or each.fresh_reply(now_ns):
                 continue
             if each.routes:
                 problems.append(

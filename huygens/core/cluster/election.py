@@ -9,17 +9,13 @@ needs most of the running hosts, and a timescale needs most of the hosts that ke
 
 from typing import NamedTuple, Protocol
 
-from huygens._units import MS, SECOND
 from huygens.core.cluster.census import Census, is_majority
 from huygens.core.cluster.coordinator_client import CoordinatorClient
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Catchup, Position
 from huygens.core.protocol.transport import Transport
 
-_LISTEN_NS = 2500 * MS
-_CATCH_UP_NS = 2 * SECOND
-_HANDOVER_NS = 400 * MS
-_STANDING_BY_NS = 5 * SECOND
 _TERM_BITS = 16  # the low ones tell apart two leaders that take over at once
 
 
@@ -89,7 +85,7 @@ class Election:
 
     def has_listened(self, now_ns: int, more_ns: int = 0) -> bool:
         """Whether every running host has had time to report here."""
-        return now_ns - self._started_ns >= _LISTEN_NS + more_ns
+        return now_ns - self._started_ns >= CLUSTER.listen_ns + more_ns
 
     def count_votes(self, census: Census) -> None:
         self.has_votes = is_majority(census.votes, len(census.present), wins_ties=self.rank == 0)
@@ -118,7 +114,7 @@ class Election:
             self._begin_term(now_ns, self._log.committed.term)
 
     def finish_handover(self, now_ns: int, *, is_stalled: bool) -> None:
-        if (handover := self._handover) and not 0 < handover.due_ns - now_ns <= _HANDOVER_NS:
+        if (handover := self._handover) and not 0 < handover.due_ns - now_ns <= CLUSTER.handover_ns:
             self._handover = None
             if not is_stalled and self._log.committed.term <= handover.last_term:
                 self._begin_term(now_ns, handover.last_term)
@@ -135,7 +131,7 @@ class Election:
 
     def _must_take_over(self, now_ns: int, failures: Failures) -> bool:
         heard_ns = self._log.heard_ns
-        if not self._has_quorum or not heard_ns or now_ns - heard_ns > _STANDING_BY_NS:
+        if not self._has_quorum or not heard_ns or now_ns - heard_ns > CLUSTER.standing_by_ns:
             return False
         has_failed = not failures.is_mass_loss(self.running) and failures.has_failed(self._log.leader)
         return has_failed and self._is_next_in_line(now_ns, failures)
@@ -143,10 +139,10 @@ class Election:
     def _prepare_term(self, now_ns: int, newest: Position, route: Route | None) -> None:
         """First gets what the last leader wrote."""
         self._elected_ns, last_term = self._elected_ns or now_ns, max(newest, self._log.committed).term
-        if route and newest > self._log.committed and now_ns - self._elected_ns < _CATCH_UP_NS:
+        if route and newest > self._log.committed and now_ns - self._elected_ns < CLUSTER.catch_up_ns:
             self._transport.send(now_ns, route, Catchup(self._log.position))
         elif self._log.is_current(now_ns):
-            self._handover = _Handover(now_ns + _HANDOVER_NS, last_term)
+            self._handover = _Handover(now_ns + CLUSTER.handover_ns, last_term)
         else:
             self._begin_term(now_ns, last_term)
 

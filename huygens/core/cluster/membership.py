@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from huygens._units import MS, SECOND
 from huygens.core.arrays import Ints
 from huygens.core.cluster.neighbours import MIX, Sites, site_neighbours
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
     MAX_NEIGHBOURS,
@@ -23,10 +23,6 @@ from huygens.core.protocol.messages import (
 from huygens.core.references.history import ReferenceHistory
 from huygens.core.settings import Settings
 
-MAX_HOSTS = 20_000
-FRESH_NS = 2500 * MS
-_LIVE_NS = 10 * SECOND
-_RESERVED_NS = 20 * SECOND  # a name that a second host wants is kept for the first, while that one restarts
 _LOW_62 = (1 << 62) - 1
 
 
@@ -51,21 +47,21 @@ class MemberState:
     route: Route | None = None  # of its last direct report
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
-    rebooted_ns: int | None = None  # until the judge has told of it
+    rebooted_ns: int | None = None  # until the leader has told of it
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
 
     def is_fresh(self, now_ns: int) -> bool:
-        return self.report is not None and not self.departed and now_ns - self.seen_ns < FRESH_NS
+        return self.report is not None and not self.departed and now_ns - self.seen_ns < CLUSTER.fresh_ns
 
     def may_be_reference(self, now_ns: int) -> bool:
         """A daemon takes some seconds to learn that it is one, and to measure its system clock."""
-        is_settled = self.is_fresh(now_ns) and now_ns - self.started_ns > _LIVE_NS
+        is_settled = self.is_fresh(now_ns) and now_ns - self.started_ns > CLUSTER.live_ns
         return not (is_settled and self.report and not self.report.reference)
 
     def is_contested(self) -> bool:
-        return self.contested_ns is not None and self.seen_ns - self.contested_ns < FRESH_NS
+        return self.contested_ns is not None and self.seen_ns - self.contested_ns < CLUSTER.fresh_ns
 
     def is_sender(self, route: Route, report: Report) -> bool:
         """Whether a report is this host's. A clone has its name, its boot id, and perhaps its memory too."""
@@ -104,7 +100,7 @@ class Membership:
         self.changes = 0  # to who the members are, or where
         self._live: set[str] = set()
         self._changed = True
-        for member, silent_ns in remembered[:MAX_HOSTS]:
+        for member, silent_ns in remembered[: CLUSTER.max_hosts]:
             self._add(member, now_ns - silent_ns)
 
     def saved(self, now_ns: int) -> SavedMembers:
@@ -128,19 +124,22 @@ class Membership:
         entry = self.entries.get(report.member.name)
         if not entry or entry.is_sender(route, report):
             return None
-        if entry.challenged_ns is not None and now_ns - FRESH_NS < entry.challenged_ns < entry.seen_ns:
+        if (
+            entry.challenged_ns is not None
+            and now_ns - CLUSTER.fresh_ns < entry.challenged_ns < entry.seen_ns
+        ):
             entry.contested_ns = now_ns
         entry.challenged_ns = now_ns
         if not entry.is_contested():
-            return entry if not entry.departed and now_ns - entry.seen_ns < FRESH_NS else None
+            return entry if not entry.departed and now_ns - entry.seen_ns < CLUSTER.fresh_ns else None
         is_outranked = report.synced and entry.is_fresh(now_ns) and entry.report and not entry.report.synced
-        return entry if now_ns - entry.seen_ns < _RESERVED_NS and not is_outranked else None
+        return entry if now_ns - entry.seen_ns < CLUSTER.name_reserved_ns and not is_outranked else None
 
     def admit(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
-        """None if the roster is full."""
+        """None if the membership is full."""
         entry = self.entries.get(report.member.name)
         if not entry:
-            if len(self.entries) >= MAX_HOSTS:
+            if len(self.entries) >= CLUSTER.max_hosts:
                 return None
             entry = self._add(report.member, now_ns)
         elif entry.member != report.member:
@@ -154,7 +153,7 @@ class Membership:
             entry.route = route
         last = entry.report
         if last and last.instance == report.instance and entry.challenged_ns != now_ns:
-            overtaken = 0 < last.raw_ns - report.raw_ns < FRESH_NS and last.epoch == report.epoch
+            overtaken = 0 < last.raw_ns - report.raw_ns < CLUSTER.fresh_ns and last.epoch == report.epoch
             if entry.departed or overtaken or (last.raw_ns == report.raw_ns and last.relayed):
                 return entry
         else:
@@ -186,7 +185,7 @@ class Membership:
             self._note_change()
 
     def forget_silent(self, now_ns: int, after_ns: int) -> list[str]:
-        after_ns = max(after_ns, FRESH_NS)
+        after_ns = max(after_ns, CLUSTER.fresh_ns)
         forgotten = [name for name, entry in self.entries.items() if now_ns - entry.seen_ns > after_ns]
         for name in forgotten:
             self.forget(name)
@@ -194,7 +193,7 @@ class Membership:
 
     def assign_neighbours(self, now_ns: int) -> None:
         """Deals out neighbours again, if need be."""
-        live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < _LIVE_NS}
+        live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < CLUSTER.live_ns}
         if self._changed or live != self._live or self._sites_assigned != self.sites.changes:
             self._changed, self._live, self._sites_assigned = False, live, self.sites.changes
             self._assign_neighbours()

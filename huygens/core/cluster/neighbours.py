@@ -5,13 +5,11 @@ import itertools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from huygens._units import US
 from huygens.core.arrays import Floats, Ints
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.estimator.stages import RINGS
 
 MIX = np.uint64(0x9E3779B97F4A7C15)
-SITE_NS = 500 * US  # hosts that are nearer than this, one way, are in one site
-_MAX_SITES_TRIED = 6  # by a host that has few neighbours of its own
 
 
 def ring_neighbours(ids: ArrayLike, rings: int = RINGS, first: int = 0) -> Ints:
@@ -35,7 +33,7 @@ def ring_neighbours(ids: ArrayLike, rings: int = RINGS, first: int = 0) -> Ints:
 def site_neighbours(ids: ArrayLike, sites: Ints, by_address: Ints, rings: int = RINGS) -> Ints:
     """As `ring_neighbours`, but all the rings except the first stay within a site. -1 is no neighbour.
 
-    A site is known only by the short edges that have been probed, so it may still be in pieces. Two more
+    A site is known only by the short edges that have been probed, so it may still be in segments. Two more
     kinds of edge find the rest of it: to the next host in order of address, and from a small site to each
     larger one. Those also keep a small site one hop from every other.
     """
@@ -44,16 +42,16 @@ def site_neighbours(ids: ArrayLike, sites: Ints, by_address: Ints, rings: int = 
     labels, sizes = np.unique(sites, return_counts=True)
     if len(labels) < 2 or len(places) <= 2 * rings + 1 or rings < 2:
         return everywhere
-    rows = np.full((len(places), 2 * rings + 1 + _MAX_SITES_TRIED), -1)
+    rows = np.full((len(places), 2 * rings + 1 + CLUSTER.max_sites_tried), -1)
     rows[:, : 2 * rings] = everywhere
     by_site = np.lexsort((places, sites))
     groups = sorted(np.split(by_site, sizes.cumsum()[:-1]), key=lambda each: (-len(each), places[each[0]]))
-    visited = [0] * _MAX_SITES_TRIED  # no host is given more than one visitor
+    visited = [0] * CLUSTER.max_sites_tried  # no host is given more than one visitor
     for rank, members in enumerate(groups):
         near = members[ring_neighbours(places[members], rings, first=1)]
         rows[members, 2 * rings - near.shape[1] : 2 * rings] = near
         if near.shape[1] < 2 * rings - 2:
-            for place, larger in enumerate(groups[: min(rank, _MAX_SITES_TRIED)]):
+            for place, larger in enumerate(groups[: min(rank, CLUSTER.max_sites_tried)]):
                 hosts = larger[visited[place] : visited[place] + len(members)]
                 rows[members[: len(hosts)], 2 * rings + 1 + place] = hosts
                 visited[place] += len(hosts)
@@ -84,7 +82,7 @@ class Sites:
         news = [each for each in ids if each not in self._labels]
         self._labels.update(zip(news, self._unused, strict=False))
         labels = np.array([self._labels[each] for each in ids], np.int64)
-        is_joining = (floors_ns < SITE_NS) & (labels[a] != labels[b])
+        is_joining = (floors_ns < CLUSTER.site_ns) & (labels[a] != labels[b])
         if not is_joining.any() and not news:
             return
         merged: dict[int, int] = {}

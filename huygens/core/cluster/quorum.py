@@ -8,15 +8,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from huygens._units import SECOND
 from huygens.core.cluster.census import is_majority
 from huygens.core.cluster.membership import MemberState
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.messages import SolutionId
-
-# A host votes if it followed a solution this close to the newest. Absent hosts leave the count only
-# after a longer time, so one that has left it can no longer vote.
-_VOTING_NS = 20 * SECOND
-ABSENT_NS = 30 * SECOND
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class Electorate:
         return self.is_unopposed or (
             solution_id is not None
             and solution_id.timescale == self.newest.timescale
-            and self.newest.solved_ns - solution_id.solved_ns <= _VOTING_NS
+            and self.newest.solved_ns - solution_id.solved_ns <= CLUSTER.voting_ns
             and not (entry.report and entry.report.restarted)
         )
 
@@ -102,7 +97,7 @@ def headcount(entries: Iterable[MemberState], timescale: int, solved_ns: int) ->
         return bool(
             solution_id
             and solution_id.timescale == timescale
-            and solved_ns - solution_id.solved_ns <= ABSENT_NS
+            and solved_ns - solution_id.solved_ns <= CLUSTER.absent_ns
         )
 
     return sum(

@@ -2,16 +2,12 @@
 
 from collections import deque
 
-from huygens._units import MS, SECOND
 from huygens.core.clock.system_clock import SystemClock
-from huygens.core.cluster.coordinator_client import FRESH_NS, CoordinatorClient
+from huygens.core.cluster.coordinator_client import CoordinatorClient
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route, is_loopback
 from huygens.core.protocol.messages import Reference
 from huygens.core.settings import Settings
-
-_NO_REPORTS_NS = 3 * SECOND  # every running host reports to each of its coordinators within this
-_TIMEOUT_NS = 10 * SECOND
-_READING_AGE_NS = 1200 * MS  # the system clock was read at most this long before a report
 
 
 class ReferenceRole:
@@ -36,7 +32,7 @@ class ReferenceRole:
         """A coordinator may be reported to before it has found itself in its own list."""
         if self._settings.references is not None:
             return self._settings.name in self._settings.references
-        gets_reports = self.reported_ns is not None and now_ns - self.reported_ns < FRESH_NS
+        gets_reports = self.reported_ns is not None and now_ns - self.reported_ns < CLUSTER.fresh_ns
         return self._client.own_rank is not None or gets_reports
 
     def is_ruled_out(self, now_ns: int) -> bool:
@@ -45,7 +41,7 @@ class ReferenceRole:
 
     def unsure_of(self, now_ns: int) -> list[str]:
         """The coordinators that may be this host, once they have had time to answer."""
-        is_overdue = now_ns - self._listed_ns > _TIMEOUT_NS
+        is_overdue = now_ns - self._listed_ns > CLUSTER.role_unknown_ns
         return [label for label, _ in self._client.unheard()] if is_overdue else []
 
     def review(self, now_ns: int) -> None:
@@ -61,7 +57,9 @@ class ReferenceRole:
             self._led_since_ns = None
         elif self._led_since_ns is None:
             self._led_since_ns = now_ns
-        has_no_reports = self._led_since_ns is not None and now_ns - self._led_since_ns >= _NO_REPORTS_NS
+        has_no_reports = (
+            self._led_since_ns is not None and now_ns - self._led_since_ns >= CLUSTER.no_reports_ns
+        )
         self._is_ruled_out |= all(
             has_no_reports and not self._may_be_own(*each) for each in self._client.unheard()
         )
@@ -81,7 +79,7 @@ class ReferenceRole:
         """Takes the system clock's present error from UTC, or None, and any leap second that is announced."""
         self._leap = leap
         self._errors.append((now_ns, error_ns))
-        while len(self._errors) > 1 and abs(now_ns - self._errors[1][0]) > _READING_AGE_NS:
+        while len(self._errors) > 1 and abs(now_ns - self._errors[1][0]) > CLUSTER.reading_age_ns:
             self._errors.popleft()
 
     def reference(self, clock: SystemClock) -> Reference | None:

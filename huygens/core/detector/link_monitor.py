@@ -1,18 +1,15 @@
-"""Watches a host's links, knocks on their peers' kernels, and says what is wrong with them."""
+"""Watches a host's links, TCP probes on their peers' kernels, and says what is wrong with them."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from huygens._units import SECOND
 from huygens.core.detector.link_state import LinkState, TcpResult
 from huygens.core.detector.mtu_probe import MtuProbes
 from huygens.core.detector.quality import Baseline, DelayMonitor, LossMonitor
+from huygens.core.detector.tuning import DETECTOR
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence, Stamps, span
-
-_LOSS_FRESH_NS = 2 * SECOND
-_ANSWER_NS = 2 * SECOND  # a knock has no answer after this
 
 
 @dataclass(slots=True)
@@ -48,7 +45,7 @@ class LinkHealth:
     def finding(self, now_ns: int, peer: str, network: str, *, everywhere: bool) -> LinkFinding | None:
         state, delay = self.state, self.delay
         checks = {
-            "loss": self.loss.is_high and now_ns - state.probed_ns < _LOSS_FRESH_NS,
+            "loss": self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns,
             "delay": delay.is_slow(now_ns),
             "flapping": state.is_flapping(now_ns),
             "mtu": self.mtu.are_lost and not state.silence,
@@ -100,7 +97,7 @@ class LinkMonitor:
     def update(self, now_ns: int, rounds: int) -> bool:
         """Call with every arrival taken. Returns whether the coordinators must be told at once."""
         self._pending = {
-            key: each for key, each in self._pending.items() if abs(now_ns - each[0]) < _ANSWER_NS
+            key: each for key, each in self._pending.items() if abs(now_ns - each[0]) < DETECTOR.tcp_answer_ns
         }
         for link in self._links:
             state, round_trip_ns = link.health.state, link.health.delay.round_trip_ns

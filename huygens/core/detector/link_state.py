@@ -7,22 +7,12 @@ refuse it, so its failure counts only from an observer for whom it worked while 
 from collections import deque
 from enum import Enum, auto
 
-from huygens._units import MINUTE, MS, SECOND
+from huygens._units import MINUTE
+from huygens.core.detector.tuning import DETECTOR
 from huygens.core.protocol.messages import LOST_OR_DEAD, Silence
 from huygens.core.protocol.wire import QUIET_ROUNDS, ROUND_NS
 
-_NEW_NS = 3 * SECOND  # for a new neighbour to hear of us
-_SLOWED_ROUNDS = 60
-_CHECK_EVERY_NS = SECOND
-_CHECK_TIMEOUT_NS = 200 * MS
-_FAILURES_TO_BLOCK = 6
-# When the knocks go out, from the first that is unanswered. Each has until the next to be answered.
-_CONNECTS_NS = tuple(ms * MS for ms in (0, 35, 70, 170, 280, 390, 500, 610))
-_LOST_AT, _DEAD_AT = 3, len(_CONNECTS_NS)
-_ANSWERED_GAP_NS, _DEAD_GAP_NS = 400 * MS, 900 * MS
-_MAX_ROUND_TRIP_NS = 500 * MS
-_LAPSED_NS = 5 * SECOND
-_FLAPS = 3  # in a minute
+_DEAD_AT = len(DETECTOR.connects_ns)
 
 
 class TcpResult(Enum):
@@ -35,16 +25,16 @@ class LinkState:
     def __init__(self, now_ns: int) -> None:
         self.silence: Silence | None = Silence.NEW
         self.qualified = False
-        self.is_urgent = False  # the judge should hear of the last look at once
+        self.is_urgent = False  # the leader should hear of the last look at once
         self._last_silence: Silence | None = self.silence  # what that look found
         self.session: int | None = None  # that its probes last came in
         self.probed_ns = self.alive_ns = self.answered_ns = self._created_ns = now_ns
         self.due_ns: int | None = None  # when to look again, if sooner than usual
         self._round: int | None = None  # that collected the last probe
-        self._connected_ns = now_ns - _CHECK_EVERY_NS
+        self._connected_ns = now_ns - DETECTOR.tcp_check_every_ns
         self._checking, self._failures = False, 0  # a check made while the peer was well
         self._unanswered, self._is_unable = 0, False
-        self._lapses_ns: deque[int] = deque(maxlen=_FLAPS)
+        self._lapses_ns: deque[int] = deque(maxlen=DETECTOR.flaps_per_minute)
 
     @property
     def has_failed_check(self) -> bool:
@@ -52,14 +42,18 @@ class LinkState:
 
     @property
     def is_blocked(self) -> bool:
-        return self._failures >= _FAILURES_TO_BLOCK
+        return self._failures >= DETECTOR.tcp_failures_to_block
 
     def has_lapsed(self, now_ns: int) -> bool:
-        return bool(self._lapses_ns) and now_ns - self._lapses_ns[-1] < _LAPSED_NS
+        return bool(self._lapses_ns) and now_ns - self._lapses_ns[-1] < DETECTOR.lapsed_ns
 
     def is_flapping(self, now_ns: int) -> bool:
         lapses_ns = self._lapses_ns
-        return len(lapses_ns) == _FLAPS and now_ns - lapses_ns[0] < MINUTE and self.has_lapsed(now_ns)
+        return (
+            len(lapses_ns) == DETECTOR.flaps_per_minute
+            and now_ns - lapses_ns[0] < MINUTE
+            and self.has_lapsed(now_ns)
+        )
 
     def hear_probe(self, now_ns: int, session: int, round_number: int, rounds: int) -> None:
         if self._round is None or round_number >= self._round:
@@ -86,12 +80,12 @@ class LinkState:
 
     def update(self, now_ns: int, rounds: int, round_trip_ns: int, *, slowed: bool, departed: bool) -> bool:
         """Brings `silence` up to date. Returns whether to knock."""
-        slack_ns, self.due_ns = 2 * min(round_trip_ns, _MAX_ROUND_TRIP_NS), None
-        if self._checking and self.probed_ns - self._connected_ns > _CHECK_TIMEOUT_NS + slack_ns:
+        slack_ns, self.due_ns = 2 * min(round_trip_ns, DETECTOR.max_round_trip_ns), None
+        if self._checking and self.probed_ns - self._connected_ns > DETECTOR.tcp_check_timeout_ns + slack_ns:
             self.qualified, self._checking, self._failures = False, False, self._failures + 1
-        if self._round is None and now_ns - self._created_ns < _NEW_NS and not departed:
+        if self._round is None and now_ns - self._created_ns < DETECTOR.new_link_ns and not departed:
             return False
-        limit = _SLOWED_ROUNDS if slowed else QUIET_ROUNDS
+        limit = DETECTOR.slowed_quiet_rounds if slowed else QUIET_ROUNDS
         was_lost = self._last_silence in LOST_OR_DEAD
         if self._round is not None and rounds - self._round < limit and not departed:
             connects = self._update_live(now_ns)
@@ -110,7 +104,11 @@ class LinkState:
 
     def _update_live(self, now_ns: int) -> bool:
         self.silence, self._is_unable = None, False
-        gap_ns = _CHECK_EVERY_NS if self.qualified or self.is_blocked else _CHECK_EVERY_NS // 2
+        gap_ns = (
+            DETECTOR.tcp_check_every_ns
+            if self.qualified or self.is_blocked
+            else DETECTOR.tcp_check_every_ns // 2
+        )
         if self._checking or now_ns - self._connected_ns < gap_ns * 9 // 10:
             return False
         self._checking = True
@@ -119,14 +117,18 @@ class LinkState:
     def _update_silent(self, now_ns: int, slack_ns: int, departed: bool) -> bool:
         count, self._checking = self._unanswered, False
         if not count:
-            wait_ns = _ANSWERED_GAP_NS if self.silence else 0
+            wait_ns = DETECTOR.answered_gap_ns if self.silence else 0
         elif count < _DEAD_AT:
-            wait_ns = _CONNECTS_NS[count] - _CONNECTS_NS[count - 1] + slack_ns * (count == _LOST_AT - 1)
+            wait_ns = (
+                DETECTOR.connects_ns[count]
+                - DETECTOR.connects_ns[count - 1]
+                + slack_ns * (count == DETECTOR.lost_at_connects - 1)
+            )
         else:
-            wait_ns = _DEAD_GAP_NS
+            wait_ns = DETECTOR.dead_gap_ns
         connects = not 0 <= now_ns - self._connected_ns < wait_ns
         count = self._unanswered = count + connects
-        if count >= _LOST_AT:
+        if count >= DETECTOR.lost_at_connects:
             self.silence, self._is_unable = Silence.DEAD if count >= _DEAD_AT else Silence.LOST, False
         elif self._is_unable:
             self.silence = Silence.UNCHECKED
@@ -134,7 +136,7 @@ class LinkState:
             self.silence = Silence.STOPPED if departed else Silence.QUIET
         if 0 < count < _DEAD_AT:
             self.due_ns = (
-                now_ns + _CONNECTS_NS[count] - _CONNECTS_NS[count - 1]
+                now_ns + DETECTOR.connects_ns[count] - DETECTOR.connects_ns[count - 1]
                 if connects
                 else self._connected_ns + wait_ns
             )

@@ -1,23 +1,22 @@
 """Now and then sends a datagram that fills the MTU, to find a path that drops only those."""
 
-_EVERY = 10  # exchanges; one that is not acknowledged is repeated in each
-_MISSES = 8
+from huygens.core.detector.tuning import DETECTOR
 
 
 class MtuProbes:
     def __init__(self, phase: int) -> None:
         self.received = 0  # the number of the peer's last
         self._sent = self._acknowledged = self._misses = 0
-        self._wait = phase % _EVERY
+        self._wait = phase % DETECTOR.mtu_every_intervals
 
     @property
     def are_lost(self) -> bool:
-        return self._misses >= _MISSES
+        return self._misses >= DETECTOR.mtu_misses
 
     def acknowledge(self, number: int) -> None:
         """From each of the peer's messages, which shows too that small datagrams come through."""
         if number > self._acknowledged and number <= self._sent:
-            self._acknowledged, self._misses, self._wait = self._sent, 0, _EVERY
+            self._acknowledged, self._misses, self._wait = self._sent, 0, DETECTOR.mtu_every_intervals
         elif self._sent > self._acknowledged:
             self._misses += 1
 

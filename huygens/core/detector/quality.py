@@ -7,21 +7,11 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from huygens._units import DAY, MS, SECOND, US
+from huygens._units import MS, SECOND
 from huygens.core.arrays import Ints
+from huygens.core.detector.tuning import DETECTOR
 from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.messages import ClockState, Line, Signed
-
-# Counts are of tallies, which come twice a second.
-_LOSS_WINDOW, _OUTAGES_IGNORED = 10, 2
-_LOSSY, _STILL_LOSSY, _MIN_LOST = 0.02, 0.012, 6
-_DELAY_WINDOW, _SLOW_AT, _STILL_SLOW_AT = 8, 6, 3
-_MIN_EXCESS_NS, _EXCESS_SHARE = 300 * US, 0.5  # of the baseline, if that is more
-_SIGMAS = 5
-_SETTLED_AFTER = 4
-_BASELINE_FALLS, _BASELINE_RISES = 0.25, 1 / 1200  # of the difference, in each tally
-_NEW_NORMAL_NS = DAY
-_FRESH_NS = 3 * SECOND
 
 
 class Baseline(NamedTuple):
@@ -49,15 +39,20 @@ def _middle(sent_ns: Ints, arrived_ns: Ints) -> tuple[int, int]:
 class LossMonitor:
     def __init__(self) -> None:
         self.share, self.is_high = 0.0, False
-        self._intervals: deque[tuple[int, int]] = deque(maxlen=_LOSS_WINDOW)
+        self._intervals: deque[tuple[int, int]] = deque(maxlen=DETECTOR.loss_intervals)
 
     def add(self, arrivals: int, lost: int) -> None:
-        """The worst tallies are left out: one outage is not loss."""
+        """The worst intervals are left out: one outage is not loss."""
         self._intervals.append((lost, arrivals))
-        usual = sorted(self._intervals)[:-_OUTAGES_IGNORED]
+        usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals]
         lost, sent = sum(each[0] for each in usual), sum(map(sum, usual))
-        self.is_high = lost >= _MIN_LOST and (
-            lost >= (_STILL_LOSSY * sent if self.is_high else max(_LOSSY * sent, 2 * _MIN_LOST))
+        self.is_high = lost >= DETECTOR.min_lost_probes and (
+            lost
+            >= (
+                DETECTOR.still_lossy_share * sent
+                if self.is_high
+                else max(DETECTOR.lossy_share * sent, 2 * DETECTOR.min_lost_probes)
+            )
         )
         if self.is_high:
             self.share = sum(each[0] for each in self._intervals) / sum(map(sum, self._intervals))
@@ -71,12 +66,17 @@ class DelayMonitor:
         self.round_trip_ns = 0
         self._max_drift = max_drift
         self._clocks: _Clocks | None = None
-        self._intervals = _SETTLED_AFTER if baseline else 0
-        self._slow = deque([bool(baseline and baseline.is_slow)] * _DELAY_WINDOW, maxlen=_DELAY_WINDOW)
+        self._intervals = DETECTOR.baseline_intervals if baseline else 0
+        self._slow = deque(
+            [bool(baseline and baseline.is_slow)] * DETECTOR.delay_intervals, maxlen=DETECTOR.delay_intervals
+        )
         self._measured_ns = self._normal_ns = 0
 
     def is_slow(self, now_ns: int) -> bool:
-        return bool(self.baseline and self.baseline.is_slow) and now_ns - self._measured_ns < _FRESH_NS
+        return (
+            bool(self.baseline and self.baseline.is_slow)
+            and now_ns - self._measured_ns < DETECTOR.delay_fresh_ns
+        )
 
     def forget_clocks(self) -> None:
         self._clocks = None
@@ -87,7 +87,7 @@ class DelayMonitor:
 
     def compare_clocks(self, now_ns: int, own: ClockState, theirs: ClockState) -> None:
         """Keeps the best pair, since a standing queue can soon make both ends unsynced."""
-        error_ns = round(_SIGMAS * math.hypot(own.error_ns, theirs.error_ns))
+        error_ns = round(DETECTOR.clock_sigmas * math.hypot(own.error_ns, theirs.error_ns))
         if error_ns <= self._error_ns(now_ns):
             self._clocks = _Clocks(now_ns, own.line, theirs.line, error_ns)
 
@@ -102,14 +102,14 @@ class DelayMonitor:
         self.delay_ns, self.error_ns = (in_ns, round(error_ns)) if is_timed else (None, None)
         if not self._normal_ns or not (self.baseline and self.baseline.is_slow):
             self._normal_ns = now_ns
-        if is_timed and (not self.baseline or now_ns - self._normal_ns > _NEW_NORMAL_NS):
+        if is_timed and (not self.baseline or now_ns - self._normal_ns > DETECTOR.new_baseline_ns):
             self.baseline, self._intervals = Baseline(in_ns, out_ns, False), 0
-            self._slow.extend([False] * _DELAY_WINDOW)
+            self._slow.extend([False] * DETECTOR.delay_intervals)
         if self.baseline:
             self._compare(self.baseline, in_ns, out_ns, error_ns if is_timed else math.inf)
 
     def _compare(self, usual: Baseline, in_ns: int, out_ns: int, error_ns: float) -> None:
-        limit_ns = max(_MIN_EXCESS_NS, _EXCESS_SHARE * usual.inbound_ns)
+        limit_ns = max(DETECTOR.min_excess_ns, DETECTOR.excess_share * usual.inbound_ns)
         excess_ns = in_ns - usual.inbound_ns
         queued_ns = excess_ns + out_ns - usual.outbound_ns
         self._intervals += 1
@@ -117,13 +117,14 @@ class DelayMonitor:
             self._slow.append(min(queued_ns, excess_ns + error_ns) > limit_ns / 2)
         else:
             self._slow.append(
-                min(queued_ns, excess_ns - error_ns) > limit_ns and self._intervals > _SETTLED_AFTER
+                min(queued_ns, excess_ns - error_ns) > limit_ns
+                and self._intervals > DETECTOR.baseline_intervals
             )
         usual_in_ns, usual_out_ns, was_slow = usual
         if error_ns < limit_ns / 4:
             usual_in_ns = _follow(usual_in_ns, in_ns, limit_ns)
             usual_out_ns = _follow(usual_out_ns, out_ns, limit_ns)
-        is_slow = sum(self._slow) >= (_STILL_SLOW_AT if was_slow else _SLOW_AT)
+        is_slow = sum(self._slow) >= (DETECTOR.still_slow_intervals if was_slow else DETECTOR.slow_intervals)
         self.baseline = Baseline(usual_in_ns, usual_out_ns, is_slow)
 
 
@@ -131,4 +132,6 @@ def _follow(baseline_ns: int, delay_ns: int, limit_ns: float) -> int:
     """A baseline falls fast, rises slowly, and does not rise to meet a queue."""
     if (excess_ns := delay_ns - baseline_ns) > limit_ns / 2:
         return baseline_ns
-    return baseline_ns + round(excess_ns * (_BASELINE_RISES if excess_ns > 0 else _BASELINE_FALLS))
+    return baseline_ns + round(
+        excess_ns * (DETECTOR.baseline_rise_gain if excess_ns > 0 else DETECTOR.baseline_fall_gain)
+    )

@@ -1,19 +1,15 @@
-"""A host's part in failure detection: it testifies to the coordinators, and follows the one that judges."""
+"""A host's part in failure detection: it testifies to the coordinators, and follows the one that leaders."""
 
-from huygens._units import MS, SECOND, some
+from huygens._units import some
 from huygens.core.cluster.census import is_mass_loss
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.detector.link_monitor import LinkMonitor
+from huygens.core.detector.tuning import DETECTOR
 from huygens.core.incidents.replica import Replica
 from huygens.core.probing.records import RecordQueue
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Catchup, HealthReport, LogUpdate, Position
 from huygens.core.protocol.transport import Transport
-
-_WATCHED_NS = 3 * SECOND
-_OVERDUE_NS = 1200 * MS  # a bulletin was lost, so a host that is watched asks for another
-_MAX_PAGES = 500  # served in half a second
-_APART_NS = 1800 * MS  # before the view goes stale, so that a reader is told why
 
 
 class HealthReporter:
@@ -30,7 +26,7 @@ class HealthReporter:
         self._name, self._instance = identity
         self._monitor, self._records, self.replica = monitor, records, replica
         self._client, self._transport = client, transport
-        self._number, self._pages_left = 0, _MAX_PAGES
+        self._number, self._pages_left = 0, DETECTOR.max_pages_per_interval
         self._watched_until_ns = self._started_ns = now_ns
         self._is_partitioned = False
         self.is_standby = False  # this host coordinates, so it may have to judge at any moment
@@ -43,11 +39,11 @@ class HealthReporter:
         return self._is_partitioned and not self.replica.is_current(now_ns)
 
     def _is_watched(self, now_ns: int) -> bool:
-        return self.is_standby or 0 < self._watched_until_ns - now_ns <= _WATCHED_NS
+        return self.is_standby or 0 < self._watched_until_ns - now_ns <= DETECTOR.watched_ns
 
     def watch(self, now_ns: int) -> None:
-        """Call every second or so while a program waits for events: the judge then sends them at once."""
-        was_watched, self._watched_until_ns = self._is_watched(now_ns), now_ns + _WATCHED_NS
+        """Call every second or so while a program waits for events: the leader then sends them at once."""
+        was_watched, self._watched_until_ns = self._is_watched(now_ns), now_ns + DETECTOR.watched_ns
         if not was_watched:
             self._send_report(now_ns)
             self.catch_up(now_ns)
@@ -79,7 +75,7 @@ class HealthReporter:
             self._transport.send(now_ns, route, Catchup(self.replica.position))
 
     def receive(self, now_ns: int, route: Route, update: LogUpdate, *, relayed: bool = False) -> None:
-        """Only hosts that need the docket now fetch it page after page; the rest get one a second."""
+        """Only hosts that need the incident log now fetch it page after page; the rest get one a second."""
         has_more = self.replica.receive(now_ns, None if relayed else route, update)
         if has_more and not relayed and self._is_watched(now_ns):
             self._transport.send(now_ns, route, Catchup(self.replica.position))
@@ -96,14 +92,14 @@ class HealthReporter:
     def check_partition(self, now_ns: int, time_ns: int) -> None:
         """Call twice a second. `time_ns` is mesh time."""
         unheard_ns = abs(now_ns - (self.replica.heard_ns or self._started_ns))
-        self._is_partitioned, self._pages_left = False, _MAX_PAGES
-        if unheard_ns < _OVERDUE_NS:
+        self._is_partitioned, self._pages_left = False, DETECTOR.max_pages_per_interval
+        if unheard_ns < DETECTOR.update_overdue_ns:
             if self.replica.heard_ns:
                 self.replica.resolve_partition()
             return
         if self._is_watched(now_ns):
             self.catch_up(now_ns)
-        if unheard_ns < _APART_NS or self._records.is_stalled(now_ns):
+        if unheard_ns < DETECTOR.partitioned_ns or self._records.is_stalled(now_ns):
             return
         settled = {
             incident.host for incident in self.replica.log.open.values() if incident.kind == "host_down"

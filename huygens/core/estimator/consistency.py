@@ -2,17 +2,17 @@
 
 from typing import Literal
 
-Fault = Literal["lopsided", "impossible"]
+from huygens.core.estimator.tuning import ESTIMATOR
 
-_SIGMAS = 16.0  # an asymmetry is twice the offset that it causes, so this is eight of the offset's
-_MIN_ASYMMETRY_NS = 2000
-_USUAL_SHARE = 0.2  # of the delay: routes between sites differ by direction, and that is no fault
-_NAMED_AT = 4  # windows: a clock that jumps or changes its rate upsets fewer
-_MAX_SCORE = 6
+Fault = Literal["lopsided", "impossible"]
 
 
 def is_asymmetric(asymmetry_ns: float, error_ns: float, floor_ns: float) -> bool:
-    return abs(asymmetry_ns) > max(_SIGMAS * error_ns, _MIN_ASYMMETRY_NS, _USUAL_SHARE * floor_ns)
+    return abs(asymmetry_ns) > max(
+        ESTIMATOR.asymmetry_sigmas * error_ns,
+        ESTIMATOR.min_asymmetry_ns,
+        ESTIMATOR.usual_asymmetry_share * floor_ns,
+    )
 
 
 class ConsistencyCheck:
@@ -22,8 +22,8 @@ class ConsistencyCheck:
 
     def note(self, fault: Fault | None) -> None:
         """Takes one window's finding."""
-        self._score = min(max(self._score + (1 if fault else -1), 0), _MAX_SCORE)
-        if fault and self._score >= _NAMED_AT:
+        self._score = min(max(self._score + (1 if fault else -1), 0), ESTIMATOR.max_inconsistent_windows)
+        if fault and self._score >= ESTIMATOR.inconsistent_windows:
             self.fault = fault
-        elif self._score <= _MAX_SCORE - _NAMED_AT:
+        elif self._score <= ESTIMATOR.max_inconsistent_windows - ESTIMATOR.inconsistent_windows:
             self.fault = None

@@ -6,11 +6,8 @@ from typing import NamedTuple
 from huygens._units import SECOND
 from huygens.core.estimator.offset_filter import Offset, OffsetFilter
 from huygens.core.estimator.stages import Method
+from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.probing.timestamp_buffer import Pairs
-
-STAMP_SLACK_NS = 250  # what converting two stamps to oscillator time can be wrong by
-OLDEST_EVIDENCE_NS = 3 * SECOND
-_KEPT_EVIDENCE_NS = 2 * SECOND
 
 
 class Edge(NamedTuple):
@@ -83,11 +80,11 @@ class EdgeEstimator:
             growth = self._max_drift + side * offset.slope_ppb / SECOND
             index = (transit_ns - transit_ns.item(0) + growth * (now_ns - local_ns)).argmin()
             new = _BoundingProbe(local_ns.item(index), transit_ns.item(index))
-            stale = not best or now_ns - best.local_ns > _KEPT_EVIDENCE_NS
+            stale = not best or now_ns - best.local_ns > ESTIMATOR.kept_evidence_ns
             if (
                 not best
                 or stale
                 or new.transit_ns - best.transit_ns < growth * (new.local_ns - best.local_ns)
             ):
                 best = self._bounding[side] = new
-        return best if best and abs(now_ns - best.local_ns) <= OLDEST_EVIDENCE_NS else None
+        return best if best and abs(now_ns - best.local_ns) <= ESTIMATOR.oldest_evidence_ns else None

@@ -7,10 +7,7 @@ the restless ones take over within a window or two when an oscillator really mov
 import math
 from typing import NamedTuple
 
-_WANDER_PPB2_PER_S = (4.0, 100.0, 10_000.0)  # from a crystal in still air to one being heated
-_PRIOR = (0.9, 0.09, 0.01)
-_SWITCH = 0.02  # chance, each window, that the oscillators' regime is drawn anew from the prior
-_TAIL = 6.0  # degrees of freedom of the Student t that scores a filter
+from huygens.core.estimator.tuning import ESTIMATOR
 
 
 class Estimate(NamedTuple):
@@ -59,14 +56,14 @@ def _blend(estimates: list[Estimate], weights: list[float]) -> Estimate:
 class FilterBank:
     def __init__(self, time_s: float, first: Estimate) -> None:
         self._time_s = time_s
-        self._filters = [first] * len(_PRIOR)
-        self._probabilities = list(_PRIOR)
+        self._filters = [first] * len(ESTIMATOR.priors)
+        self._probabilities = list(ESTIMATOR.priors)
 
     def _predictions(self, time_s: float) -> list[Estimate]:
         seconds = time_s - self._time_s
         return [
             each.after(seconds, wander)
-            for each, wander in zip(self._filters, _WANDER_PPB2_PER_S, strict=True)
+            for each, wander in zip(self._filters, ESTIMATOR.wanders_ppb2_per_s, strict=True)
         ]
 
     def at(self, time_s: float) -> Estimate:
@@ -80,12 +77,16 @@ class FilterBank:
         for prediction, probability in zip(self._predictions(time_s), self._probabilities, strict=True):
             total = prediction.variance_ns2 + variance_ns2
             miss = (offset_ns - prediction.offset_ns) ** 2 / total
-            probabilities.append(probability * (1 + miss / _TAIL) ** (-(_TAIL + 1) / 2) / math.sqrt(total))
+            probabilities.append(
+                probability
+                * (1 + miss / ESTIMATOR.tail_freedom) ** (-(ESTIMATOR.tail_freedom + 1) / 2)
+                / math.sqrt(total)
+            )
             filters.append(prediction.given(offset_ns, variance_ns2))
-        overall, scale = _blend(filters, probabilities), (1 - _SWITCH) / sum(probabilities)
+        overall, scale = _blend(filters, probabilities), (1 - ESTIMATOR.switch_chance) / sum(probabilities)
         shares = [
-            [probability * scale, _SWITCH * prior]
-            for probability, prior in zip(probabilities, _PRIOR, strict=True)
+            [probability * scale, ESTIMATOR.switch_chance * prior]
+            for probability, prior in zip(probabilities, ESTIMATOR.priors, strict=True)
         ]
         self._filters = [_blend([each, overall], share) for each, share in zip(filters, shares, strict=True)]
         self._probabilities = [sum(share) for share in shares]

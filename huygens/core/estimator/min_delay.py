@@ -7,19 +7,12 @@ that rises and wanders is a standing queue: it never becomes the level, and its 
 
 from collections import deque
 
-_MEMORY = 16  # windows
-_MIN_GATE_NS = 1000.0
-_GATE_PER_SPREAD = 6.0
-_USUAL_SPREADS = 3.0
-_CONFIRMING_WINDOWS = 3
-_STEADY_SHARE = 0.05  # of a rise: a new path may be this much noisier than the old, if it lasts
-_RISE_WINDOWS = 3
-_FALL_WINDOWS = 2  # a window in which a clock jumped shows a low floor too, but only one does
+from huygens.core.estimator.tuning import ESTIMATOR
 
 
 class MinDelay:
     def __init__(self, first_ns: float) -> None:
-        self._recent = deque([first_ns], maxlen=_MEMORY)
+        self._recent = deque([first_ns], maxlen=ESTIMATOR.floor_windows)
         self._rejected: list[float] = []
         self._base_ns: float | None = None  # the level before the path got slower
         self._summarise()
@@ -28,35 +21,35 @@ class MinDelay:
         ordered = sorted(self._recent)
         self.level_ns = ordered[len(ordered) // 8]
         self.spread_ns = ordered[len(ordered) // 2] - ordered[0]
-        self.gate_ns = max(_MIN_GATE_NS, _GATE_PER_SPREAD * self.spread_ns)
+        self.gate_ns = max(ESTIMATOR.min_gate_ns, ESTIMATOR.gate_per_spread * self.spread_ns)
         self._middle_ns = ordered[(len(ordered) - 1) // 2]
 
     def variance_ns2(self, floor_ns: float) -> float:
         """What a window's floor adds to the variance of its offset.
 
         Hosts' changing speeds move both directions alike, so the usual spread is forgiven. A queue leans the
-        same way window after window, which averaging does not mend.
+        same way window after window, which averaging does not fix.
         """
-        residual_ns = max(abs(floor_ns - self._middle_ns) - _USUAL_SPREADS * self.spread_ns, 0.0)
-        return residual_ns**2 * (_MEMORY if floor_ns - self.level_ns > self.gate_ns else 0.5)
+        residual_ns = max(abs(floor_ns - self._middle_ns) - ESTIMATOR.usual_spreads * self.spread_ns, 0.0)
+        return residual_ns**2 * (ESTIMATOR.floor_windows if floor_ns - self.level_ns > self.gate_ns else 0.5)
 
     def queued_ns2(self, floor_ns: float, guess_ns2: float) -> float:
         """Improves a guess at the queueing in a thin window. A floor seen several times had none."""
-        lowest = sorted([*self._recent, floor_ns])[:_CONFIRMING_WINDOWS]
-        if len(lowest) == _CONFIRMING_WINDOWS:
+        lowest = sorted([*self._recent, floor_ns])[: ESTIMATOR.confirming_windows]
+        if len(lowest) == ESTIMATOR.confirming_windows:
             guess_ns2 = min(guess_ns2, (lowest[-1] - lowest[0]) ** 2 / 4)
         return guess_ns2 + (floor_ns - lowest[0]) ** 2 / 2
 
     @property
     def detour_ns(self) -> float:
-        """How much slower than at its best the path now is; it may be lopsided by as much."""
+        """How much slower than at its best the path now is; it may be asymmetric by as much."""
         return 0.0 if self._base_ns is None else self.level_ns - self._base_ns
 
     def accept(self, floor_ns: float) -> bool:
         """Whether a window belongs to the present level."""
         is_back_at_base = self._base_ns is not None and floor_ns - self._base_ns < self.detour_ns / 2
         if abs(floor_ns - self.level_ns) > self.gate_ns or is_back_at_base:
-            self._rejected = [*self._rejected[1 - _MEMORY :], floor_ns]
+            self._rejected = [*self._rejected[1 - ESTIMATOR.floor_windows :], floor_ns]
             return False
         self._rejected.clear()
         self._recent.append(floor_ns)
@@ -68,21 +61,21 @@ class MinDelay:
         if not (floors := self._new_floors()):
             return False
         base_ns = self.level_ns if self._base_ns is None else self._base_ns
-        self._recent = deque(floors, maxlen=_MEMORY)
+        self._recent = deque(floors, maxlen=ESTIMATOR.floor_windows)
         self._rejected = []
         self._summarise()
-        self._base_ns = base_ns if self.level_ns > base_ns + _MIN_GATE_NS else None
+        self._base_ns = base_ns if self.level_ns > base_ns + ESTIMATOR.min_gate_ns else None
         return True
 
     def _new_floors(self) -> list[float]:
-        rise, ordered = self._rejected[-_RISE_WINDOWS:], sorted(self._rejected)
-        if len(fall := [each for each in self._rejected if each < self.level_ns]) >= _FALL_WINDOWS:
+        rise, ordered = self._rejected[-ESTIMATOR.rise_windows :], sorted(self._rejected)
+        if len(fall := [each for each in self._rejected if each < self.level_ns]) >= ESTIMATOR.fall_windows:
             # A detour that has ended, or changed, is measured anew from the level before it.
             return fall if self._base_ns is None else [min(self._base_ns, *fall)]
-        if len(rise) == _RISE_WINDOWS and max(rise) - min(rise) <= self.gate_ns:
+        if len(rise) == ESTIMATOR.rise_windows and max(rise) - min(rise) <= self.gate_ns:
             return rise
-        if len(ordered) == _MEMORY and ordered[_MEMORY // 2] - ordered[0] <= _STEADY_SHARE * (
-            ordered[0] - self.level_ns
-        ):
+        if len(ordered) == ESTIMATOR.floor_windows and ordered[ESTIMATOR.floor_windows // 2] - ordered[
+            0
+        ] <= ESTIMATOR.steady_share * (ordered[0] - self.level_ns):
             return self._rejected
         return []

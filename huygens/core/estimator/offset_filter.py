@@ -8,21 +8,10 @@ from huygens.core.estimator.min_delay import MinDelay
 from huygens.core.estimator.sample_filter import Prediction, SampleFilter, Window
 from huygens.core.estimator.stages import Method
 from huygens.core.estimator.svm import MarginFit
+from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.probing.timestamp_buffer import Pairs
 
 _FREE = 1e-9  # a stiffness that leaves the slope to the data
-_FIRST_SHARE = 0.08  # nu, while queued pairs cannot be told from the rest
-_SHARE = 0.6
-_KNOWN_SLOPE_PPB = 500.0  # with more doubt than this, a window finds its own slope first
-_STIFFNESS_NS = 30.0  # of margin, that a window must gain to move the slope by a standard error
-_MIN_STIFFNESS = 1e-3  # the two sides' supports may not overlap in time, and then nothing else holds it
-_MIN_NOISE_NS2 = 25.0
-_MIN_PAIRS = 2
-_FIRST_PAIRS = 5  # to start from nothing
-_MIN_OVERLAP_S = 0.1
-_JUMP_SIGMAS = 6.0
-_MIN_FLOOR_NS = -500.0
-_MAX_SLOPE_PPB = 5e7
 
 
 class Offset(NamedTuple):
@@ -42,7 +31,7 @@ class OffsetFilter:
         self.sample_filter = SampleFilter(method)
         self.impossible = False  # the last window showed a round trip that took less than no time
         self._origin_ns = self._origin_offset_ns = 0
-        self.skew_ns = self._skew_variance_ns2 = 0.0  # what a lopsided path adds to the measured offset
+        self.skew_ns = self._skew_variance_ns2 = 0.0  # what a asymmetric path adds to the measured offset
 
     @property
     def floor_ns(self) -> float | None:
@@ -62,20 +51,20 @@ class OffsetFilter:
 
     def update(self, outbound: Pairs, inbound: Pairs) -> None:
         self.impossible = False
-        least = _MIN_PAIRS if self._filters else _FIRST_PAIRS
+        least = ESTIMATOR.min_pairs if self._filters else ESTIMATOR.first_pairs
         if min(len(outbound.sent_ns), len(inbound.sent_ns)) < least:
             return
         prior = self._move_origin(outbound)
-        known = bool(self._filters) and prior.slope_variance_ppb2 < _KNOWN_SLOPE_PPB**2
+        known = bool(self._filters) and prior.slope_variance_ppb2 < ESTIMATOR.known_slope_ppb**2
         prediction = Prediction(self._origin_ns, self._origin_offset_ns, prior.slope_ppb)
         window = self.sample_filter.select(outbound, inbound, prediction, known=known)
         if known and self._floor:
-            fit = self._fit_near(window, 0.0, _STIFFNESS_NS / max(prior.slope_variance_ppb2, 1.0))
+            fit = self._fit_near(window, 0.0, ESTIMATOR.stiffness_ns / max(prior.slope_variance_ppb2, 1.0))
             if fit.floor_ns >= self._floor.level_ns - self._floor.gate_ns and not self._is_jump(fit, prior):
                 self._learn(fit, prior, window.overlap_s)
                 return
-        if window.overlap_s >= _MIN_OVERLAP_S:
-            rough = self._fit(window.above, window.below, _FREE, _FIRST_SHARE if window.paired else 0.0)
+        if window.overlap_s >= ESTIMATOR.min_overlap_s:
+            rough = self._fit(window.above, window.below, _FREE, ESTIMATOR.first_nu if window.paired else 0.0)
             self._learn(self._fit_near(window, rough.slope_ppb, 0.0), prior, window.overlap_s)
 
     def _move_origin(self, outbound: Pairs) -> Estimate:
@@ -93,7 +82,7 @@ class OffsetFilter:
     def _fit_near(self, window: Window, slope_ppb: float, stiffness: float) -> MarginFit:
         """Given a rough slope, drops what was queued, so that most of the rest can be averaged."""
         above, below, variance, queued = self.sample_filter.unqueued(window, slope_ppb)
-        fit = self._fit(above, below, max(stiffness, _MIN_STIFFNESS), _SHARE)
+        fit = self._fit(above, below, max(stiffness, ESTIMATOR.min_stiffness), ESTIMATOR.nu)
         if queued and self._floor:
             queued = self._floor.queued_ns2(fit.floor_ns, queued)
         offset_ns, variance = fit.offset_ns + slope_ppb * fit.time_s, fit.variance_ns2 + variance + queued
@@ -102,7 +91,7 @@ class OffsetFilter:
     def _measurement(self, fit: MarginFit, prior: Estimate) -> tuple[float, float]:
         """A window's offset and its variance."""
         offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self.skew_ns
-        variance = _MIN_NOISE_NS2 + fit.variance_ns2
+        variance = ESTIMATOR.min_noise_ns2 + fit.variance_ns2
         if self._floor:
             variance += self._floor.variance_ns2(fit.floor_ns)
         return offset_ns, variance
@@ -112,12 +101,14 @@ class OffsetFilter:
             return True
         offset_ns, variance = self._measurement(fit, prior)
         miss_ns = offset_ns - prior.offset_ns - prior.slope_ppb * fit.time_s
-        return miss_ns**2 > _JUMP_SIGMAS**2 * (variance + self._filters.widest_variance_ns2(fit.time_s))
+        return miss_ns**2 > ESTIMATOR.jump_sigmas**2 * (
+            variance + self._filters.widest_variance_ns2(fit.time_s)
+        )
 
     def _learn(self, fit: MarginFit, prior: Estimate, span_s: float) -> None:
         slope_ppb = prior.slope_ppb + fit.slope_ppb
-        self.impossible = fit.floor_ns < _MIN_FLOOR_NS
-        if self.impossible or abs(slope_ppb) > _MAX_SLOPE_PPB:
+        self.impossible = fit.floor_ns < ESTIMATOR.min_floor_ns
+        if self.impossible or abs(slope_ppb) > ESTIMATOR.max_slope_ppb:
             return  # no straight line explains this window
         if self._floor is None:
             self._floor = MinDelay(fit.floor_ns)
@@ -130,10 +121,10 @@ class OffsetFilter:
         if self._filters and not self._is_jump(fit, prior):
             self._filters.update(fit.time_s, offset_ns, variance)
         else:
-            # One window says little about its own quality. Only its corridor is certain.
+            # One window says little about its own quality. Only its margin is certain.
             variance = 9 * variance + fit.floor_ns**2 / 4
             first = Estimate(
-                offset_ns, slope_ppb, variance, 0.0, 4 * variance / max(span_s, _MIN_OVERLAP_S) ** 2
+                offset_ns, slope_ppb, variance, 0.0, 4 * variance / max(span_s, ESTIMATOR.min_overlap_s) ** 2
             )
             self._filters = FilterBank(fit.time_s, first)
 

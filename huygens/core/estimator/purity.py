@@ -6,21 +6,14 @@ from statistics import median
 import numpy as np
 
 from huygens.core.arrays import Flags, Floats
-
-_MIN_GUARD_NS = 100.0
-_GUARD_PER_NOISE = 4.0
-_BAND_PER_GUARD = 2.0
-_QUICKEST = 8  # pairs of a window that show what stamp noise alone does to a gap
-_NOISE_PER_CLUSTER = 2.0
-_CLUSTER = 3
-_MEMORY = 15  # windows
+from huygens.core.estimator.tuning import ESTIMATOR
 
 
 class PurityFilter:
     """One direction's guard band, which follows the timestamp noise."""
 
     def __init__(self) -> None:
-        self._noise_ns: deque[float] = deque(maxlen=_MEMORY)
+        self._noise_ns: deque[float] = deque(maxlen=ESTIMATOR.noise_windows)
         self.noise_ns = 0.0
         self.band_ns = 0.0  # how far above the quickest a delay may lie without having queued
 
@@ -31,13 +24,16 @@ class PurityFilter:
         quickest pairs met no queue, so they measure the noise.
         """
         size = np.abs(stretch_ns)
-        quickest = delay_ns.argsort()[:_QUICKEST]
-        noise_ns, delays_ns = median(size[quickest].tolist()), delay_ns[quickest[:_CLUSTER]].tolist()
-        if len(delays_ns) == _CLUSTER:
+        quickest = delay_ns.argsort()[: ESTIMATOR.noise_pairs]
+        noise_ns, delays_ns = (
+            median(size[quickest].tolist()),
+            delay_ns[quickest[: ESTIMATOR.cluster_points]].tolist(),
+        )
+        if len(delays_ns) == ESTIMATOR.cluster_points:
             # Under heavy load even those met a queue with one packet. Then the closest delays tell.
-            noise_ns = min(noise_ns, _NOISE_PER_CLUSTER * (delays_ns[-1] - delays_ns[0]))
+            noise_ns = min(noise_ns, ESTIMATOR.noise_per_spread * (delays_ns[-1] - delays_ns[0]))
         self._noise_ns.append(noise_ns)
         self.noise_ns = median(self._noise_ns)
-        guard_ns = max(_MIN_GUARD_NS, _GUARD_PER_NOISE * self.noise_ns)
-        self.band_ns = _BAND_PER_GUARD * guard_ns
+        guard_ns = max(ESTIMATOR.min_guard_ns, ESTIMATOR.guard_per_noise * self.noise_ns)
+        self.band_ns = ESTIMATOR.band_per_guard * guard_ns
         return size <= guard_ns

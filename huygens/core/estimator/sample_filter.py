@@ -8,11 +8,10 @@ from huygens._units import SECOND
 from huygens.core.arrays import Floats
 from huygens.core.estimator.stages import Method
 from huygens.core.estimator.svm import Points
+from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.probing.timestamp_buffer import Pairs
 
 _SIGNS = 1, -1  # of a delay in the offset, outbound and inbound
-_MIN_PURE, _MIN_PURE_SHARE = 4, 0.2
-_CLUSTER = 3  # points this close together have found the wall
 
 
 class Prediction(NamedTuple):
@@ -41,7 +40,7 @@ class Unqueued(NamedTuple):
     above: Points
     below: Points
     variance_ns2: float  # that a few points, close together by luck, do not show
-    queued_ns2: float  # if a wall rests on so few that they may all have queued: by about how much
+    queued_ns2: float  # if a boundary rests on so few that they may all have queued: by about how much
 
 
 class _Side(NamedTuple):
@@ -76,7 +75,7 @@ class SampleFilter:
         ]
         self.purity = sum(map(len, pure)) / (len(outbound.sent_ns) + len(inbound.sent_ns))
         if any(
-            len(each) < max(_MIN_PURE, _MIN_PURE_SHARE * len(side.time_s))
+            len(each) < max(ESTIMATOR.min_pure_pairs, ESTIMATOR.min_pure_share * len(side.time_s))
             for each, side in zip(pure, sides, strict=True)
         ):
             # Under heavy load one packet gets through unqueued far more often than two in a row do.
@@ -105,7 +104,7 @@ class SampleFilter:
         return Points(time_s, excess_ns - delay_ns if number else delay_ns - excess_ns)
 
     def unqueued(self, window: Window, slope_ppb: float) -> Unqueued:
-        """The points near each wall, less a further slope.
+        """The points near each boundary, less a further slope.
 
         Both packets of a pair can wait equally long by chance, which shows only once the slope is known.
         """
@@ -118,6 +117,6 @@ class SampleFilter:
             kept = (delay_ns <= boundary_ns + purity.band_ns).nonzero()[0]
             near.append(Points(points.time_s[kept], level_ns[kept]))
             variance += purity.noise_ns**2 / (6 * len(kept))
-            if len(kept) < _CLUSTER:
-                queued += (ordered[:_CLUSTER][-1] - ordered[0]) ** 2 / 16
+            if len(kept) < ESTIMATOR.cluster_points:
+                queued += (ordered[: ESTIMATOR.cluster_points][-1] - ordered[0]) ** 2 / 16
         return Unqueued(near[0], near[1], variance, queued)

@@ -1,7 +1,7 @@
-"""The soft-margin SVM: the widest corridor between forward and reverse probes.
+"""The soft-margin SVM: the widest margin between forward and reverse probes.
 
 A forward probe shows offset + delay, so it lies above the offset; a reverse probe lies below. With
-slope f and walls a and b the problem is
+slope f and boundaries a and b the problem is
 
     maximise    a - b - sum(over) / k_above - sum(under) / k_below - stiffness * f**2 / 2
     subject to  above - f t >= a - over,   below - f t <= b + under,   over >= 0,   under >= 0
@@ -15,10 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from huygens.core.arrays import Floats
-
-_TOLERANCE_NS = 0.02
-_MAX_STEPS = 60
-_NOISE_POINTS = 3  # beyond the support, to see how densely points crowd the wall
+from huygens.core.estimator.tuning import ESTIMATOR
 
 
 class Points(NamedTuple):
@@ -61,7 +58,7 @@ def _boundary(points: Points, slope_ppb: float, side: int, share: float) -> _Bou
     support = support_size(len(points.time_s), share)
     line_ns = slope_ppb * points.time_s if slope_ppb else 0.0
     inward = points.offset_ns - line_ns if side > 0 else line_ns - points.offset_ns
-    nearest = inward.argsort()[: support + _NOISE_POINTS]
+    nearest = inward.argsort()[: support + ESTIMATOR.svm_noise_points]
     levels, times = inward[nearest].tolist(), points.time_s[nearest].tolist()
     level, time = sum(levels[:support]) / support, sum(times[:support]) / support
     return _Boundary(side * level + slope_ppb * time, time, (levels[-1] - levels[0]) ** 2 / len(levels))
@@ -84,11 +81,11 @@ def _best_slope(left: _Cut, right: _Cut, stiffness: float) -> float:
 
 def _solve(above: Points, below: Points, stiffness: float, share: float) -> _Cut:
     left = right = cut = _cut(above, below, 0.0, share)
-    for _ in range(_MAX_STEPS):
+    for _ in range(ESTIMATOR.svm_max_steps):
         slope = _best_slope(left, right, stiffness)
         upper_bound = min(end.margin_ns + end.gradient_s * (slope - end.slope_ppb) for end in (left, right))
         cut = _cut(above, below, slope, share)
-        if upper_bound - cut.margin_ns <= _TOLERANCE_NS:
+        if upper_bound - cut.margin_ns <= ESTIMATOR.svm_tolerance_ns:
             break
         if cut.gradient_s > stiffness * slope:
             left = cut
@@ -100,7 +97,7 @@ def _solve(above: Points, below: Points, stiffness: float, share: float) -> _Cut
 def fit_margin(above: Points, below: Points, stiffness: float, share: float) -> MarginFit:
     """`stiffness` (ns per ppb squared, positive) holds the slope toward zero: subtract a known one first.
 
-    `share` is nu: how many of each side's points may lie inside the corridor.
+    `share` is nu: how many of each side's points may lie inside the margin.
     """
     cut = _solve(above, below, stiffness, share)
     top, bottom = cut.above, cut.below

@@ -11,18 +11,16 @@ import math
 import numpy as np
 
 from huygens.core.arrays import Floats, Ints, fast_max, fast_min
-
-_MEMORY = 64  # windows
-_QUICK_SHARE = 0.6  # of a window's pairs: in the slower ones the sender was often interrupted
-_MIN_KEPT = 4
-_SLOWEST = 2.0  # times the usual gap
-_SIGMAS = 3.0
-_ALIKE_WINDOWS = 2.0  # a core keeps its speed for about this long
+from huygens.core.estimator.tuning import ESTIMATOR
 
 
 def _significant(value: float, variance: float) -> float:
     """Zero unless the value stands out from its noise, and nearly all of it once it does (a garrote)."""
-    return value - _SIGMAS**2 * variance / value if value**2 > _SIGMAS**2 * variance else 0.0
+    return (
+        value - ESTIMATOR.latency_sigmas**2 * variance / value
+        if value**2 > ESTIMATOR.latency_sigmas**2 * variance
+        else 0.0
+    )
 
 
 def _total(values: Floats) -> float:
@@ -38,18 +36,21 @@ class _Regression:
 
     def add(self, gap_ns: Floats, delay_ns: Floats, band_ns: float) -> None:
         left_ns = delay_ns - self.slope * gap_ns
-        latest_ns, longest_ns = fast_min(left_ns) + band_ns, _SLOWEST * fast_min(gap_ns)
+        latest_ns, longest_ns = fast_min(left_ns) + band_ns, ESTIMATOR.max_gap_ratio * fast_min(gap_ns)
         if fast_max(left_ns) >= latest_ns or fast_max(gap_ns) >= longest_ns:
             near = (left_ns < latest_ns) & (gap_ns < longest_ns)
             gap_ns, delay_ns = gap_ns[near], delay_ns[near]
         count = len(gap_ns)
-        if count < _MIN_KEPT:
+        if count < ESTIMATOR.min_latency_pairs:
             return
         gap_ns, delay_ns = gap_ns - _total(gap_ns) / count, delay_ns - _total(delay_ns) / count
         news = count - 1, gap_ns.dot(gap_ns), gap_ns.dot(delay_ns), delay_ns.dot(delay_ns)
-        self._sums = [old * (1 - 1 / _MEMORY) + float(new) for old, new in zip(self._sums, news, strict=True)]
+        self._sums = [
+            old * (1 - 1 / ESTIMATOR.latency_windows) + float(new)
+            for old, new in zip(self._sums, news, strict=True)
+        ]
         freedom, gaps, both, delays = self._sums
-        if gaps and freedom > 2 * _MIN_KEPT:
+        if gaps and freedom > 2 * ESTIMATOR.min_latency_pairs:
             variance = max(delays - both**2 / gaps, 0) / freedom / gaps
             self.slope = min(max(_significant(both / gaps, variance), 0.0), 1.0)
 
@@ -66,12 +67,14 @@ class TxLatency:
         """The pairs of each side to use. Also learns the usual gaps from them."""
         kept, middles = [], []
         for gap_ns, usual_ns in zip(gaps_ns, self._usual_ns, strict=True):
-            order = gap_ns.argsort()[: max(math.ceil(_QUICK_SHARE * len(gap_ns)), _MIN_KEPT)]
+            order = gap_ns.argsort()[
+                : max(math.ceil(ESTIMATOR.quick_share * len(gap_ns)), ESTIMATOR.min_latency_pairs)
+            ]
             middle_ns = max(gap_ns.item(order.item(len(order) // 2)), 1.0)
-            middles.append(min(middle_ns, _SLOWEST * usual_ns) if usual_ns else middle_ns)
+            middles.append(min(middle_ns, ESTIMATOR.max_gap_ratio * usual_ns) if usual_ns else middle_ns)
             order.sort()
             kept.append(order)
-        self._windows = min(self._windows + 1, _MEMORY)
+        self._windows = min(self._windows + 1, ESTIMATOR.latency_windows)
         residuals = [new - old for new, old in zip(middles, self._usual_ns, strict=True)]
         self._usual_ns = [
             old + each / self._windows for old, each in zip(self._usual_ns, residuals, strict=True)
@@ -91,11 +94,11 @@ class TxLatency:
         """
         ours_ns, theirs_ns = self._usual_ns
         apart_ns = _significant(
-            ours_ns - theirs_ns, _ALIKE_WINDOWS * self._scatter_ns2 / max(self._windows, 1)
+            ours_ns - theirs_ns, ESTIMATOR.correlated_windows * self._scatter_ns2 / max(self._windows, 1)
         )
         usual_ns = (ours_ns + theirs_ns + (-apart_ns if side else apart_ns)) / 2
         # Where the sender was interrupted, the gap says nothing: correct too little rather than too much.
         longer_ns = gap_ns - usual_ns
-        if fast_max(gap_ns) >= _SLOWEST * usual_ns:
-            longer_ns[gap_ns >= _SLOWEST * usual_ns] = 0.0
+        if fast_max(gap_ns) >= ESTIMATOR.max_gap_ratio * usual_ns:
+            longer_ns[gap_ns >= ESTIMATOR.max_gap_ratio * usual_ns] = 0.0
         return self._regressions[side].slope * longer_ns

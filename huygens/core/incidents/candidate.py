@@ -11,7 +11,7 @@ MAX_NAMED = 16
 @dataclass(slots=True)
 class Candidate:
     kind: Kind
-    since_ns: int  # on the judge's oscillator
+    since_ns: int  # on the leader's oscillator
     summary: str
     host: str | None = None
     peer: str | None = None

@@ -1,16 +1,15 @@
-"""Carries out what operators ask of the judge: drain, undrain and forget. Each may be asked twice."""
+"""Carries out what operators ask of the leader: drain, undrain and forget. Each may be asked twice."""
 
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from huygens._incidents import Kind, Resolution
-from huygens.core.incidents.lifecycle import MAX_OPEN, Lifecycle
+from huygens.core.incidents.lifecycle import Lifecycle
 from huygens.core.incidents.log import FORGOTTEN, IncidentLog
 from huygens.core.incidents.observations import Observations
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import MAX_VALUE, Answer, Command, Incident, text
-
-MAX_SOURCES = 16  # that drain one host
 
 
 class Commands:
@@ -45,7 +44,9 @@ class Commands:
         elif command.verb == "undrain":
             if command.source in drains:
                 self._lifecycle.resolve(drains[command.source], Resolution.RECOVERED)
-        elif command.source in drains or (len(drains) < MAX_SOURCES and len(self._log.open) < MAX_OPEN):
+        elif command.source in drains or (
+            len(drains) < INCIDENTS.max_drain_sources and len(self._log.open) < INCIDENTS.max_open
+        ):
             self._drain(now_ns, command, drains.get(command.source))
         else:
             why = f"{command.host} is drained by {len(drains)} sources already, and no more are taken"

@@ -1,10 +1,10 @@
-"""What the presiding coordinator does with the evidence: every charge, and when each is over."""
+"""What the leader does with the evidence: every candidate, and when each is over."""
 
 from collections.abc import Callable, Collection, Iterator
 
 from huygens._incidents import Kind, Resolution
 from huygens._types import State
-from huygens._units import MINUTE, SECOND, format_duration, some
+from huygens._units import format_duration, some
 from huygens.core.cluster.census import Census, is_mass_loss
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.commands import Commands
@@ -13,11 +13,8 @@ from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.localization import Localizer
 from huygens.core.incidents.log import IncidentLog
 from huygens.core.incidents.observations import Observations
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Figures, Incident, Report
-
-_UNOBSERVED_NS = 3 * SECOND
-_UNSYNCED_NS = 2800_000_000
-_REBOOT_NEWS_NS = MINUTE  # a standby that takes over within this still tells of a reboot, if nobody has
 
 
 def _is_unsynced(report: Report) -> bool:
@@ -95,7 +92,7 @@ class Evaluator:
             name, rebooted_ns, entry.rebooted_ns = entry.member.name, entry.rebooted_ns, None
             if (
                 rebooted_ns
-                and now_ns - rebooted_ns < _REBOOT_NEWS_NS
+                and now_ns - rebooted_ns < INCIDENTS.reboot_news_ns
                 and (name, entry.member.boot_id) not in announced
             ):
                 for incident in self.lifecycle.about(name):
@@ -107,17 +104,19 @@ class Evaluator:
         for name in unobserved:
             summary = "it does not report, and no neighbour is left to check it"
             since_ns = self._observations.membership.entries[name].seen_ns
-            yield Candidate(Kind.HOST_SUSPECT, since_ns, summary, name, wait_ns=_UNOBSERVED_NS)
+            yield Candidate(Kind.HOST_SUSPECT, since_ns, summary, name, wait_ns=INCIDENTS.unobserved_ns)
         for name, report in unsynced.items():
             summary = f"its bound is {format_duration(report.shown_bound_ns)}"
             figures: Figures = {"bound_ns": report.shown_bound_ns}
-            yield Candidate(Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures=figures, wait_ns=_UNSYNCED_NS)
+            yield Candidate(
+                Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures=figures, wait_ns=INCIDENTS.unsynced_ns
+            )
 
     @staticmethod
     def _is_healthy(
         incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]
     ) -> bool:
-        """It takes evidence of health, not just the lack of a charge. In a partition nothing is judged."""
+        """It takes evidence of health, not just the lack of a candidate. In a partition nothing is judged."""
         if not incident.host or incident.kind == Kind.HOST_RESTARTED:
             return True
         if not localizer:
@@ -132,7 +131,7 @@ class Evaluator:
 
     def remove(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
         """Ends the incidents of hosts silent for too long. A drain waits for its host's return."""
-        if now_ns - self._began_ns > forget_after_ns:  # an earlier judge knew them, and this one never did
+        if now_ns - self._began_ns > forget_after_ns:  # an earlier leader knew them, and this one never did
             names = {name for each in self._log.open.values() for name in (each.host, each.peer) if name}
             forgotten = names - self._observations.membership.entries.keys()
         for name in sorted(forgotten):

@@ -1,4 +1,4 @@
-"""Turns charges into incidents: they open fast, resolve slowly, and give way to graver ones."""
+"""Turns candidates into incidents: they open fast, resolve slowly, and give way to graver ones."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -7,21 +7,17 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from huygens._incidents import UNDER_HOST_DOWN, Direction, Kind, Resolution
-from huygens._units import MINUTE, SECOND
+from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.incidents.candidate import Candidate
 from huygens.core.incidents.localization import FAMILIES
 from huygens.core.incidents.log import IncidentLog
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Incident, digest
 
-MAX_OPEN = 50_000
-_HOLD_NS = 10 * SECOND  # of steady health, before an incident resolves
 _SHORT_HOLDS_NS: dict[str, int] = dict.fromkeys(
     (Kind.AGENT_STOPPED, Kind.AGENT_LOST, Kind.CLOCK_UNSYNCED), SECOND
 )
-_LONGEST_HOLD_NS = MINUTE
-_SETTLED_NS = 5 * SECOND
-_CHANGED_NS = 1800_000_000  # for which a new direction or cause must stand
 _REVERSED: dict[str | None, Direction] = {Direction.TX: Direction.RX, Direction.RX: Direction.TX}
 
 _Key = tuple[str, frozenset[str | None], str | None]
@@ -64,7 +60,7 @@ class _Hysteresis:
 
 
 class Lifecycle:
-    """Made anew by each judge that takes over, from the docket."""
+    """Made anew by each leader that takes over, from the incident log."""
 
     def __init__(
         self, now_ns: int, log: IncidentLog, membership: Membership, to_mesh: Callable[[int], int]
@@ -77,7 +73,7 @@ class Lifecycle:
         self._waited_ns: dict[_Key, int] = {}
         self._active: set[_Key] = set()
         for incident in log.open.values():
-            self._index(now_ns - _SETTLED_NS, incident)
+            self._index(now_ns - INCIDENTS.recent_ns, incident)
 
     def _index(self, now_ns: int, incident: Incident) -> None:
         for name in {incident.host, incident.peer or incident.host}:
@@ -86,7 +82,7 @@ class Lifecycle:
             key = _key(incident)
             self._numbers[key] = incident.id
             state = self._states.setdefault(
-                key, _Hysteresis(_SHORT_HOLDS_NS.get(incident.kind, _HOLD_NS), now_ns)
+                key, _Hysteresis(_SHORT_HOLDS_NS.get(incident.kind, INCIDENTS.hold_ns), now_ns)
             )
             self._relapse(now_ns, key)
             state.opened_ns, state.relapses = now_ns, 0
@@ -95,7 +91,7 @@ class Lifecycle:
         return [self._log.open[number] for number in sorted(self._by_host.get(host, ()))]
 
     def is_recent(self, now_ns: int, incident: Incident) -> bool:
-        return now_ns - self._states[_key(incident)].opened_ns < _SETTLED_NS
+        return now_ns - self._states[_key(incident)].opened_ns < INCIDENTS.recent_ns
 
     def open(self, now_ns: int, incident: Incident) -> Incident:
         """Opens a incident, which is given its id and its host's boot id."""
@@ -128,7 +124,9 @@ class Lifecycle:
         if state.healthy_ns is None:
             return False
         if key[0] not in _SHORT_HOLDS_NS:
-            state.hold_ns = min(max(state.hold_ns, (now_ns - state.healthy_ns) * 3 // 2), _LONGEST_HOLD_NS)
+            state.hold_ns = min(
+                max(state.hold_ns, (now_ns - state.healthy_ns) * 3 // 2), INCIDENTS.longest_hold_ns
+            )
         state.healthy_ns, state.relapses = None, state.relapses + 1
         return True
 
@@ -147,7 +145,7 @@ class Lifecycle:
 
     def _open_if_due(self, now_ns: int, candidate: Candidate) -> bool:
         key = _key(candidate)
-        if now_ns - self._waited_ns[key] < candidate.wait_ns or len(self._log.open) >= MAX_OPEN:
+        if now_ns - self._waited_ns[key] < candidate.wait_ns or len(self._log.open) >= INCIDENTS.max_open:
             return False
         since_ns = self._to_mesh(
             candidate.since_ns if not candidate.wait_ns else min(candidate.since_ns, self._waited_ns[key])
@@ -183,7 +181,7 @@ class Lifecycle:
                 direction = _REVERSED.get(direction, direction)
             is_same = (direction, candidate.causes) == (incident.direction, incident.causes)
             state.changed_ns = None if is_same else state.changed_ns or now_ns
-            if state.changed_ns and now_ns - state.changed_ns >= _CHANGED_NS:
+            if state.changed_ns and now_ns - state.changed_ns >= INCIDENTS.changed_ns:
                 evidence = {"summary": candidate.summary, **candidate.figures}
                 updated = replace(incident, direction=direction, causes=candidate.causes, evidence=evidence)
                 state.changed_ns = None
@@ -194,14 +192,14 @@ class Lifecycle:
     def review(
         self, now_ns: int, candidates: Iterable[Candidate], is_healthy: Callable[[Incident], bool]
     ) -> None:
-        """Takes every charge that stands, once a second, and resolves what has been well for long enough."""
+        """Takes every candidate that stands, once a second, and resolves what has been well for long enough."""
         self._pending = {}
         for candidate in candidates:
             self.consider(now_ns, candidate)
         self._waited_ns = {key: self._waited_ns[key] for key in self._pending}
         for key, state in list(self._states.items()):
             if key not in self._numbers:
-                if state.healthy_ns is None or now_ns - state.healthy_ns > _LONGEST_HOLD_NS:
+                if state.healthy_ns is None or now_ns - state.healthy_ns > INCIDENTS.longest_hold_ns:
                     del self._states[key]
             elif key in self._active or not is_healthy(incident := self._log.open[self._numbers[key]]):
                 state.healthy_ns = None

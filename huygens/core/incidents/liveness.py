@@ -6,18 +6,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from huygens._incidents import Kind
-from huygens._units import MS
 from huygens.core.cluster.census import is_mass_loss
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence
-
-MIN_OBSERVERS = 2  # fewer cannot tell a host from a path
-AGENT_LOST_NS = 1500 * MS
-_LEADER_SILENT_NS = 700 * MS
-_IN_FLIGHT_NS = 100 * MS  # a message that a host sent before it went may come this long after its last probe
-_NOTICED_NS = 400 * MS  # by then every observer has noticed a loss
-_CURRENT_NS = 2000 * MS  # a kernel check that works has worked within this
 
 
 class _Observation(NamedTuple):
@@ -72,12 +65,12 @@ class Liveness:
     def _is_unheard(self, name: str, seen: list[_Observation]) -> bool:
         received = self._observations.fresh(self._now_ns, name)
         onsets_ns = [each.silent_since_ns for each in seen if each.silence != Silence.NEW]
-        return bool(onsets_ns) and (not received or received.at_ns < max(onsets_ns) + _IN_FLIGHT_NS)
+        return bool(onsets_ns) and (not received or received.at_ns < max(onsets_ns) + INCIDENTS.in_flight_ns)
 
     def _classify(self, name: str, seen: list[_Observation]) -> None:
         lost_by = [each for each in seen if each.silence in LOST_OR_DEAD]
         answered = [each for each in seen if each.silence in (Silence.QUIET, Silence.STOPPED)]
-        if sum(each.qualified for each in lost_by) >= MIN_OBSERVERS:
+        if sum(each.qualified for each in lost_by) >= INCIDENTS.min_observers:
             # A refusal that also came while the host was well is a firewall's.
             answered = [each for each in answered if each.qualified]
         if answered:
@@ -98,7 +91,7 @@ class Liveness:
         if not (entry := self._observations.membership.entries.get(name)):
             return False
         is_lost = name in self.lost and self.verdict(name) is not None
-        return entry.departed or is_lost or self.absent_for_ns(name) >= _LEADER_SILENT_NS
+        return entry.departed or is_lost or self.absent_for_ns(name) >= INCIDENTS.leader_silent_ns
 
     def is_mass_loss(self, running: int) -> bool:
         entries = self._observations.membership.entries
@@ -110,7 +103,7 @@ class Liveness:
         return self._now_ns - max(each.silent_since_ns for each in seen) if seen else 0
 
     def _is_reliable(self, observer: str, subject: str) -> bool:
-        """An observer that has lost more of its other neighbours than it hears is itself the trouble."""
+        """An observer that has lost more of its other neighbours than it hears is itself the problem."""
         health = self._observations.reports[observer].health
         troubled = {
             each.peer
@@ -153,7 +146,9 @@ class Liveness:
         """Nobody, if those whose check worked lost touch before others found a firewall."""
         voters = [each for each in reporters if each.qualified]
         blocked_ns = [each.silent_since_ns for each in self._seen[name] if each.check_failed]
-        if blocked_ns and all(each.answered_ns < max(blocked_ns) - _CURRENT_NS for each in voters):
+        if blocked_ns and all(
+            each.answered_ns < max(blocked_ns) - INCIDENTS.tcp_check_current_ns for each in voters
+        ):
             return []
         return voters
 
@@ -161,23 +156,25 @@ class Liveness:
         """Against a host that is lost."""
         lost_by, observers = self.lost[name], self.observers(name)
         reporters = [each for each in lost_by if self._is_reliable(each.observer, name)]
-        if len(reporters) < max(MIN_OBSERVERS, len(observers) / 3):
+        if len(reporters) < max(INCIDENTS.min_observers, len(observers) / 3):
             return None
         since_ns = sorted(each.lifeless_since_ns for each in reporters)[len(reporters) // 2]
         reporting = {each.observer for each in self._seen[name]}
         silent = [self._observations.reports[each] for each in observers if each not in reporting]
-        if any(each.at_ns > since_ns + _NOTICED_NS for each in silent):
+        if any(each.at_ns > since_ns + INCIDENTS.noticed_ns for each in silent):
             return None  # somebody still hears it
         voters = self._voters(name, reporters)
         votes = [each for each in voters if each.silence == Silence.DEAD]
         is_down = (
-            len(votes) >= MIN_OBSERVERS
+            len(votes) >= INCIDENTS.min_observers
             and 2 * len(votes) > len(voters)
             and 2 * len(reporters) > len(observers)
             and 4 * len(silent) <= len(observers)
         )
         check = (
-            "its kernel stopped answering" if len(voters) >= MIN_OBSERVERS else "its kernel cannot be checked"
+            "its kernel stopped answering"
+            if len(voters) >= INCIDENTS.min_observers
+            else "its kernel cannot be checked"
         )
         return Candidate(
             Kind.HOST_DOWN if is_down else Kind.HOST_SUSPECT,
@@ -198,7 +195,7 @@ class Liveness:
         names, silent_ns = sorted(each.observer for each in seen), self.absent_for_ns(name)
         if entry.departed or any(each.silence == Silence.STOPPED for each in seen):
             kind, summary = Kind.AGENT_STOPPED, "huygensd said goodbye"
-        elif silent_ns >= AGENT_LOST_NS:
+        elif silent_ns >= INCIDENTS.agent_lost_ns:
             kind = Kind.AGENT_LOST
             summary = "huygensd is silent, but its kernel answers"
         else:

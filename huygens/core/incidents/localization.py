@@ -1,4 +1,4 @@
-"""Explains ailing paths by as few hosts as it can. What ails the whole network is nobody's fault."""
+"""Explains degraded paths by as few hosts as it can. What ails the whole network is nobody's fault."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -6,23 +6,15 @@ from statistics import median_low
 from typing import NamedTuple
 
 from huygens._incidents import Direction, Kind
-from huygens._units import MS, SECOND, format_duration
+from huygens._units import format_duration
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
-from huygens.core.incidents.liveness import MIN_OBSERVERS
 from huygens.core.incidents.observations import Observations
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Figures, LinkFinding, Silence
 
 UNREACHABLE = "unreachable"
 # Each family is explained by itself, so that load on every path does not hide one host's loss.
 FAMILIES = {UNREACHABLE: "loss", "loss": "loss", "flapping": "loss", "delay": "delay", "mtu": "mtu"}
-_CUT_NS = 500 * MS
-_COMMON = 0.7  # of a host's paths in one direction
-_MAX_ELSEWHERE = 0.5  # of the paths that do not touch it
-_WIDESPREAD, _MIN_WIDESPREAD = 0.25, 4  # of all paths, unexplained
-# Trouble shows on its paths a second or two apart, and a host should be blamed before they are.
-_WAITS_NS = {Kind.HOST_DEGRADED: 1800 * MS, Kind.PATH_DOWN: 1800 * MS, Kind.PATH_DEGRADED: 3800 * MS}
-_MTU_WAIT_NS = 4 * SECOND  # more, since links send their full-size probes at different times
-_NOTICE_NS = 3 * SECOND  # about how long an observer takes to be sure of loss or delay
 
 
 class _Symptom(NamedTuple):
@@ -76,7 +68,10 @@ class Localizer:
             return
         if (sender := self._observations.reports.get(peer)) and sender.health.stalled:
             return  # it may have sent nothing
-        is_cut = finding.silence not in ("", Silence.NEW, Silence.STOPPED) and finding.silent_ns >= _CUT_NS
+        is_cut = (
+            finding.silence not in ("", Silence.NEW, Silence.STOPPED)
+            and finding.silent_ns >= INCIDENTS.cut_ns
+        )
         for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
             self._groups[network, FAMILIES[cause]][ends].append(_Symptom(*ends, cause, observer, finding))
@@ -113,7 +108,7 @@ class Localizer:
         )
 
     def _explain(self, network: str, paths: _Paths) -> Iterator[tuple[str, str | None, list[_Symptom]]]:
-        """Each culprit with its ailments: a host, or the two ends of a path."""
+        """Each culprit with its symptoms: a host, or the two ends of a path."""
         sides: dict[tuple[str, int], list[tuple[str, str]]] = defaultdict(list)
         for ends in paths:
             for side, host in enumerate(ends):
@@ -124,10 +119,10 @@ class Localizer:
             own = [ends for ends in sides[host, side] if ends in left]
             unexplained = degrees[host] - len(sides[host, side]) + len(own)
             elsewhere = len(paths) - sum(len(sides.get((host, each), ())) for each in (0, 1))
-            stands_out = elsewhere <= _MAX_ELSEWHERE * (total - 2 * degrees[host])
-            if len(own) >= max(MIN_OBSERVERS, _COMMON * unexplained) and stands_out:
+            stands_out = elsewhere <= INCIDENTS.max_elsewhere_share * (total - 2 * degrees[host])
+            if len(own) >= max(INCIDENTS.min_observers, INCIDENTS.common_share * unexplained) and stands_out:
                 faulty.append((host, [each for ends in own for each in left.pop(ends)]))
-        if len(left) >= _MIN_WIDESPREAD and len(left) > _WIDESPREAD * total:
+        if len(left) >= INCIDENTS.min_widespread_paths and len(left) > INCIDENTS.widespread_share * total:
             return
         yield from ((host, None, symptoms) for host, symptoms in faulty)
         yield from ((min(ends), max(ends), symptoms) for ends, symptoms in left.items())
@@ -151,9 +146,10 @@ class Localizer:
         if not peer:
             count = len({each.dst if each.src == host else each.src for each in symptoms})
             summary += f", with {count} of {len(self._peers(host, network))} neighbours"
+        wait_ns = INCIDENTS.path_wait_ns if kind == Kind.PATH_DEGRADED else INCIDENTS.host_wait_ns
         return Candidate(
             kind,
-            self._now_ns - max((each.finding.silent_ns for each in cuts), default=_NOTICE_NS),
+            self._now_ns - max((each.finding.silent_ns for each in cuts), default=INCIDENTS.notice_ns),
             summary,
             host,
             peer,
@@ -161,5 +157,5 @@ class Localizer:
             sides.pop() if len(sides) == 1 else Direction.BOTH,
             tuple(sorted({each.cause for each in symptoms})),
             figures,
-            _WAITS_NS[kind] + _MTU_WAIT_NS * any(each.cause == "mtu" for each in symptoms),
+            wait_ns + INCIDENTS.mtu_wait_ns * any(each.cause == "mtu" for each in symptoms),
         )

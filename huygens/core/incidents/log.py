@@ -1,4 +1,4 @@
-"""The mesh's incidents. The judge writes them, and every host keeps a copy for the next judge."""
+"""The mesh's incidents. The leader writes them, and every host keeps a copy for the next leader."""
 
 from collections.abc import Callable, Iterable
 from itertools import takewhile
@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Incident, LogUpdate, Name, Position, Whole, encode
 from huygens.core.recent import remember
 
 FORGOTTEN = (
     "forgotten"  # the kind of a incident that is born resolved, and tells coordinators to drop its host
 )
-KEPT_RESOLVED = 1024
-_KEPT_TERMS = 8
-_PAGE_BYTES = 3000
 
 
 class SavedLog(NamedTuple):
@@ -55,21 +53,21 @@ class IncidentLog:
                 self.open.pop(incident.id, None)
             else:
                 self.open[incident.id] = incident
-        while len(self._all) - len(self.open) > KEPT_RESOLVED:
+        while len(self._all) - len(self.open) > INCIDENTS.kept_resolved:
             oldest = next(each for each in self._all.values() if each.resolution)
             self.floor = max(self.floor, self._all.pop(oldest.id).serial)
         self._pages = {}
 
     def _move(self, leader: str, position: Position) -> None:
         if position.term != self.position.term and self.position.term:
-            remember(self._ends, self.position.term, self.position.serial, _KEPT_TERMS)
+            remember(self._ends, self.position.term, self.position.serial, INCIDENTS.kept_terms)
         self.leader, self.position, self._pages = leader, position, {}
 
     def begin_term(self, leader: str, term: int) -> None:
         self._move(leader, Position(term, self.position.serial))
 
     def write(self, incident: Incident) -> Incident:
-        """For the judge."""
+        """For the leader."""
         serial = self.position.serial + 1
         incident = replace(
             incident, serial=serial, opened=incident.opened if incident.id in self._all else serial
@@ -80,14 +78,14 @@ class IncidentLog:
         return incident
 
     def adopt(self, last: LogUpdate, incidents: Iterable[Incident], *, whole: bool) -> None:
-        """Takes the cases of a run of bulletins. If they are the whole docket, all others go."""
+        """Takes the cases of a run of log updates. If they are the whole incident log, all others go."""
         self._move(last.leader, last.reaches)
         if whole:
             self._all, self.open, self._ends, self.floor = {}, {}, {}, last.floor
         self._store(incidents)
 
     def update_after(self, base: Position, *, from_leader: bool) -> LogUpdate:
-        """One page. A copy that took another turn than this one is sent the docket from its start."""
+        """One page. A copy that took another turn than this one is sent the incident log from its start."""
         term, serial = self.position.term, self.position.serial
         if base.serial > (serial if base.term == term else self._ends.get(base.term, -1)):
             base = Position()
@@ -97,7 +95,7 @@ class IncidentLog:
             )
             page: list[Incident] = []
             size = 0
-            while later and size < _PAGE_BYTES:
+            while later and size < INCIDENTS.page_bytes:
                 page.append(later.pop())
                 size += len(encode(page[-1]))
             reaches = Position(term, page[-1].serial if later else serial)

@@ -1,12 +1,12 @@
-"""The latest testimony of every member, as one coordinator has heard it."""
+"""The latest health report of every member, as one coordinator has heard it."""
 
 from msgspec import Struct
 
-from huygens.core.cluster.membership import FRESH_NS, Membership
+from huygens.core.cluster.membership import Membership
+from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import HealthReport
-
-_SMALL_MESH = 64  # hosts, up to which all are told at once, watched or not
 
 
 class ReceivedReport(Struct, frozen=True, gc=False):
@@ -40,7 +40,9 @@ class Observations:
 
     def fresh(self, now_ns: int, name: str) -> ReceivedReport | None:
         entry, received = self.membership.entries.get(name), self.reports.get(name)
-        is_fresh = entry and received and not entry.departed and abs(now_ns - received.at_ns) < FRESH_NS
+        is_fresh = (
+            entry and received and not entry.departed and abs(now_ns - received.at_ns) < CLUSTER.fresh_ns
+        )
         return received if is_fresh else None
 
     def troubled(self, now_ns: int) -> list[ReceivedReport]:
@@ -49,7 +51,7 @@ class Observations:
 
     def watchers(self, now_ns: int) -> list[tuple[Route, HealthReport]]:
         """The hosts that want each change at once."""
-        is_small = len(self.reports) <= _SMALL_MESH
+        is_small = len(self.reports) <= INCIDENTS.small_mesh_hosts
         fresh = filter(
             None,
             (self.fresh(now_ns, name) for name in sorted(self.reports if is_small else self._watched)),

@@ -1,4 +1,4 @@
-"""Keeps a host's copy of the docket up with the judge's bulletins, and turns its changes into events."""
+"""Keeps a host's copy of the incident log up with the leader's log updates, and turns its changes into events."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,12 +8,11 @@ from typing import NamedTuple, cast
 from huygens import _event_log
 from huygens._event_log import EventLog
 from huygens._incidents import Direction, Event, Kind, Phase, Resolution
-from huygens._units import MS
 from huygens.core.incidents.log import FORGOTTEN, IncidentLog, SavedLog
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Incident, LogUpdate, Position
 
-CURRENT_NS = 2400 * MS  # two bulletins in a row have been missed
 _PARTITION_ID_PREFIX = "apart-"  # begins the id of the one incident that a host opens by itself
 
 
@@ -55,7 +54,7 @@ class Replica:
     def __init__(self, instance: int, saved: SavedReplica | None) -> None:
         self.log = IncidentLog(saved.log if saved else None, self._emit)
         self.events = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.events if saved else None)
-        self.route: Route | None = None  # to the judge
+        self.route: Route | None = None  # to the leader
         self.heard_ns: int | None = None  # when the copy was last known to be whole and up to date
         self.on_forgotten: Callable[[str], None] = lambda _: None  # a coordinator drops that member
         self._draft: _Draft | None = None
@@ -66,11 +65,11 @@ class Replica:
 
     @property
     def position(self) -> Position:
-        """From where the next bulletin should start."""
+        """From where the next log update should start."""
         return self._draft.position if self._draft else self.log.position
 
     def is_current(self, now_ns: int) -> bool:
-        return self.heard_ns is not None and abs(now_ns - self.heard_ns) < CURRENT_NS
+        return self.heard_ns is not None and abs(now_ns - self.heard_ns) < INCIDENTS.current_ns
 
     @property
     def committed(self) -> Position:
@@ -119,7 +118,7 @@ class Replica:
         return False
 
     def _commit(self, draft: _Draft, last: LogUpdate) -> bool:
-        """False if some change is missing, so that only the whole docket will do."""
+        """False if some change is missing, so that only the whole incident log will do."""
         own = self.log
         if not draft.incidents and not draft.whole and last.reaches == own.position:
             return len(own.open) == last.open
@@ -165,7 +164,7 @@ class Replica:
             )
 
     def _resolve_unknown(self) -> None:
-        """Resolves what another judge opened, and this one never knew of."""
+        """Resolves what another leader opened, and this one never knew of."""
         known = {f"{number:016x}" for number in self.log.open}
         for event in list(self.events.open.values()):
             if event.incident not in known and not event.incident.startswith(_PARTITION_ID_PREFIX):
@@ -177,7 +176,7 @@ class Replica:
         self.events.add(dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution))
 
     def open_partition(self, since_ns: int, why: str) -> None:
-        """On a side with no judge each host says so itself, and most under the same id."""
+        """On a side with no leader each host says so itself, and most under the same id."""
         if not any(each.kind == Kind.PARTITION for each in self.events.open.values()):
             position = self.log.position
             evidence = {"summary": why}

@@ -10,11 +10,11 @@ from huygens.core.incidents.evaluator import Evaluator
 from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.log import IncidentLog
 from huygens.core.incidents.observations import Observations
+from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Command, LogUpdate, Position
 from huygens.core.protocol.transport import Transport
 
-_INCIDENTS_PER_SECOND = 20_000
 _GONE = Kind.HOST_DOWN, Kind.HOST_SUSPECT
 _AGENTLESS = Kind.AGENT_STOPPED, Kind.AGENT_LOST
 
@@ -75,7 +75,7 @@ class IncidentService:
         return update
 
     def begin_step(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
-        self._budget = _INCIDENTS_PER_SECOND
+        self._budget = INCIDENTS.unwatched_per_second
         self.observations.prune()
         if self.evaluator:
             self.evaluator.remove(now_ns, forgotten, forget_after_ns)

@@ -6,13 +6,13 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.arrays import Ints, fast_max, fast_min
-from huygens.core.estimator.edge import STAMP_SLACK_NS, Edge
-from huygens.core.probing.path_stats import SILENT_NS, Delays
+from huygens.core.estimator.edge import Edge
+from huygens.core.estimator.tuning import ESTIMATOR
+from huygens.core.links.tuning import LINKS
+from huygens.core.probing.path_stats import Delays
 from huygens.core.probing.timestamp_buffer import Probes
+from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.messages import ClockState, Line
-
-_STAMP_AGE_NS = 2 * SECOND
-_RATE_SIGMAS = 4
 
 
 def _delays_ns(probes: Probes, sender: Line, receiver: Line) -> Ints:
@@ -36,7 +36,7 @@ class DelayMeter:
 
     def contradiction_ns(self, now_ns: int) -> int | None:
         """By how much a probe lately arrived before it left: 0 if none did, None if none could tell."""
-        if self._checked_ns is None or now_ns - self._checked_ns > SILENT_NS:
+        if self._checked_ns is None or now_ns - self._checked_ns > PROBING.silent_ns:
             return None
         return self._miss_ns
 
@@ -50,7 +50,7 @@ class DelayMeter:
             self._quickest_out = outward.sent_ns.item(place), outward.arrived_ns.item(place)
         bound_ns = own.bound_ns + theirs.bound_ns
         early_ns = -min(fast_min(each) for each in (in_ns, out_ns) if len(each))
-        self._miss_ns = early_ns if early_ns > bound_ns + self._max_drift * _STAMP_AGE_NS else 0
+        self._miss_ns = early_ns if early_ns > bound_ns + self._max_drift * LINKS.stamp_age_ns else 0
         self._checked_ns = now_ns
         if self._miss_ns or not len(in_ns):
             return None
@@ -71,10 +71,10 @@ class DelayMeter:
         (sent_ns, delivered_ns), drift = self._quickest_out, 2 * self._max_drift
         if edge:
             divergence = (1 + theirs.rate) * (1 + edge.slope_ppb / SECOND) / (1 + own.rate) - 1
-            drift = drift + abs(divergence) + _RATE_SIGMAS * edge.slope_sigma_ppb / SECOND
+            drift = drift + abs(divergence) + LINKS.rate_sigmas * edge.slope_sigma_ppb / SECOND
         in_ns, out_ns = fast_min(delays.ns), theirs.at(delivered_ns) - own.at(sent_ns)
         span_ns = max(sent_ns, fast_max(arrived_ns)) - min(sent_ns, fast_min(arrived_ns))
-        bound_ns = max(in_ns, out_ns, 0) + round(drift * span_ns) + STAMP_SLACK_NS + uncertainty_ns
+        bound_ns = max(in_ns, out_ns, 0) + round(drift * span_ns) + ESTIMATOR.stamp_slack_ns + uncertainty_ns
         if bound_ns >= delays.bound_ns:
             return delays
         error_ns = round(math.hypot(edge.sigma_ns if edge else 0.0, (in_ns - out_ns) / 2))

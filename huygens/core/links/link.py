@@ -4,21 +4,18 @@ import math
 from typing import NamedTuple
 
 from huygens._types import Peer
-from huygens._units import SECOND
 from huygens.core.detector.link_monitor import LinkHealth
 from huygens.core.detector.quality import Baseline
 from huygens.core.estimator.consistency import ConsistencyCheck, is_asymmetric
 from huygens.core.estimator.edge import Edge, EdgeEstimator
 from huygens.core.links.delay_meter import DelayMeter
-from huygens.core.probing.path_stats import SILENT_NS, presumed_sent
+from huygens.core.links.tuning import LINKS
+from huygens.core.probing.path_stats import presumed_sent
 from huygens.core.probing.streams import ProbeStreams
+from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import ClockState, Path, Stamps, host_id
 from huygens.core.settings import Settings
-
-_FRESH_LINE_NS = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
-_SLOW_AFTER_NS = 2 * SECOND
-
 
 LinkKey = tuple[str, str]  # the peer, and the network
 
@@ -59,7 +56,7 @@ class Link:
         self._heard_ns = self._wanted_until_ns = self._peer_wants_until_ns = now_ns
         self._contradicted = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
 
-    def is_silent(self, now_ns: int, for_ns: int = SILENT_NS) -> bool:
+    def is_silent(self, now_ns: int, for_ns: int = PROBING.silent_ns) -> bool:
         return now_ns - self._heard_ns >= for_ns
 
     def is_live(self, now_ns: int) -> bool:
@@ -67,7 +64,7 @@ class Link:
 
     def is_slowed(self, now_ns: int) -> bool:
         """Whether so little is heard from the peer that it is probed only seldom."""
-        return now_ns - max(self._heard_ns, self.health.state.probed_ns) > _SLOW_AFTER_NS
+        return now_ns - max(self._heard_ns, self.health.state.probed_ns) > LINKS.slow_after_ns
 
     def is_wanted(self, now_ns: int) -> bool:
         return now_ns <= max(self._wanted_until_ns, self._peer_wants_until_ns)
@@ -159,7 +156,7 @@ class Link:
                 )
                 self.health.delay.compare_clocks(now_ns, own, theirs)
             elif self.contradiction_ns(now_ns):
-                self._contradicted = self.peer.epoch, now_ns + SILENT_NS
+                self._contradicted = self.peer.epoch, now_ns + PROBING.silent_ns
         if all(counts) and not self.contradiction_ns(now_ns):
             self.health.delay.add(now_ns, inward, outward)
         if interval := self.probes.receiver.close_interval(now_ns, delays, excused=stalled or self.departed):
@@ -193,7 +190,7 @@ class Link:
         offsets, theirs = self._estimator.filter, self._comparable(own)
         if not (own and theirs and self._edge and (offset := offsets.at(now_ns))):
             return None
-        if max(now_ns - own.line.raw_ns, now_ns + offset.ns - theirs.line.raw_ns) > _FRESH_LINE_NS:
+        if max(now_ns - own.line.raw_ns, now_ns + offset.ns - theirs.line.raw_ns) > LINKS.fresh_line_ns:
             return None
         return 2 * (theirs.line.at(now_ns + offset.ns) - own.line.at(now_ns) + round(offsets.skew_ns))
 

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from huygens._units import MINUTE, SECOND
+from huygens._units import SECOND
 from huygens.core.arrays import Ints
 from huygens.core.detector.quality import Baseline
 from huygens.core.links.link import Link, LinkKey, LocalHost
+from huygens.core.links.tuning import LINKS
 from huygens.core.probing.records import Arrivals, Departures
 from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.address import LocalAddress, Route, is_link_local, is_loopback
@@ -30,9 +31,6 @@ from huygens.core.protocol.wire import TAG_BYTES, Reject
 from huygens.core.settings import Settings
 
 MAX_LINKS = 256  # the probe thread's limit
-MAX_ON_DEMAND = 32
-ON_DEMAND_NS = MINUTE
-_LINGER_NS = 5 * SECOND  # a coordinator that has just started may not know every neighbour yet
 _MAX_PATH_BYTES = 48_000  # what is left of a message once every edge is in it
 
 Baselines = tuple[tuple[Name, Network, Baseline], ...]
@@ -114,13 +112,13 @@ class LinkTable:
     def demand(self, now_ns: int, own: LocalHost, name: str, network: str, route: Route) -> Link | None:
         """Probes a host for a minute more. None if too many are probed on demand already."""
         link = self.all.get((name, network))
-        if not link and len(self.all.keys() - self._assigned.keys()) < MAX_ON_DEMAND:
+        if not link and len(self.all.keys() - self._assigned.keys()) < LINKS.max_on_demand:
             link = self._create(now_ns, name, network, route)
             if link:
-                link.keep_until(now_ns + ON_DEMAND_NS)
+                link.keep_until(now_ns + LINKS.on_demand_ns)
                 self.exchange_with(now_ns, own, link)
         elif link and (name, network) not in self._assigned:
-            link.keep_until(now_ns + ON_DEMAND_NS)
+            link.keep_until(now_ns + LINKS.on_demand_ns)
         return link
 
     def _create(self, now_ns: int, name: str, network: str, route: Route) -> Link | None:
@@ -137,7 +135,7 @@ class LinkTable:
         """Brings the set up to date, and sends every peer its stamps."""
         for key, route in self._assigned.items():
             if link := self.all.get(key) or self._create(now_ns, *key, route):
-                link.keep_until(now_ns + _LINGER_NS)
+                link.keep_until(now_ns + LINKS.linger_ns)
                 link.reroute(now_ns, route)
         for key, link in list(self.all.items()):
             if not link.is_wanted(now_ns):

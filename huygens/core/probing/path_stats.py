@@ -7,17 +7,13 @@ import numpy as np
 
 from huygens._units import MINUTE, MS, SECOND, US
 from huygens.core.arrays import Ints
+from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.messages import Path
 from huygens.core.protocol.wire import PROBES_PER_SECOND
 
 # 1 us to 1 s, in steps of 1, 2 and 5.
 HISTOGRAM_EDGES_NS = (*(step * US * 10**power for power in range(6) for step in (1, 2, 5)), SECOND)
-SILENT_NS = 1200 * MS  # two exchanges have been missed
-# Losses presumed from silence can be taken back from a window, but not from a counter. So the counter
-# waits until a frozen sender has had time to come back and say that it sent nothing.
-_COUNTED_SILENCE_NS = 5 * SECOND
 _EDGES = np.array(HISTOGRAM_EDGES_NS)
-_MAX_UNCOUNTED = 30  # slices
 
 
 class Delays(NamedTuple):
@@ -50,7 +46,7 @@ class PathStats:
     @property
     def silence_ns(self) -> int:
         silence_ns = self._checked_ns - self._end_ns
-        return silence_ns if silence_ns >= SILENT_NS else 0
+        return silence_ns if silence_ns >= PROBING.silent_ns else 0
 
     def add(self, now_ns: int, arrivals: int, lost: int, delays: Delays | None) -> None:
         """What became known since the last news."""
@@ -63,7 +59,7 @@ class PathStats:
         self._counted_ahead = 0
         if delays:
             self._uncounted.append(delays.ns)
-            if len(self._uncounted) >= _MAX_UNCOUNTED:
+            if len(self._uncounted) >= PROBING.histogram_batch:
                 self._count()
 
     def _count(self) -> None:
@@ -85,7 +81,7 @@ class PathStats:
     def add_silence(self, now_ns: int) -> None:
         """Nothing came, so the sender is presumed to be sending at its usual rate, in vain."""
         self._checked_ns = now_ns
-        if self.silence_ns >= _COUNTED_SILENCE_NS:
+        if self.silence_ns >= PROBING.counted_silence_ns:
             self.lost += presumed_sent(self.silence_ns) - self._counted_ahead
             self._counted_ahead = presumed_sent(self.silence_ns)
 

@@ -1,8 +1,9 @@
 """The probes that one peer sends us: which arrived, and which are lost."""
 
 from huygens.core.arrays import Ints, fast_max, fast_min
-from huygens.core.probing.path_stats import SILENT_NS, Delays, PathStats
+from huygens.core.probing.path_stats import Delays, PathStats
 from huygens.core.probing.timestamp_buffer import TimestampBuffer
+from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN
 
 
@@ -13,7 +14,7 @@ class Receiver:
         self.buffer: TimestampBuffer | None = None
         self.unreported: list[tuple[Ints, Ints]] = []  # arrivals that the peer has yet to hear of
         self._has_news, self._opened_ns = False, now_ns
-        self._arrivals = 0  # since the last tally
+        self._arrivals = 0  # since the last interval
         self._counted = self._overdue = (
             0  # every probe before the first is counted; before the second, overdue
         )
@@ -34,7 +35,7 @@ class Receiver:
         if not self.buffer:
             return 0
         end = (self.buffer.stream + 1) * STREAM_SPAN
-        if 0 <= now_ns - self._opened_ns < SILENT_NS:
+        if 0 <= now_ns - self._opened_ns < PROBING.silent_ns:
             # The peer's last daemon had the same stream, and its final probes may not have been read yet.
             end = min(end, self._announced + 2 * PROBES_PER_SECOND)
         if fast_min(sequences) < self.buffer.first or fast_max(sequences) >= end:
@@ -63,7 +64,7 @@ class Receiver:
             return None
         lost = 0
         if self.buffer:
-            # A probe gets one tally's grace to turn up. After a silence, those older than that are overdue.
+            # A probe gets one interval's grace to turn up. After a silence, those older than that are overdue.
             due = self._overdue
             if self.stats.silence_ns:
                 due = max(due, self.buffer.next - PROBES_PER_SECOND * 2 // 3)
@@ -71,7 +72,7 @@ class Receiver:
             lost = max(due - self._counted - (self._uncounted_arrivals - later), 0)
             self._counted, self._overdue, self._uncounted_arrivals = due, self.buffer.next, later
         # The first probes of a stream may have been made for the daemon that ran here before.
-        excused = excused or now_ns - self._opened_ns < SILENT_NS
+        excused = excused or now_ns - self._opened_ns < PROBING.silent_ns
         arrivals, self._arrivals, self._has_news = self._arrivals, 0, False
         self.stats.add(now_ns, arrivals, 0 if excused else lost, delays)
         return None if excused else (arrivals, lost)

@@ -7,12 +7,9 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.arrays import Ints, Records, group
+from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.wire import RECORD, STREAM_SPAN, RecordKind
 
-_STALLED_NS = 2 * SECOND
-_EXCUSED_NS = 2 * SECOND  # until every probe missed around an overflow has been tallied
-_STAMP_WAIT_EXCHANGES = 4  # exchanges
-_DOUBT_KEPT_NS = 4 * SECOND  # longer than a probe serves as evidence for the bound
 _IS_DEPARTURE = np.isin(list(RecordKind), (RecordKind.SENT, RecordKind.STAMPED, RecordKind.NIC_STAMPED))
 
 
@@ -53,20 +50,20 @@ class RecordQueue:
         self._waiting: list[bytes] = []
         self._unread: list[bytes] = []  # the same batches, until their arrivals are taken
         self._advanced_ns = self._called_ns = self._stalled_until_ns = now_ns
-        self._unstamped = deque([0], maxlen=_STAMP_WAIT_EXCHANGES + 1)
+        self._unstamped = deque([0], maxlen=PROBING.stamp_wait_exchanges + 1)
         self._nic_uncertainties: deque[tuple[int, int]] = deque()
 
     def add(self, now_ns: int, batch: Batch) -> None:
         if batch.rounds != self.last.rounds:
             self._advanced_ns = now_ns
         if batch.dropped != self.last.dropped or now_ns - min(self._called_ns, self._advanced_ns) > SECOND:
-            self._stalled_until_ns = now_ns + _EXCUSED_NS
+            self._stalled_until_ns = now_ns + PROBING.overflow_excused_ns
         self.last, self._called_ns = batch, now_ns
         self._waiting.append(batch.records.tobytes())
         self._unread.append(self._waiting[-1])
         if batch.nic_uncertainty_ns is not None:
             self._nic_uncertainties.append((now_ns, batch.nic_uncertainty_ns))
-            while abs(now_ns - self._nic_uncertainties[0][0]) > _DOUBT_KEPT_NS:
+            while abs(now_ns - self._nic_uncertainties[0][0]) > PROBING.nic_uncertainty_kept_ns:
                 self._nic_uncertainties.popleft()
 
     @property
@@ -80,7 +77,7 @@ class RecordQueue:
 
     @property
     def is_running(self) -> bool:
-        return self._called_ns - self._advanced_ns < _STALLED_NS
+        return self._called_ns - self._advanced_ns < PROBING.thread_stopped_ns
 
     def is_stalled(self, now_ns: int) -> bool:
         """Whether this host may have missed probes by its own fault."""

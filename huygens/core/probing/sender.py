@@ -8,14 +8,11 @@ from huygens.core.arrays import Ints, fast_max
 from huygens.core.probing.records import Departures
 from huygens.core.probing.timestamp_buffer import TimestampBuffer
 from huygens.core.probing.timestamp_mode import Coverage, TimestampMode
+from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.session import Session
 from huygens.core.protocol.wire import STREAM_SPAN, TRAIN_LENGTH, RecordKind
 
-_TRAINS_AHEAD = 125  # two and a half seconds, for which probing outlasts a busy or frozen interpreter
-# Packets for a dead address wait for ARP at the expense of the socket that all peers share.
-_SILENT_STRIDE = 16
-_SAMPLE_PROBES = 200  # arrivals at the peer, before deciding whether the kernel stamps what we send
 _NONE = np.empty(0, np.int64), np.empty(0, np.int64)
 
 
@@ -43,7 +40,7 @@ class Sender:
         self.unreported: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
         self._session: Session | None = None
         self._queued = self.buffer.next // TRAIN_LENGTH
-        self._kernel_stamps = Coverage(_SAMPLE_PROBES)
+        self._kernel_stamps = Coverage(PROBING.kernel_stamp_probes)
         self._early = _NONE  # arrivals that a peer told of before the probes' departures were collected
 
     @property
@@ -53,9 +50,9 @@ class Sender:
     def queue_trains(self, session: Session, *, silent: bool) -> QueueTrains:
         unsent = self.buffer.next // TRAIN_LENGTH
         first = self._queued if session is self._session else unsent
-        self._session, self._queued = session, max(first, unsent + _TRAINS_AHEAD)
+        self._session, self._queued = session, max(first, unsent + PROBING.trains_ahead)
         trains = session.make_trains(first, self._queued - first)
-        stride, asks_nic = (_SILENT_STRIDE, False) if silent else (1, self._timestamp_mode.by_nics)
+        stride, asks_nic = (PROBING.silent_stride, False) if silent else (1, self._timestamp_mode.by_nics)
         return QueueTrains(self.buffer.stream, session.route, stride, first, trains, asks_nic)
 
     def uses(self, session: Session) -> bool:

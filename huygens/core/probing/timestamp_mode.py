@@ -8,18 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from huygens._units import MINUTE
 from huygens.core.arrays import Ints
-
-_SAMPLE_PROBES = 150  # probes: a second's worth
-_TOO_FEW, _ENOUGH = 0.2, 0.4  # of them stamped
-_RETRY_NS = 10 * MINUTE  # trying costs the link a few seconds of measurements
+from huygens.core.probing.tuning import PROBING
 
 
 class Coverage:
     """Whether enough probes get a stamp."""
 
-    def __init__(self, sample_probes: int = _SAMPLE_PROBES) -> None:
+    def __init__(self, sample_probes: int = PROBING.nic_stamp_probes) -> None:
         self.suffices, self._sample_probes = True, sample_probes
         self._stamped = self._probes = 0
 
@@ -27,7 +23,9 @@ class Coverage:
         self._stamped += stamped
         self._probes += probes
         if self._probes >= self._sample_probes:
-            self.suffices = self._stamped >= self._probes * (_TOO_FEW if self.suffices else _ENOUGH)
+            self.suffices = self._stamped >= self._probes * (
+                PROBING.too_few_stamped if self.suffices else PROBING.enough_stamped
+            )
             self._stamped = self._probes = 0
 
 
@@ -59,9 +57,11 @@ class TimestampMode:
     def agree(self, now_ns: int, own_uncertainty_ns: int | None, peer_uncertainty_ns: int | None) -> bool:
         """Takes each end's offer, None if it makes none. Returns whether the kind of stamp has changed."""
         if not self._departures.suffices:
-            self._departures, self._retry_ns = Coverage(), now_ns + _RETRY_NS
+            self._departures, self._retry_ns = Coverage(), now_ns + PROBING.nic_retry_ns
         self.has_nic = own_uncertainty_ns is not None
-        if self._retry_ns is not None and not (self.has_nic and 0 < self._retry_ns - now_ns <= _RETRY_NS):
+        if self._retry_ns is not None and not (
+            self.has_nic and 0 < self._retry_ns - now_ns <= PROBING.nic_retry_ns
+        ):
             self._retry_ns = None
         self.offered = self.has_nic and self._arrivals.suffices and self._retry_ns is None
         before, self.by_nics = self.by_nics, self.offered and peer_uncertainty_ns is not None

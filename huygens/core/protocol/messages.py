@@ -229,7 +229,7 @@ class LinkFinding(_Struct, frozen=True):
     everywhere: bool = False  # every other link to that peer is silent too
     qualified: bool = False  # the kernel check worked while the peer was well
     lapsed: bool = False  # it was lost a moment ago
-    causes: Words = ()  # of trouble on the path from the peer; "mtu" is on the path to it
+    causes: Words = ()  # of problem on the path from the peer; "mtu" is on the path to it
     loss: Share = 0.0
     delay_ns: Signed | None = None
     baseline_ns: Signed | None = None
@@ -239,7 +239,7 @@ class LinkFinding(_Struct, frozen=True):
 
 
 class Position(_Struct, frozen=True, order=True):
-    """A place in the history of the docket. Each judge that takes over begins a higher term."""
+    """A place in the history of the incident log. Each leader that takes over begins a higher term."""
 
     term: Whole = 0
     serial: Whole = 0
@@ -252,7 +252,7 @@ class HealthReport(_Struct, frozen=True, tag=8):
     instance: Whole
     number: Whole  # rises, so that one that is overtaken is ignored
     position: Position
-    current: bool  # it hears a judge
+    current: bool  # it hears a leader
     watched: bool  # a program there waits for events
     stalled: bool
     steady: Count  # neighbours that it hears without a break
@@ -273,7 +273,7 @@ class Incident(_Struct, frozen=True):
 
     id: Whole
     kind: Word
-    opened: Whole  # the docket's serial then
+    opened: Whole  # the incident log's serial then
     serial: Whole
     since_ns: Whole
     host: Name | None = None
@@ -289,10 +289,10 @@ class Incident(_Struct, frozen=True):
 
 
 class LogUpdate(_Struct, frozen=True, tag=9):
-    """The cases that changed after `base`, as far as `reaches`. A base of zeros starts the docket anew."""
+    """The cases that changed after `base`, as far as `reaches`. A base of zeros starts the incident log anew."""
 
     leader: Name
-    from_leader: bool  # the judge itself sends it, so it is news of the present
+    from_leader: bool  # the leader itself sends it, so it is news of the present
     base: Position
     reaches: Position
     latest: Whole  # the sender's last serial
@@ -417,13 +417,13 @@ class Answer(_Struct, frozen=True, tag=7):
 
 
 class Catchup(_Struct, frozen=True, tag=10):
-    """Asks for a bulletin."""
+    """Asks for a log update."""
 
     position: Position
 
 
 class Command(_Struct, frozen=True, tag=11):
-    """From an operator to the judge. The Answer's edition is the docket's serial once it is carried out."""
+    """From an operator to the leader. The Answer's edition is the incident log's serial once it is carried out."""
 
     id: Whole
     verb: Literal["drain", "undrain", "forget"]

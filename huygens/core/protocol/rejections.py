@@ -1,11 +1,9 @@
 """Counts dropped datagrams, and remembers just enough to tell an operator about them."""
 
-from huygens._units import SECOND
+from huygens.core.protocol.tuning import PROTOCOL
 from huygens.core.protocol.wire import VERSION, Reject
 from huygens.core.recent import remember
 
-_RECENT_NS = 10 * SECOND
-_MAX_SOURCES = 4
 _EXPLANATIONS = {
     Reject.UNKNOWN_KEY: "{source} uses key {detail}, which this host lacks: give both the same key file",
     Reject.UNKNOWN_VERSION: f"{{source}} speaks protocol version {{detail}} and this host version {VERSION}: "
@@ -24,11 +22,11 @@ class Rejections:
     def add_from(self, now_ns: int, source: str, reason: Reject, detail: str) -> None:
         self.counts[reason] += 1
         if reason in _EXPLANATIONS:
-            remember(self._sources, (reason, source), (detail, now_ns), _MAX_SOURCES)
+            remember(self._sources, (reason, source), (detail, now_ns), PROTOCOL.max_rejected_sources)
 
     def problems(self, now_ns: int) -> list[str]:
         return sorted(
             _EXPLANATIONS[reason].format(source=source, detail=detail)
             for (reason, source), (detail, when_ns) in self._sources.items()
-            if now_ns - when_ns < _RECENT_NS
+            if now_ns - when_ns < PROTOCOL.rejection_shown_ns
         )

@@ -9,12 +9,11 @@ from collections.abc import Iterable
 from huygens._keys import Key
 from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route
+from huygens.core.protocol.tuning import PROTOCOL
 from huygens.core.protocol.wire import TAG_BYTES, TRAIN_LENGTH, Reject, Rejected
 
 _REPLAY_WINDOW = 1024
 _WHOLE_WINDOW = (1 << _REPLAY_WINDOW) - 1
-_MAX_UNFINISHED = 2
-_MAX_TRAINS_CHECKED = 1024  # in one batch, which bounds the work that forged probes can cause
 _PROBE = wire.header(wire.DatagramKind.PROBE)
 _TAG = struct.Struct(f"{TAG_BYTES}s")
 
@@ -77,7 +76,7 @@ class Session:
         if len(fragments) == parts:
             del self._unfinished[counter - part, parts]
             return b"".join([fragments[index] for index in range(parts)])
-        if len(self._unfinished) > _MAX_UNFINISHED:
+        if len(self._unfinished) > PROTOCOL.max_unfinished:
             del self._unfinished[min(self._unfinished)]
         return None
 
@@ -103,11 +102,17 @@ class Session:
     def find_forged(self, sequences: list[int], tags: bytes) -> list[int]:
         """The places of those probes that the peer did not make. Takes one or more, their tags joined."""
         first, end = sequences[0], sequences[0] + len(sequences)
-        if first >= 0 and len(sequences) <= _MAX_TRAINS_CHECKED and sequences == list(range(first, end)):
+        if (
+            first >= 0
+            and len(sequences) <= PROTOCOL.max_trains_checked
+            and sequences == list(range(first, end))
+        ):
             run = _train_tags(self._receiving, range(first // TRAIN_LENGTH, (end - 1) // TRAIN_LENGTH + 1))
             if hmac.compare_digest(run[first % TRAIN_LENGTH * TAG_BYTES :][: len(tags)], tags):
                 return []
-        trains = sorted({each // TRAIN_LENGTH for each in sequences if each >= 0})[:_MAX_TRAINS_CHECKED]
+        trains = sorted({each // TRAIN_LENGTH for each in sequences if each >= 0})[
+            : PROTOCOL.max_trains_checked
+        ]
         numbers = (train * TRAIN_LENGTH + place for train in trains for place in range(TRAIN_LENGTH))
         expected = dict(zip(numbers, _TAG.iter_unpack(_train_tags(self._receiving, trains)), strict=True))
         return [

@@ -7,25 +7,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from huygens._keys import Key
-from huygens._units import MINUTE, MS, SECOND
 from huygens.core.protocol import messages, wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Message
 from huygens.core.protocol.rejections import Rejections
 from huygens.core.protocol.session import Session, tag
+from huygens.core.protocol.tuning import PROTOCOL
 from huygens.core.protocol.wire import NONCE_BYTES, TAG_BYTES, DatagramKind, Reject, Rejected
 
 Entropy = Callable[[int], bytes]
 
-MAX_CONTACTS = 50_000
-MAX_HALF_OPEN = 16_384
-_KEPT = 4  # sessions, greetings and waiting messages, for each contact
-_QUIET_NS = 1600 * MS  # every exchange has an answer within a second, so the peer may have restarted
-_HELLO_GAP_NS = 400 * MS
-_JUST_NOW_NS, _OVERLOAD_NS = 100 * MS, 2 * SECOND
-_IDLE_NS = 2 * MINUTE
-_KEY_GRACE_NS = 5 * SECOND  # sessions outlive a removed key by this, while new ones take over
-_NOTICES_PER_SECOND = 20
 _NO_NONCE = bytes(NONCE_BYTES)
 
 
@@ -65,7 +56,7 @@ class Transport:
         self._attempts: dict[bytes, _Attempt] = {}
         # Nonces already answered, each with the session that it may yet confirm.
         self._answered: OrderedDict[bytes, Session] = OrderedDict()
-        self._notices_left = _NOTICES_PER_SECOND
+        self._notices_left = PROTOCOL.notices_per_second
         self._keys: dict[bytes, Key] = {key.id: key for key in keys}
         self._purge_ns: int | None = None
         self._overloaded_ns: int | None = None
@@ -76,7 +67,7 @@ class Transport:
 
     def set_keys(self, now_ns: int, keys: tuple[Key, ...]) -> None:
         if set(self._keys.values()) - set(keys):
-            self._purge_ns = now_ns + _KEY_GRACE_NS
+            self._purge_ns = now_ns + PROTOCOL.key_grace_ns
         self._keys = {key.id: key for key in keys}
 
     def session_to(self, route: Route) -> Session | None:
@@ -93,10 +84,10 @@ class Transport:
         if contact.sessions:
             self._transmit(contact.sessions[-1], data)
             retired = self._purge_ns and contact.sessions[-1].key not in self._keys.values()
-            if now_ns - contact.heard_ns < _QUIET_NS and not retired:
+            if now_ns - contact.heard_ns < PROTOCOL.quiet_ns and not retired:
                 return
-        contact.waiting = [*contact.waiting[1 - _KEPT :], (now_ns, data)]
-        if not contact.hello_ns or abs(now_ns - contact.hello_ns) >= _HELLO_GAP_NS:
+        contact.waiting = [*contact.waiting[1 - PROTOCOL.kept_per_contact :], (now_ns, data)]
+        if not contact.hello_ns or abs(now_ns - contact.hello_ns) >= PROTOCOL.hello_gap_ns:
             self._send_hello(now_ns, route, contact)
 
     def send_padded(self, route: Route, message: Message) -> None:
@@ -120,9 +111,9 @@ class Transport:
 
     def sweep(self, now_ns: int) -> None:
         """Call once a second."""
-        self._notices_left = _NOTICES_PER_SECOND
+        self._notices_left = PROTOCOL.notices_per_second
         for route in [
-            route for route, contact in self._contacts.items() if now_ns - contact.used_ns > _IDLE_NS
+            route for route, contact in self._contacts.items() if now_ns - contact.used_ns > PROTOCOL.idle_ns
         ]:
             contact = self._contacts.pop(route)
             for session in contact.sessions:
@@ -151,14 +142,14 @@ class Transport:
         return number
 
     def _send_hello(self, now_ns: int, route: Route, contact: _Contact) -> None:
-        """Each unanswered greeting moves on to the next key, so any one that both hosts hold will do."""
+        """Each unanswered hello moves on to the next key, so any one that both hosts hold will do."""
         keys = list(self._keys.values())
         key = keys[contact.key_index % len(keys)]
         attempt = _Attempt(route, key, self._free_number(), contact.generation)
         contact.key_index += 1
         contact.hello_ns = now_ns
         contact.nonces.append(self._entropy(NONCE_BYTES))
-        if len(contact.nonces) > _KEPT:
+        if len(contact.nonces) > PROTOCOL.kept_per_contact:
             self._attempts.pop(contact.nonces.pop(0), None)
         self._attempts[contact.nonces[-1]] = attempt
         self._send_handshake(
@@ -173,7 +164,7 @@ class Transport:
         key = self._keys.get(key_id)
         if key is None:
             if kind == DatagramKind.HELLO and self._notices_left:
-                # The stranger cannot check this either, which is how its operator learns the cause.
+                # The other host cannot check this either, which is how its operator learns the cause.
                 self._notices_left -= 1
                 self._send_handshake(
                     route, DatagramKind.NOTICE, next(iter(self._keys.values())), 0, _NO_NONCE, nonce
@@ -188,7 +179,7 @@ class Transport:
         attempt = self._attempts.pop(answered, None)
         if attempt is None:
             raise Rejected(Reject.REPLAY)
-        # A peer that thaws answers every greeting at once, which would push out the session of its probes.
+        # A peer that thaws answers every hello at once, which would push out the session of its probes.
         needed = attempt.generation == self._contacts[attempt.route].generation
         if (
             kind == DatagramKind.WELCOME
@@ -203,15 +194,15 @@ class Transport:
             self._establish(now_ns, session)
 
     def _can_wait(self, now_ns: int, route: Route, key: Key) -> bool:
-        """Whether a greeting would only replace a session that works, at a time when there is more to do."""
-        if self._overloaded_ns is None or abs(now_ns - self._overloaded_ns) > _OVERLOAD_NS:
+        """Whether a hello would only replace a session that works, at a time when there is more to do."""
+        if self._overloaded_ns is None or abs(now_ns - self._overloaded_ns) > PROTOCOL.overload_ns:
             return False
         contact = self._contacts.get(route)
         return bool(
             contact
             and contact.sessions
             and contact.sessions[-1].key == key
-            and abs(now_ns - contact.agreed_ns) < _JUST_NOW_NS
+            and abs(now_ns - contact.agreed_ns) < PROTOCOL.session_proven_ns
         )
 
     def _welcome(self, route: Route, key: Key, peer_number: int, nonce: bytes) -> None:
@@ -220,7 +211,7 @@ class Transport:
         ours = self._entropy(NONCE_BYTES)
         session = Session(key, route, self._free_number(), peer_number, nonce + ours, initiator=False)
         self._sessions[session.number] = self._answered[nonce] = session
-        if len(self._answered) > MAX_HALF_OPEN:
+        if len(self._answered) > PROTOCOL.max_half_open:
             _, oldest = self._answered.popitem(last=False)
             if not self._contact_of(oldest):
                 self._sessions.pop(oldest.number, None)
@@ -232,17 +223,17 @@ class Transport:
         return contact if contact and session in contact.sessions else None
 
     def _establish(self, now_ns: int, session: Session) -> _Contact:
-        if session.route not in self._contacts and len(self._contacts) >= MAX_CONTACTS:
+        if session.route not in self._contacts and len(self._contacts) >= PROTOCOL.max_contacts:
             del self._sessions[session.number]
             raise Rejected(Reject.OVERLOAD)
         contact = self._contacts.setdefault(session.route, _Contact(now_ns))
         contact.heard_ns, contact.key_index = now_ns, 0
         contact.generation += 1
         contact.sessions.append(session)
-        if len(contact.sessions) > _KEPT:
+        if len(contact.sessions) > PROTOCOL.kept_per_contact:
             self._sessions.pop(contact.sessions.pop(0).number, None)
         for since_ns, data in contact.waiting:
-            if now_ns - since_ns < _HELLO_GAP_NS:
+            if now_ns - since_ns < PROTOCOL.hello_gap_ns:
                 self._transmit(session, data)
         contact.waiting = []
         return contact

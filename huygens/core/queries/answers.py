@@ -28,7 +28,7 @@ def read_path(data: bytes) -> Delay:
 
 
 def read_hosts(data: bytes) -> tuple[int, list[str]]:
-    """The roster's digest, and its names."""
+    """The membership's digest, and its names."""
     return _decode(data, tuple[Whole, list[Name]], compressed=True)
 
 

@@ -2,20 +2,18 @@
 
 from msgspec.structs import replace
 
-from huygens._units import MS
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.cluster.membership import Membership
 from huygens.core.incidents.replica import Replica
 from huygens.core.links.link import Link, LocalHost
-from huygens.core.links.table import MAX_ON_DEMAND, LinkTable
+from huygens.core.links.table import LinkTable
+from huygens.core.links.tuning import LINKS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Answer, PathQuestion, Query, encode, text
 from huygens.core.protocol.transport import Transport
 from huygens.core.queries.tables import Tables
+from huygens.core.queries.tuning import QUERIES
 from huygens.core.recent import remember
-
-_FIRST_SAMPLES_NS = 2500 * MS  # a new link that has shown nothing by now is reported as it is
-_MAX_PASSED_ON = 4096
 
 
 def _refusal(query: Query, outcome: str, reason: str) -> Answer:
@@ -93,7 +91,7 @@ class QueryRouter:
             return _refusal(query, "unavailable", f"neither {question.src} nor {question.dst} is reporting")
         end, other = asked[0]
         assert end.route
-        remember(self._passed_on, query.id, route, _MAX_PASSED_ON)
+        remember(self._passed_on, query.id, route, QUERIES.max_passed_on)
         self._transport.send(
             now_ns, end.route, replace(query, question=replace(question, other=other.member))
         )
@@ -122,13 +120,13 @@ class QueryRouter:
         link = self._links.demand(now_ns, own, name, network, routes[network])
         if not link:
             return _refusal(
-                query, "unavailable", f"{own.name} already probes {MAX_ON_DEMAND} hosts on demand"
+                query, "unavailable", f"{own.name} already probes {LINKS.max_on_demand} hosts on demand"
             )
         if link.departed:
             return _refusal(query, "unavailable", f"huygensd is stopped on {name}")
         if receiving:
             path = link.inbound_path(now_ns, own, question.window_ns)
-            if path.min_ns is not None or now_ns - link.created_ns > _FIRST_SAMPLES_NS:
+            if path.min_ns is not None or now_ns - link.created_ns > QUERIES.first_samples_ns:
                 return Answer(query.id, "ok", encode(path))
         elif link.is_silent(now_ns):
             return Answer(query.id, "ok", encode(link.unanswered_path(now_ns, own, question.window_ns)))

@@ -2,14 +2,12 @@
 
 import zlib
 
-from huygens._units import MS, SECOND
+from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.protocol.messages import Answer, Query, encode
+from huygens.core.queries.tuning import QUERIES
 
 PAGE_BYTES = 8192
-_EDITION_NS = 500 * MS
-_SMALL_MESH = 1000  # hosts, up to which a change of members is worth a new edition at once
-_MAX_EDITIONS = 8
 
 
 class Tables:
@@ -18,15 +16,17 @@ class Tables:
 
     def page(self, now_ns: int, query: Query, subject: str, membership: Membership) -> Answer:
         """A large answer is frozen as an edition, which the asker fetches a page at a time."""
-        title = subject, membership.changes if len(membership.entries) <= _SMALL_MESH else 0
+        title = subject, membership.changes if len(membership.entries) <= QUERIES.small_mesh_hosts else 0
         edition = query.edition or max(
             (made_ns for made_ns, (about, _) in self._editions.items() if about == title), default=0
         )
-        if not query.edition and (edition not in self._editions or abs(now_ns - edition) > _EDITION_NS):
+        if not query.edition and (
+            edition not in self._editions or abs(now_ns - edition) > QUERIES.edition_ns
+        ):
             edition = now_ns
             self._editions[edition] = title, zlib.compress(_compile(now_ns, subject, membership), 1)
             for made_ns in sorted(self._editions):
-                if len(self._editions) > _MAX_EDITIONS or now_ns - made_ns > 30 * SECOND:
+                if len(self._editions) > QUERIES.max_editions or now_ns - made_ns > 30 * SECOND:
                     del self._editions[made_ns]
         if edition not in self._editions:
             return Answer(

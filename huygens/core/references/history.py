@@ -7,13 +7,9 @@ delay enters into that, and no steering of mesh time.
 
 from typing import NamedTuple
 
-from huygens._units import HOUR, MS, SECOND, TOLERANCE, US
+from huygens._units import SECOND, TOLERANCE
 from huygens.core.protocol.messages import MAX_RATE, Reference, SolutionId
-
-UNKNOWN_ERROR_NS = 5 * MS  # what a reference that nobody vouches for is allowed before it is said to be wrong
-_READING_NS = US
-_MAX_CLAIMS, _OLDEST_NS = 48, HOUR
-_JUMP_SHOWN_NS = 30 * SECOND  # the leader has by then put it in its `Tracking`
+from huygens.core.references.tuning import REFERENCES
 
 
 class Rates(NamedTuple):
@@ -57,7 +53,7 @@ class ReferenceHistory:
 
     def has_jumped(self, now_ns: int, timescale: int) -> bool:
         """Only a timescale that ran through the jump is evidence against it."""
-        return timescale == self._jumped_on and now_ns - self._jumped_ns < _JUMP_SHOWN_NS
+        return timescale == self._jumped_on and now_ns - self._jumped_ns < REFERENCES.jump_shown_ns
 
     @property
     def watched_ns(self) -> int:
@@ -78,16 +74,16 @@ class ReferenceHistory:
         elif system.raw_ns <= last.system.raw_ns:
             return
         self._last, self._epoch = reference, epoch
-        error_ns = UNKNOWN_ERROR_NS if reference.error_ns is None else reference.error_ns
-        claim = _Claim(system.raw_ns, system.ns - system.raw_ns, error_ns + _READING_NS, _ANY)
-        kept = [each for each in self._claims if claim.raw_ns - each.raw_ns < _OLDEST_NS]
+        error_ns = REFERENCES.unknown_error_ns if reference.error_ns is None else reference.error_ns
+        claim = _Claim(system.raw_ns, system.ns - system.raw_ns, error_ns + REFERENCES.reading_ns, _ANY)
+        kept = [each for each in self._claims if claim.raw_ns - each.raw_ns < REFERENCES.oldest_claim_ns]
         since = [each.rates_until(claim) for each in kept]
         if not all(each.rates.meets(rates, self._max_drift) for each, rates in zip(kept, since, strict=True)):
             if not (last and _is_leap(last, claim.offset_ns - kept[-1].offset_ns)):
                 self._jumped_ns, self._jumped_on = now_ns, self._timescale
             kept, since = [], []
         self._timescale = solution_id.timescale if solution_id else None
-        if len(kept) >= _MAX_CLAIMS:
+        if len(kept) >= REFERENCES.max_claims:
             # The claim that leaves the smallest gap for its age, so that the rest spread over the hour.
             del kept[min(range(1, len(kept) - 1), key=lambda place: _gap_share(kept, place, claim.raw_ns))]
         self._claims = [*kept, claim._replace(rates=min([*since, _ANY], key=lambda each: each.width))]

@@ -10,17 +10,12 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from huygens._units import MS, SECOND, US, format_duration, some
+from huygens._units import MS, SECOND, format_duration, some
 from huygens.core.protocol.messages import MAX_REFERENCES, Falseticker, Line, Reference, Report, Tracking
-from huygens.core.references.history import UNKNOWN_ERROR_NS
+from huygens.core.references.tuning import REFERENCES
 
-FAR_NS = 128 * MS
 _EARLIEST_NS = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp()) * SECOND
 _LATEST_NS = int(datetime(2100, 1, 1, tzinfo=UTC).timestamp()) * SECOND
-_LAG_NS = 200 * US  # by which mesh time usually trails a reference, at most
-_NEAR_MEDIAN_NS = 500 * US
-_FAR_WORSE = 10  # times the error of another source, at which a reference gives way to that one
-_UNVOUCHED_NS = SECOND  # the error that is then presumed of a reference which states none
 
 
 class ReferenceSample(NamedTuple):
@@ -49,7 +44,7 @@ class ReferenceSample(NamedTuple):
 
     @property
     def error_ns(self) -> int:
-        return UNKNOWN_ERROR_NS if self.reference.error_ns is None else self.reference.error_ns
+        return REFERENCES.unknown_error_ns if self.reference.error_ns is None else self.reference.error_ns
 
     @property
     def tolerance_ns(self) -> int:
@@ -59,7 +54,7 @@ class ReferenceSample(NamedTuple):
         return abs(self.ahead_ns - other.ahead_ns) <= self.tolerance_ns + other.tolerance_ns
 
     def is_at(self, expected_ns: int) -> bool:
-        return abs(self.ahead_ns - expected_ns) <= self.tolerance_ns + _LAG_NS
+        return abs(self.ahead_ns - expected_ns) <= self.tolerance_ns + REFERENCES.lag_ns
 
 
 class Selection(NamedTuple):
@@ -154,11 +149,14 @@ def _is_falseticker(
 def _is_worse_than_mesh(each: ReferenceSample, tracking: Tracking) -> bool:
     """As after a reboot or a pause, when it is far away and admits that it may be."""
     error_ns, away_ns = each.reference.error_ns, abs(each.ahead_ns - tracking.smear_ns)
-    if tracking.error_ns is None or away_ns <= UNKNOWN_ERROR_NS:
+    if tracking.error_ns is None or away_ns <= REFERENCES.unknown_error_ns:
         return False
     if error_ns is None:
-        return _FAR_WORSE * tracking.error_ns < _UNVOUCHED_NS
-    return _FAR_WORSE * tracking.error_ns < error_ns and away_ns <= each.tolerance_ns + tracking.error_ns
+        return REFERENCES.far_worse_ratio * tracking.error_ns < REFERENCES.presumed_error_ns
+    return (
+        REFERENCES.far_worse_ratio * tracking.error_ns < error_ns
+        and away_ns <= each.tolerance_ns + tracking.error_ns
+    )
 
 
 def _choose(
@@ -174,7 +172,7 @@ def _choose(
         # No majority settles it, so mesh time stays with the one that it is on, unless all are elsewhere.
         followed = min(rivals, key=lambda each: abs(each.ahead_ns - expected_ns))
         if (
-            abs(followed.ahead_ns - expected_ns) > FAR_NS
+            abs(followed.ahead_ns - expected_ns) > REFERENCES.far_ns
             and _majority_over_mesh(followed, best, expected_ns) < 2
         ):
             return None, rivals if all(followed.quality) else []
@@ -191,10 +189,10 @@ def _rank(each: ReferenceSample) -> tuple[int, str]:
 def _median(agreed: list[ReferenceSample], last: str | None) -> ReferenceSample:
     """Good references take turns as the median. Of those near it, the last one followed is kept."""
     median_ns = sorted(each.ahead_ns for each in agreed)[len(agreed) // 2]
-    near = [each for each in agreed if abs(each.ahead_ns - median_ns) <= _NEAR_MEDIAN_NS]
+    near = [each for each in agreed if abs(each.ahead_ns - median_ns) <= REFERENCES.near_median_ns]
     min_ns = min(each.error_ns for each in near)
     return min(
-        (each for each in near if each.error_ns <= _FAR_WORSE * min_ns),
+        (each for each in near if each.error_ns <= REFERENCES.far_worse_ratio * min_ns),
         key=lambda each: (each.name != last, abs(each.ahead_ns - median_ns)),
     )
 
@@ -202,7 +200,7 @@ def _median(agreed: list[ReferenceSample], last: str | None) -> ReferenceSample:
 def _gives_way(each: ReferenceSample, other: ReferenceSample) -> bool:
     """Two agree whenever one admits to a vast error, but only the other is then worth following."""
     return (
-        each.error_ns > _FAR_WORSE * other.error_ns
+        each.error_ns > REFERENCES.far_worse_ratio * other.error_ns
         and abs(each.ahead_ns - other.ahead_ns) > other.tolerance_ns + each.bound_ns + MS
     )
 

@@ -10,20 +10,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from huygens._units import DAY, MINUTE, MS, SECOND, US, format_duration
+from huygens._units import DAY, MINUTE, SECOND, format_duration
 from huygens.core.protocol.messages import Tracking
-from huygens.core.references.history import UNKNOWN_ERROR_NS
-from huygens.core.references.selection import FAR_NS, ReferenceSample, Selection, is_plausible
-
-CLOSE_NS = MS  # mesh time is on a reference while it is within this
-_GIVE_UP_AFTER_NS, _DEADLINE_NS = MINUTE, 110 * SECOND
-_FALLBACK_DEADLINE_NS = 10 * MINUTE  # for another reference, if their errors cover the distance
-_OUTAGE_NS = 10 * SECOND  # with no solution, after which that minute begins again
-_URGENT_NS, _CALM_NS = 500 * US, 100 * US
-_MAX_ALLOWANCE, _CLOSING_SHARE = 200e-6, 0.8
-_ALLOWANCE_NS = 8 * SECOND  # of allowance, that a user's `max_bound` must have room for
-_LEAP_WARNING_NS = 10 * MINUTE  # a host in holdover cannot hear of a leap, so the UTC bound widens beforehand
-_LEAP_TAKEN_NS = 10 * SECOND  # either side of midnight, within which the references step
+from huygens.core.references.selection import ReferenceSample, Selection, is_plausible
+from huygens.core.references.tuning import REFERENCES
 
 
 class _ControlLoop(NamedTuple):
@@ -46,7 +36,7 @@ class _ControlLoop(NamedTuple):
         return min(max(pull, -self.acceleration), self.acceleration)
 
 
-_GENTLE = _ControlLoop(16.0, 0.06e-6, 100e-6)
+_GENTLE = _ControlLoop(*REFERENCES.gentle_loop)
 
 
 class Correction(NamedTuple):
@@ -64,29 +54,31 @@ def _is_leap_day(mesh_ns: int) -> bool:
 
 
 def is_leap_near(tracking: Tracking, mesh_ns: int) -> bool:
-    return -_LEAP_TAKEN_NS < tracking.leap_ns - mesh_ns <= _LEAP_WARNING_NS
+    return -REFERENCES.leap_taken_ns < tracking.leap_ns - mesh_ns <= REFERENCES.leap_warning_ns
 
 
 def is_leaping(tracking: Tracking, mesh_ns: int) -> bool:
-    return abs(tracking.leap_ns - mesh_ns) < _LEAP_TAKEN_NS
+    return abs(tracking.leap_ns - mesh_ns) < REFERENCES.leap_taken_ns
 
 
 def _may_both_be_right(tracking: Tracking, followed: ReferenceSample) -> bool:
     """Whether the distance is within the errors of that reference and of mesh time."""
-    own_ns = UNKNOWN_ERROR_NS if tracking.error_ns is None else tracking.error_ns
+    own_ns = REFERENCES.unknown_error_ns if tracking.error_ns is None else tracking.error_ns
     return abs(followed.ahead_ns) <= followed.tolerance_ns + own_ns
 
 
 def _is_away_from_all(selection: Selection) -> bool:
     """Whether several references are in use, and all are on one side of mesh time."""
     aheads_ns = [each.ahead_ns for each in selection.samples if each not in selection.ignored]
-    return len(aheads_ns) > 1 and (min(aheads_ns) > CLOSE_NS or max(aheads_ns) < -CLOSE_NS)
+    return len(aheads_ns) > 1 and (
+        min(aheads_ns) > REFERENCES.close_ns or max(aheads_ns) < -REFERENCES.close_ns
+    )
 
 
 def track(
     tracking: Tracking, mesh_ns: int, selection: Selection, elapsed_ns: int, max_drift: float
 ) -> Tracking:
-    """Takes one more solution's sightings, so long after the last."""
+    """Takes one more solution's samples, so long after the last."""
     followed = selection.followed
     if tracking.error_ns is not None:
         drift = max_drift + abs(tracking.steered - tracking.usual)
@@ -97,27 +89,27 @@ def track(
         tracking = replace(tracking, fell_back=False)
     elif tracking.followed not in (None, followed.name) and _may_both_be_right(tracking, followed):
         tracking = replace(tracking, away_since_ns=None, fell_back=True)
-    if elapsed_ns > _OUTAGE_NS:
+    if elapsed_ns > REFERENCES.outage_ns:
         tracking = replace(tracking, away_since_ns=None)
     tracking = replace(tracking, followed=followed.name)
     ahead_ns, error_ns = followed.ahead_ns, followed.reference.error_ns
-    if followed.reference.leap and -mesh_ns % DAY <= _LEAP_WARNING_NS:
+    if followed.reference.leap and -mesh_ns % DAY <= REFERENCES.leap_warning_ns:
         tracking = replace(tracking, leap_ns=mesh_ns + -mesh_ns % DAY)
-    if abs(ahead_ns) <= CLOSE_NS:
+    if abs(ahead_ns) <= REFERENCES.close_ns:
         known_ns = tracking.error_ns
         if error_ns is not None:
-            known_ns = min(error_ns + CLOSE_NS, known_ns or DAY)
+            known_ns = min(error_ns + REFERENCES.close_ns, known_ns or DAY)
         return replace(tracking, fell_back=False, error_ns=known_ns, away_since_ns=None, smear_ns=0)
-    is_leap = abs(abs(ahead_ns) - SECOND) < FAR_NS and (
+    is_leap = abs(abs(ahead_ns) - SECOND) < REFERENCES.far_ns and (
         is_leap_near(tracking, mesh_ns) or (is_plausible(mesh_ns) and _is_leap_day(mesh_ns))
     )
-    if is_leap or (tracking.smear_ns and abs(ahead_ns - tracking.smear_ns) < FAR_NS):
+    if is_leap or (tracking.smear_ns and abs(ahead_ns - tracking.smear_ns) < REFERENCES.far_ns):
         return replace(tracking, away_since_ns=None, smear_ns=ahead_ns)
     return replace(tracking, away_since_ns=tracking.away_since_ns or mesh_ns, smear_ns=0)
 
 
 def problems(tracking: Tracking, followed: ReferenceSample | None) -> list[str]:
-    if not followed or abs(followed.ahead_ns) <= CLOSE_NS:
+    if not followed or abs(followed.ahead_ns) <= REFERENCES.close_ns:
         return []
     side = "behind" if followed.ahead_ns > 0 else "ahead of"
     action = "it is being corrected, on a new timescale if need be. Check how that host gets its time"
@@ -130,8 +122,10 @@ def problems(tracking: Tracking, followed: ReferenceSample | None) -> list[str]:
 
 class Steering:
     def __init__(self, max_bound_ns: int | None) -> None:
-        self._max_allowance = min(_MAX_ALLOWANCE, (max_bound_ns or math.inf) / _ALLOWANCE_NS)
-        self._fast = _ControlLoop(8.0, 10e-6, _CLOSING_SHARE * self._max_allowance)
+        self._max_allowance = min(
+            REFERENCES.max_allowance_rate, (max_bound_ns or math.inf) / REFERENCES.allowance_ns
+        )
+        self._fast = _ControlLoop(*REFERENCES.fast_loop, REFERENCES.closing_share * self._max_allowance)
         self._is_urgent = False
 
     def correction(self, tracking: Tracking, mesh_ns: int, followed: ReferenceSample | None) -> Correction:
@@ -152,7 +146,7 @@ class Steering:
         return self._announced(self._fast.pull(followed), wanted)._replace(restart=restart)
 
     def _announced(self, pull: float, wanted: float) -> Correction:
-        allowance = min(wanted / _CLOSING_SHARE, self._max_allowance)
+        allowance = min(wanted / REFERENCES.closing_share, self._max_allowance)
         return Correction(pull, allowance, min(allowance, self._fast.acceleration))
 
     def _give_up(self, tracking: Tracking) -> Correction:
@@ -167,23 +161,23 @@ class Steering:
         # Where the gentle pull would at last match the reference's rate.
         stop_ns = abs(ahead_ns + SECOND * gaining * abs(gaining) / (2 * _GENTLE.acceleration))
         # A distance within the reference's own error may be its noise, and is left for as long as can be.
-        limit_ns = min(max(followed.reference.error_ns or 0, _URGENT_NS), CLOSE_NS)
-        if abs(ahead_ns) > _CALM_NS:
+        limit_ns = min(max(followed.reference.error_ns or 0, REFERENCES.urgent_ns), REFERENCES.close_ns)
+        if abs(ahead_ns) > REFERENCES.calm_ns:
             self._is_urgent |= max(abs(ahead_ns), stop_ns) > limit_ns
-        elif stop_ns < _URGENT_NS / 2:
+        elif stop_ns < REFERENCES.urgent_ns / 2:
             self._is_urgent = False
 
     @staticmethod
     def _deadline_ns(tracking: Tracking, followed: ReferenceSample) -> int:
         is_fallback = tracking.fell_back and _may_both_be_right(tracking, followed)
-        return _FALLBACK_DEADLINE_NS if is_fallback else _DEADLINE_NS
+        return REFERENCES.fallback_deadline_ns if is_fallback else REFERENCES.deadline_ns
 
     def _should_restart(self, tracking: Tracking, mesh_ns: int, followed: ReferenceSample) -> bool:
         """A minute's wait lets a reference that jumped by mistake jump back."""
         if tracking.away_since_ns is None or not is_plausible(followed.reference.system.ns):
             return False
         away_ns = mesh_ns - tracking.away_since_ns
-        reach_ns = CLOSE_NS + self._fast.speed * (self._deadline_ns(tracking, followed) - away_ns)
+        reach_ns = REFERENCES.close_ns + self._fast.speed * (self._deadline_ns(tracking, followed) - away_ns)
         return not is_plausible(mesh_ns) or (
-            away_ns >= _GIVE_UP_AFTER_NS and abs(followed.ahead_ns) > reach_ns
+            away_ns >= REFERENCES.give_up_after_ns and abs(followed.ahead_ns) > reach_ns
         )

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from huygens.core.arrays import Floats, Ints
-from huygens.core.estimator.edge import STAMP_SLACK_NS
+from huygens.core.estimator.tuning import ESTIMATOR
 
 
 def anchor_bound_ns(
@@ -22,7 +22,7 @@ def anchor_bound_ns(
     if size == 1:
         return np.zeros(1)
     moving_ends = (senders != anchor).astype(np.float64) + (receivers != anchor)
-    limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + STAMP_SLACK_NS
+    limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + ESTIMATOR.stamp_slack_ns
     # A sparse matrix would add up parallel edges, so keep only the tightest of each.
     pairs = senders * size + receivers
     order = pairs.argsort()

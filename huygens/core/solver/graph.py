@@ -7,13 +7,10 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from huygens._units import SECOND, US
+from huygens._units import SECOND
 from huygens.core.arrays import Flags, Floats, Ints, Records
 from huygens.core.protocol.messages import EDGE, MAX_RATE, MAX_VALUE, Line, Report
-
-_MAX_SIZE = 1e15
-_MAX_AGE_S = 10
-_LONG_TIMES, _LONG_BY_NS = 10, 50 * US
+from huygens.core.solver.tuning import SOLVER
 
 
 @dataclass
@@ -38,9 +35,9 @@ class Graph:
         sound &= (np.abs(edges["slope_ppb"]) < MAX_RATE * SECOND) & (edges["offset_ns"] > -MAX_VALUE)
         sound &= edges["offset_ns"] < MAX_VALUE
         for field in ("sigma_ns", "slope_sigma_ppb", "out_ns", "in_ns"):
-            sound &= np.abs(edges[field]) < _MAX_SIZE
+            sound &= np.abs(edges[field]) < SOLVER.max_edge_figure
         for field in ("out_age_s", "in_age_s"):
-            sound &= np.abs(edges[field]) < _MAX_AGE_S
+            sound &= np.abs(edges[field]) < SOLVER.max_edge_age_s
         raw_ns = np.array([report.raw_ns for report in reports])
         return cls(raw_ns, a[sound], b[sound], edges.compress(sound))  # a mask copies field by field
 
@@ -59,10 +56,13 @@ class Graph:
     def is_long(self) -> Flags:
         """Whether each edge is many times longer than the shortest that one of its ends has."""
         floors_ns, shortest_ns = self.floors_ns, np.full(self.size, np.inf)
-        if floors_ns.max(initial=0) > _LONG_BY_NS:
+        if floors_ns.max(initial=0) > SOLVER.long_edge_extra_ns:
             for ends in (self.a, self.b):
                 np.minimum.at(shortest_ns, ends, floors_ns)
-        limits_ns = _LONG_TIMES * np.minimum(shortest_ns[self.a], shortest_ns[self.b]) + _LONG_BY_NS
+        limits_ns = (
+            SOLVER.long_edge_ratio * np.minimum(shortest_ns[self.a], shortest_ns[self.b])
+            + SOLVER.long_edge_extra_ns
+        )
         is_long: Flags = floors_ns > limits_ns
         return is_long
 

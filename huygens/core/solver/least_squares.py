@@ -7,13 +7,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import cg
 
 from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.solver.tuning import SOLVER
 
-_OUTLIER_SIGMAS = 4.0
-_MAX_ROUNDS = 12
-_MIN_PULL = 1e-4  # an outlier keeps this much, so that a host with no other edge stays attached
-_MAX_CONFIDENCE = 4.0  # no edge may claim to be more than this much better than the median
 _SIGMA_PER_MEDIAN = 1.48
-_LONG_EDGE_SIGMAS = 1000.0  # of a short edge's: long ones then place a cluster, and cannot bend it
 
 
 class Fit(NamedTuple):
@@ -40,14 +36,14 @@ def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -
 
 
 def _weights(sigmas: Floats, excess: Floats) -> Floats:
-    weights: Floats = sigmas**-2 * np.maximum((1 + excess**2) ** -2, _MIN_PULL / (1 + excess))
+    weights: Floats = sigmas**-2 * np.maximum((1 + excess**2) ** -2, SOLVER.min_outlier_weight / (1 + excess))
     return weights
 
 
 def _capped(sigmas: Floats) -> Floats:
     # The lower median: in a mesh of two, a restarted host's first guess must not discredit its neighbour.
     median = float(np.quantile(sigmas, 0.5, method="lower"))
-    return np.maximum(sigmas, max(median / _MAX_CONFIDENCE, 1e-3))
+    return np.maximum(sigmas, max(median / SOLVER.max_confidence, 1e-3))
 
 
 def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, corrections: Floats) -> Floats:
@@ -81,20 +77,20 @@ def correct_loops(
     if is_long is not None and is_long.any() and not is_long.all():
         short, sigmas = ~is_long, sigmas.copy()
         sigmas[short], sigmas[is_long] = _capped(sigmas[short]), _capped(sigmas[is_long])
-        discount = max(_LONG_EDGE_SIGMAS * np.median(sigmas[short]) / np.median(sigmas[is_long]), 1.0)
+        discount = max(SOLVER.long_edge_sigmas * np.median(sigmas[short]) / np.median(sigmas[is_long]), 1.0)
         scales = np.where(is_long, discount * sigmas, sigmas)
     else:
         scales = sigmas = _capped(sigmas)
     weights, threshold = scales**-2, np.inf
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(SOLVER.max_rounds):
         corrections = _least_squares(size, a, b, gaps, weights)
         residuals = gaps + corrections[b] - corrections[a]
         misses = np.abs(residuals) / sigmas
-        usual = _OUTLIER_SIGMAS * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses[short])))
-        if threshold <= 1.5 * usual <= 3 * _OUTLIER_SIGMAS or misses.max() <= _OUTLIER_SIGMAS:
+        usual = SOLVER.outlier_sigmas * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses[short])))
+        if threshold <= 1.5 * usual <= 3 * SOLVER.outlier_sigmas or misses.max() <= SOLVER.outlier_sigmas:
             break
         threshold = max(
-            usual if threshold < np.inf else _OUTLIER_SIGMAS, min(threshold / 8, misses.max() / 2)
+            usual if threshold < np.inf else SOLVER.outlier_sigmas, min(threshold / 8, misses.max() / 2)
         )
         weights = _weights(scales, misses / threshold)
     shifts = _to_majority(a[short], b[short], residuals[short], misses[short] > threshold, corrections)

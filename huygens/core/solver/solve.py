@@ -7,16 +7,13 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.arrays import Flags, Floats, Ints
-from huygens.core.estimator.edge import STAMP_SLACK_NS
+from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.protocol.messages import Line
 from huygens.core.settings import Settings
 from huygens.core.solver.bounds import anchor_bound_ns
 from huygens.core.solver.graph import Graph, Lines
 from huygens.core.solver.least_squares import Fit, cluster_sigmas, correct_loops, host_sigmas
-
-_AHEAD_S = 0.6  # the middle of the second in which a solution is in use
-_RATE_SIGMAS = 4
-_ASYMMETRY_SHARE = 0.05  # of a long edge's delay, which no loop holds against it
+from huygens.core.solver.tuning import SOLVER
 
 
 @dataclass
@@ -54,11 +51,11 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, set
     age_s = np.clip((solved_ns - lines.ns) / SECOND, -5, 5)
     gaps_ns, gap_rates = lines.gaps_ns(graph).astype(np.float64), lines.gap_rates_ppb(graph)
 
-    ahead_s = age_s + _AHEAD_S
+    ahead_s = age_s + SOLVER.ahead_s
     sigmas, rate_sigmas = np.abs(graph.column("sigma_ns")), np.abs(graph.column("slope_sigma_ppb"))
     sigmas = sigmas + rate_sigmas * np.maximum(age_s[a], 0)
     gaps_ns += gap_rates * ahead_s[a]
-    is_long, unseen_ns = graph.is_long, _ASYMMETRY_SHARE * graph.floors_ns * graph.is_long
+    is_long, unseen_ns = graph.is_long, SOLVER.asymmetry_share * graph.floors_ns * graph.is_long
     if settings.method.edges:
         used = settings.method.edges(size, a, b)
         a, b, gaps_ns, gap_rates = a[used], b[used], gaps_ns[used], gap_rates[used]
@@ -77,7 +74,7 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, set
         return np.maximum(host_sigmas(size, a, b, fit, claimed), together)
 
     rate_error = errors(rates, rate_sigmas) / SECOND
-    drift = settings.max_drift + _RATE_SIGMAS * (rate_error + rate_error[anchor])
+    drift = settings.max_drift + SOLVER.rate_sigmas * (rate_error + rate_error[anchor])
     anchor_bound = _anchor_bound(graph, lines, solved_ns, anchor, drift)
     error_ns = errors(phases, sigmas)
     return Solution(
@@ -95,7 +92,7 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, set
 
 
 def _anchor_bound(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift: Floats) -> _Bounds:
-    """Reads each edge's two witnesses against the corrected lines, and refers them all to one instant."""
+    """Reads each edge's two bounding probes against the corrected lines, and refers them all to one instant."""
     a, b = graph.a, graph.b
     reported_s = (lines.ns - solved_ns) / SECOND
     gaps_ns, gap_rates = lines.gaps_ns(graph), lines.gap_rates_ppb(graph)
@@ -112,5 +109,7 @@ def _anchor_bound(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift
     anchor_bound = anchor_bound_ns(graph.size, anchor, senders, receivers, delays_ns, drifts_ns)
     evidence_ns = graph.raw_ns + (np.clip(common_s - reported_s, -1e6, 1e6) * SECOND).astype(np.int64)
     # A probe arrived before it left, wherever within their fences its two clocks are.
-    spare_ns = delays_ns + 2 * drifts_ns + STAMP_SLACK_NS + anchor_bound[senders] + anchor_bound[receivers]
+    spare_ns = (
+        delays_ns + 2 * drifts_ns + ESTIMATOR.stamp_slack_ns + anchor_bound[senders] + anchor_bound[receivers]
+    )
     return _Bounds(anchor_bound, evidence_ns, bool((spare_ns < 0).any()))

@@ -3,23 +3,21 @@
 import numpy as np
 
 from huygens.core.arrays import Flags, Ints
-from huygens.core.cluster.neighbours import SITE_NS
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.messages import Report
 from huygens.core.solver.solve import Solution
-
-_SETTLED_RATE = 0.2e-6  # a host that knows its rate less well has large corrections still to come
-_MOVE_AFTER = 30  # solutions
+from huygens.core.timescale.tuning import TIMESCALE
 
 
 def steady_hosts(reports: list[Report], keepers: Flags, clusters: Ints, anchor: int) -> Flags:
     """What these hosts are wrong by together stays in mesh time, so they are settled and near the anchor."""
     bounds_ns = np.array([report.bound_ns for report in reports])
-    near = keepers & (clusters == clusters[anchor]) & (bounds_ns < bounds_ns[anchor] + SITE_NS)
+    near = keepers & (clusters == clusters[anchor]) & (bounds_ns < bounds_ns[anchor] + CLUSTER.site_ns)
     synced = near & np.array([report.synced for report in reports])
-    settled: Flags = synced & np.array([report.rate_error < _SETTLED_RATE for report in reports])
+    settled: Flags = synced & np.array([report.rate_error < TIMESCALE.settled_rate for report in reports])
     if settled.sum() > 2:
         return settled
-    # So few have no median, and would keep the mistakes that a newcomer has yet to mend.
+    # So few have no median, and would keep the mistakes that a newcomer has yet to fix.
     # A moment in holdover does not make the anchor the worse guide, but its growing bound soon does.
     tightest = min(np.flatnonzero(synced), key=lambda index: reports[index].bound_ns, default=anchor)
     is_usable = synced[anchor] or reports[anchor].bound_ns <= reports[tightest].bound_ns
@@ -59,7 +57,7 @@ class Anchor:
         if index is not None:
             better = self._better_placed(reports, keepers, clusters, index, reference)
             self._misplaced = self._misplaced + 1 if better else 0
-            if self._misplaced < _MOVE_AFTER:
+            if self._misplaced < TIMESCALE.move_after_solutions:
                 return index, False
             candidates = better
         index = min(candidates, key=lambda each: reports[each].bound_ns)

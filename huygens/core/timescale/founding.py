@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from huygens._units import SECOND
 from huygens.core.protocol.messages import MAX_RATE, Line, Tracking
 from huygens.core.references.selection import ReferenceSample, best_of
 from huygens.core.settings import Settings
 from huygens.core.solver.solve import Solution, solve
 from huygens.core.timescale.reporters import Reporters
-
-# A reference that runs this far from its own oscillator and from most others is presumed to be in a slew,
-# until it has kept it up for a while.
-_SLEW, _SLEW_LASTS_NS = 150e-6, 30 * SECOND
+from huygens.core.timescale.tuning import TIMESCALE
 
 
 def likely_founder(hosts: Reporters, tracking: Tracking) -> str:
@@ -32,7 +28,10 @@ def first_solution(hosts: Reporters, founder: int, settings: Settings) -> Soluti
 
     solution = solve_at(system := reference.system)
     beyond_most = float(np.median(solution.lines.rate))
-    if min(abs(system.rate), abs(beyond_most)) > _SLEW and history.watched_ns < _SLEW_LASTS_NS:
+    if (
+        min(abs(system.rate), abs(beyond_most)) > TIMESCALE.slew_rate
+        and history.watched_ns < TIMESCALE.slew_lasts_ns
+    ):
         rate = min(max(system.rate - beyond_most, -MAX_RATE), MAX_RATE)
         return solve_at(Line(system.raw_ns, system.ns, rate))
     return solution

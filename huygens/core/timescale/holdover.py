@@ -1,7 +1,7 @@
 """Keeps true the bounds of hosts that are still on an older solution, heard or not.
 
 Such a host's bound grows by `max_drift`, by any allowance that its target carried, and far faster once its
-piece is stale. Mesh time must not move away from it any faster than that.
+segment is stale. Mesh time must not move away from it any faster than that.
 """
 
 from collections import deque
@@ -10,12 +10,10 @@ from typing import NamedTuple
 from huygens._units import SECOND
 from huygens.core.clock.segment import STALE_DRIFT
 from huygens.core.protocol.messages import Report, SolutionId, Tracking
+from huygens.core.timescale.tuning import TIMESCALE
 
-_STEERING_SHARE = _HANDOVER_SHARE = 0.25  # of `max_drift`; the rest is left to the host's oscillator
 _MAX_STEERED = STALE_DRIFT / 4  # either way from a timescale's first rate
 _STALE_HANDOVER = STALE_DRIFT / 2
-_LATE_NS = 4 * SECOND  # a host may follow a solution for this long after its last report
-_MAX_LIMITS = 256
 _UNKNOWN_HOSTS = ""  # no host has this name
 
 
@@ -45,7 +43,7 @@ class Holdover:
 
     def inherit(self, newest: SolutionId, tracking: Tracking, holdover_ns: int, solved_ns: int) -> None:
         """Nothing is known of whom another leader served, so some host is presumed to be on its last."""
-        stale_ns = newest.solved_ns + holdover_ns + _LATE_NS
+        stale_ns = newest.solved_ns + holdover_ns + TIMESCALE.late_ns
         self._held[_UNKNOWN_HOSTS] = _Held(newest.solved_ns, stale_ns)
         if tracking.room:
             self._limits.append(_Limit(newest.solved_ns, *tracking.room))
@@ -60,7 +58,7 @@ class Holdover:
             name, solution_id, lasts_ns = (
                 report.member.name,
                 report.solution_id,
-                report.holdover_ns + _LATE_NS,
+                report.holdover_ns + TIMESCALE.late_ns,
             )
             if (
                 solution_id
@@ -69,7 +67,9 @@ class Holdover:
             ):
                 oldest_ns = solution_id.solved_ns
             else:
-                oldest_ns = max(held[name].solved_ns, solved_ns - _LATE_NS) if name in held else solved_ns
+                oldest_ns = (
+                    max(held[name].solved_ns, solved_ns - TIMESCALE.late_ns) if name in held else solved_ns
+                )
             held[name] = _Held(oldest_ns, solved_ns + lasts_ns)
         for name in [name for name, each in held.items() if each.stale_ns < solved_ns]:
             del held[name]
@@ -78,14 +78,14 @@ class Holdover:
             self._limits.popleft()
         elapsed_ns, self._solved_ns = min(max(solved_ns - self._solved_ns, 0), SECOND), solved_ns
         is_known = self._oldest_ns >= self._moved_ns
-        decay = _STALE_HANDOVER if is_known else _HANDOVER_SHARE * self._max_drift
+        decay = _STALE_HANDOVER if is_known else TIMESCALE.handover_share * self._max_drift
         self.handover_ns = max(self.handover_ns - decay * elapsed_ns, 0.0)
 
     def hand_over(self, distance_ns: float) -> None:
         """Hosts on older solutions were fenced around a point that is up to this far from the new anchor."""
         distance_ns, self._credit_ns = max(distance_ns - self._credit_ns, 0.0), 0.0
         self.handover_ns += distance_ns
-        if distance_ns > _HANDOVER_SHARE * self._max_drift * SECOND:
+        if distance_ns > TIMESCALE.handover_share * self._max_drift * SECOND:
             self._moved_ns = self._solved_ns
 
     @property
@@ -99,9 +99,9 @@ class Holdover:
         return min(max(steered, low), high)
 
     def record(self, solved_ns: int, steered: float, allowance: float) -> None:
-        room = allowance + _STEERING_SHARE * self._max_drift
+        room = allowance + TIMESCALE.steering_share * self._max_drift
         self._limits.append(_Limit(solved_ns, steered - room, steered + room))
-        if len(self._limits) > _MAX_LIMITS:
+        if len(self._limits) > TIMESCALE.max_limits:
             first, second = self._limits.popleft(), self._limits.popleft()
             self._limits.appendleft(
                 _Limit(first.solved_ns, max(first.low, second.low), min(first.high, second.high))

@@ -4,8 +4,7 @@ from collections import Counter
 
 from huygens._units import some
 from huygens.core.cluster.membership import MemberState
-
-_MIN_REPORTERS = 3  # fewer cannot tell a host from a path
+from huygens.core.timescale.tuning import TIMESCALE
 
 
 def inconsistent_hosts(heard: list[MemberState], entries: dict[str, MemberState]) -> list[str]:
@@ -15,7 +14,8 @@ def inconsistent_hosts(heard: list[MemberState], entries: dict[str, MemberState]
     named = [
         name
         for name, count in counts.items()
-        if name in entries and count >= max(_MIN_REPORTERS, len(entries[name].neighbours) / 2)
+        if name in entries
+        and count >= max(TIMESCALE.min_inconsistent_links, len(entries[name].neighbours) / 2)
     ]
     if not named:
         return []

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from huygens._units import MS
 from huygens.core.arrays import Flags
-from huygens.core.estimator.edge import OLDEST_EVIDENCE_NS
+from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.solver.solve import Solution
 from huygens.core.timescale.reporters import Reporters
-
-_MAX_NEAR_MOVE_NS = MS  # of a host in the anchor's cluster, unless some clock jumped
+from huygens.core.timescale.tuning import TIMESCALE
 
 
 class Displacement:
@@ -21,7 +19,7 @@ class Displacement:
         self._displaced = keepers & (beyond_ns > self._bounds_ns)
         # Bounds can show a jump one solution before the estimates do, and have then widened to allow it.
         is_near = hosts.graph.clusters == hosts.graph.clusters[anchor]
-        self._suspected = self._displaced | (keepers & is_near & (beyond_ns > _MAX_NEAR_MOVE_NS))
+        self._suspected = self._displaced | (keepers & is_near & (beyond_ns > TIMESCALE.max_near_move_ns))
 
     def steadier_host(self) -> int | None:
         """One of them that most hosts moved with, if any: it is then the steady ones that jumped."""
@@ -54,4 +52,4 @@ class MixedEvidence:
             return False
         if self._since_ns is None:
             self._since_ns = now_ns
-        return now_ns - self._since_ns < OLDEST_EVIDENCE_NS
+        return now_ns - self._since_ns < ESTIMATOR.oldest_evidence_ns

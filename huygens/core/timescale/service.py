@@ -1,20 +1,14 @@
 """Decides each second whether this coordinator continues a timescale, starts one, or does neither."""
 
-from huygens._units import MINUTE, MS, SECOND
 from huygens.core.clock.segment import Segment
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
 from huygens.core.cluster.membership import MemberState
-from huygens.core.cluster.quorum import ABSENT_NS, Electorate, electorates
+from huygens.core.cluster.quorum import Electorate, electorates
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.transport import Entropy
 from huygens.core.timescale.timescale import Solved, Timescale
-
-_DEFER_NS = 2 * SECOND
-_SETTLE_NS = 3 * SECOND
-_IN_FLIGHT_NS = 200 * MS
-_NO_QUORUM_NS = 10 * MINUTE
-_UNCOUNTED_NS = 10 * SECOND
-_RESUMED_WITHIN_NS = 10 * SECOND
+from huygens.core.timescale.tuning import TIMESCALE
 
 
 def _voters(hosts: list[MemberState]) -> list[MemberState]:
@@ -28,16 +22,16 @@ class TimescaleService:
         """`own`: this host's mesh time. If it was synced just now, its count of the mesh is current."""
         self.is_able = False  # to solve, if it had the votes: hosts vote for the first that is
         self._timescale, self._election, self._entropy = timescale, election, entropy
-        self._resumes = own is not None and abs(now_ns - own.synced_until_ns) < _RESUMED_WITHIN_NS
+        self._resumes = own is not None and abs(now_ns - own.synced_until_ns) < TIMESCALE.resumed_within_ns
         self._started_ns = self._quorum_ns = now_ns
-        self._founded_ns = now_ns - _SETTLE_NS
+        self._founded_ns = now_ns - TIMESCALE.settle_ns
 
     def step(self, now_ns: int, census: Census, *, is_unopposed: bool) -> Solved:
         """`is_unopposed`: every other coordinator answers this host, and none of them solves."""
         has_listened = self._election.has_listened(now_ns)
         if not has_listened and not self._resumes:
             return Solved()
-        hosts = [each for each in census.present if each.seen_ns > self._founded_ns + _IN_FLIGHT_NS]
+        hosts = [each for each in census.present if each.seen_ns > self._founded_ns + TIMESCALE.in_flight_ns]
         known = electorates(
             hosts, census.stopped, wins_ties=self._election.rank == 0, is_unopposed=is_unopposed
         )
@@ -51,17 +45,17 @@ class TimescaleService:
             self._timescale.suspend()
             return Solved()
         solved = self._timescale.continue_(
-            now_ns, hosts, electorate, is_new=now_ns - self._started_ns < ABSENT_NS
+            now_ns, hosts, electorate, is_new=now_ns - self._started_ns < CLUSTER.absent_ns
         )
         return self._found(now_ns, hosts, solved.restart_at) if solved.restart_at else solved
 
     def _consider_founding(self, now_ns: int, hosts: list[MemberState], known: list[Electorate]) -> Solved:
-        if now_ns - self._founded_ns < _SETTLE_NS:
+        if now_ns - self._founded_ns < TIMESCALE.settle_ns:
             return Solved()
         self.is_able = False
         keepers = sum(1 for entry in hosts if entry.report and entry.report.line)
         has_most = known and 2 * len(hosts) > known[0].newest.electorate
-        timeout_ns = _UNCOUNTED_NS if has_most else _NO_QUORUM_NS
+        timeout_ns = TIMESCALE.uncounted_ns if has_most else TIMESCALE.no_quorum_ns
         if known and 2 * keepers >= len(hosts) and now_ns - self._quorum_ns < timeout_ns:
             present = sum(map(known[0].includes, hosts))
             return Solved(
@@ -69,7 +63,7 @@ class TimescaleService:
             )
         if not any(entry.report and entry.report.reference for entry in hosts):
             return Solved(problems=["no reference host is running yet: start one of those in `references`"])
-        self.is_able = self._election.has_listened(now_ns, self._election.rank * _DEFER_NS)
+        self.is_able = self._election.has_listened(now_ns, self._election.rank * TIMESCALE.defer_ns)
         return self._found(now_ns, hosts) if self.is_able and self._election.has_votes else Solved()
 
     def _found(self, now_ns: int, hosts: list[MemberState], founder: str | None = None) -> Solved:

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from huygens.core.arrays import Flags
-from huygens.core.clock.mesh_clock import LEAD_NS
+from huygens.core.clock.tuning import CLOCK
 from huygens.core.cluster.membership import Membership, MemberState
 from huygens.core.cluster.quorum import Electorate, headcount
 from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE, Line, Report, SolutionId, Target, Tracking
@@ -17,9 +17,8 @@ from huygens.core.timescale.founding import first_solution, likely_founder
 from huygens.core.timescale.holdover import Holdover
 from huygens.core.timescale.jumps import Displacement, MixedEvidence
 from huygens.core.timescale.reporters import Reporters
+from huygens.core.timescale.tuning import TIMESCALE
 from huygens.core.timescale.utc_tracker import WIDEST_NS, UtcTracker, UtcUpdate
-
-_MAX_ECHOES = 64  # hosts that are given the tracking, to keep for the next leader
 
 
 @dataclass
@@ -135,7 +134,7 @@ class Timescale:
         # The rate changes at about the instant when hosts take up their lines, so they have nothing to slew.
         own = (place for place, report in enumerate(reports) if report.instance == self._instance)
         turn_ns = next((lines.ns[each] + now_ns - reports[each].raw_ns for each in own), lines.ns.max())
-        pulled_ns = np.rint(utc_update.pull * (lines.ns - turn_ns - LEAD_NS)).astype(np.int64)
+        pulled_ns = np.rint(utc_update.pull * (lines.ns - turn_ns - CLOCK.lead_ns)).astype(np.int64)
         columns = (
             np.clip(lines.ns + pulled_ns, 0, MAX_VALUE),
             np.clip(lines.rate + utc_update.pull, -MAX_RATE, MAX_RATE),
@@ -147,7 +146,7 @@ class Timescale:
             np.minimum(np.rint(solution.error_ns), WIDEST_NS).astype(np.int64),
             np.minimum(solution.error_rate, MAX_RATE),
         )
-        stride = len(reports) // _MAX_ECHOES + 1
+        stride = len(reports) // TIMESCALE.max_echoes + 1
         rows = zip(reports, *(column.tolist() for column in columns), strict=True)
         return {
             report.member.name: replace(

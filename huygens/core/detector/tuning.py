@@ -1,0 +1,59 @@
+"""When a link counts as lost or degraded. An interval is half a second."""
+
+from dataclasses import dataclass
+
+from huygens._units import DAY, MS, SECOND, US
+
+
+@dataclass(frozen=True)
+class DetectorTuning:
+    # link_state.py
+    new_link_ns: int = 3 * SECOND  # for a new neighbour to hear of us
+    slowed_quiet_rounds: int = 60  # without a probe, from a peer that sends one train in 16
+    tcp_check_every_ns: int = SECOND  # of a healthy peer, so that a new firewall is not taken for its death
+    tcp_check_timeout_ns: int = 200 * MS  # beyond two round trips; a kernel answers at once
+    tcp_failures_to_block: int = 6  # in a row; packet loss seldom causes so many
+    # To a silent peer: the first few find a loss quickly, and the last outlasts a link's flap.
+    connects_ns: tuple[int, ...] = tuple(ms * MS for ms in (0, 35, 70, 170, 280, 390, 500, 610))
+    lost_at_connects: int = 3  # it is then lost; after all of them, dead
+    answered_gap_ns: int = 400 * MS  # between connections to a kernel whose daemon is silent
+    dead_gap_ns: int = 900 * MS  # between those to a dead host: one in every report
+    max_round_trip_ns: int = 500 * MS  # allowed for; more is a queue, and must not delay a verdict
+    lapsed_ns: int = 5 * SECOND  # for which a link that came back is not yet steady
+    flaps_per_minute: int = 3  # one or two may be a restart of a switch
+
+    # link_monitor.py
+    loss_fresh_ns: int = 2 * SECOND  # after the last probe; then it is silence, not loss
+    tcp_answer_ns: int = 2 * SECOND  # the daemon has closed the connection by then
+
+    # mtu_probe.py
+    mtu_every_intervals: int = 10  # seldom, since they are large; one that is missed is repeated in each
+    mtu_misses: int = 8  # in a row; random loss seldom causes so many
+
+    # quality.py
+    loss_intervals: int = 10  # 750 probes, enough to see 2 %
+    ignored_intervals: int = 2  # the worst of them: one outage is not loss
+    lossy_share: float = 0.02  # well above a healthy fabric's, and enough to slow TCP
+    still_lossy_share: float = 0.012  # lower, against flapping
+    min_lost_probes: int = 6  # two trains to stay lossy, and four to become so
+    delay_intervals: int = 8  # longer than a burst of traffic
+    slow_intervals: int = 6  # of those, to be slow
+    still_slow_intervals: int = 3  # fewer, against flapping
+    min_excess_ns: int = 300 * US  # over the baseline; a busy host adds less
+    excess_share: float = 0.5  # of the baseline, if that is more: long paths vary more
+    clock_sigmas: int = 5  # of the clocks' error, which must not pass for delay
+    baseline_intervals: int = 4  # before a new baseline is trusted
+    baseline_fall_gain: float = 0.25  # in each interval: a lower delay is the truer one
+    baseline_rise_gain: float = 1 / 1200  # in each interval: ten minutes, so it does not follow a queue
+    new_baseline_ns: int = DAY  # a path that is slow for so long has changed for good
+    delay_fresh_ns: int = 3 * SECOND  # a path with no later measurement is not called slow
+
+    # reporter.py
+    watched_ns: int = 3 * SECOND  # after a program last asked, which it does every second
+    update_overdue_ns: int = 1200 * MS  # an update was lost, so a host that is watched asks for another
+    max_pages_per_interval: int = 500  # of the log, that one host serves to others
+    # With no leader; before the view goes stale, so that a reader is told why.
+    partitioned_ns: int = 1800 * MS
+
+
+DETECTOR = DetectorTuning()

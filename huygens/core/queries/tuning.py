@@ -1,0 +1,20 @@
+"""The limits and timers of questions between hosts."""
+
+from dataclasses import dataclass
+
+from huygens._units import MS
+
+
+@dataclass(frozen=True)
+class QueriesTuning:
+    # router.py
+    first_samples_ns: int = 2500 * MS  # a new link that has shown nothing by now is reported as it is
+    max_passed_on: int = 4096  # questions that await an answer; one that is dropped is asked again
+
+    # tables.py
+    edition_ns: int = 500 * MS  # for which a table is shared by all who ask, since it is costly to build
+    small_mesh_hosts: int = 1000  # up to which a change of members is worth a new edition at once
+    max_editions: int = 8  # two of each table, so that a slow reader can finish
+
+
+QUERIES = QueriesTuning()
