@@ -50,7 +50,7 @@ class HuygensGreeting(Packet):
     """A hello, a welcome or a notice."""
 
     name = "Huygens greeting"
-    fields_desc = [
+    fields_desc = [  # noqa: RUF012
         _bytes("key_id", 4),
         XIntField("session", 0),
         _bytes("nonce", NONCE_BYTES),
@@ -61,7 +61,7 @@ class HuygensGreeting(Packet):
 
 class HuygensSealed(Packet):
     name = "Huygens sealed"
-    fields_desc = [
+    fields_desc = [  # noqa: RUF012
         XIntField("session", 0),
         LongField("counter", 0),
         ByteField("part", 0),

@@ -1,4 +1,4 @@
-"""The one-second cycle. Hosts keep it in mesh time, so each step finds the last one's results fresh."""
+"""The one-second cycle. Hosts keep it in mesh time, so each task finds the last one's results fresh."""
 
 from enum import Enum, auto
 
@@ -46,7 +46,7 @@ class Schedule:
         return carries_paths(self._host_id, self._reports, self.hosts)
 
     def take_due(self, now_ns: int, mesh_ns: int) -> list[Task]:
-        """The steps to run now, in order. Each is then booked for its next place in the cycle."""
+        """The tasks to run now, in order. Each is then scheduled for its next place in the cycle."""
         plan = {
             Task.EXCHANGE: (SECOND // 2, 0),
             Task.MEASURE: (SECOND // 2, 100 * MS),

@@ -1,4 +1,4 @@
-"""What a node shows its operator."""
+"""What a host shows its operator."""
 
 from huygens._types import Peer, State, Status
 from huygens._units import format_duration, some

@@ -124,9 +124,7 @@ def test_three_hosts_their_delays_their_plot_and_their_merged_capture(tmp_path, 
 
 @pytest.mark.parametrize("version", [4, 6])
 @pytest.mark.parametrize(
-    "options",
-    [{"link": each} for each in LINKS] + [{"unit_ns": 1000, "order": ">"}, {"snap": 68}],
-    ids=str,
+    "options", [{"link": each} for each in LINKS] + [{"unit_ns": 1000, "order": ">"}, {"snap": 68}], ids=str
 )
 def test_each_kind_of_capture(tmp_path, version, options):
     check(Traffic(version).mesh("ab").analyze(tmp_path, b=options), 2 * US)

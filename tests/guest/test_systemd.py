@@ -317,9 +317,6 @@ def test_one_command_removes_it(site):
     guest.run(f"systemctl stop tell; rm -r {DROP_INS}; huygens uninstall")
     assert guest.run(
         "find /etc /opt /run /usr/local /var/lib -name '*huygens*' -not -name '*.sock' -prune | sort"
-    ).split() == [
-        "/etc/huygens",
-        "/var/lib/huygens",
-    ]
+    ).split() == ["/etc/huygens", "/var/lib/huygens"]
     assert guest.run("find /etc/huygens /var/lib/huygens -nouser -o -nogroup") == ""
     assert guest.attempt("id huygens || pgrep huygensd")[0] != 0

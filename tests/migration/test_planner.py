@@ -31,7 +31,7 @@ class Job:
     def turn(self, *incidents, seconds=1, sick="", doubt=""):
         self.now += seconds
         for host, report in self.reports.items():
-            self.planner.hear(self.now, host, report)
+            self.planner.note_alive(self.now, host, report)
         healthy = frozenset(self.reports) - {*sick, *(each.host for each in incidents if not each.peer)}
         self.planner.review(self.now, View(doubt=doubt) if doubt else View(incidents, healthy))
         return "".join(each.host if each else "-" for each in self.plan.ranks)

@@ -64,7 +64,7 @@ class _LinkTable(LinkTable):
         for link in self.all.values():
             last = self.prober.take_last_round(link.route.remote)
             if last is not None and link.peer:
-                link.health.state.hear_probe(now_ns, 0, last, rounds)
+                link.health.state.note_probe(now_ns, 0, last, rounds)
 
     def fit(self, *_):
         return b""

@@ -37,8 +37,7 @@ def test_elsewhere_it_is_appended_and_all_else_is_left_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "updated"),
-    [("", " delay 0.0005 prefer"), (" delay 1e-3 noselect", " noselect delay 0.0005")],
+    ("options", "updated"), [("", " delay 0.0005 prefer"), (" delay 1e-3 noselect", " noselect delay 0.0005")]
 )
 def test_a_line_written_by_hand_gets_the_allowance_and_keeps_its_options(tmp_path, options, updated):
     main, other = tmp_path / "chrony.conf", tmp_path / "mine.conf"

@@ -176,11 +176,7 @@ class Metrics(Collector):
             "huygens_probe_thread_up", "1 while the probe thread runs.", agent.records.is_running
         )
         for name, help_text, count in (
-            (
-                "probe_send_errors",
-                "Probes that the kernel refused to send.",
-                agent.records.last.send_errors,
-            ),
+            ("probe_send_errors", "Probes that the kernel refused to send.", agent.records.last.send_errors),
             (
                 "probe_records_dropped",
                 "Probes and stamps that this host had no room for.",

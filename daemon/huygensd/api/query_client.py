@@ -62,7 +62,7 @@ class QueryClient:
             ) from None
 
     async def hosts(self) -> list[str]:
-        """The membership's names, as last known."""
+        """The members' names, as last known."""
         await self._refresh_hosts(urgent=not self._hosts)
         return self._hosts
 

@@ -107,7 +107,7 @@ class Watch:
         return self._lines(after)
 
     async def _lines(self, cursor: str | None) -> AsyncGenerator[bytes, None]:
-        """Each reader goes at its own pace through the one log, so a slow one costs nothing."""
+        """Each reader goes at its own speed through the one log, so a slow one costs nothing."""
         beat = -API.heartbeat_s
         while True:
             try:

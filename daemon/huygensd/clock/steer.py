@@ -1,4 +1,4 @@
-"""Mode "steer": carries out the servo's orders on the kernel, and lets go if anyone else steers."""
+"""Mode "steer": applies the servo's adjustments to the kernel, and stops if anyone else steers."""
 
 import contextlib
 import logging
@@ -44,7 +44,9 @@ class KernelSteering:
         self._limits = Limits(config.step_threshold_ns, config.max_slew_ppm / 1e6, config.max_offset_ns)
         self._system_clock, self._joined = system_clock, StepState(config.run_dir, config.state_dir)
         self._servo: Servo | None = None
-        self._rate: float | None = None  # what the kernel made of our last order, while the clock is ours
+        self._rate: float | None = (
+            None  # the kernel's rate after our last adjustment, while the clock is ours
+        )
         self._stopped: str | None = None
 
     def resume(self) -> None:
@@ -104,7 +106,7 @@ class KernelSteering:
             steering.take()
             log.info("steering the system clock")
         if adjustment.joins is not None:
-            self._joined.add(adjustment.joins)  # first, so that no crash can earn a second step
+            self._joined.add(adjustment.joins)  # first, so that no crash can cause a second step
         steering.set_rate(rate)
         if adjustment.step_ns:
             before_ns = clocks.raw_ns()

@@ -30,7 +30,7 @@ class NicWatch:
         self._nics: dict[str, Nic] = {}
         self._refusals: dict[str, tuple[float, Incapable]] = {}
         if config.timestamping == "hardware":
-            found, failures = self._look([])
+            found, failures = self._check([])
             if failures:
                 raise ConfigError(
                     f'{config.path}: `timestamping`: {failures[0]}. "auto" falls back to software.'
@@ -45,10 +45,10 @@ class NicWatch:
         while self._config.timestamping != "software":
             ips = [each.ip for each in self._links.addresses]
             if ips or self._config.interfaces:
-                self._use(*await in_thread(functools.partial(self._look, ips)))
+                self._use(*await in_thread(functools.partial(self._check, ips)))
             await asyncio.sleep(HOST.nic_check_s if ips or self._config.interfaces else HOST.await_address_s)
 
-    def _look(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
+    def _check(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
         """May block: these calls wait for whoever is configuring the network."""
         found, failures = {}, list[Unusable]()
         for name in self._config.interfaces or addresses.interfaces_of(ips):

@@ -1,4 +1,4 @@
-"""Appends the host's history to its files. Problem with the disk stops the history, and nothing else."""
+"""Appends the host's history to its files. A disk error stops the history, and nothing else."""
 
 import asyncio
 import contextlib

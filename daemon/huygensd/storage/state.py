@@ -2,16 +2,14 @@
 
 import asyncio
 import functools
-import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
 from huygens import _event_log
-from huygens._files import replace
 from huygens._incidents import Event
 from huygens._json import from_json
 from huygens.core.agent import SavedState
@@ -33,14 +31,12 @@ from huygens.core.protocol.messages import (
 )
 from huygensd.incident_changes import IncidentChanges
 from huygensd.notices import Notices
+from huygensd.storage import json_file
 from huygensd.storage.tuning import STORAGE
 from huygensd.threads import in_thread
 
-log = logging.getLogger(__name__)
-
-_MAX_BYTES = 64 << 20
+_COLD_START = "so this is a cold start"
 _LOG_KEY = "docket"  # as version 1 of the file has it
-_T = TypeVar("_T")
 
 
 class _StateFile(msgspec.Struct):
@@ -51,7 +47,7 @@ class _StateFile(msgspec.Struct):
 
 
 class _StoredEvent(msgspec.Struct):
-    """An Event, held to the limits of the wire, and open to a later release's words."""
+    """An Event, held to the limits of the wire, and open to a later release's values."""
 
     cursor: Name
     incident: Name
@@ -82,40 +78,17 @@ def _events(stored: tuple[_StoredEvent, ...]) -> tuple[Event, ...]:
 
 
 class StateFiles:
-    """Time does not depend on them, so any problem with one is a warning and a cold start."""
-
     def __init__(self, directory: Path) -> None:
         self.state, self.incidents = directory / "state.json", directory / "incidents.json"
 
     def load(self) -> SavedState:
-        state = self._read(self.state, _StateFile) or _StateFile(1, ())
+        state = json_file.read(self.state, _StateFile, _COLD_START) or _StateFile(1, ())
         saved = None
-        if kept := self._read(self.incidents, _IncidentsFile):
+        if kept := json_file.read(self.incidents, _IncidentsFile, _COLD_START):
             saved = SavedReplica(
                 kept.incident_log, _event_log.Saved(kept.floor, _events(kept.events), _events(kept.open))
             )
         return SavedState(state.members, state.neighbours, state.baselines, saved)
-
-    @staticmethod
-    def _read(path: Path, kind: type[_T]) -> _T | None:
-        try:
-            with path.open("rb") as file:
-                return msgspec.json.decode(file.read(_MAX_BYTES), type=kind)
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-            log.warning("%s cannot be used, so this is a cold start: %s", path, error)
-        return None
-
-
-def _write(path: Path, data: bytes) -> str | None:
-    """Returns what went wrong, if anything did."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        replace(path, data)
-    except OSError as error:
-        return f"{path} cannot be written: {error.strerror}. Check `state_dir`; time is not affected"
-    return None
 
 
 class StateWriter:
@@ -133,11 +106,13 @@ class StateWriter:
         return msgspec.json.encode({"version": 1, _LOG_KEY: saved.log, **saved.events._asdict()})
 
     def save(self) -> None:
-        _write(self._files.state, self._state_data())
-        _write(self._files.incidents, self._incidents_data())
+        json_file.write(self._files.state, self._state_data())
+        json_file.write(self._files.incidents, self._incidents_data())
 
     async def _save_in_thread(self, path: Path, data: bytes) -> bool:
-        self._notices.set(path.name, problem := await in_thread(functools.partial(_write, path, data)))
+        self._notices.set(
+            path.name, problem := await in_thread(functools.partial(json_file.write, path, data))
+        )
         return not problem
 
     async def keep_state(self, state_version: Callable[[], object]) -> None:

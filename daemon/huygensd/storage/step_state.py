@@ -1,29 +1,24 @@
 """Remembers the timescales that the system clock has been steered to since boot. See docs/formats.md.
 
-Each gets one step on joining. The record is kept in both directories, so losing one does not earn another.
+Each gets one step on joining. The record is kept in both directories, so losing one does not allow another.
 It also holds the baseline by which a pause is recognised, so that one is recognised across a restart.
 """
 
-import contextlib
 import functools
-import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
-from huygens._files import replace
 from huygens.core.clock.servo import PauseBaseline
 from huygens.core.protocol.messages import Line
 from huygens.linux.run_dir import boot_id
+from huygensd.storage import json_file
 from huygensd.storage.tuning import STORAGE
 from huygensd.threads import in_thread
 
-log = logging.getLogger(__name__)
-
 _NAME = "joined.json"
-_MAX_BYTES = 1 << 16
 
 
 _Whole = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
@@ -44,28 +39,11 @@ class _StepFile(msgspec.Struct, omit_defaults=True):
     baseline: _StoredBaseline | None = None
 
 
-def _read(path: Path) -> _StepFile | None:
-    try:
-        with path.open("rb") as file:
-            record = msgspec.json.decode(file.read(_MAX_BYTES), type=_StepFile)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
-        log.warning("%s cannot be used, and is ignored: %s", path, error)
-        return None
-    return record if record.boot_id == boot_id() else None
-
-
-def _write(path: Path, data: bytes) -> None:
-    with contextlib.suppress(OSError):  # the other copy serves, and the state file reports its directory
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        replace(path, data)
-
-
 class StepState:
     def __init__(self, run_dir: Path, state_dir: Path) -> None:
         self._paths = run_dir / _NAME, state_dir / _NAME
-        records = list(filter(None, map(_read, self._paths)))
+        found = (json_file.read(path, _StepFile, "and is ignored") for path in self._paths)
+        records = [each for each in found if each and each.boot_id == boot_id()]
         self.timescales = list(
             dict.fromkeys(int(each, 16) for record in records for each in record.timescales)
         )
@@ -91,5 +69,5 @@ class StepState:
     def _save(self) -> None:
         timescales = [f"{each:016x}" for each in self.timescales]
         data = msgspec.json.encode(_StepFile(1, boot_id(), timescales, self._baseline))
-        _write(self._paths[0], data)
-        in_thread(functools.partial(_write, self._paths[1], data))  # a disk can hang
+        json_file.write(self._paths[0], data)  # if one fails, the other serves
+        in_thread(functools.partial(json_file.write, self._paths[1], data))  # a disk can hang

@@ -1,4 +1,4 @@
-"""Decides how far a reference's clock may be from UTC, and on whose word."""
+"""Decides how far a reference's clock may be from UTC, and which source says so."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ from huygens._units import SECOND
 from huygens.core.protocol.messages import Line, SolutionId
 
 HOLDOVER_NS = 60 * SECOND  # the least time from the end of `synced` until a segment is stale
-STALE_DRIFT = 2000e-6  # the mesh no longer waits for a host whose segment is stale, and may leave it this fast
+STALE_DRIFT = 2000e-6  # mesh time may move this fast from a host whose segment is stale
 MAX_UTC_DRIFT_PPM = 0xFFFF
 
 

@@ -1,4 +1,4 @@
-"""Decides what to do to the system clock so that it shows mesh time. A sample goes in, an order comes out."""
+"""Decides what to do to the system clock so that it shows mesh time. Takes samples, and returns adjustments."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -70,7 +70,7 @@ class Adjustment(NamedTuple):
     left_ns: int = 0  # the offset that is being slewed
     max_error_ns: int | None = None  # from UTC; None if the clock is not synchronised to it
     estimated_error_ns: int = 0
-    refused_ns: int | None = None  # an offset too absurd to correct
+    refused_ns: int | None = None  # an offset that is too large to correct
     tracking: bool = False
 
 
@@ -109,7 +109,7 @@ class Servo:
         return "is slewing the system clock" if self._slewed >= CLOCK.slewed_samples else None
 
     def applied(self, sample: Sample) -> None:
-        """Takes a sample from just after an order with a rate was carried out."""
+        """Takes a sample from just after a rate was applied."""
         self._last, self._steering = sample, True
 
     def coasting_rate(self, segment: Segment) -> float:

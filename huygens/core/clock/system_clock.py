@@ -49,7 +49,7 @@ class SystemClock:
     def __init__(self) -> None:
         self.steps = 0
         self._last: Knot | None = None
-        self._held: list[tuple[int, int]] = []  # a reading just after a change, until the new course shows
+        self._held: list[tuple[int, int]] = []  # a reading just after a change, until the new rate shows
         self._batch_rates: deque[float] = deque(maxlen=CLOCK.rate_batches)
         self._suspect: tuple[int, float] | None = (
             None  # the span and rate of an interval that may hold a step
@@ -107,7 +107,7 @@ class SystemClock:
                 and min(before, after) < own < max(before, after)
                 and after == _plausible(after)
             ):
-                # A slew began between two readings, where the old course meets the new.
+                # A slew began between two readings, where the old line meets the new.
                 early_ns = round(span_ns * (own - after) / (before - after))
                 if 0 < early_ns < span_ns:
                     kink_ns = raws[first] + early_ns
@@ -124,7 +124,7 @@ class SystemClock:
         return knots
 
     def _interval(self, span_ns: int, rate: float, before: float, intervals: int) -> tuple[int, float]:
-        """A segment's doubt and the rate after it. Only one between adjacent readings can hide a step."""
+        """An interval's uncertainty and the rate after it. Only one between adjacent readings can hide a step."""
         if self._suspect:
             suspect_ns, suspect_rate = self._suspect
             # A slew that began there leaves a rate between the old one and the new; a step, one outside.

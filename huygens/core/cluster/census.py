@@ -13,7 +13,7 @@ def is_majority(count: int, of: int, *, wins_ties: bool) -> bool:
 
 
 def is_mass_loss(lost: int, running: int) -> bool:
-    """Too many at once for each to be at fault. An even split has no majority to judge it."""
+    """Too many at once for each to be at fault. In an even split neither side can tell."""
     return (lost >= 3 and 3 * lost >= running) or (lost >= 2 and 2 * lost >= running)
 
 

@@ -1,4 +1,4 @@
-"""A host's dealings with the coordinators: whom it votes for, and how its reports get there."""
+"""A host's side of the election: which coordinator it votes for, and how its reports get there."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ class CoordinatorClient:
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
         self._log_source: tuple[int, Route] | None = None  # the last log update that came directly
-        self._leader_heard_ns = now_ns  # or the leader, who is another only while there is no sync
+        self._leader_heard_ns = now_ns  # by a solution or by a log update
 
     def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
         """Coordinators that stay on the list keep what is known of them."""
@@ -62,7 +62,7 @@ class CoordinatorClient:
         return coordinator.route if coordinator.fresh_reply(now_ns) else None
 
     def latest(self, now_ns: int) -> Reply | None:
-        """The leader's last word, or else that of the coordinator voted for."""
+        """The leader's last reply, or else that of the coordinator voted for."""
         if self._led and now_ns - self._led[0] < CLUSTER.fresh_ns:
             return self._led[1]
         return self._coordinators[self.vote(now_ns)].fresh_reply(now_ns)
@@ -73,7 +73,7 @@ class CoordinatorClient:
         return None if self.own_rank is None else [reply.coordinator for reply in replies if reply]
 
     def is_minority(self, now_ns: int) -> bool:
-        """Whether coordinators answer, and each of them hears too few hosts to judge."""
+        """Whether coordinators answer, and each of them hears only a minority of the hosts."""
         replies = [reply for each in self._coordinators if (reply := each.fresh_reply(now_ns))]
         return bool(replies) and all(reply.minority for reply in replies)
 

@@ -47,7 +47,7 @@ class MemberState:
     route: Route | None = None  # of its last direct report
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
-    rebooted_ns: int | None = None  # until the leader has told of it
+    rebooted_ns: int | None = None  # until the leader has reported it
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
@@ -119,7 +119,7 @@ class Membership:
     def holder(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
         """Another host with the reporter's name, which it keeps for as long as it reports.
 
-        Coordinators may have heard the two in different orders. All come round to the one that is synced.
+        Coordinators may have heard the two in different orders. All end up with the one that is synced.
         """
         entry = self.entries.get(report.member.name)
         if not entry or entry.is_sender(route, report):
@@ -136,7 +136,7 @@ class Membership:
         return entry if now_ns - entry.seen_ns < CLUSTER.name_reserved_ns and not is_outranked else None
 
     def admit(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
-        """None if the membership is full."""
+        """None if the mesh is full."""
         entry = self.entries.get(report.member.name)
         if not entry:
             if len(self.entries) >= CLUSTER.max_hosts:
@@ -170,7 +170,7 @@ class Membership:
         return entry
 
     def may_be_reference(self, now_ns: int, name: str) -> bool:
-        """A host that runs speaks for itself, since it may have been given a newer list."""
+        """A running host's own report counts, since it may have been given a newer list."""
         entry, is_listed = self.entries.get(name), self.references is None or name in self.references
         return bool(entry and (is_listed or entry.is_fresh(now_ns)) and entry.may_be_reference(now_ns))
 
@@ -192,7 +192,7 @@ class Membership:
         return forgotten
 
     def assign_neighbours(self, now_ns: int) -> None:
-        """Deals out neighbours again, if need be."""
+        """Only if the members or the sites have changed."""
         live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < CLUSTER.live_ns}
         if self._changed or live != self._live or self._sites_assigned != self.sites.changes:
             self._changed, self._live, self._sites_assigned = False, live, self.sites.changes
@@ -208,7 +208,7 @@ class Membership:
     def _assign_neighbours(self) -> None:
         """Silent members stay probed. Rings over the live ones alone keep those connected regardless.
 
-        Some host of a large mesh is always coming or going, so only the hands that change are built again.
+        Some host of a large mesh is always coming or going, so only the lists that change are built again.
         """
         everyone = list(self.entries.values())
         digests = np.array([*(entry.digest for entry in everyone), 0], np.uint64)  # the last is nobody's

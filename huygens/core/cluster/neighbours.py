@@ -33,7 +33,7 @@ def ring_neighbours(ids: ArrayLike, rings: int = RINGS, first: int = 0) -> Ints:
 def site_neighbours(ids: ArrayLike, sites: Ints, by_address: Ints, rings: int = RINGS) -> Ints:
     """As `ring_neighbours`, but all the rings except the first stay within a site. -1 is no neighbour.
 
-    A site is known only by the short edges that have been probed, so it may still be in segments. Two more
+    A site is known only by the short edges that have been probed, so it may still be in several parts. Two more
     kinds of edge find the rest of it: to the next host in order of address, and from a small site to each
     larger one. Those also keep a small site one hop from every other.
     """
@@ -46,7 +46,7 @@ def site_neighbours(ids: ArrayLike, sites: Ints, by_address: Ints, rings: int = 
     rows[:, : 2 * rings] = everywhere
     by_site = np.lexsort((places, sites))
     groups = sorted(np.split(by_site, sizes.cumsum()[:-1]), key=lambda each: (-len(each), places[each[0]]))
-    visited = [0] * CLUSTER.max_sites_tried  # no host is given more than one visitor
+    visited = [0] * CLUSTER.max_sites_tried  # no host is given more than one such edge
     for rank, members in enumerate(groups):
         near = members[ring_neighbours(places[members], rings, first=1)]
         rows[members, 2 * rings - near.shape[1] : 2 * rings] = near
@@ -79,11 +79,11 @@ class Sites:
 
     def learn(self, ids: list[int], a: Ints, b: Ints, floors_ns: Floats) -> None:
         """Takes hosts, and the two ends and the least delay of each edge between them."""
-        news = [each for each in ids if each not in self._labels]
-        self._labels.update(zip(news, self._unused, strict=False))
+        new_ids = [each for each in ids if each not in self._labels]
+        self._labels.update(zip(new_ids, self._unused, strict=False))
         labels = np.array([self._labels[each] for each in ids], np.int64)
         is_joining = (floors_ns < CLUSTER.site_ns) & (labels[a] != labels[b])
-        if not is_joining.any() and not news:
+        if not is_joining.any() and not new_ids:
             return
         merged: dict[int, int] = {}
 
@@ -95,6 +95,6 @@ class Sites:
         for ends in zip(labels[a[is_joining]].tolist(), labels[b[is_joining]].tolist(), strict=True):
             one, other = sorted(map(root, ends))
             merged[other] = one
-        before = set(self._labels.values()) - {self._labels[each] for each in news}
+        before = set(self._labels.values()) - {self._labels[each] for each in new_ids}
         self._labels = {host_id: root(label) for host_id, label in self._labels.items()}
         self.changes += len(before) > 1 or len(set(self._labels.values())) > 1

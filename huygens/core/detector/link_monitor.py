@@ -1,4 +1,4 @@
-"""Watches a host's links, TCP probes on their peers' kernels, and says what is wrong with them."""
+"""Checks each link for loss, delay and silence, and probes silent peers over TCP."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -37,10 +37,10 @@ class LinkHealth:
     def receive(self, now_ns: int, stamps: Stamps, *, has_restarted: bool) -> None:
         if has_restarted:
             self.mtu.received = 0
-        self.state.hear(now_ns)
+        self.state.note_alive(now_ns)
         self.mtu.acknowledge(stamps.mtu_probe)
         if stamps.slowed:
-            self.mtu.excuse()
+            self.mtu.ignore_misses()
 
     def finding(self, now_ns: int, peer: str, network: str, *, everywhere: bool) -> LinkFinding | None:
         state, delay = self.state, self.delay
@@ -58,7 +58,7 @@ class LinkHealth:
             network=network,
             silence=state.silence or "",
             silent_ns=span(now_ns - state.probed_ns),
-            lifeless_ns=span(now_ns - state.alive_ns),
+            unresponsive_ns=span(now_ns - state.alive_ns),
             everywhere=everywhere,
             qualified=state.qualified,
             lapsed=state.has_lapsed(now_ns),
@@ -83,7 +83,7 @@ class MonitoredLink(Protocol):
 
 class LinkMonitor:
     def __init__(self, links: Collection[MonitoredLink], emit: Callable[[Expect | TcpProbe], None]) -> None:
-        self.due_ns: int | None = None  # when to look again, if before the next exchange
+        self.due_ns: int | None = None  # when to check again, if before the next exchange
         self._links, self._emit = links, emit
         self._pending: dict[int, tuple[int, LinkState]] = {}
         self._number = 0

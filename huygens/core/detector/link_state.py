@@ -1,7 +1,7 @@
 """Whether one link's probes still come, and if not, whether the peer's kernel still answers.
 
 A TCP connection is answered by the kernel even when the daemon is frozen or dead. But a firewall can drop or
-refuse it, so its failure counts only from an observer for whom it worked while the peer was well.
+refuse it, so its failure counts only from an observer for whom it worked while the peer was healthy.
 """
 
 from collections import deque
@@ -25,14 +25,14 @@ class LinkState:
     def __init__(self, now_ns: int) -> None:
         self.silence: Silence | None = Silence.NEW
         self.qualified = False
-        self.is_urgent = False  # the leader should hear of the last look at once
-        self._last_silence: Silence | None = self.silence  # what that look found
+        self.is_urgent = False  # the last update must be reported at once
+        self._last_silence: Silence | None = self.silence  # what that update found
         self.session: int | None = None  # that its probes last came in
         self.probed_ns = self.alive_ns = self.answered_ns = self._created_ns = now_ns
-        self.due_ns: int | None = None  # when to look again, if sooner than usual
+        self.due_ns: int | None = None  # when to check again, if sooner than usual
         self._round: int | None = None  # that collected the last probe
         self._connected_ns = now_ns - DETECTOR.tcp_check_every_ns
-        self._checking, self._failures = False, 0  # a check made while the peer was well
+        self._checking, self._failures = False, 0  # a check made while the peer was healthy
         self._unanswered, self._is_unable = 0, False
         self._lapses_ns: deque[int] = deque(maxlen=DETECTOR.flaps_per_minute)
 
@@ -55,14 +55,14 @@ class LinkState:
             and self.has_lapsed(now_ns)
         )
 
-    def hear_probe(self, now_ns: int, session: int, round_number: int, rounds: int) -> None:
+    def note_probe(self, now_ns: int, session: int, round_number: int, rounds: int) -> None:
         if self._round is None or round_number >= self._round:
             self.session, self._round = session, round_number
         self.probed_ns = max(now_ns - (rounds - round_number) * ROUND_NS, self.probed_ns)
-        self.hear(self.probed_ns)
+        self.note_alive(self.probed_ns)
 
-    def hear(self, when_ns: int) -> None:
-        """Any sign of life withdraws an accusation now, since a report may go out before the next look."""
+    def note_alive(self, when_ns: int) -> None:
+        """Any packet from the peer clears a loss now, since a report may go out before the next update."""
         self.alive_ns, self._unanswered = max(when_ns, self.alive_ns), 0
         if self.silence in LOST_OR_DEAD:
             self.silence = Silence.QUIET
@@ -76,10 +76,10 @@ class LinkState:
             return
         self.answered_ns = now_ns
         if self.silence:
-            self.hear(now_ns)
+            self.note_alive(now_ns)
 
     def update(self, now_ns: int, rounds: int, round_trip_ns: int, *, slowed: bool, departed: bool) -> bool:
-        """Brings `silence` up to date. Returns whether to knock."""
+        """Brings `silence` up to date. Returns whether to send a TCP probe."""
         slack_ns, self.due_ns = 2 * min(round_trip_ns, DETECTOR.max_round_trip_ns), None
         if self._checking and self.probed_ns - self._connected_ns > DETECTOR.tcp_check_timeout_ns + slack_ns:
             self.qualified, self._checking, self._failures = False, False, self._failures + 1
@@ -93,7 +93,7 @@ class LinkState:
             connects = self._update_silent(now_ns, slack_ns, departed)
         if was_lost and self.silence not in LOST_OR_DEAD and self.qualified:
             self._lapses_ns.append(now_ns)
-        # A loss is told again with every knock, since the telling may be lost too.
+        # A loss is reported again with every TCP probe, since a report may be lost too.
         self.is_urgent = self.silence == Silence.LOST or (
             self.silence != self._last_silence and (was_lost or self.silence == Silence.DEAD)
         )

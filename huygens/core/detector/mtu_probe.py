@@ -20,7 +20,7 @@ class MtuProbes:
         elif self._sent > self._acknowledged:
             self._misses += 1
 
-    def excuse(self) -> None:
+    def ignore_misses(self) -> None:
         """The path loses small datagrams too."""
         if not self.are_lost:
             self._misses = 0

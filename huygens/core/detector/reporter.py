@@ -1,4 +1,4 @@
-"""A host's part in failure detection: it testifies to the coordinators, and follows the one that leaders."""
+"""Sends a host's health reports to the coordinators, and fetches the incident log from the leader."""
 
 from huygens._units import some
 from huygens.core.cluster.census import is_mass_loss
@@ -29,7 +29,7 @@ class HealthReporter:
         self._number, self._pages_left = 0, DETECTOR.max_pages_per_interval
         self._watched_until_ns = self._started_ns = now_ns
         self._is_partitioned = False
-        self.is_standby = False  # this host coordinates, so it may have to judge at any moment
+        self.is_standby = False  # this host coordinates, so it may have to lead at any moment
 
     def is_current(self, now_ns: int) -> bool:
         """Whether the open incidents are those of the present."""

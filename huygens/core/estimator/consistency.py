@@ -1,4 +1,4 @@
-"""Decides whether a link's measurements have been at odds with the mesh for long enough to say so."""
+"""Decides whether a link's measurements have disagreed with the mesh for long enough to say so."""
 
 from typing import Literal
 

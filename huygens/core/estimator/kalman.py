@@ -1,7 +1,7 @@
 """Follows an offset and its frequency with Kalman filters that differ in how much wander they expect.
 
-This is the interacting multiple model estimator: the calm filter averages noise for many seconds, and
-the restless ones take over within a window or two when an oscillator really moves.
+This is the interacting multiple model estimator: the slow filter averages noise for many seconds, and
+the fast ones take over within a window or two when an oscillator really moves.
 """
 
 import math

@@ -27,8 +27,8 @@ class MinDelay:
     def variance_ns2(self, floor_ns: float) -> float:
         """What a window's floor adds to the variance of its offset.
 
-        Hosts' changing speeds move both directions alike, so the usual spread is forgiven. A queue leans the
-        same way window after window, which averaging does not fix.
+        Hosts' changing speeds move both directions alike, so the usual spread is ignored. A queue biases the
+        offset the same way in every window, which averaging does not fix.
         """
         residual_ns = max(abs(floor_ns - self._middle_ns) - ESTIMATOR.usual_spreads * self.spread_ns, 0.0)
         return residual_ns**2 * (ESTIMATOR.floor_windows if floor_ns - self.level_ns > self.gate_ns else 0.5)

@@ -31,7 +31,7 @@ class OffsetFilter:
         self.sample_filter = SampleFilter(method)
         self.impossible = False  # the last window showed a round trip that took less than no time
         self._origin_ns = self._origin_offset_ns = 0
-        self.skew_ns = self._skew_variance_ns2 = 0.0  # what a asymmetric path adds to the measured offset
+        self.skew_ns = self._skew_variance_ns2 = 0.0  # what an asymmetric path adds to the measured offset
 
     @property
     def floor_ns(self) -> float | None:
@@ -51,8 +51,8 @@ class OffsetFilter:
 
     def update(self, outbound: Pairs, inbound: Pairs) -> None:
         self.impossible = False
-        least = ESTIMATOR.min_pairs if self._filters else ESTIMATOR.first_pairs
-        if min(len(outbound.sent_ns), len(inbound.sent_ns)) < least:
+        min_pairs = ESTIMATOR.min_pairs if self._filters else ESTIMATOR.first_pairs
+        if min(len(outbound.sent_ns), len(inbound.sent_ns)) < min_pairs:
             return
         prior = self._move_origin(outbound)
         known = bool(self._filters) and prior.slope_variance_ppb2 < ESTIMATOR.known_slope_ppb**2
@@ -129,7 +129,7 @@ class OffsetFilter:
             self._filters = FilterBank(fit.time_s, first)
 
     def _attribute_to_path(self, fit: MarginFit, prior: Estimate, detour_ns: float) -> None:
-        """The floor has moved: the offset keeps its course, and the path takes the difference."""
+        """The floor has moved: the offset keeps its predicted value, and the rest is put down to the path."""
         self.skew_ns = self._skew_variance_ns2 = 0.0
         if not detour_ns:
             return

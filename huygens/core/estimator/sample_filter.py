@@ -23,7 +23,7 @@ class Prediction(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Each direction's points, less the expected course."""
+    """Each direction's points, less the prediction."""
 
     above: Points
     below: Points
@@ -67,7 +67,7 @@ class SampleFilter:
         self.purity: float | None = None
 
     def select(self, outbound: Pairs, inbound: Pairs, prediction: Prediction, *, known: bool) -> Window:
-        """`known`: the course's slope can be trusted."""
+        """`known`: the prediction's slope can be trusted."""
         sides = _lay_out(outbound, 0, prediction), _lay_out(inbound, 1, prediction)
         pure = [
             purity.select(side.second_ns - side.first_ns, side.quicker_ns).nonzero()[0]

@@ -1,4 +1,4 @@
-"""The estimator's stages. A daemon uses the defaults; the simulator swaps one to show what it earns."""
+"""The estimator's stages. A daemon uses the defaults; the simulator swaps one to show its effect."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
 The kernel's work between a stamp and the wire takes longer when the core is slow: cold, clocked down
 or shared. The same slowness stretches the gap between a pair's two sends, which one clock measures
-exactly. So delay is regressed on that gap, and restated as if the sender had kept its usual pace.
+exactly. So delay is regressed on that gap, and restated as if the sender had kept its usual speed.
 Stamps that do not depend on the gap, such as a NIC's, show no such slope and are left as they are.
 """
 
@@ -44,10 +44,10 @@ class _Regression:
         if count < ESTIMATOR.min_latency_pairs:
             return
         gap_ns, delay_ns = gap_ns - _total(gap_ns) / count, delay_ns - _total(delay_ns) / count
-        news = count - 1, gap_ns.dot(gap_ns), gap_ns.dot(delay_ns), delay_ns.dot(delay_ns)
+        sums = count - 1, gap_ns.dot(gap_ns), gap_ns.dot(delay_ns), delay_ns.dot(delay_ns)
         self._sums = [
             old * (1 - 1 / ESTIMATOR.latency_windows) + float(new)
-            for old, new in zip(self._sums, news, strict=True)
+            for old, new in zip(self._sums, sums, strict=True)
         ]
         freedom, gaps, both, delays = self._sums
         if gaps and freedom > 2 * ESTIMATOR.min_latency_pairs:
@@ -83,11 +83,11 @@ class TxLatency:
         return kept
 
     def learn(self, side: int, gap_ns: Floats, delay_ns: Floats, band_ns: float) -> None:
-        """A pair more than `band_ns` slower than the quickest met a queue, and teaches nothing."""
+        """A pair more than `band_ns` slower than the quickest met a queue, and is left out."""
         self._regressions[side].add(gap_ns, delay_ns, band_ns)
 
     def excess_ns(self, side: int, gap_ns: Floats) -> Floats:
-        """How much each pair's delay owes to the pace at which it was sent.
+        """How much each pair's delay is due to the sender's speed.
 
         Two hosts whose usual gaps cannot be told apart are held to one. A lasting difference is left
         alone: it may come from work before the stamp, such as a firewall's, which delays nothing.

@@ -1,4 +1,4 @@
-"""What the evidence says is wrong just now. One that stands for long enough becomes an incident."""
+"""A fault that the health reports show just now. One that lasts for long enough becomes an incident."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""What the leader does with the evidence: every candidate, and when each is over."""
+"""Opens and resolves incidents from the hosts' health reports."""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -25,11 +25,7 @@ class Evaluator:
     """Lasts for one term."""
 
     def __init__(
-        self,
-        now_ns: int,
-        log: IncidentLog,
-        observations: Observations,
-        to_mesh: Callable[[int], int],
+        self, now_ns: int, log: IncidentLog, observations: Observations, to_mesh: Callable[[int], int]
     ) -> None:
         self._log, self._observations, self._began_ns = log, observations, now_ns
         self.lifecycle = Lifecycle(now_ns, log, observations.membership, to_mesh)
@@ -40,7 +36,7 @@ class Evaluator:
         return any(incident.kind == Kind.PARTITION for incident in self.lifecycle.about(None))
 
     def _verdicts(self, liveness: Liveness) -> list[Candidate]:
-        """A daemon that said goodbye is not suspect: only its kernel's death is news."""
+        """A daemon that said goodbye is not suspect: it is reported only if its kernel stops too."""
         entries = self._observations.membership.entries
         return [
             candidate
@@ -92,7 +88,7 @@ class Evaluator:
             name, rebooted_ns, entry.rebooted_ns = entry.member.name, entry.rebooted_ns, None
             if (
                 rebooted_ns
-                and now_ns - rebooted_ns < INCIDENTS.reboot_news_ns
+                and now_ns - rebooted_ns < INCIDENTS.reboot_report_ns
                 and (name, entry.member.boot_id) not in announced
             ):
                 for incident in self.lifecycle.about(name):
@@ -116,7 +112,7 @@ class Evaluator:
     def _is_healthy(
         incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]
     ) -> bool:
-        """It takes evidence of health, not just the lack of a candidate. In a partition nothing is judged."""
+        """It takes evidence of health, not just the lack of a candidate. In a partition nothing resolves."""
         if not incident.host or incident.kind == Kind.HOST_RESTARTED:
             return True
         if not localizer:

@@ -1,4 +1,4 @@
-"""Turns candidates into incidents: they open fast, resolve slowly, and give way to graver ones."""
+"""Turns candidates into incidents: they open fast, resolve slowly, and give way to more severe ones."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -50,11 +50,11 @@ def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
 
 @dataclass(slots=True)
 class _Hysteresis:
-    """How a subject has fared lately. It outlasts an incident, so that a slow flap is held longer."""
+    """A subject's recent failures. It outlasts an incident, so that a slow flap is held longer."""
 
     hold_ns: int
     opened_ns: int
-    healthy_ns: int | None = None  # since when it has been well
+    healthy_ns: int | None = None  # since when it has been healthy
     relapses: int = 0
     changed_ns: int | None = None
 
@@ -94,7 +94,7 @@ class Lifecycle:
         return now_ns - self._states[_key(incident)].opened_ns < INCIDENTS.recent_ns
 
     def open(self, now_ns: int, incident: Incident) -> Incident:
-        """Opens a incident, which is given its id and its host's boot id."""
+        """The incident is given its id and its host's boot id."""
         position, entry = self._log.position, self._membership.entries.get(incident.host or "")
         number = digest(f"{position.term} {position.serial}".encode())
         incident = self._log.write(
@@ -118,7 +118,7 @@ class Lifecycle:
         return self.about(subject.host) + (self.about(subject.peer) if subject.peer else [])
 
     def _relapse(self, now_ns: int, key: _Key) -> bool:
-        """A subject that fails again must then be well for longer than it was this time."""
+        """A subject that fails again must then be healthy for longer than it was this time."""
         state = self._states[key]
         self._active.add(key)
         if state.healthy_ns is None:
@@ -192,7 +192,7 @@ class Lifecycle:
     def review(
         self, now_ns: int, candidates: Iterable[Candidate], is_healthy: Callable[[Incident], bool]
     ) -> None:
-        """Takes every candidate that stands, once a second, and resolves what has been well for long enough."""
+        """Takes every candidate, once a second, and resolves what has been healthy for long enough."""
         self._pending = {}
         for candidate in candidates:
             self.consider(now_ns, candidate)
@@ -210,7 +210,7 @@ class Lifecycle:
         self._active = set()
 
     def _close(self, now_ns: int, incident: Incident) -> None:
-        """What it covered opens first, so that its host never looks well in between."""
+        """What it covered opens first, so that its host never looks healthy in between."""
         successors = [
             candidate
             for candidate in self._pending.values()

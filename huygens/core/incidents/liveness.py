@@ -14,19 +14,19 @@ from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence
 
 
 class _Observation(NamedTuple):
-    """One observer's word on a host that it hears on no network."""
+    """What one observer reports of a host that it hears on no network."""
 
     observer: str
     silence: Silence
     qualified: bool
     silent_since_ns: int
-    lifeless_since_ns: int
+    unresponsive_since_ns: int
     answered_ns: int
     check_failed: bool
 
 
 def _observe(received: ReceivedReport, findings: list[LinkFinding]) -> _Observation:
-    """The most hopeful of its links speaks for it."""
+    """The link with the mildest finding counts."""
     known = {each.silence for each in findings}
     silence = next((each for each in Silence if each in known), Silence.NEW)
     return _Observation(
@@ -34,7 +34,7 @@ def _observe(received: ReceivedReport, findings: list[LinkFinding]) -> _Observat
         silence,
         any(each.qualified for each in findings if each.silence == silence),
         received.at_ns - min(each.silent_ns for each in findings),
-        received.at_ns - min(each.lifeless_ns for each in findings),
+        received.at_ns - min(each.unresponsive_ns for each in findings),
         received.at_ns - min(each.unanswered_ns for each in findings),
         any(each.check_failed for each in findings),
     )
@@ -47,7 +47,7 @@ class Liveness:
         self.findings = 0
         self._reporting: dict[str, bool] = {}
         self._seen: dict[str, list[_Observation]] = defaultdict(list)
-        for received in observations.troubled(now_ns):
+        for received in observations.with_findings(now_ns):
             by_peer = defaultdict(list)
             for finding in received.health.findings:
                 if finding.everywhere and finding.peer in observations.membership.entries:
@@ -71,7 +71,7 @@ class Liveness:
         lost_by = [each for each in seen if each.silence in LOST_OR_DEAD]
         answered = [each for each in seen if each.silence in (Silence.QUIET, Silence.STOPPED)]
         if sum(each.qualified for each in lost_by) >= INCIDENTS.min_observers:
-            # A refusal that also came while the host was well is a firewall's.
+            # A refusal that also came while the host was healthy is a firewall's.
             answered = [each for each in answered if each.qualified]
         if answered:
             self.absent[name] = answered
@@ -105,7 +105,7 @@ class Liveness:
     def _is_reliable(self, observer: str, subject: str) -> bool:
         """An observer that has lost more of its other neighbours than it hears is itself the problem."""
         health = self._observations.reports[observer].health
-        troubled = {
+        lost = {
             each.peer
             for each in health.findings
             if (each.lapsed or (each.everywhere and each.silence in LOST_OR_DEAD))
@@ -113,7 +113,7 @@ class Liveness:
             and each.peer not in self._settled
             and each.peer in self._observations.membership.entries
         }
-        return health.steady >= len(troubled)
+        return health.steady >= len(lost)
 
     def _can_observe(self, name: str) -> bool:
         if (can := self._reporting.get(name)) is None:
@@ -136,7 +136,7 @@ class Liveness:
                 yield each
 
     def observers(self, name: str) -> list[str]:
-        """The neighbours that could speak of a host, whether or not they do."""
+        """The neighbours that could report on a host, whether or not they do."""
         return list(dict.fromkeys(self._observers(name)))
 
     def is_observed(self, name: str) -> bool:
@@ -153,12 +153,12 @@ class Liveness:
         return voters
 
     def verdict(self, name: str) -> Candidate | None:
-        """Against a host that is lost."""
+        """For a host that is lost."""
         lost_by, observers = self.lost[name], self.observers(name)
         reporters = [each for each in lost_by if self._is_reliable(each.observer, name)]
         if len(reporters) < max(INCIDENTS.min_observers, len(observers) / 3):
             return None
-        since_ns = sorted(each.lifeless_since_ns for each in reporters)[len(reporters) // 2]
+        since_ns = sorted(each.unresponsive_since_ns for each in reporters)[len(reporters) // 2]
         reporting = {each.observer for each in self._seen[name]}
         silent = [self._observations.reports[each] for each in observers if each not in reporting]
         if any(each.at_ns > since_ns + INCIDENTS.noticed_ns for each in silent):
@@ -190,7 +190,7 @@ class Liveness:
         )
 
     def absence(self, name: str) -> Candidate | None:
-        """Against a host whose daemon said goodbye, or whose kernel alone answers."""
+        """For a host whose daemon said goodbye, or whose kernel alone answers."""
         entry, seen = self._observations.membership.entries[name], self.absent.get(name, [])
         names, silent_ns = sorted(each.observer for each in seen), self.absent_for_ns(name)
         if entry.departed or any(each.silence == Silence.STOPPED for each in seen):

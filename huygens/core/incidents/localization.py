@@ -1,4 +1,4 @@
-"""Explains degraded paths by as few hosts as it can. What ails the whole network is nobody's fault."""
+"""Explains degraded paths by as few hosts as it can. A fault of the whole network is put on no host."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -58,7 +58,7 @@ class Localizer:
         self._now_ns, self._observations, self._gone = now_ns, observations, gone
         self._groups: dict[tuple[str, str], _Paths] = defaultdict(lambda: defaultdict(list))
         self._degraded: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for received in observations.troubled(now_ns):
+        for received in observations.with_findings(now_ns):
             for finding in received.health.findings:
                 self._add(received.health.name, finding)
 
@@ -88,7 +88,7 @@ class Localizer:
         }
 
     def is_degraded(self, host: str, peer: str | None, network: str) -> bool:
-        """Whether a path, or most of a host's, is still unwell, whoever is to blame."""
+        """Whether a path, or most of a host's, is still degraded, whichever host is at fault."""
         degraded = self._degraded.get((host, network), set())
         return (
             peer in degraded
@@ -108,7 +108,7 @@ class Localizer:
         )
 
     def _explain(self, network: str, paths: _Paths) -> Iterator[tuple[str, str | None, list[_Symptom]]]:
-        """Each culprit with its symptoms: a host, or the two ends of a path."""
+        """Each fault with its symptoms: a host, or the two ends of a path."""
         sides: dict[tuple[str, int], list[tuple[str, str]]] = defaultdict(list)
         for ends in paths:
             for side, host in enumerate(ends):

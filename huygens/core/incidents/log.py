@@ -11,7 +11,7 @@ from huygens.core.protocol.messages import Incident, LogUpdate, Name, Position, 
 from huygens.core.recent import remember
 
 FORGOTTEN = (
-    "forgotten"  # the kind of a incident that is born resolved, and tells coordinators to drop its host
+    "forgotten"  # the kind of an incident that starts resolved, and tells coordinators to drop its host
 )
 
 
@@ -78,14 +78,14 @@ class IncidentLog:
         return incident
 
     def adopt(self, last: LogUpdate, incidents: Iterable[Incident], *, whole: bool) -> None:
-        """Takes the cases of a run of log updates. If they are the whole incident log, all others go."""
+        """Takes the incidents of a run of updates. If they are the whole log, all others go."""
         self._move(last.leader, last.reaches)
         if whole:
             self._all, self.open, self._ends, self.floor = {}, {}, {}, last.floor
         self._store(incidents)
 
     def update_after(self, base: Position, *, from_leader: bool) -> LogUpdate:
-        """One page. A copy that took another turn than this one is sent the incident log from its start."""
+        """One page. A copy that has diverged from this one is sent the log from its start."""
         term, serial = self.position.term, self.position.serial
         if base.serial > (serial if base.term == term else self._ends.get(base.term, -1)):
             base = Position()

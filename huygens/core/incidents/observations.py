@@ -18,7 +18,7 @@ class Observations:
     def __init__(self, membership: Membership) -> None:
         self.membership = membership
         self.reports: dict[str, ReceivedReport] = {}
-        self._troubled: dict[str, ReceivedReport] = {}  # those with findings
+        self._with_findings: dict[str, ReceivedReport] = {}  # those with findings
         self._watched: set[str] = set()
 
     def take(self, now_ns: int, health: HealthReport) -> bool:
@@ -31,9 +31,9 @@ class Observations:
             return False
         received = self.reports[name] = ReceivedReport(health, now_ns)
         if health.findings:
-            self._troubled[name] = received
+            self._with_findings[name] = received
         elif last and last.health.findings:
-            self._troubled.pop(name, None)
+            self._with_findings.pop(name, None)
         if health.watched:
             self._watched.add(name)
         return True
@@ -45,16 +45,17 @@ class Observations:
         )
         return received if is_fresh else None
 
-    def troubled(self, now_ns: int) -> list[ReceivedReport]:
-        self._troubled = {name: each for name, each in self._troubled.items() if self.fresh(now_ns, name)}
-        return [each for each in self._troubled.values() if not each.health.stalled]
+    def with_findings(self, now_ns: int) -> list[ReceivedReport]:
+        self._with_findings = {
+            name: each for name, each in self._with_findings.items() if self.fresh(now_ns, name)
+        }
+        return [each for each in self._with_findings.values() if not each.health.stalled]
 
     def watchers(self, now_ns: int) -> list[tuple[Route, HealthReport]]:
         """The hosts that want each change at once."""
         is_small = len(self.reports) <= INCIDENTS.small_mesh_hosts
         fresh = filter(
-            None,
-            (self.fresh(now_ns, name) for name in sorted(self.reports if is_small else self._watched)),
+            None, (self.fresh(now_ns, name) for name in sorted(self.reports if is_small else self._watched))
         )
         watching = [each.health for each in fresh if is_small or each.health.watched]
         self._watched = {each.name for each in watching if each.watched}

@@ -1,4 +1,4 @@
-"""Keeps a host's copy of the incident log up with the leader's log updates, and turns its changes into events."""
+"""Applies the leader's updates to a host's copy of the incident log, and turns its changes into events."""
 
 import dataclasses
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class _Draft:
 
 
 def _event(incident: Incident, phase: Phase) -> Event:
-    """Words that a later release adds pass through as text."""
+    """Values that a later release adds pass through as text."""
     return Event(
         cursor="",
         incident=f"{incident.id:016x}",

@@ -29,7 +29,7 @@ class IncidentsTuning:
     # evaluator.py
     unobserved_ns: int = 3 * SECOND  # with no report and no observer; longer than a restart
     unsynced_ns: int = 2800 * MS  # a host that is measured again after a jump is back sooner
-    reboot_news_ns: int = MINUTE  # a standby that takes over within this still reports a reboot
+    reboot_report_ns: int = MINUTE  # a standby that takes over within this still reports a reboot
 
     # lifecycle.py
     max_open: int = 50_000  # bounds every host's memory; over two for each host of the largest mesh

@@ -196,7 +196,7 @@ class LinkTable:
                 rejections.add(Reject.REPLAY, replays)
                 if link.probes.receiver.heard > heard:
                     collected = arrivals.rounds[rows].item(sequences.argmax())
-                    link.health.state.hear_probe(now_ns, session.number, collected, rounds)
+                    link.health.state.note_probe(now_ns, session.number, collected, rounds)
 
     def _authentic(self, arrivals: Arrivals) -> list[tuple[Session, slice | Ints]]:
         """Each session, with the rows of the probes that its peer made."""

@@ -49,7 +49,7 @@ class PathStats:
         return silence_ns if silence_ns >= PROBING.silent_ns else 0
 
     def add(self, now_ns: int, arrivals: int, lost: int, delays: Delays | None) -> None:
-        """What became known since the last news."""
+        """What became known since the last call."""
         self._slices.append(_Slice(self._end_ns, max(now_ns, self._end_ns + 1), arrivals, lost, delays))
         while self._slices[0].end_ns < now_ns - MINUTE:
             self._slices.popleft()
@@ -79,7 +79,7 @@ class PathStats:
         return self._total_delay_ns
 
     def add_silence(self, now_ns: int) -> None:
-        """Nothing came, so the sender is presumed to be sending at its usual rate, in vain."""
+        """Nothing came, so the sender is presumed to be sending at its usual rate, with all lost."""
         self._checked_ns = now_ns
         if self.silence_ns >= PROBING.counted_silence_ns:
             self.lost += presumed_sent(self.silence_ns) - self._counted_ahead

@@ -10,10 +10,10 @@ from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN
 class Receiver:
     def __init__(self, now_ns: int) -> None:
         self.stats = PathStats(now_ns)
-        self.heard = 0  # probes that were news
+        self.heard = 0  # probes, without duplicates
         self.buffer: TimestampBuffer | None = None
         self.unreported: list[tuple[Ints, Ints]] = []  # arrivals that the peer has yet to hear of
-        self._has_news, self._opened_ns = False, now_ns
+        self._has_new, self._opened_ns = False, now_ns
         self._arrivals = 0  # since the last interval
         self._counted = self._overdue = (
             0  # every probe before the first is counted; before the second, overdue
@@ -28,10 +28,10 @@ class Receiver:
             self._uncounted_arrivals, self._opened_ns = 0, now_ns
         if next_sequence // STREAM_SPAN == self.buffer.stream:
             self.buffer.reach(next_sequence)
-            self._has_news, self._announced = True, next_sequence
+            self._has_new, self._announced = True, next_sequence
 
     def arrive(self, now_ns: int, sequences: Ints, times_ns: Ints) -> int:
-        """Takes genuine probes, and returns how many of them were replays."""
+        """Takes authenticated probes, and returns how many of them were replays."""
         if not self.buffer:
             return 0
         end = (self.buffer.stream + 1) * STREAM_SPAN
@@ -51,7 +51,7 @@ class Receiver:
             self._arrivals += len(fresh)
             late = int(fresh.searchsorted(self._counted)) if fresh.item(0) < self._counted else 0
             self._uncounted_arrivals += len(fresh) - late
-            self._has_news = True
+            self._has_new = True
         return len(sequences) - len(fresh)
 
     def close_interval(self, now_ns: int, delays: Delays | None, *, excused: bool) -> tuple[int, int] | None:
@@ -59,12 +59,12 @@ class Receiver:
 
         `excused`: what is missing now may be this host's doing, or the peer has stopped on purpose.
         """
-        if not self._has_news and not delays and not excused:
+        if not self._has_new and not delays and not excused:
             self.stats.add_silence(now_ns)
             return None
         lost = 0
         if self.buffer:
-            # A probe gets one interval's grace to turn up. After a silence, those older than that are overdue.
+            # A probe has one more interval to arrive. After a silence, those older than that are overdue.
             due = self._overdue
             if self.stats.silence_ns:
                 due = max(due, self.buffer.next - PROBES_PER_SECOND * 2 // 3)
@@ -73,6 +73,6 @@ class Receiver:
             self._counted, self._overdue, self._uncounted_arrivals = due, self.buffer.next, later
         # The first probes of a stream may have been made for the daemon that ran here before.
         excused = excused or now_ns - self._opened_ns < PROBING.silent_ns
-        arrivals, self._arrivals, self._has_news = self._arrivals, 0, False
+        arrivals, self._arrivals, self._has_new = self._arrivals, 0, False
         self.stats.add(now_ns, arrivals, 0 if excused else lost, delays)
         return None if excused else (arrivals, lost)

@@ -94,6 +94,6 @@ class Sender:
 
         The clock reading taken before the send then stands in. It is early, so bounds stay true.
         """
-        news = len(self.buffer.note_arrived(sequences, times_ns)[0])
-        self._timestamp_mode.note_acknowledged(news)
-        self._kernel_stamps.add(0, news)
+        count = len(self.buffer.note_arrived(sequences, times_ns)[0])
+        self._timestamp_mode.note_acknowledged(count)
+        self._kernel_stamps.add(0, count)

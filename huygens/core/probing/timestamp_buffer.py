@@ -79,7 +79,7 @@ class TimestampBuffer:
         self._sent_ns[sequences - self._base] = times_ns
 
     def note_arrived(self, sequences: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
-        """Returns the arrivals that were news. Of two with one number, the first counts."""
+        """Returns the arrivals that are new. Of two with one number, the first counts."""
         sequences, times_ns = self._within(sequences, times_ns)
         if not len(sequences):
             return sequences, times_ns
@@ -88,8 +88,8 @@ class TimestampBuffer:
             times_ns = times_ns[first]
         places = sequences - self._base
         if len((before_ns := self._arrived_ns[places]).nonzero()[0]):
-            news = before_ns == 0
-            places, sequences, times_ns = places[news], sequences[news], times_ns[news]
+            is_new = before_ns == 0
+            places, sequences, times_ns = places[is_new], sequences[is_new], times_ns[is_new]
         are_known = not len(places) or fast_min(times_ns) > 0
         self._arrived_ns[places] = times_ns if are_known else np.where(times_ns > 0, times_ns, UNKNOWN)
         return sequences, times_ns

@@ -212,7 +212,7 @@ class Silence(StrEnum):
     QUIET = "quiet"  # the same without a goodbye
     LOST = "lost"  # neither answers
     DEAD = "dead"  # nor has for long enough
-    UNCHECKED = "unchecked"  # this host cannot knock: its own link may be down
+    UNCHECKED = "unchecked"  # this host cannot send a TCP probe: its own link may be down
 
 
 LOST_OR_DEAD = Silence.LOST, Silence.DEAD
@@ -225,17 +225,17 @@ class LinkFinding(_Struct, frozen=True):
     network: Network
     silence: Word = ""  # a Silence, if no probes come
     silent_ns: Span = 0  # since the last probe
-    lifeless_ns: Span = 0  # since the last sign of life, from the daemon or its kernel
+    unresponsive_ns: Span = 0  # since the last sign of life, from the daemon or its kernel
     everywhere: bool = False  # every other link to that peer is silent too
-    qualified: bool = False  # the kernel check worked while the peer was well
+    qualified: bool = False  # the kernel check worked while the peer was healthy
     lapsed: bool = False  # it was lost a moment ago
-    causes: Words = ()  # of problem on the path from the peer; "mtu" is on the path to it
+    causes: Words = ()  # of degradation on the path from the peer; "mtu" is on the path to it
     loss: Share = 0.0
     delay_ns: Signed | None = None
     baseline_ns: Signed | None = None
     error_ns: Whole | None = None
     unanswered_ns: Span = 0  # since its kernel last answered
-    check_failed: bool = False  # the last kernel check that was made while the peer was well
+    check_failed: bool = False  # the last kernel check that was made while the peer was healthy
 
 
 class Position(_Struct, frozen=True, order=True):
@@ -289,14 +289,14 @@ class Incident(_Struct, frozen=True):
 
 
 class LogUpdate(_Struct, frozen=True, tag=9):
-    """The cases that changed after `base`, as far as `reaches`. A base of zeros starts the incident log anew."""
+    """The incidents that changed after `base`, as far as `reaches`. A base of zeros starts the log anew."""
 
     leader: Name
-    from_leader: bool  # the leader itself sends it, so it is news of the present
+    from_leader: bool  # the leader itself sends it, so it is current
     base: Position
     reaches: Position
     latest: Whole  # the sender's last serial
-    floor: Whole  # resolved cases up to this serial are no longer kept
+    floor: Whole  # resolved incidents up to this serial are no longer kept
     open: Count
     incidents: tuple[Incident, ...] = ()
 
@@ -321,13 +321,13 @@ class Report(_Struct, frozen=True, tag=2):
     relayed: bool = False
     inconsistent: Annotated[
         tuple[Name, ...], Meta(max_length=MAX_INCONSISTENT)
-    ] = ()  # neighbours at odds with the mesh
+    ] = ()  # neighbours whose links disagree with the mesh
     clock_summary: ClockSummary | None = None
     health: HealthReport | None = None
     tracking: Tracking | None = None  # from the solution in `solution_id`
     holdover_ns: Span = 67 * SECOND  # for how long after a solution its bound counts on a steady mesh
     rate_error: Growth = 0.0  # of its line
-    restarted: bool = False  # its standing is that of an earlier daemon, which may have said goodbye
+    restarted: bool = False  # its `solution_id` is that of an earlier daemon, which may have said goodbye
 
     @property
     def shown_bound_ns(self) -> int:
@@ -423,7 +423,7 @@ class Catchup(_Struct, frozen=True, tag=10):
 
 
 class Command(_Struct, frozen=True, tag=11):
-    """From an operator to the leader. The Answer's edition is the incident log's serial once it is carried out."""
+    """From an operator to the leader. The Answer's edition is the log's serial once it is carried out."""
 
     id: Whole
     verb: Literal["drain", "undrain", "forget"]

@@ -62,7 +62,7 @@ class Transport:
         self._overloaded_ns: int | None = None
 
     def note_overload(self, now_ns: int) -> None:
-        """This host is behind. All its peers will greet it for that, and answering would keep it behind."""
+        """This host is behind. All its peers will send it hellos for that, and answering would keep it behind."""
         self._overloaded_ns = now_ns
 
     def set_keys(self, now_ns: int, keys: tuple[Key, ...]) -> None:
@@ -179,7 +179,7 @@ class Transport:
         attempt = self._attempts.pop(answered, None)
         if attempt is None:
             raise Rejected(Reject.REPLAY)
-        # A peer that thaws answers every hello at once, which would push out the session of its probes.
+        # A peer that was frozen answers every hello at once, which would push out the session of its probes.
         needed = attempt.generation == self._contacts[attempt.route].generation
         if (
             kind == DatagramKind.WELCOME

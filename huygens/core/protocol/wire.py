@@ -70,7 +70,7 @@ _PADDED = header(DatagramKind.PADDED)
 SEALED_HEADER = header(DatagramKind.SEALED)
 # Header, key id, the sender's session number, its nonce, and the nonce that it answers. A tag follows.
 HANDSHAKE = struct.Struct(f"!4s4sI{NONCE_BYTES}s{NONCE_BYTES}s")
-# Header, the receiver's session number, counter, part, parts. A segment of a message and a tag follow.
+# Header, the receiver's session number, counter, part, parts. A part of a message and a tag follow.
 SEALED = struct.Struct("!4sIQBB")
 _SEALING_BYTES = SEALED.size + TAG_BYTES
 PART_BYTES = MAX_DATAGRAM - _SEALING_BYTES

@@ -1,4 +1,4 @@
-"""Reads the answers that a desk gives."""
+"""Decodes replies to delay and membership queries."""
 
 import dataclasses
 import zlib
@@ -28,7 +28,7 @@ def read_path(data: bytes) -> Delay:
 
 
 def read_hosts(data: bytes) -> tuple[int, list[str]]:
-    """The membership's digest, and its names."""
+    """The members' digest, and their names."""
     return _decode(data, tuple[Whole, list[Name]], compressed=True)
 
 
@@ -60,7 +60,7 @@ def read_clocks(data: bytes) -> list[HostClock]:
 
 
 def read_paths(data: bytes) -> list[Delay]:
-    """A path's receiver speaks for it. Its sender is heard only if the receiver is not reporting."""
+    """A path's figures are its receiver's. Its sender's are used only if the receiver is not reporting."""
     reports = _decode(data, list[tuple[Name, Span, bytes]], compressed=True)
     reporting = {name for name, _, _ in reports}
     delays = [

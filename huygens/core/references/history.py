@@ -1,4 +1,4 @@
-"""Holds a reference to what it has said before: how fast UTC runs, and whether its clock has jumped.
+"""Checks a reference against its earlier reports: how fast UTC runs, and whether its clock has jumped.
 
 Each report says that UTC is within an error of that host's system clock. Against the host's own oscillator
 UTC is nearly a straight line, so two such claims limit its rate, and a third can contradict them. No network

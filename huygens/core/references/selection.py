@@ -1,6 +1,6 @@
 """Weighs the references against each other and against the running mesh: whom to follow, and whom to name.
 
-Falsetickers go first, by a vote in which every reference has a say. Then go those that are honest but know
+Falsetickers go first, by a vote of all the references. Then go those that are consistent but know
 less than the mesh does. One of the truechimers that remain is followed.
 """
 
@@ -123,7 +123,7 @@ def _remembered(
 def _majority_over_mesh(candidate: ReferenceSample, voters: list[ReferenceSample], expected_ns: int) -> int:
     """How many more references are nearer to the candidate than are nearer to mesh time.
 
-    One that is far from both, and has been all along, has no say.
+    One that is far from both, and has been all along, has no vote.
     """
     half_ns, majority = abs(candidate.ahead_ns - expected_ns) / 2, 0
     for each in voters:
@@ -218,7 +218,7 @@ def utc_margin_ns(covered: Iterable[ReferenceSample], max_drift: float, expected
     )
 
 
-def problems(selection: Selection) -> list[str]:
+def selection_problems(selection: Selection) -> list[str]:
     samples, followed, found = selection.samples, selection.followed, []
     if not samples:
         return ["no reference host is running, so mesh time is free to drift from UTC"]

@@ -28,7 +28,7 @@ class ReferencesTuning:
     fallback_deadline_ns: int = 10 * MINUTE  # for another reference, if their errors cover the distance
     outage_ns: int = 10 * SECOND  # with no solution, after which those waits begin again
     urgent_ns: int = 500 * US  # a fast correction begins, in time to stay close
-    calm_ns: int = 100 * US  # it ends, and the gentle pull can finish
+    settled_ns: int = 100 * US  # it ends, and the gentle pull can finish
     max_allowance_rate: float = 200e-6  # by which it may widen bounds; a tenth of a stale host's drift
     closing_share: float = 0.8  # of the allowance; the rest is for matching the reference's rate
     allowance_ns: int = 8 * SECOND  # of allowance, that a user's `max_bound` must have room for

@@ -162,7 +162,7 @@ class Steering:
         stop_ns = abs(ahead_ns + SECOND * gaining * abs(gaining) / (2 * _GENTLE.acceleration))
         # A distance within the reference's own error may be its noise, and is left for as long as can be.
         limit_ns = min(max(followed.reference.error_ns or 0, REFERENCES.urgent_ns), REFERENCES.close_ns)
-        if abs(ahead_ns) > REFERENCES.calm_ns:
+        if abs(ahead_ns) > REFERENCES.settled_ns:
             self._is_urgent |= max(abs(ahead_ns), stop_ns) > limit_ns
         elif stop_ns < REFERENCES.urgent_ns / 2:
             self._is_urgent = False

@@ -1,7 +1,7 @@
 """The guaranteed bound: no packet arrives before it leaves.
 
 If a probe from i to j shows a delay d in mesh time, j's clock is at most d ahead of i's. Chaining such
-limits outward from one host, the anchor, and inward to it, fences every clock on both sides.
+limits outward from one host, the anchor, and inward to it, bounds every clock on both sides.
 """
 
 import numpy as np

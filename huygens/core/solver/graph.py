@@ -31,15 +31,15 @@ class Graph:
         order = known.argsort()
         b = order[np.minimum(known[order].searchsorted(edges["peer"]), len(ids) - 1)]
         epochs = np.array([report.epoch for report in reports])
-        sound = (known[b] == edges["peer"]) & (epochs[b] == edges["epoch"]) & (a != b)
-        sound &= (np.abs(edges["slope_ppb"]) < MAX_RATE * SECOND) & (edges["offset_ns"] > -MAX_VALUE)
-        sound &= edges["offset_ns"] < MAX_VALUE
+        valid = (known[b] == edges["peer"]) & (epochs[b] == edges["epoch"]) & (a != b)
+        valid &= (np.abs(edges["slope_ppb"]) < MAX_RATE * SECOND) & (edges["offset_ns"] > -MAX_VALUE)
+        valid &= edges["offset_ns"] < MAX_VALUE
         for field in ("sigma_ns", "slope_sigma_ppb", "out_ns", "in_ns"):
-            sound &= np.abs(edges[field]) < SOLVER.max_edge_figure
+            valid &= np.abs(edges[field]) < SOLVER.max_edge_figure
         for field in ("out_age_s", "in_age_s"):
-            sound &= np.abs(edges[field]) < SOLVER.max_edge_age_s
+            valid &= np.abs(edges[field]) < SOLVER.max_edge_age_s
         raw_ns = np.array([report.raw_ns for report in reports])
-        return cls(raw_ns, a[sound], b[sound], edges.compress(sound))  # a mask copies field by field
+        return cls(raw_ns, a[valid], b[valid], edges.compress(valid))  # a mask copies field by field
 
     @property
     def size(self) -> int:

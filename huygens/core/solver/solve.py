@@ -26,7 +26,7 @@ class Solution:
     error_ns: Floats
     error_rate: Floats
     anchor_bound_ns: Floats
-    evidence_ns: Ints  # where the fence holds, on the host's oscillator
+    evidence_ns: Ints  # where that bound holds, on the host's oscillator
     drift: Floats
     is_contradictory: bool  # no clocks at all can explain its probes
     is_withheld: Flags  # from that host, and from the choice of a reference
@@ -92,7 +92,7 @@ def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, set
 
 
 def _anchor_bound(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift: Floats) -> _Bounds:
-    """Reads each edge's two bounding probes against the corrected lines, and refers them all to one instant."""
+    """Reads each edge's two bounding probes against the corrected lines, all at one instant."""
     a, b = graph.a, graph.b
     reported_s = (lines.ns - solved_ns) / SECOND
     gaps_ns, gap_rates = lines.gaps_ns(graph), lines.gap_rates_ppb(graph)
@@ -108,7 +108,7 @@ def _anchor_bound(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift
     senders, receivers = np.concatenate((a, b)), np.concatenate((b, a))
     anchor_bound = anchor_bound_ns(graph.size, anchor, senders, receivers, delays_ns, drifts_ns)
     evidence_ns = graph.raw_ns + (np.clip(common_s - reported_s, -1e6, 1e6) * SECOND).astype(np.int64)
-    # A probe arrived before it left, wherever within their fences its two clocks are.
+    # A probe arrived before it left, wherever within their bounds its two clocks are.
     spare_ns = (
         delays_ns + 2 * drifts_ns + ESTIMATOR.stamp_slack_ns + anchor_bound[senders] + anchor_bound[receivers]
     )

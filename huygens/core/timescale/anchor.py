@@ -18,7 +18,7 @@ def steady_hosts(reports: list[Report], keepers: Flags, clusters: Ints, anchor: 
     if settled.sum() > 2:
         return settled
     # So few have no median, and would keep the mistakes that a newcomer has yet to fix.
-    # A moment in holdover does not make the anchor the worse guide, but its growing bound soon does.
+    # A moment in holdover does not make the anchor the worse choice, but its growing bound soon does.
     tightest = min(np.flatnonzero(synced), key=lambda index: reports[index].bound_ns, default=anchor)
     is_usable = synced[anchor] or reports[anchor].bound_ns <= reports[tightest].bound_ns
     alone: Flags = np.arange(len(reports)) == (anchor if is_usable else tightest)

@@ -39,7 +39,7 @@ class Holdover:
         self._held: dict[str, _Held] = {}
         self._limits: deque[_Limit] = deque()
         self._oldest_ns = self._moved_ns = self._solved_ns = 0
-        self._credit_ns = 0.0
+        self._allowed_ns = 0.0
 
     def inherit(self, newest: SolutionId, tracking: Tracking, holdover_ns: int, solved_ns: int) -> None:
         """Nothing is known of whom another leader served, so some host is presumed to be on its last."""
@@ -49,7 +49,7 @@ class Holdover:
             self._limits.append(_Limit(newest.solved_ns, *tracking.room))
         else:
             self.record(newest.solved_ns, tracking.steered, 0.0)
-        self._credit_ns = _STALE_HANDOVER * max(solved_ns - stale_ns, 0)
+        self._allowed_ns = _STALE_HANDOVER * max(solved_ns - stale_ns, 0)
 
     def serve(self, timescale: int, solved_ns: int, reports: list[Report]) -> None:
         """These hosts are about to be sent a solution, which may not reach them."""
@@ -82,8 +82,8 @@ class Holdover:
         self.handover_ns = max(self.handover_ns - decay * elapsed_ns, 0.0)
 
     def hand_over(self, distance_ns: float) -> None:
-        """Hosts on older solutions were fenced around a point that is up to this far from the new anchor."""
-        distance_ns, self._credit_ns = max(distance_ns - self._credit_ns, 0.0), 0.0
+        """Hosts on older solutions were bounded around a point that is up to this far from the new anchor."""
+        distance_ns, self._allowed_ns = max(distance_ns - self._allowed_ns, 0.0), 0.0
         self.handover_ns += distance_ns
         if distance_ns > TIMESCALE.handover_share * self._max_drift * SECOND:
             self._moved_ns = self._solved_ns

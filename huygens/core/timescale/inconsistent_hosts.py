@@ -1,4 +1,4 @@
-"""Names the hosts that most of their neighbours doubt."""
+"""Names the hosts whose links most of their neighbours find inconsistent."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""What the coordinator with the votes does each second: continue a timescale, or found one."""
+"""Computes each solution of a timescale, from the first on, and every host's target."""
 
 from dataclasses import dataclass, field
 
@@ -110,12 +110,12 @@ class Timescale:
         solution.is_withheld = displacement.misplaced_hosts(is_mixed=self._mixed.is_in(now_ns, solution))
         return solution, steady
 
-    def _finish(self, now_ns: int, hosts: Reporters, solution: Solution, least: SolutionId) -> Solved:
-        """`least` is this solution's standing, with the fewest hosts that it must count."""
+    def _finish(self, now_ns: int, hosts: Reporters, solution: Solution, draft: SolutionId) -> Solved:
+        """`draft` is this solution's id, with the fewest hosts that it must count."""
         for entry in hosts.entries:
-            entry.served = least
-        size = headcount(self._membership.entries.values(), least.timescale, least.solved_ns)
-        last, solution_id = self._last, replace(least, electorate=max(size, least.electorate))
+            entry.served = draft
+        size = headcount(self._membership.entries.values(), draft.timescale, draft.solved_ns)
+        last, solution_id = self._last, replace(draft, electorate=max(size, draft.electorate))
         self._last, self._is_suspended = solution_id, False
         ids, graph = [entry.id for entry in hosts.entries], hosts.graph
         self._membership.sites.learn(ids, graph.a, graph.b, graph.floors_ns)

@@ -8,9 +8,14 @@ from msgspec.structs import replace
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE, Leap, Line, SolutionId, Target, Tracking
-from huygens.core.references import selection as references
 from huygens.core.references import utc_steering
-from huygens.core.references.selection import ReferenceSample, Selection
+from huygens.core.references.selection import (
+    ReferenceSample,
+    Selection,
+    select,
+    selection_problems,
+    utc_margin_ns,
+)
 from huygens.core.settings import Settings
 from huygens.core.solver.solve import Solution
 from huygens.core.timescale.holdover import Holdover
@@ -28,7 +33,7 @@ class UtcUpdate(NamedTuple):
 
 
 class UtcTracker:
-    """It lasts for one leader's spell on one timescale."""
+    """It lasts for one leader's time on one timescale."""
 
     def __init__(
         self, settings: Settings, membership: Membership, holdover: Holdover, tracking: Tracking
@@ -40,7 +45,7 @@ class UtcTracker:
     def select(self, now_ns: int, timescale: int, hosts: Reporters, solution: Solution) -> Selection:
         may_be_reference = partial(self._membership.may_be_reference, now_ns)
         samples = self._samples(now_ns, timescale, hosts, solution)
-        return references.select(samples, solution.solved_ns, self.tracking, may_be_reference)
+        return select(samples, solution.solved_ns, self.tracking, may_be_reference)
 
     def steer(self, selection: Selection, solution_id: SolutionId, elapsed_ns: int) -> UtcUpdate:
         """`elapsed_ns`: since the solution before."""
@@ -61,7 +66,7 @@ class UtcTracker:
             self._shared(solution_id, selection, pull, correction.acceleration),
             pull,
             correction.allowance,
-            utc_steering.problems(tracking, followed) + references.problems(selection),
+            utc_steering.problems(tracking, followed) + selection_problems(selection),
             followed.name if followed and correction.restart else None,
         )
 
@@ -92,7 +97,7 @@ class UtcTracker:
         covered = [each._replace(utc_drift=each.utc_drift + abs(pull)) for each in selection.covered]
 
         def margin_ns(expected_ns: int, extra_ns: int = 0) -> int | None:
-            found_ns = references.utc_margin_ns(covered, self._max_drift, expected_ns)
+            found_ns = utc_margin_ns(covered, self._max_drift, expected_ns)
             return None if found_ns is None else min(found_ns + extra_ns, WIDEST_NS)
 
         leap, is_near = None, utc_steering.is_leap_near(tracking, mesh_ns)

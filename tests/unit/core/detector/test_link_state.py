@@ -10,7 +10,7 @@ from huygens.core.protocol.wire import ROUND_NS
 _SIGNS_OF_LIFE = {
     "a connection": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.OPENED),
     "a refusal": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.REFUSED),
-    "a message": lambda link_state, now_ns: link_state.hear(now_ns),
+    "a message": lambda link_state, now_ns: link_state.note_alive(now_ns),
 }
 
 
@@ -23,7 +23,7 @@ def update(link_state, now_ns):
 def test_a_sign_of_life_withdraws_an_accusation_at_once(silence, sign):
     """A firewall that opens qualifies an observer, which must not then vote with what it found before."""
     link_state = LinkState(0)
-    link_state.hear_probe(0, 1, 0, 0)
+    link_state.note_probe(0, 1, 0, 0)
     for now_ns in range(0, 2 * SECOND, ROUND_NS):
         update(link_state, now_ns)
         if link_state.silence == silence:
