@@ -1,4 +1,4 @@
-"""Takes admin commands to drain, undrain and forget, on a socket that only the daemon's own user and root can reach.
+"""Takes admin commands, on a socket that only the daemon's own user and root can reach.
 
 It lies in the state directory, since the run directory is mounted into containers, which may run as root.
 """

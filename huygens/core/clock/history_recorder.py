@@ -117,7 +117,7 @@ class HistoryRecorder:
             moved_ns - round(span_ns * (1 + last.rate)) if knot.uncertainty_ns > CLOCK.min_step_ns else 0
         )
         if abs(step_ns) > (slewed_ns := round(MAX_RATE * span_ns)):
-            # No slew is so fast. The step came at some instant between the two, so both lines cover all of it.
+            # No slew is so fast. The step came between the two readings, so both lines cover all of it.
             self._record_span(last.raw_ns, span_ns, last.system_ns, span_ns, slewed_ns, 0)
             self._close_if_able()
             self._record_span(last.raw_ns, span_ns, knot.system_ns - span_ns, span_ns, slewed_ns, step_ns)

@@ -1,4 +1,4 @@
-"""Decides what to do to the system clock so that it shows mesh time. Takes samples, and returns adjustments."""
+"""Takes samples of the system clock, and returns the adjustments that make it show mesh time."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -124,7 +124,7 @@ class SystemClock:
         return knots
 
     def _interval(self, span_ns: int, rate: float, before: float, intervals: int) -> tuple[int, float]:
-        """An interval's uncertainty and the rate after it. Only one between adjacent readings can hide a step."""
+        """Its uncertainty, and the rate after it. Only one between adjacent readings can hide a step."""
         if self._suspect:
             suspect_ns, suspect_rate = self._suspect
             # A slew that began there leaves a rate between the old one and the new; a step, one outside.

@@ -33,7 +33,7 @@ def ring_neighbours(ids: ArrayLike, rings: int = RINGS, first: int = 0) -> Ints:
 def site_neighbours(ids: ArrayLike, sites: Ints, by_address: Ints, rings: int = RINGS) -> Ints:
     """As `ring_neighbours`, but all the rings except the first stay within a site. -1 is no neighbour.
 
-    A site is known only by the short edges that have been probed, so it may still be in several parts. Two more
+    A site is known only by the short edges that have been probed, so it may be in parts. Two more
     kinds of edge find the rest of it: to the next host in order of address, and from a small site to each
     larger one. Those also keep a small site one hop from every other.
     """

@@ -62,7 +62,7 @@ class Transport:
         self._overloaded_ns: int | None = None
 
     def note_overload(self, now_ns: int) -> None:
-        """This host is behind. All its peers will send it hellos for that, and answering would keep it behind."""
+        """This host is behind. Its peers will send hellos for that, and answering would keep it behind."""
         self._overloaded_ns = now_ns
 
     def set_keys(self, now_ns: int, keys: tuple[Key, ...]) -> None:

@@ -41,7 +41,7 @@ def _weights(sigmas: Floats, excess: Floats) -> Floats:
 
 
 def _capped(sigmas: Floats) -> Floats:
-    # The lower median: in a mesh of two, a restarted host's first guess must not lower its neighbour's weight.
+    # The lower median: in a mesh of two, a restarted host's first guess must not count against the other.
     median = float(np.quantile(sigmas, 0.5, method="lower"))
     return np.maximum(sigmas, max(median / SOLVER.max_confidence, 1e-3))
 
