@@ -91,7 +91,7 @@ assert ctypes.CDLL(None).adjtimex(timex) >= 0
 print(timex[2] / 65536 + (timex[11] - 10000) * 100, timex[3], timex[5] & 0x40)'"""
 LAST_RATE = """/opt/huygens/bin/python -c 'import pathlib
 from huygens.linux.page_writer import PageWriter
-print(PageWriter(pathlib.Path("/run/huygens")).last_piece().rate * 1e6)'"""
+print(PageWriter(pathlib.Path("/run/huygens")).last_segment().rate * 1e6)'"""
 
 
 class Site:
