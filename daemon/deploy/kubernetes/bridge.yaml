@@ -1,4 +1,4 @@
-# Apply this after huygens.yaml. It only logs what it would do, until you add --apply. See docs/bridges.md.
+# Apply this after huygens.yaml. It only logs what it would do, until you add --apply. See docs/guides/bridges.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: huygens-bridge, namespace: huygens}
@@ -32,7 +32,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: huygens-bridge, namespace: huygens}
 spec:
-  # On two nodes, since the one that is lost may hold the bridge.
+  # Two nodes, because the node that fails may be running a bridge.
   replicas: 2
   selector:
     matchLabels: {app.kubernetes.io/name: huygens-bridge}
@@ -64,7 +64,7 @@ spec:
               drop: [ALL]
           volumeMounts:
             - {name: run, mountPath: /run/huygens, readOnly: true}
-            # For the control socket, by which it forgets hosts.
+            # For the control socket, which the bridge uses to forget hosts.
             - {name: state, mountPath: /var/lib/huygens, readOnly: true}
       volumes:
         - name: run

@@ -15,7 +15,7 @@ metadata:
   namespace: huygens
 data:
   huygens.toml: |
-    # Nodes that stay, by address or by a name that every node can resolve.
+    # Choose permanent nodes. Give addresses, or names that every node can resolve.
     coordinators = ["node-1", "node-2"]
     key_file = "/etc/huygens/key"
 
@@ -39,7 +39,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9890"
     spec:
-      # Probes must be stamped at the host's own NIC, not at a pod's virtual one.
+      # Probes must be timestamped at the host's own NIC, not at a pod's virtual one.
       hostNetwork: true
       dnsPolicy: Default
       automountServiceAccountToken: false

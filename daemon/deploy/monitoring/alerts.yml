@@ -1,4 +1,4 @@
-# Prometheus alert rules for a Huygens mesh, scraped as job "huygens". See docs/monitoring.md.
+# Prometheus alert rules for a Huygens mesh, scraped as job "huygens". See docs/guides/monitoring.md.
 groups:
   - name: huygens
     rules:
@@ -11,14 +11,14 @@ groups:
           description: "Run `systemctl status huygens` there."
 
       - alert: HuygensHostCutOff
-        # Its neighbours speak for it, since it may be out of Prometheus's reach too.
+        # This uses the neighbours' metrics, because Prometheus may not reach the host either.
         expr: |
           sum by (job, src) (rate(huygens_probes_lost_total[45s])) > 0
           unless sum by (job, src) (rate(huygens_probes_received_total[45s])) > 0
         for: 15s
         labels: {severity: critical}
         annotations:
-          summary: "No neighbour hears {{ $labels.src }}"
+          summary: "No neighbour receives probes from {{ $labels.src }}"
           description: "The host is down or cut off, or its huygensd died."
 
       - alert: HuygensHostDown
@@ -31,12 +31,12 @@ groups:
           description: "Its neighbours lost it, and its kernel stopped answering. `huygens watch` has the evidence."
 
       - alert: HuygensPartition
-        # One host that is cut off says so too, of itself. That is HuygensHostDown.
+        # A single host that is cut off also reports a partition. HuygensHostDown covers that case.
         expr: count by (job) (huygens_incident{kind="partition"}) > 1
         labels: {severity: critical}
         annotations:
           summary: "The mesh is split"
-          description: "No host is judged, and the bridges change nothing, until it heals. Look at the network."
+          description: "Check the network. Until the split ends, no host is declared faulty and the bridges change nothing."
 
       - alert: HuygensHostDegraded
         expr: |
@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.host }} is degraded on {{ $labels.network }}, direction {{ $labels.direction }}"
-          description: "`huygens check {{ $labels.host }}` says whether by loss, delay, flapping or its MTU."
+          description: "`huygens check {{ $labels.host }}` shows the cause: loss, delay, flapping or MTU."
 
       - alert: HuygensNoJudge
         expr: max by (job) (huygens_incidents_current) == 0
@@ -55,7 +55,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Failures are not being detected"
-          description: "No coordinator hears a majority. Run `huygens status` on one."
+          description: "There is no leader that hears most of the hosts. Run `huygens status` on a coordinator."
 
       - alert: HuygensUnsynced
         expr: huygens_sync_state{state="unsynced"} == 1
@@ -63,14 +63,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Mesh time on {{ $labels.instance }} cannot be trusted"
-          description: "Its evidence is stale or contradicted, or its bound is past max_bound. Run `huygens doctor` there."
+          description: "Its last solution is too old, probes contradict its clock, or its bound exceeds max_bound. Run `huygens doctor` there."
 
       - alert: HuygensNotSynced
         expr: huygens_sync_state{state="synced"} == 0 unless ignoring (state) huygens_sync_state{state="unsynced"} == 1
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has not joined the mesh, or is coasting"
+          summary: "{{ $labels.instance }} has not joined the mesh, or is in holdover"
           description: "Run `huygens doctor` there."
 
       - alert: HuygensProbeThreadStopped
@@ -79,14 +79,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has stopped probing"
-          description: "Restart huygensd there. Under systemd the watchdog should have."
+          description: "Restart huygensd there. Under systemd, also check why the watchdog did not restart it."
 
       - alert: HuygensClockNotDisciplined
         expr: huygens_clock_disciplined == 0 and ignoring (state) huygens_sync_state{state="synced"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Mesh time does not reach the system clock on {{ $labels.instance }}"
+          summary: "The system clock on {{ $labels.instance }} does not follow mesh time"
           description: "Steering has stopped, or chronyd cannot be fed. `huygens status` says why."
 
       - alert: HuygensSystemClockOff
@@ -95,7 +95,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The system clock on {{ $labels.instance }} is {{ $value | humanizeDuration }} from mesh time"
-          description: "Check whatever disciplines it. After a leap second, observing hosts show this for some hours."
+          description: "Check the daemon that controls that clock. After a leap second, hosts in mode observe show this for some hours."
 
       - alert: HuygensUtcUnknown
         expr: |
@@ -103,7 +103,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "No reference vouches for the mesh's distance from UTC"
+          summary: "The distance between mesh time and UTC is unknown"
           description: "Hosts still agree with each other. Check chrony or PTP on the references."
 
       - alert: HuygensReferenceIgnored
@@ -111,8 +111,8 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "The clock of reference {{ $labels.reference }} is taken to be wrong, and is ignored"
-          description: "`huygens status` says by how much. Check how that host gets its time."
+          summary: "The clock of reference {{ $labels.reference }} seems to be wrong, and is ignored"
+          description: "`huygens status` shows how far off it is. Check how that host gets its time."
 
       - alert: HuygensAwayFromReference
         expr: max by (job) (abs(huygens_reference_offset_seconds)) > 0.001
@@ -131,10 +131,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.src }} to {{ $labels.dst }} loses {{ $value | humanizePercentage }} on {{ $labels.network }}"
-          description: "`huygens top` shows whether one host is common to such paths."
+          description: "`huygens top` shows whether the lossy paths share one host."
 
       - alert: HuygensProblems
-        # A problem of the mesh shows on every host, so they are counted into one alert.
+        # A problem of the whole mesh appears on every host, so one alert counts the hosts.
         expr: count by (job) (huygens_problems > 0)
         for: 15m
         labels: {severity: info}

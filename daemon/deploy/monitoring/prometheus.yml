@@ -1,4 +1,4 @@
-# The least that Prometheus needs. Give every host `[metrics] listen = ":9890"`.
+# A minimal Prometheus configuration. Set `[metrics] listen = ":9890"` on every host.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
