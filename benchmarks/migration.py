@@ -1,4 +1,4 @@
-"""make bench-migration: what a migration costs, beside torchrun's restart and torchft."""
+"""make bench-migration: what a migration costs, compared with torchrun's restart and torchft."""
 
 import argparse
 import functools
@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import report, rivals, trainers
+from benchmarks import baselines, report, trainers
 from benchmarks.lab import address
 from support.daemons import eventually
 
 _PARTS = "resume", "transfer", "overhead", "race", "rivals"
-_FOR_EVER = 10**8
+_ENDLESS_STEPS = 10**8
 _STATE_BYTES, _TRANSFERS = 10**9, 3
 _BLOCKS = 60
 _RACE_STEPS, _RACE_CUTS = 265, {53: 1, 106: 0, 159: 2, 212: 1}  # the step, and the rank whose host is cut
@@ -25,19 +25,19 @@ _STALL_S = 5
 _SENDER = f"""
 import os, socket
 data = os.urandom(1000) * {_STATE_BYTES // 1000}
-with socket.create_server(("{address(8)}", 7000)) as door:
+with socket.create_server(("{address(8)}", 7000)) as listener:
     print(flush=True)
     for _ in range(2):
-        with door.accept()[0] as sock:
+        with listener.accept()[0] as sock:
             sock.sendall(data)
 """
 _RECEIVER = f"""
 import mmap, socket, time
-room = memoryview(mmap.mmap(-1, {_STATE_BYTES}, mmap.MAP_PRIVATE))
+buffer = memoryview(mmap.mmap(-1, {_STATE_BYTES}, mmap.MAP_PRIVATE))
 for _ in range(2):
     began = time.monotonic()
     with socket.create_connection(("{address(8)}", 7000)) as sock:
-        assert sock.recv_into(room, 0, socket.MSG_WAITALL) == len(room)
+        assert sock.recv_into(buffer, 0, socket.MSG_WAITALL) == len(buffer)
     print(time.monotonic() - began)
 """
 
@@ -45,7 +45,7 @@ for _ in range(2):
 def _resume(targets):
     spans_s = []
     for _ in range(3):
-        with rivals.contest(steps=_FOR_EVER) as run:
+        with baselines.fault_run(steps=_ENDLESS_STEPS) as run:
             run.begin(spares=4)
             for rank in (0, 1, 2, 0):
                 time.sleep(6 + np.random.default_rng().random())  # or the losses add up to a partition
@@ -72,9 +72,9 @@ def _plain_copy_s(run):
 
 
 def _transfer(targets):
-    """From the spare's being given the rank until it holds the state. The others wait at the step's start."""
+    """From when the spare gets the rank until it holds the state. The others wait at the step's start."""
     rows = []
-    with rivals.contest(steps=_FOR_EVER, state_bytes=_STATE_BYTES) as run:
+    with baselines.fault_run(steps=_ENDLESS_STEPS, state_bytes=_STATE_BYTES) as run:
         hosts = run.begin(spares=_TRANSFERS, gate=1)
         for turn, (old, new) in enumerate(itertools.pairwise(hosts[2:])):
             plain_s = _plain_copy_s(run)
@@ -83,7 +83,7 @@ def _transfer(targets):
                 time.sleep(3)
                 run.kill(old)
             loaded = eventually(functools.partial(run.notes, new, "loaded"), 60)[0]
-            rows.append([loaded["at"] - run.notes(new, "seated")[0]["at"], min(plain_s)])
+            rows.append([loaded["at"] - run.notes(new, "assigned")[0]["at"], min(plain_s)])
             report.progress("1 GB: ours {:.2f} s, plain TCP {:.2f} s".format(*rows[-1]))
             run.wait_for_step(turn + 2)
     ours_s, plain_s = np.median(rows, axis=0)
@@ -95,17 +95,19 @@ def _transfer(targets):
 
 def _overhead(targets):
     for width in (128, 256):
-        with rivals.contest("interleaved", steps=(_BLOCKS + 1) * trainers.BLOCK_STEPS, width=width) as run:
+        with baselines.fault_run(
+            "interleaved", steps=(_BLOCKS + 1) * trainers.BLOCK_STEPS, width=width
+        ) as run:
             run.begin(spares=1)
             run.processes["controller"].join(600)
             blocks = run.notes(run.hosts_of_ranks()[0], "stepped")[1:]
         ours_s, ddp_s = (np.array([each[key] for each in blocks]) for key in ("ours", "ddp"))
-        share, doubt = ours_s.sum() / ddp_s.sum() - 1, np.std(ours_s / ddp_s) / math.sqrt(len(blocks))
+        share, error = ours_s.sum() / ddp_s.sum() - 1, np.std(ours_s / ddp_s) / math.sqrt(len(blocks))
         step = f"{ddp_s.mean() / trainers.BLOCK_STEPS * 1000:.0f} ms"
         targets.check(
             f"overhead against DDP, steps of {step}",
             "5 %",
-            f"{share:+.1%}, to within {doubt:.1%}",
+            f"{share:+.1%}, to within {error:.1%}",
             share <= 0.05,
         )
 
@@ -120,7 +122,7 @@ def _finish_s(run, cuts):
 
 
 def _checkpoint_s():
-    model, optimizer = trainers.parts()
+    model, optimizer = trainers.model_and_optimizer()
     trainers.backward(model)
     optimizer.step()
     with tempfile.TemporaryDirectory() as folder:
@@ -134,11 +136,11 @@ def _race(targets):
     spans_s, interval = {}, None
     for name in ("Huygens", "torchrun"):
         for cuts in ({}, _RACE_CUTS):
-            with rivals.contest(steps=_RACE_STEPS) as run:
+            with baselines.fault_run(steps=_RACE_STEPS) as run:
                 if name == "Huygens":
                     run.begin(len(cuts))
                 else:
-                    rivals.begin_torchrun(run, _RACE_STEPS, interval)
+                    baselines.begin_torchrun(run, _RACE_STEPS, interval)
                 run.wait_for_step(2)
                 spans_s.setdefault(name, []).append(_finish_s(run, cuts))
             report.progress(f"{name}, {len(cuts)} cuts: {spans_s[name][-1]:.1f} s")
@@ -147,13 +149,13 @@ def _race(targets):
             round(math.sqrt(2 * _checkpoint_s() * min(_RACE_CUTS) * step_s) / step_s), 1
         )  # Young's
     rows = [
-        [name, f"{calm_s:.1f} s", f"{cut_s:.1f} s", f"{(cut_s - calm_s) / len(_RACE_CUTS):.1f} s"]
-        for name, (calm_s, cut_s) in spans_s.items()
+        [name, f"{no_fault_s:.1f} s", f"{cut_s:.1f} s", f"{(cut_s - no_fault_s) / len(_RACE_CUTS):.1f} s"]
+        for name, (no_fault_s, cut_s) in spans_s.items()
     ]
     report.table(
         f"{_RACE_STEPS} steps, with a host cut off at steps {', '.join(map(str, _RACE_CUTS))}. "
         "torchrun has a timeout of "
-        f"{rivals.TIMEOUT_S} s, and saves every {interval} steps (measured)",
+        f"{baselines.TIMEOUT_S} s, and saves every {interval} steps (measured)",
         ["", "NO FAULT", "WITH THEM", "LOST TO EACH"],
         rows,
     )
@@ -161,23 +163,23 @@ def _race(targets):
     targets.check("torchrun's time over ours", "2 at least", f"{ratio:.2f}", ratio >= 2)
 
 
-def _rivals(targets):
-    beginnings = {
+def _baselines(targets):
+    starters = {
         "Huygens": lambda run: run.begin(spares=1),
-        "torchrun, tuned": lambda run: rivals.begin_torchrun(run, _FOR_EVER, 10),
-        "torchft, defaults": lambda run: rivals.begin_torchft(run, None),
-        "torchft, tuned": lambda run: rivals.begin_torchft(run, rivals.TIMEOUT_S),
+        "torchrun, tuned": lambda run: baselines.begin_torchrun(run, _ENDLESS_STEPS, 10),
+        "torchft, defaults": lambda run: baselines.begin_torchft(run, None),
+        "torchft, tuned": lambda run: baselines.begin_torchft(run, baselines.TIMEOUT_S),
     }
     rows = []
-    for name, begin in beginnings.items():
-        with rivals.contest(steps=_FOR_EVER) as run:
+    for name, begin in starters.items():
+        with baselines.fault_run(steps=_ENDLESS_STEPS) as run:
             begin(run)
             time.sleep(5)
-            starts = len(run.notes(what="started")) + len(run.notes(what="seated"))
+            starts = len(run.notes(what="started")) + len(run.notes(what="assigned"))
             stalled = run.stall(_STALL_S)
-            whole_s = run.resumed_after_s(stalled)
+            all_stepped_s = run.resumed_after_s(stalled)
             time.sleep(5)
-            restarts = len(run.notes(what="started")) + len(run.notes(what="seated")) - starts
+            restarts = len(run.notes(what="started")) + len(run.notes(what="assigned")) - starts
             short = {
                 each["step"]
                 for each in run.notes(what="stepped")
@@ -186,11 +188,18 @@ def _rivals(targets):
             size = 2 if "torchft" in name else 3
             resumed_s = run.resumed_after_s(run.cut(2), size)
         rows.append(
-            [name, f"{resumed_s:.1f} s", f"{size} of 3", f"{whole_s:.1f} s", str(restarts), str(len(short))]
+            [
+                name,
+                f"{resumed_s:.1f} s",
+                f"{size} of 3",
+                f"{all_stepped_s:.1f} s",
+                str(restarts),
+                str(len(short)),
+            ]
         )
         report.progress("  ".join(rows[-1]))
     headings = ["", "CUT: RESUMES", "WITH RANKS", "STALL: ALL STEP", "RANKS RESTARTED", "STEPS A RANK SHORT"]
-    report.table(f"A host cut off, and a well rank stalled for {_STALL_S} s (measured)", headings, rows)
+    report.table(f"A host cut off, and a healthy rank stalled for {_STALL_S} s (measured)", headings, rows)
     targets.check("ranks that we moved for a stall", "none", rows[0][4], rows[0][4] == "0")
 
 
@@ -199,5 +208,5 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=_PARTS, action="append", help="may be given more than once")
     targets = report.Targets()
     for part in parser.parse_args().only or _PARTS:
-        dict(zip(_PARTS, (_resume, _transfer, _overhead, _race, _rivals), strict=True))[part](targets)
+        dict(zip(_PARTS, (_resume, _transfer, _overhead, _race, _baselines), strict=True))[part](targets)
     targets.finish()

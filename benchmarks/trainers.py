@@ -1,4 +1,4 @@
-"""One model and one loop, under each way of outliving a lost host. They are run by support.training."""
+"""One model and one loop, under each way to survive the loss of a host. They are run by support.training."""
 
 import itertools
 import json
@@ -15,12 +15,12 @@ from torch import nn
 
 from examples.train_transformer import DIGITS, LENGTH, Transformer
 from huygens.migration import Job
-from support.trainer import Diary
+from support.trainer import ProgressLog
 
 BLOCK_STEPS = 10
 
 
-def parts(width=128):
+def model_and_optimizer(width=128):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
@@ -33,33 +33,37 @@ def backward(model):
     nn.functional.cross_entropy(model(digits), (digits + digits.roll(1, 1)) % DIGITS).backward()
 
 
-def migrating(controller, folder, name, steps, spare, state_bytes=0):
-    diary, (model, optimizer) = Diary(folder, name), parts()
+def with_huygens(controller, folder, name, steps, spare, state_bytes=0):
+    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer()
     if state_bytes:  # the weights, and Adam's two moments
         model.ballast = nn.ParameterList(torch.randn(state_bytes // 12 // 64) for _ in range(64))
         optimizer.add_param_group({"params": list(model.ballast)})
-    diary.note("started")
+    progress.note("started")
     with Job(controller, model, optimizer, checkpoints=folder / "saved", spare=spare) as job:
-        diary.note("seated", rank=job.rank)
+        progress.note("assigned", rank=job.rank)
         for _ in job.batches(range(1000), steps):
-            diary.note("loaded", rank=job.rank, step=job.step)
-            diary.hold(job.step)
+            progress.note("loaded", rank=job.rank, step=job.step)
+            progress.wait_at_gate(job.step)
             backward(model)
             for each in model.ballast if state_bytes else ():
                 each.grad = torch.ones_like(each)
             job.average_gradients()
             optimizer.step()
             optimizer.zero_grad()
-            diary.note("stepped", rank=job.rank, step=job.step)
+            progress.note("stepped", rank=job.rank, step=job.step)
 
 
 def interleaved(controller, folder, name, steps, spare, width):
     """Blocks under a Job take turns with blocks under plain DDP, in the same processes."""
-    diary, (model, optimizer), (twin, twins_optimizer) = Diary(folder, name), parts(width), parts(width)
-    diary.note("started")
+    progress, (model, optimizer), (ddp_model, ddp_optimizer) = (
+        ProgressLog(folder, name),
+        model_and_optimizer(width),
+        model_and_optimizer(width),
+    )
+    progress.note("started")
     with Job(controller, model, optimizer, checkpoints=folder / "saved", spare=spare) as job:
         dist.init_process_group("gloo", f"file://{folder}/store", rank=job.rank, world_size=job.world_size)
-        twin, began = nn.parallel.DistributedDataParallel(twin), time.monotonic()
+        ddp_model, began = nn.parallel.DistributedDataParallel(ddp_model), time.monotonic()
         for _ in job.batches(range(1000), steps):
             backward(model)
             job.average_gradients()
@@ -68,10 +72,10 @@ def interleaved(controller, folder, name, steps, spare, width):
             if job.step % BLOCK_STEPS == 0:
                 middle = time.monotonic()
                 for _ in range(BLOCK_STEPS):
-                    backward(twin)
-                    twins_optimizer.step()
-                    twins_optimizer.zero_grad()
-                diary.note(
+                    backward(ddp_model)
+                    ddp_optimizer.step()
+                    ddp_optimizer.zero_grad()
+                progress.note(
                     "stepped",
                     rank=job.rank,
                     step=job.step,
@@ -89,19 +93,24 @@ def save(path, model, optimizer, step):
     path.with_suffix(".new").replace(path)
 
 
-def restarting(folder, name, steps, interval, timeout_s):
+def with_torchrun(folder, name, steps, interval, timeout_s):
     """Under torchrun.
 
     The short timeout begins after the first step, so that a slow start does not trip it.
     """
-    diary, (model, optimizer), path, first = Diary(folder, name), parts(), Path(folder) / "saved.pt", 0
+    progress, (model, optimizer), path, first = (
+        ProgressLog(folder, name),
+        model_and_optimizer(),
+        Path(folder) / "saved.pt",
+        0,
+    )
     dist.init_process_group("gloo")
     if path.exists():
         weights, moments, first = torch.load(path)
         model.load_state_dict(weights)
         optimizer.load_state_dict(moments)
     wrapped = nn.parallel.DistributedDataParallel(model)
-    diary.note("started")
+    progress.note("started")
     for step in range(first, steps):
         backward(wrapped)
         optimizer.step()
@@ -110,7 +119,7 @@ def restarting(folder, name, steps, interval, timeout_s):
             dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout_s))
         if (step + 1) % interval == 0 and dist.get_rank() == 0:
             save(path, model, optimizer, step + 1)
-        diary.note("stepped", rank=dist.get_rank(), step=step + 1)
+        progress.note("stepped", rank=dist.get_rank(), step=step + 1)
 
 
 def agent(arguments):
@@ -134,11 +143,11 @@ def lighthouse(address, timeout_s):
     time.sleep(3600)
 
 
-def tolerant(lighthouse_address, address, folder, name, rank, timeout_s):
+def with_torchft(lighthouse_address, address, folder, name, rank, timeout_s):
     socket.gethostname = lambda: address  # the namespaces share one name
     import torchft
 
-    diary, (model, optimizer) = Diary(folder, name), parts()
+    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer()
     own_store = dist.TCPStore(address, 0, is_master=True, wait_for_workers=False)
     timeouts = {"timeout": timedelta(seconds=timeout_s)} if timeout_s else {}
     manager = torchft.Manager(
@@ -156,7 +165,7 @@ def tolerant(lighthouse_address, address, folder, name, rank, timeout_s):
         **timeouts,
     )
     stepper = torchft.Optimizer(manager, optimizer)
-    diary.note("started")
+    progress.note("started")
     for _ in itertools.count():
         before = manager.current_step()
         stepper.zero_grad()
@@ -167,8 +176,8 @@ def tolerant(lighthouse_address, address, folder, name, rank, timeout_s):
         nn.utils.vector_to_parameters(flat, gradients)
         stepper.step()
         if manager.current_step() > before:
-            diary.note("stepped", rank=rank, step=manager.current_step(), size=manager.num_participants())
+            progress.note("stepped", rank=rank, step=manager.current_step(), size=manager.num_participants())
 
 
 if __name__ == "__main__":
-    restarting(**json.loads(sys.argv[1]))
+    with_torchrun(**json.loads(sys.argv[1]))

@@ -55,7 +55,7 @@ def main() -> None:
     except (huygens.HuygensError, OSError) as error:
         print(f"gpu_drain: {error}", file=sys.stderr)
         sys.exit(2)
-    print(f"{name} is drained: {reason.strip()}" if reason else f"{name}: the GPUs are well")
+    print(f"{name} is drained: {reason.strip()}" if reason else f"{name}: the GPUs are healthy")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ import time
 
 import huygens
 
-# The server's verdict on the request: whether it could tell, the delay and its bound.
-VERDICT = struct.Struct("!?qq")
+# The server's measurement of the request: whether it is valid, the delay and its bound.
+RESULT = struct.Struct("!?qq")
 
 
 def serve(client: huygens.Client, host: str, port: int) -> None:
@@ -25,8 +25,8 @@ def serve(client: huygens.Client, host: str, port: int) -> None:
         while True:
             request, sender = sock.recvfrom(2048)
             there = client.since(request[: huygens.STAMP_SIZE])
-            verdict = VERDICT.pack(True, there.ns, there.bound_ns) if there else VERDICT.pack(False, 0, 0)
-            sock.sendto(client.stamp() + verdict, sender)
+            result = RESULT.pack(True, there.ns, there.bound_ns) if there else RESULT.pack(False, 0, 0)
+            sock.sendto(client.stamp() + result, sender)
 
 
 def ping(client: huygens.Client, host: str, port: int, count: int) -> None:
@@ -34,10 +34,10 @@ def ping(client: huygens.Client, host: str, port: int, count: int) -> None:
         sock.settimeout(2)
         sock.connect((host, port))
         for _ in range(count):
-            sock.send(client.stamp() + b"your payload goes here".ljust(VERDICT.size))
+            sock.send(client.stamp() + b"your payload goes here".ljust(RESULT.size))
             reply = sock.recv(2048)
             back = client.since(reply[: huygens.STAMP_SIZE])
-            known, there_ns, bound_ns = VERDICT.unpack(reply[huygens.STAMP_SIZE :])
+            known, there_ns, bound_ns = RESULT.unpack(reply[huygens.STAMP_SIZE :])
             if known and back:
                 bound_us = max(bound_ns, back.bound_ns) / 1e3
                 print(

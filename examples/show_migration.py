@@ -1,7 +1,7 @@
 """Shows a migration on this machine, in about a minute and without root: make demo-migration
 
 It trains twice with train_transformer.py. The second time a host goes silent, and the weights still come out
-the same. The five hosts are the daemons of `huygens demo`, whose private helpers are only scaffolding here.
+the same. The five hosts are the daemons of `huygens demo`, whose private helpers only set up the example.
 """
 
 import contextlib
@@ -60,14 +60,14 @@ def running(host: Host, lines: SimpleQueue[tuple[Host, str]], *command: object) 
 
 
 def train(hosts: list[Host], *, cuts: bool) -> set[str]:
-    """Gives the final weights' fingerprint, from each rank."""
-    boss, *workers = hosts
+    """Returns the final weights' fingerprint, from each rank."""
+    controller, *workers = hosts
     address, lines, weights = f"127.0.0.1:{free_ports()}", SimpleQueue[tuple[Host, str]](), list[str]()
     with contextlib.ExitStack() as stack:
         stack.enter_context(
-            running(boss, lines, "-m", "huygens.cli", "migrate", "--ranks=3", "--listen", address)
+            running(controller, lines, "-m", "huygens.cli", "migrate", "--ranks=3", "--listen", address)
         )
-        command = TRAINER, address, "--checkpoints", boss.folder / f"checkpoints-{cuts}"
+        command = TRAINER, address, "--checkpoints", controller.folder / f"checkpoints-{cuts}"
         pids = {
             host.name: stack.enter_context(running(host, lines, *command, *["--spare"] * (index == 3)))
             for index, host in enumerate(workers[: 3 + cuts])
@@ -96,9 +96,9 @@ def main() -> None:
         print("Five daemons start on loopback. Three ranks first train without a fault ...", flush=True)
         for host in hosts:
             host.client.wait_sync(60)
-        calm = train(hosts, cuts=False)
-        print(f"Their weights are {', '.join(calm)}. Now again, with a spare:\n", flush=True)
-        is_same = len(calm | train(hosts, cuts=True)) == 1
+        baseline = train(hosts, cuts=False)
+        print(f"Their weights are {', '.join(baseline)}. Now again, with a spare:\n", flush=True)
+        is_same = len(baseline | train(hosts, cuts=True)) == 1
         print("\nThe weights are bit for bit the same." if is_same else "\nThe weights DIFFER.")
         sys.exit(not is_same)
 

@@ -1,4 +1,4 @@
-"""Trains a small transformer to add, on generated data, and outlives the loss of a host.
+"""Trains a small transformer to add, on generated data, and survives the loss of a host.
 
     huygens migrate --ranks 3                                  # on any host of the mesh
     python examples/train_transformer.py CONTROLLER            # on three others

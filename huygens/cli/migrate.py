@@ -1,4 +1,4 @@
-"""The verb that runs a training job's migration controller."""
+"""The command that runs a training job's migration controller."""
 
 import asyncio
 import json

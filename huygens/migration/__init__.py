@@ -1,4 +1,4 @@
-"""Moves a rank of a data-parallel PyTorch job to a spare, instead of restarting it. See docs/migration.md."""
+"""Moves a rank of a data-parallel PyTorch job to a spare, without a restart. See docs/guides/migration.md."""
 
 try:
     from huygens.migration._job import Job
@@ -8,7 +8,7 @@ except ModuleNotFoundError as _error:
     raise ModuleNotFoundError(
         "huygens.migration needs PyTorch: pip install 'huygens-sync[torch]'", name="torch"
     ) from None
-from huygens.migration._member import Dismissed
 from huygens.migration._protocol import MigrationError
+from huygens.migration._worker_session import Dismissed
 
 __all__ = ["Dismissed", "Job", "MigrationError"]

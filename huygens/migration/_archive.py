@@ -14,12 +14,12 @@ from torch.utils.serialization import config
 _CHUNK_BYTES = 1 << 20
 
 
-class Unusable(Exception):
+class UnusableCheckpoint(Exception):
     """A file that no job can resume from. The message says why."""
 
 
 def reason(error: BaseException) -> str:
-    """Torch hides a failed write behind an error of its own."""
+    """The underlying OS error, if any: torch wraps a failed write in an error of its own."""
     for each in (error, error.__context__):
         if isinstance(each, OSError) and each.strerror:
             return each.strerror
@@ -33,18 +33,18 @@ def _reading() -> Iterator[None]:
     except (PermissionError, MemoryError):  # which say nothing about the file
         raise
     except Exception as error:  # torch and zipfile raise many kinds
-        raise Unusable(f"it is damaged ({reason(error)})") from None
+        raise UnusableCheckpoint(f"it is damaged ({reason(error)})") from None
 
 
 def fingerprint(path: Path) -> str:
-    """Of the contents, from the archive's index alone."""
+    """A hash of the contents, computed from the archive's index alone."""
     with _reading(), zipfile.ZipFile(path) as archive:
         index = [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
     return hashlib.blake2b(repr(index).encode(), digest_size=8).hexdigest()
 
 
 def verify(path: Path) -> None:
-    """Reads every entry against its checksum. That is 0 if the writer had turned torch's checksums off."""
+    """Checks every entry against its checksum, which is 0 if the writer had turned torch's checksums off."""
     with _reading(), zipfile.ZipFile(path) as archive:
         for entry in (each for each in archive.infolist() if each.CRC):
             with archive.open(entry) as file:
@@ -53,7 +53,7 @@ def verify(path: Path) -> None:
 
 
 def write(path: Path, contents: dict[str, Any]) -> None:
-    """Then reads it back, from the disk and not from the page cache."""
+    """Writes the archive, then verifies it from the disk and not from the page cache."""
     with path.open("xb") as file, config.patch("save.compute_crc32", True):  # type: ignore[attr-defined]
         torch.save(contents, file)
         file.flush()
@@ -63,7 +63,9 @@ def write(path: Path, contents: dict[str, Any]) -> None:
     with _reading():
         classes = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
     if classes:
-        raise Unusable(f"a state_dict holds more than tensors and plain values: {', '.join(classes)}")
+        raise UnusableCheckpoint(
+            f"a state_dict holds more than tensors and plain values: {', '.join(classes)}"
+        )
 
 
 def read(path: Path) -> Any:

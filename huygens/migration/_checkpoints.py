@@ -1,4 +1,4 @@
-"""A job's checkpoint folder: it saves there, and offers what is there to a resume."""
+"""A job's checkpoint folder: saves checkpoints, and lists and loads them for a resume."""
 
 import contextlib
 import logging
@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from huygens.migration import _archive
-from huygens.migration._archive import Unusable
+from huygens.migration._archive import UnusableCheckpoint
+from huygens.migration._checkpoint_directory import CheckpointDirectory
 from huygens.migration._group import as_bytes, as_tensor
-from huygens.migration._lease import Lease
+from huygens.migration._lease import FolderLease
 from huygens.migration._protocol import NO_STEP, MigrationError
-from huygens.migration._replica import Replica
-from huygens.migration._series import Series
+from huygens.migration._replicated_state import ReplicatedState
 
 log = logging.getLogger("huygens.migration")
 
@@ -26,48 +26,50 @@ _RESCUE = "rescue"
 _PARTIAL = r"\.(?P<job>[0-9a-f]{12})-(?P<step>[0-9]+)-[0-9a-f]{8}\.partial"
 
 
-class Candidate(NamedTuple):
-    """The greatest is tried first. Ranks that see the same file give equal ones."""
+class ResumeCandidate(NamedTuple):
+    """The greatest is tried first. Ranks that see the same file produce equal candidates."""
 
     step: int
-    is_users: bool  # and no rescue
+    is_regular: bool  # from `job.save()`, and not a rescue checkpoint
     copy: int
     name: str  # within the folder
     mtime_ns: int
 
 
 @contextlib.contextmanager
-def _failing(words: str) -> Iterator[None]:
+def _reporting_errors(message: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, RuntimeError, Unusable) as error:
-        raise MigrationError(f"{words}: {_archive.reason(error)}") from None
+    except (OSError, RuntimeError, UnusableCheckpoint) as error:
+        raise MigrationError(f"{message}: {_archive.reason(error)}") from None
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, replica: Replica, keep: int | None, *, check_finite: bool) -> None:
+    def __init__(
+        self, folder: Path, replica: ReplicatedState, keep: int | None, *, check_finite: bool
+    ) -> None:
         if keep is not None and (type(keep) is not int or keep < 1):
             raise MigrationError(f"keep must be a whole number from 1, or None for all, not {keep!r}")
         self.folder, self._replica, self._keep = folder.absolute(), replica, keep
         self._non_finite = replica.non_finite if check_finite else lambda _: None
-        self._series: dict[Path, Series] = {}
-        self._lease: Lease | None = None
-        with _failing(f"checkpoints cannot be written in {folder}"):
+        self._directories: dict[Path, CheckpointDirectory] = {}
+        self._lease: FolderLease | None = None
+        with _reporting_errors(f"checkpoints cannot be written in {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
 
     def claim(self, job: str, host: str, is_active: Callable[[], bool]) -> None:
-        """Refuses the folder of another job that is alive."""
-        lease = self._lease = Lease(self.folder, job, host, is_active)
-        with _failing(f"checkpoints cannot be written in {self.folder}"):
+        """Takes the folder's lease. Raises MigrationError if another running job holds it."""
+        lease = self._lease = FolderLease(self.folder, job, host, is_active)
+        with _reporting_errors(f"checkpoints cannot be written in {self.folder}"):
             lease.acquire(lambda: self._remove_partials(lambda job, _: job != lease.job))
 
     def close(self) -> None:
         if self._lease:
             self._lease.close()
 
-    def _in(self, folder: Path) -> Series:
-        return self._series.setdefault(folder, Series(folder))
+    def _directory(self, folder: Path) -> CheckpointDirectory:
+        return self._directories.setdefault(folder, CheckpointDirectory(folder))
 
     def _remove_partials(self, is_abandoned: Callable[[str, int], bool]) -> None:
         for path in [*self.folder.glob(".*.partial"), *self.folder.glob(f"{_RESCUE}/.*.partial")]:
@@ -75,7 +77,7 @@ class Checkpoints:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
-    def _destination(self, lease: Lease, *, is_rescue: bool) -> Path:
+    def _destination(self, lease: FolderLease, *, is_rescue: bool) -> Path:
         folder = self.folder
         for name in [f"displaced-{lease.job}"] * (not lease.is_held()) + [_RESCUE] * is_rescue:
             folder /= name
@@ -85,77 +87,82 @@ class Checkpoints:
                     shutil.copymode(self.folder, folder)  # another user may resume the job
         return folder
 
-    def save(self, step: int, marks: list[bytes], *, is_rescue: bool = False) -> Path:
+    def save(self, step: int, rank_snapshots: list[bytes], *, is_rescue: bool = False) -> Path:
         """Removes no checkpoint until this one has been read back."""
         lease, state = self._lease, self._replica.state()
         assert lease
-        fault = self._non_finite(state)
+        problem = self._non_finite(state)
         header = {"version": VERSION, "digest": self._replica.digest, "step": step}
-        with _failing(f"step {step} cannot be saved in {self.folder}, and no checkpoint was removed"):
+        with _reporting_errors(
+            f"step {step} cannot be saved in {self.folder}, and no checkpoint was removed"
+        ):
             # Ranks are at most one step apart, so the writer of an earlier one is dead or replaced.
             self._remove_partials(lambda job, theirs: job == lease.job and theirs < step - 1)
             folder = self._destination(lease, is_rescue=is_rescue)
             partial = folder / f".{lease.job}-{step}-{secrets.token_hex(4)}.partial"
             try:
-                _archive.write(partial, header | {"ranks": list(map(as_tensor, marks))} | state)
-                series = self._in(self._destination(lease, is_rescue=is_rescue))  # it may have taken long
-                path = series.add(partial, step, is_finite=not fault)
+                _archive.write(partial, header | {"ranks": list(map(as_tensor, rank_snapshots))} | state)
+                directory = self._directory(
+                    self._destination(lease, is_rescue=is_rescue)
+                )  # the lease may be lost
+                path = directory.add(partial, step, is_finite=not problem)
             finally:
                 partial.unlink(missing_ok=True)
-        if series.folder not in (self.folder, self.folder / _RESCUE):
+        if directory.folder not in (self.folder, self.folder / _RESCUE):
             log.warning("huygens: another job has taken %s, so this one has saved %s", self.folder, path)
-        if fault:
-            log.warning("huygens: %s is not finite, and a resume will skip it: %s", path, fault)
+        if problem:
+            log.warning("huygens: %s is not finite, and a resume will skip it: %s", path, problem)
         try:
             if self._keep:
-                series.prune(step, self._keep)
+                directory.prune(step, self._keep)
         except OSError as error:
-            log.warning("huygens: old checkpoints in %s cannot be removed: %s", series.folder, error)
+            log.warning("huygens: old checkpoints in %s cannot be removed: %s", directory.folder, error)
         return path
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[ResumeCandidate]:
         found = []
-        with _failing(f"the checkpoints in {self.folder} cannot be listed"):
+        with _reporting_errors(f"the checkpoints in {self.folder} cannot be listed"):
             for folder in (self.folder, self.folder / _RESCUE):
-                for step, copy, path in self._in(folder).entries():
+                for step, copy, path in self._directory(folder).entries():
                     with contextlib.suppress(FileNotFoundError):
                         name, mtime_ns = str(path.relative_to(self.folder)), os.lstat(path).st_mtime_ns
-                        found.append(Candidate(step, folder == self.folder, copy, name, mtime_ns))
+                        found.append(ResumeCandidate(step, folder == self.folder, copy, name, mtime_ns))
         return found
 
     def latest(self) -> int:
         return max((each.step for each in self.candidates()), default=NO_STEP)
 
-    def load(self, candidate: Candidate, size: int) -> list[bytes]:
-        """Into the replica, and gives the ranks' marks. The file is then never removed.
+    def load(self, candidate: ResumeCandidate, size: int) -> list[bytes]:
+        """Loads the replicated state, and returns each rank's own state. The file is then never removed.
 
-        Raises Unusable if an older checkpoint should be tried, and MigrationError if none should.
+        Raises UnusableCheckpoint if an older one should be tried, and MigrationError if none should.
         """
         path = self.folder / candidate.name
         try:
-            whole = _archive.read(path)
+            contents = _archive.read(path)
         except PermissionError as error:
             raise MigrationError(f"{path} cannot be read: {error.strerror}") from None
-        self._check(path, whole, size)
-        if whole["step"] != candidate.step:
-            raise Unusable(f"it holds step {whole['step']}, which is not the step in its name")
-        if fault := self._non_finite(whole):
-            raise Unusable(f"{fault} (check_finite=False would accept that)")
-        with _failing(f"{path} cannot be resumed"), contextlib.suppress(PermissionError):  # nor removed, then
-            self._in(path.parent).pin(path)
-        self._replica.load(whole)
-        return list(map(as_bytes, whole["ranks"]))
+        self._check(path, contents, size)
+        if contents["step"] != candidate.step:
+            raise UnusableCheckpoint(f"it holds step {contents['step']}, which is not the step in its name")
+        if problem := self._non_finite(contents):
+            raise UnusableCheckpoint(f"{problem} (check_finite=False would accept that)")
+        # A file that this user cannot pin, it cannot remove either.
+        with _reporting_errors(f"{path} cannot be resumed"), contextlib.suppress(PermissionError):
+            self._directory(path.parent).pin(path)
+        self._replica.load(contents)
+        return list(map(as_bytes, contents["ranks"]))
 
-    def _check(self, path: Path, whole: Any, size: int) -> None:
-        if not isinstance(whole, dict) or not {"version", "digest"} <= whole.keys():
-            raise Unusable("it was not saved by a job")
-        if whole["version"] != VERSION:
-            raise MigrationError(f"{path} has version {whole['version']}, which needs a later release")
-        if missing := {"step", "ranks", "model", "others"} - whole.keys():
-            raise Unusable(f"it lacks {', '.join(sorted(missing))}")
-        if whole["digest"] != self._replica.digest:
-            raise MigrationError(f"{path} is of another model: give this job a folder of its own")
-        if (ranks := len(whole["ranks"])) != size:
+    def _check(self, path: Path, contents: Any, size: int) -> None:
+        if not isinstance(contents, dict) or not {"version", "digest"} <= contents.keys():
+            raise UnusableCheckpoint("it was not saved by a job")
+        if contents["version"] != VERSION:
+            raise MigrationError(f"{path} has version {contents['version']}, which needs a later release")
+        if missing := {"step", "ranks", "model", "others"} - contents.keys():
+            raise UnusableCheckpoint(f"it lacks {', '.join(sorted(missing))}")
+        if contents["digest"] != self._replica.digest:
+            raise MigrationError(f"{path} is from another model: give this job a folder of its own")
+        if (ranks := len(contents["ranks"])) != size:
             raise MigrationError(
-                f"{path} is of a job of {ranks} ranks, not {size}: give this job a folder of its own"
+                f"{path} is from a job of {ranks} ranks, not {size}: give this job a folder of its own"
             )

@@ -39,11 +39,11 @@ def _non_finite(state: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 class FiniteCheck:
-    """Allows -inf in buffers, as masks have, and whatever a tensor held as the trainer built it."""
+    """Allows -inf in buffers, as masks have, and whatever a tensor held when the job was created."""
 
-    def __init__(self, model: torch.nn.Module, built: dict[str, Any]) -> None:
+    def __init__(self, model: torch.nn.Module, initial: dict[str, Any]) -> None:
         masks = {(f"model.{name}", "-inf") for name, _ in model.named_buffers(remove_duplicate=False)}
-        self._allowed = masks | set(_non_finite(built))
+        self._allowed = masks | set(_non_finite(initial))
 
     def __call__(self, state: dict[str, Any]) -> str | None:
         """Names the first value that is not allowed."""

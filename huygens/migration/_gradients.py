@@ -1,4 +1,4 @@
-"""Copies gradients into flat buffers and back, so that an abandoned all-reduce leaves the originals whole."""
+"""Copies gradients into flat buffers and back, so that an abandoned all-reduce cannot damage them."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -33,13 +33,16 @@ class Gradients:
 
     @torch.no_grad()
     def stage(self, size: int) -> list[torch.Tensor]:
-        """Gives the tensors to sum over all ranks."""
+        """Returns the tensors to sum over all ranks."""
         if (trained := [each.requires_grad for each in self._parameters]) != self._trained:
-            kinds = defaultdict(list)
+            by_dtype = defaultdict(list)
             for each in self._parameters:
                 if each.requires_grad:
-                    kinds[each.dtype].append(each)
-            self._trained, self._buckets = trained, [_bucket(each, self._device) for each in kinds.values()]
+                    by_dtype[each.dtype].append(each)
+            self._trained, self._buckets = (
+                trained,
+                [_bucket(each, self._device) for each in by_dtype.values()],
+            )
         for bucket in self._buckets:
             bucket.used.fill_(1)
             for index, (parameter, view) in enumerate(zip(bucket.parameters, bucket.views, strict=True)):
@@ -55,7 +58,7 @@ class Gradients:
         return [each.flat for each in self._buckets]
 
     def abandon(self) -> None:
-        """A stuck collective may yet write to the buffers, so the next `stage` makes new ones."""
+        """A stuck collective may still write to the buffers, so the next `stage` allocates new ones."""
         self._trained = []
 
     @torch.no_grad()
@@ -64,5 +67,5 @@ class Gradients:
             for index, (parameter, view) in enumerate(zip(bucket.parameters, bucket.views, strict=True)):
                 if parameter.grad is None and not bucket.used[index]:
                     continue
-                is_alike = parameter.device == view.device and parameter.is_contiguous()
-                parameter.grad = view if is_alike else torch.empty_like(parameter).copy_(view)
+                can_alias = parameter.device == view.device and parameter.is_contiguous()
+                parameter.grad = view if can_alias else torch.empty_like(parameter).copy_(view)

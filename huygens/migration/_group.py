@@ -1,4 +1,4 @@
-"""One generation's process group, behind a thread that the trainer can walk away from.
+"""One generation's process group, run in a thread that the trainer can abandon.
 
 A gloo collective cannot be aborted, and dropping its group blocks until it times out. So the trainer never
 waits inside one, and no collective writes to memory that the trainer will use if it is abandoned.
@@ -16,12 +16,12 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-_FORMING = timedelta(seconds=20)
-_COLLECTIVE = timedelta(minutes=30)  # a stalled rank is waited for
-_SEVERED_S = 0.5
-_MAX_DIRECT = 8  # ranks, for which sending to each is quicker than a ring
+_FORM_TIMEOUT = timedelta(seconds=20)
+_COLLECTIVE_TIMEOUT = timedelta(minutes=30)  # a stalled rank is waited for
+_JOIN_AFTER_CLOSE_S = 0.5
+_MAX_ALL_TO_ALL_RANKS = 8  # up to this size, sending to each rank is faster than a ring
 _UNUSED_TAG = 1
-_HEAD_BYTES, _FIRST_SLOT_BYTES = 8, 12 << 10
+_HEADER_BYTES, _FIRST_SLOT_BYTES = 8, 12 << 10
 _T = TypeVar("_T")
 
 
@@ -34,13 +34,13 @@ def as_bytes(tensor: torch.Tensor) -> bytes:
 
 
 def _gloo(store: dist.Store, rank: int, size: int, address: str) -> Any:
-    """Left alone, gloo binds to whatever the host's name resolves to, which is often loopback."""
+    """By default gloo binds to whatever the host's name resolves to, which is often loopback."""
     gloo: Any = dist.ProcessGroupGloo
     options = gloo._Options()
     interfaces = filter(None, os.environ.get("GLOO_SOCKET_IFNAME", "").split(","))
     options._devices = [gloo.create_device(interface=each) for each in interfaces]
     options._devices = options._devices or [gloo.create_device(hostname=address)]
-    options._timeout = _FORMING
+    options._timeout = _FORM_TIMEOUT
     return gloo(store, rank, size, options)
 
 
@@ -52,7 +52,7 @@ class Group:
         self._group: Any = None
         self._slot_bytes = _FIRST_SLOT_BYTES
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
-        self._is_parked = False
+        self._is_shut_down = False
         self._thread = threading.Thread(target=self._work, name="huygens-group", daemon=True)
         self._thread.start()
 
@@ -70,29 +70,29 @@ class Group:
             except Exception as error:
                 item[1].set_exception(error.with_traceback(None))
             del item
-        self._sever()
+        self._close_connections()
         self._group = None
 
-    def park(self) -> None:
+    def shutdown(self) -> None:
         """Returns at once. The thread ends when its task does."""
-        if not self._is_parked:
-            self._is_parked = True
-            self._sever()
+        if not self._is_shut_down:
+            self._is_shut_down = True
+            self._close_connections()
             self._tasks.put(None)
 
     @property
-    def is_working(self) -> bool:
+    def is_running(self) -> bool:
         return self._thread.is_alive()
 
     def join(self) -> None:
-        """A thread that left torch while Python was exiting would abort the process.
+        """Waits for the thread, which would abort the process if it returned from torch while Python exits.
 
-        So one that is about to is waited for. One that was cut off half way through a message is not: gloo
-        wakes it only at the collective's timeout.
+        A thread that was cut off in the middle of a message is not waited for: gloo wakes it only at the
+        collective's timeout.
         """
-        self._thread.join(_SEVERED_S if self._group else 2 * _FORMING.total_seconds())
+        self._thread.join(_JOIN_AFTER_CLOSE_S if self._group else 2 * _FORM_TIMEOUT.total_seconds())
 
-    def _sever(self) -> None:
+    def _close_connections(self) -> None:
         """A receive that times out makes gloo close all of the group's connections, which fails its work."""
         if (group := self._group) and self._backend == "gloo":
             for peer in set(range(self.size)) - {self.rank}:
@@ -102,52 +102,54 @@ class Group:
             group.abort()
 
     def form(self, addresses: tuple[str, str], port: int, prefix: str) -> None:
-        store = dist.PrefixStore(prefix, dist.TCPStore(addresses[1], port, timeout=_FORMING))
+        store = dist.PrefixStore(prefix, dist.TCPStore(addresses[1], port, timeout=_FORM_TIMEOUT))
         if self._backend == "gloo":
             group = _gloo(store, self.rank, self.size, addresses[0])
         else:
             group = dist.ProcessGroupNCCL(store, self.rank, self.size, dist.ProcessGroupNCCL.Options())
-        group.set_timeout(_COLLECTIVE)
+        group.set_timeout(_COLLECTIVE_TIMEOUT)
         self._group = group
 
-    def _finish(self, work: Any) -> None:
-        work.wait(_COLLECTIVE)
+    def _wait(self, work: Any) -> None:
+        work.wait(_COLLECTIVE_TIMEOUT)
         if self.device.type == "cuda":
             torch.cuda.current_stream().synchronize()
 
     def sum(self, tensor: torch.Tensor) -> None:
-        self._finish(self._group.allreduce(tensor, timeout=_COLLECTIVE))
+        self._wait(self._group.allreduce(tensor, timeout=_COLLECTIVE_TIMEOUT))
 
     def broadcast(self, tensor: torch.Tensor, root: int) -> None:
-        self._finish(self._group.broadcast(tensor, root, timeout=_COLLECTIVE))
+        self._wait(self._group.broadcast(tensor, root, timeout=_COLLECTIVE_TIMEOUT))
 
     def send(self, tensor: torch.Tensor, peer: int) -> None:
-        self._finish(self._group.send([tensor], peer, 0))
+        self._wait(self._group.send([tensor], peer, 0))
 
     def receive(self, tensor: torch.Tensor, peer: int) -> None:
-        self._finish(self._group.recv([tensor], peer, 0))
+        self._wait(self._group.recv([tensor], peer, 0))
 
-    def carry_bytes(self, data: bytes | None, carry: Callable[[torch.Tensor], None]) -> bytes:
-        """`carry` sends, receives or broadcasts. A receiver passes no data."""
+    def transfer_bytes(self, data: bytes | None, transfer: Callable[[torch.Tensor], None]) -> bytes:
+        """`transfer` sends, receives or broadcasts. A receiver passes no data."""
         length = torch.tensor([len(data or b"")], device=self.device)
-        carry(length)
+        transfer(length)
         body = as_tensor(data or bytes(int(length))).to(self.device)
-        carry(body)
+        transfer(body)
         return as_bytes(body)
 
     def gather(self, data: bytes) -> list[bytes]:
-        """One collective, unless somebody's data has outgrown the slots. All then learn of it together."""
-        data = len(data).to_bytes(_HEAD_BYTES) + data
+        """One collective, unless a rank's data exceeds a slot. Then all ranks retry with larger slots."""
+        data = len(data).to_bytes(_HEADER_BYTES) + data
         while True:
             size = self._slot_bytes
             slots = torch.empty(self.size, size, dtype=torch.uint8, device=self.device)
             own = as_tensor(data[:size].ljust(size, b"\0")).to(self.device)
-            if self.size <= _MAX_DIRECT:
-                self._finish(self._group.alltoall_base(slots, own.repeat(self.size, 1), [], [], _COLLECTIVE))
+            if self.size <= _MAX_ALL_TO_ALL_RANKS:
+                self._wait(
+                    self._group.alltoall_base(slots, own.repeat(self.size, 1), [], [], _COLLECTIVE_TIMEOUT)
+                )
             else:
-                self._finish(self._group.allgather(list(slots), own, timeout=_COLLECTIVE))
+                self._wait(self._group.allgather(list(slots), own, timeout=_COLLECTIVE_TIMEOUT))
             rows = [each.tobytes() for each in slots.cpu().numpy()]
-            ends = [_HEAD_BYTES + int.from_bytes(row[:_HEAD_BYTES]) for row in rows]
+            ends = [_HEADER_BYTES + int.from_bytes(row[:_HEADER_BYTES]) for row in rows]
             if max(ends) <= size:
-                return [row[_HEAD_BYTES:end] for row, end in zip(rows, ends, strict=True)]
+                return [row[_HEADER_BYTES:end] for row, end in zip(rows, ends, strict=True)]
             self._slot_bytes = max(ends) * 5 // 4

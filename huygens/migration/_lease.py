@@ -1,8 +1,8 @@
 """Gives a checkpoint folder to one job at a time.
 
-A lock would not do: it belongs to one process, and on NFS a dead host may never release it. The folder is
-the job's that is named in the `.lease-N` with the highest N, which its ranks keep rewriting. Another job that
-sees no change for long enough creates N + 1. This needs only exclusive creation and close-to-open
+A lock would not do: it belongs to one process, and on NFS a dead host may never release it. The folder
+belongs to the job named in the `.lease-N` with the highest N, which its ranks keep rewriting. Another job
+that sees no change for long enough creates N + 1. This needs only exclusive creation and close-to-open
 consistency, and compares no clocks.
 """
 
@@ -18,15 +18,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from huygens.migration._protocol import MigrationError, text
+from huygens.migration._protocol import MigrationError, printable
 
 log = logging.getLogger("huygens.migration")
 
 RENEW_S = 1.0
 _EXPIRY, _EXPIRY_IF_RELEASED = 10, 3  # in renewals. Other ranks may outlive the one that released it.
-_POLLS = 4  # to a renewal
-_RECORD_BYTES = 256  # always, so that a rewrite needs no space, and never shows an empty file
-_CLOSE_S = 2.0  # a file server that is away must not keep the process
+_POLLS = 4  # per renewal
+_RECORD_BYTES = 256  # fixed, so that a rewrite needs no space, and never shows an empty file
+_CLOSE_S = 2.0  # an unreachable file server must not block the exit
 _HELD, _RELEASED = "held", "released"
 
 
@@ -35,12 +35,12 @@ def _state(record: str) -> str:
     return "".join(record.split()[1:2])
 
 
-class Lease:
+class FolderLease:
     def __init__(self, folder: Path, job: str, host: str, is_active: Callable[[], bool]) -> None:
         """This process renews it only while `is_active`."""
         self.job = hashlib.blake2b(job.encode(), digest_size=6).hexdigest()  # safe in a file's name
         self._folder, self._is_active = folder, is_active
-        self._writer, self._number = f"process {os.getpid()} on {text(host)}", 0
+        self._writer, self._number = f"process {os.getpid()} on {printable(host)}", 0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._renew, name="huygens-lease", daemon=True)
 
@@ -53,7 +53,7 @@ class Lease:
 
     def _read(self, number: int) -> str:
         try:
-            return text(self._path(number).read_bytes().decode(errors="replace")).strip()
+            return printable(self._path(number).read_bytes().decode(errors="replace")).strip()
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
@@ -69,9 +69,9 @@ class Lease:
         number = max(self._numbers(), default=0)
         return number, self._read(number)
 
-    def acquire(self, make_room: Callable[[], None]) -> None:
-        """Refuses if another job is alive. `make_room` is called once it is known that none is."""
-        seen, polls = None, 0  # counted, not timed: while the server is away, nobody can renew
+    def acquire(self, clean_up: Callable[[], None]) -> None:
+        """Raises MigrationError if another job is alive. Calls `clean_up` once it is known that none is."""
+        seen, polls = None, 0  # counted, not timed: while the server is down, nobody can renew
         while True:
             newest = number, record = self._newest()
             if record.startswith(self.job):
@@ -84,7 +84,7 @@ class Lease:
             seen, polls = newest, polls + 1 if newest == seen else 0
             expiry = _EXPIRY_IF_RELEASED if _state(record) == _RELEASED else _EXPIRY
             if not number or polls >= expiry * _POLLS:
-                make_room()
+                clean_up()
                 with contextlib.suppress(FileExistsError):
                     self._write(number + 1, "x", _HELD)
                     continue
@@ -102,7 +102,7 @@ class Lease:
         self._thread.start()
 
     def is_held(self) -> bool:
-        """False once another job has taken the folder. A lease that the user deleted is made again."""
+        """False once another job has taken the folder. A lease that the user deleted is recreated."""
         if not self._numbers():
             with contextlib.suppress(FileExistsError):
                 self._write(self._number, "x", _HELD)
@@ -112,7 +112,7 @@ class Lease:
         return is_held
 
     def _renew(self) -> None:
-        """A rank does not write if another has since it last looked, so many write little more than one."""
+        """A rank skips its write if another has written since its last read, to keep the writes few."""
         last = None
         while True:
             is_closed, number = self._closed.is_set(), self._number

@@ -1,4 +1,4 @@
-"""What workers and their controller say to each other: one JSON object a line. See docs/migration.md."""
+"""The messages between workers and their controller: one JSON object per line. Field names are the format."""
 
 import re
 from typing import Annotated, Literal
@@ -9,10 +9,10 @@ from msgspec import Meta
 from huygens import HuygensError
 
 VERSION = 1
-DEFAULT_PORT = 29600  # torch's store has the next
+DEFAULT_PORT = 29600  # torch's store uses the next port
 MAX_RANKS = 512
 MAX_LINE_BYTES = 1 << 20
-BEAT_S, UNHEARD_S = 0.5, 3.0
+HEARTBEAT_S, SILENCE_TIMEOUT_S = 0.5, 3.0
 NO_STEP = -1
 
 Text = Annotated[str, Meta(pattern=r"\A[ -~]{0,1024}\Z")]
@@ -33,10 +33,10 @@ class Worker(msgspec.Struct, frozen=True):
     boot_id: Text
 
 
-class Release(msgspec.Struct, frozen=True):
-    """How a generation begins, once all its ranks have stopped and told their steps."""
+class GenerationStart(msgspec.Struct, frozen=True):
+    """How a generation begins, once all its ranks have stopped and reported their steps."""
 
-    step: Count  # from a checkpoint, the ranks settle on the step and the donor themselves
+    step: Count  # from a checkpoint, the ranks agree on the step and the donor themselves
     source: Literal["live", "checkpoint", "fresh"]
     donors: Annotated[tuple[Rank, ...], Meta(min_length=1)]
     receivers: tuple[Rank, ...]
@@ -50,12 +50,12 @@ class Plan(msgspec.Struct, frozen=True, tag="plan"):
     serial: Count
     generation: Count
     ranks: Annotated[tuple[Worker | None, ...], Meta(max_length=MAX_RANKS)]
-    leaving: dict[Rank, Worker] = {}  # they finish the step
+    leaving: dict[Rank, Worker] = {}  # replaced workers, which still finish the current step
     broken: Count = 0  # collectives of this generation and earlier ones are to be abandoned
-    release: Release | None = None
+    release: GenerationStart | None = None  # set once all ranks are ready
     has_trained: bool = False
     waiting: Text = ""  # why the job cannot go on
-    savers: tuple[Rank, ...] = ()  # who writes a checkpoint meanwhile
+    savers: tuple[Rank, ...] = ()  # the ranks that write a rescue checkpoint meanwhile
     is_over: bool = False
 
 
@@ -66,15 +66,15 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     is_spare: bool
     had_rank: bool = False
     plan: Plan | None = None
-    attempt: Count = 0  # so that a connection that was given up on cannot replace a later one
+    attempt: Count = 0  # so that an abandoned connection cannot replace a later one
 
 
-class Report(msgspec.Struct, frozen=True, tag="report"):
+class WorkerReport(msgspec.Struct, frozen=True, tag="report"):
     step: Step = NO_STEP  # how many updates its replica has had
     step_s: Annotated[float, Meta(ge=0, le=1e9)] = 0.0  # how long the last took
     joined: Count = 0  # the generation that it trains in
     ready: Count = 0  # the generation that it has stopped for
-    failed: Count = 0  # the last in which a collective failed
+    failed: Count = 0  # the last generation in which a collective failed
     error: Text = ""
     checkpoint: Step = NO_STEP  # the latest that it can see
     is_done: bool = False
@@ -86,21 +86,21 @@ class Dismissal(msgspec.Struct, frozen=True, tag="dismissal"):
     is_refusal: bool = False
 
 
-class Beat(msgspec.Struct, frozen=True, tag="beat"):
+class Heartbeat(msgspec.Struct, frozen=True, tag="beat"):
     pass
 
 
-from_worker = msgspec.json.Decoder(Hello | Report).decode
-from_controller = msgspec.json.Decoder(Plan | Dismissal | Beat).decode
-UNREADABLE = msgspec.DecodeError, ValueError, RecursionError
+from_worker = msgspec.json.Decoder(Hello | WorkerReport).decode
+from_controller = msgspec.json.Decoder(Plan | Dismissal | Heartbeat).decode
+DECODE_ERRORS = msgspec.DecodeError, ValueError, RecursionError
 
 
-def line(message: msgspec.Struct) -> bytes:
+def encode_line(message: msgspec.Struct) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 
-def text(words: object) -> str:
-    return re.sub(r"[^ -~]+", " ", str(words))[:1024]
+def printable(message: object) -> str:
+    return re.sub(r"[^ -~]+", " ", str(message))[:1024]
 
 
 def parse_address(address: str) -> tuple[str, int]:

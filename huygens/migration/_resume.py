@@ -1,24 +1,24 @@
-"""Has all ranks agree on the newest checkpoint that is whole and finite. They need not share a folder."""
+"""Has all ranks agree on the newest checkpoint that is intact and finite. They need not share a folder."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from huygens.migration._archive import Unusable
-from huygens.migration._checkpoints import Candidate, Checkpoints
+from huygens.migration._archive import UnusableCheckpoint
+from huygens.migration._checkpoints import Checkpoints, ResumeCandidate
 from huygens.migration._protocol import MigrationError
 
 
 class Resumed(NamedTuple):
     step: int
     rank: int  # whose replica now has it
-    marks: list[bytes]  # on that rank only
+    rank_snapshots: list[bytes]  # on that rank only
 
 
 class _Outcome(NamedTuple):
     kind: Literal["loaded", "skipped", "refused"]
-    words: str
+    message: str
 
 
 def resume(
@@ -27,11 +27,11 @@ def resume(
     gather: Callable[[bytes], list[bytes]],
     announce: Callable[[str], None],
 ) -> Resumed:
-    """Every rank calls it. Each file is read by the first that sees it, and all learn the outcome."""
+    """Every rank calls it. Each file is read by the first rank that sees it, which shares the outcome."""
     untried = sorted(checkpoints.candidates())
     while True:
         rows = gather(msgspec.msgpack.encode(untried[-1:]))
-        offers = [msgspec.msgpack.decode(row, type=list[Candidate]) for row in rows]
+        offers = [msgspec.msgpack.decode(row, type=list[ResumeCandidate]) for row in rows]
         if not any(offers):
             raise MigrationError(
                 f"no checkpoint in {checkpoints.folder} can be resumed: "
@@ -40,18 +40,18 @@ def resume(
         reader = offers.index(max(offers))
         (candidate,) = offers[reader]
         untried = [each for each in untried if each != candidate]
-        path, marks, own = checkpoints.folder / candidate.name, [], None
+        path, rank_snapshots, own = checkpoints.folder / candidate.name, [], None
         if reader == rank:
             try:
-                marks = checkpoints.load(candidate, len(rows))
+                rank_snapshots = checkpoints.load(candidate, len(rows))
                 own = _Outcome("loaded", f"the job resumes from {path}, at step {candidate.step}")
-            except Unusable as error:
+            except UnusableCheckpoint as error:
                 own = _Outcome("skipped", f"{path} is skipped: {error}")
             except MigrationError as error:
                 own = _Outcome("refused", str(error))
         outcome = msgspec.msgpack.decode(gather(msgspec.msgpack.encode(own))[reader], type=_Outcome)
         if outcome.kind == "refused":
-            raise MigrationError(outcome.words)
-        announce(outcome.words)
+            raise MigrationError(outcome.message)
+        announce(outcome.message)
         if outcome.kind == "loaded":
-            return Resumed(candidate.step, reader, marks)
+            return Resumed(candidate.step, reader, rank_snapshots)

@@ -17,12 +17,12 @@ from torch.utils.serialization import config
 
 from huygens.migration import MigrationError, _archive, _lease
 from huygens.migration._checkpoints import Checkpoints
-from huygens.migration._position import Position
-from huygens.migration._replica import Replica
+from huygens.migration._rank_state import RankState
+from huygens.migration._replicated_state import ReplicatedState
 from huygens.migration._resume import resume
 from support import samples
 
-MARKS = [b"0", b"1"]
+RANK_SNAPSHOTS = [b"0", b"1"]
 OLD = samples.FOLDER / "checkpoint-1.pt"
 
 
@@ -32,7 +32,7 @@ class Rank:
     def __init__(self, folder, model=None, keep=3, check_finite=True):
         self.model, self.is_active = model or nn.Linear(2, 1), lambda: True
         self.optimizer = torch.optim.SGD(self.model.parameters(), 1, momentum=0.9)
-        self.replica, self.said = Replica(self.model, [self.optimizer]), []
+        self.replica, self.messages = ReplicatedState(self.model, [self.optimizer]), []
         self.checkpoints = Checkpoints(folder, self.replica, keep, check_finite=check_finite)
 
     def claim(self, job):
@@ -41,12 +41,12 @@ class Rank:
     def save(self, *steps, weight=None, is_rescue=False):
         for step in steps:
             self.model.weight.data.fill_(step if weight is None else weight)
-            self.replica.agree_on(self.replica.flat_buffers())
-            path = self.checkpoints.save(step, MARKS, is_rescue=is_rescue)
+            self.replica.sync_buffers(self.replica.flat_buffers())
+            path = self.checkpoints.save(step, RANK_SNAPSHOTS, is_rescue=is_rescue)
         return path
 
     def resume(self, size=2):
-        return resume(self.checkpoints, 0, lambda data: [data] * size, self.said.append)
+        return resume(self.checkpoints, 0, lambda data: [data] * size, self.messages.append)
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def steps(folder):
 
 
 def flip_a_weight(path):
-    """Which torch.load does not notice."""
+    """Flips one bit, which torch.load does not notice."""
     weights = torch.load(path)["model"]["weight"].numpy().tobytes()
     path.write_bytes(path.read_bytes().replace(weights, bytes([weights[0] ^ 1]) + weights[1:]))
 
@@ -87,15 +87,17 @@ def test_keep(join, tmp_path, keep, kept):
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
-def test_checkpoints_that_are_not_finite_push_out_none_that_is(join, tmp_path, caplog, value):
+def test_checkpoints_that_are_not_finite_never_remove_a_finite_one(join, tmp_path, caplog, value):
     join().save(1, 2, 3, 4)
     join().save(*range(5, 11), weight=value)
     assert steps(tmp_path) == [2, 3, 4, 8, 9, 10]
     assert "step-000000005.pt is not finite" in caplog.text
     rank = join()
     assert (rank.resume().step, rank.model.weight.tolist()) == (4, [[4, 4]])
-    assert [each.partition(" is skipped: ")[2][:18] for each in rank.said[:3]] == ["model.weight holds"] * 3
-    assert rank.said[3:] == [f"the job resumes from {tmp_path}/step-000000004.pt, at step 4"]
+    assert [each.partition(" is skipped: ")[2][:18] for each in rank.messages[:3]] == [
+        "model.weight holds"
+    ] * 3
+    assert rank.messages[3:] == [f"the job resumes from {tmp_path}/step-000000004.pt, at step 4"]
     rank.save(*range(5, 12))
     assert steps(tmp_path) == [4, 9, 10, 11]
 
@@ -104,14 +106,14 @@ def masked():
     model = nn.Linear(2, 1)
     model.register_buffer("mask", torch.zeros(2))
     model.register_buffer("variance", torch.ones(2))
-    model.register_buffer("least", torch.tensor(math.inf))
+    model.register_buffer("minimum", torch.tensor(math.inf))
     model.register_buffer("small", torch.ones(2).to(torch.float8_e4m3fn))
     model.transitions = nn.Parameter(torch.tensor([0, -math.inf]))
     model.phases, model.empty = nn.Parameter(torch.ones(2, dtype=torch.cfloat)), nn.Parameter(torch.ones(0))
     return model
 
 
-def test_masks_are_no_fault_but_a_buffer_or_a_moment_that_overflows_is(join, tmp_path):
+def test_masks_are_allowed_but_not_a_buffer_or_a_moment_that_overflows(join, tmp_path):
     rank = join(model=masked())
     rank.model.mask[0] = -math.inf
     rank.save(1, 2, 3, 4, 5)
@@ -153,7 +155,7 @@ def test_the_users_files_are_never_changed_or_counted(join, tmp_path):
     assert {each: each.read_bytes() for each in theirs} == theirs
     assert steps(tmp_path) == [1, 2, 4, 5, 7, 8, 9, 99]
     assert rank.resume().step == 9
-    assert "it holds step 7, which is not the step in its name" in rank.said[0]
+    assert "it holds step 7, which is not the step in its name" in rank.messages[0]
 
 
 def test_saving_a_step_again_never_loses_its_finite_state(join, tmp_path):
@@ -184,16 +186,16 @@ def test_a_damaged_checkpoint_is_not_resumed_counted_or_removed(join, tmp_path, 
     rank.save(4)
     assert steps(tmp_path) == [1, 2, 3, 4]
     damage(rank.save(5))
-    assert (rank.resume().step, "it is damaged" in rank.said[0]) == (4, True)
+    assert (rank.resume().step, "it is damaged" in rank.messages[0]) == (4, True)
 
 
-def test_with_no_usable_checkpoint_a_job_does_not_start_from_nothing(join):
+def test_with_no_usable_checkpoint_a_job_does_not_start_from_step_0(join):
     rank = join()
     rank.save(1, weight=math.nan)
     torch.save([1], rank.save(2))
     with pytest.raises(MigrationError, match=r"no checkpoint in .* can be resumed"):
         rank.resume()
-    assert rank.said[0].endswith("it was not saved by a job")
+    assert rank.messages[0].endswith("it was not saved by a job")
 
 
 def test_ranks_with_folders_of_their_own_resume_from_the_best_of_all(join, tmp_path):
@@ -202,7 +204,7 @@ def test_ranks_with_folders_of_their_own_resume_from_the_best_of_all(join, tmp_p
     ranks[1].save(2)
     rows, barrier = [b"", b""], threading.Barrier(2, timeout=20)
 
-    def take_part(index):
+    def resume_rank(index):
         def gather(data):
             rows[index] = data
             barrier.wait()
@@ -210,15 +212,15 @@ def test_ranks_with_folders_of_their_own_resume_from_the_best_of_all(join, tmp_p
             barrier.wait()
             return gathered
 
-        return resume(ranks[index].checkpoints, index, gather, ranks[index].said.append)
+        return resume(ranks[index].checkpoints, index, gather, ranks[index].messages.append)
 
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(take_part, range(2))) == [(2, 1, []), (2, 1, MARKS)]
-    assert ranks[0].said == ranks[1].said
+        assert list(pool.map(resume_rank, range(2))) == [(2, 1, []), (2, 1, RANK_SNAPSHOTS)]
+    assert ranks[0].messages == ranks[1].messages
 
 
 @contextlib.contextmanager
-def no_room(rank):
+def a_full_disk(rank):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, before[1]))
     try:
@@ -242,12 +244,12 @@ def a_state_that_would_not_load(rank):
     yield "more than tensors and plain values: numpy"
 
 
-@pytest.mark.parametrize("fault", [no_room, a_bad_disk, a_state_that_would_not_load])
+@pytest.mark.parametrize("fault", [a_full_disk, a_bad_disk, a_state_that_would_not_load])
 def test_a_save_that_fails_changes_nothing(join, tmp_path, fault):
     rank = join()
     rank.save(1, 2, 3)
     before = sorted(os.listdir(tmp_path))
-    with fault(rank) as words, pytest.raises(MigrationError, match=words):
+    with fault(rank) as text, pytest.raises(MigrationError, match=text):
         rank.save(4)
     assert sorted(os.listdir(tmp_path)) == before
 
@@ -268,9 +270,9 @@ def test_what_a_crash_left_half_written_is_removed(join, tmp_path, monkeypatch, 
 def test_the_released_sample_resumes_and_is_never_removed(join, tmp_path):
     shutil.copy(OLD, tmp_path / "step-000000007.pt")
     rank = join()
-    step, _, marks = rank.resume()
-    (position := Position(range(10), torch.device("cpu"))).seek(marks[1])
-    position.rewind_generators(marks[1])
+    step, _, rank_snapshots = rank.resume()
+    (position := RankState(range(10), torch.device("cpu"))).restore_loader(rank_snapshots[1])
+    position.restore_rng(rank_snapshots[1])
     assert (step, rank.model.weight.tolist(), rank.optimizer.param_groups[0]["lr"]) == (7, [[1, 2]], 0.5)
     assert (position.next_batch(), random.random()) == (7, random.Random(1).random())
     rank.save(8, 9, 10, 11)
@@ -291,26 +293,26 @@ def test_the_sample_folder_of_a_job_that_crashed(join, tmp_path):
 
 
 @pytest.fixture
-def patiently(join, monkeypatch):
+def join_without_expiry(join, monkeypatch):
     """For a refusal, which must not depend on how soon a thread runs."""
 
-    def patiently(job):
+    def join_without_expiry(job):
         with monkeypatch.context() as patch:
             patch.setattr(_lease, "_EXPIRY", 3000)
             patch.setattr(_lease, "_EXPIRY_IF_RELEASED", 3000)
             return join(job)
 
-    return patiently
+    return join_without_expiry
 
 
-def test_another_job_is_refused_while_any_rank_lives(join, patiently, tmp_path):
+def test_another_job_is_refused_while_any_rank_lives(join, join_without_expiry, tmp_path):
     first, second = join("a"), join("a")
-    for leaver in (first, second):
+    for rank in (first, second):
         with pytest.raises(
             MigrationError, match=rf"another job that is running \(process {os.getpid()} on h1\)"
         ):
-            patiently("b")
-        leaver.checkpoints.close()
+            join_without_expiry("b")
+        rank.checkpoints.close()
     assert join("b").save(1).parent == tmp_path
 
 

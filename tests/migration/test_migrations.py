@@ -26,10 +26,10 @@ def mesh():
 
 
 @pytest.fixture(scope="module")
-def calm(mesh, tmp_path_factory):
+def baseline(mesh, tmp_path_factory):
     @functools.cache
     def weights(**settings):
-        with Run(*mesh, tmp_path_factory.mktemp("calm"), **{"steps": STEPS} | settings) as run:
+        with Run(*mesh, tmp_path_factory.mktemp("baseline"), **{"steps": STEPS} | settings) as run:
             run.begin(spares=0)
             return run.finish()
 
@@ -42,13 +42,13 @@ def make_run(mesh, tmp_path):
     yield lambda **settings: Run(network, daemons, tmp_path, **{"steps": STEPS} | settings)
     for each in daemons:
         network.replug(each.name)
-        network.mend(each.name)
+        network.fix(each.name)
         daemons[0].client.undrain(each.name)
 
 
 @pytest.fixture
-def run(make_run, calm):
-    calm()
+def run(make_run, baseline):
+    baseline()
     with make_run() as made:
         yield made
 
@@ -58,7 +58,7 @@ def address(host):
 
 
 def cut_after(network, host, megabytes):
-    """The host falls silent in the midst of its traffic."""
+    """The host falls silent in the middle of its traffic."""
     network.run(host, "nft add table inet faults")
     network.run(host, f"nft add quota inet faults spent over {megabytes} mbytes")
     for hook in ("input", "output"):
@@ -66,18 +66,18 @@ def cut_after(network, host, megabytes):
         network.run(host, f"nft add rule inet faults {hook} quota name spent drop")
 
 
-def test_a_drain_moves_a_rank_between_two_steps(run, calm, mesh):
+def test_a_drain_moves_a_rank_between_two_steps(run, baseline, mesh):
     hosts = run.begin(spares=2, gate=GATE)
     run.set(pause=0.15, gate=STEPS - 1)
     mesh[1][0].client.drain(hosts[1])
     assert run.exit_code(hosts[1]) == 0
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[3], hosts[2]], [])
-    assert (run.exit_code(hosts[4]), run.notes(hosts[4], "seated")) == (0, [])
+    assert (run.exit_code(hosts[4]), run.notes(hosts[4], "assigned")) == (0, [])
 
 
 @pytest.mark.parametrize(("rank", "step"), [(2, GATE), (0, 14), (1, STEPS - 1)])
-def test_a_silent_host_is_replaced_and_cannot_rejoin(run, calm, rank, step):
+def test_a_silent_host_is_replaced_and_cannot_rejoin(run, baseline, rank, step):
     hosts = run.begin(spares=1, gate=step)
     run.network.unplug(hosts[rank])
     if step < STEPS - 1:
@@ -86,24 +86,24 @@ def test_a_silent_host_is_replaced_and_cannot_rejoin(run, calm, rank, step):
         run.network.replug(hosts[rank])
         assert run.exit_code(hosts[rank]) == 0
         assert "no longer needed" in run.log(hosts[rank])
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert (run.finishers()[rank], run.repeated_steps()) == (hosts[3], [step])
     assert max(each["step"] for each in run.notes(hosts[rank], "stepped")) == step
 
 
-def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run, calm):
-    expected = calm(**LARGE)
+def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run, baseline):
+    expected = baseline(**LARGE)
     with make_run(**LARGE, forks=False) as run:
         hosts = run.begin(spares=2, gate=2)
         cut_after(run.network, hosts[1], 40)
         cut_after(run.network, hosts[3], 30)
         assert run.finish() == expected
         assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[4], hosts[2]], [2])
-        assert [each["what"] for each in run.notes(hosts[3])] == ["started", "seated"]
+        assert [each["what"] for each in run.notes(hosts[3])] == ["started", "assigned"]
 
 
-def test_the_donor_is_lost_while_it_sends(make_run, calm):
-    expected = calm(**LARGE)
+def test_the_donor_is_lost_while_it_sends(make_run, baseline):
+    expected = baseline(**LARGE)
     with make_run(**LARGE) as run:
         hosts = run.begin(spares=2, gate=2)
         run.network.unplug(hosts[1])
@@ -113,7 +113,7 @@ def test_the_donor_is_lost_while_it_sends(make_run, calm):
         assert run.log().count("begins at step 2") == 2
 
 
-def test_a_flapping_link_costs_one_migration(run, calm):
+def test_a_flapping_link_costs_one_migration(run, baseline):
     hosts = run.begin(spares=2, gate=GATE)
     run.set(pause=0.3, gate=STEPS - 1)
     while not run.notes(hosts[3], "stepped"):
@@ -121,21 +121,21 @@ def test_a_flapping_link_costs_one_migration(run, calm):
         time.sleep(0.4)
         run.network.replug(hosts[1])
         time.sleep(0.8)
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert run.finishers() == [hosts[0], hosts[3], hosts[2]]
     assert len(run.repeated_steps()) <= 1
-    assert not run.notes(hosts[4], "seated")
+    assert not run.notes(hosts[4], "assigned")
 
 
-def test_a_cut_between_two_ranks_moves_one_end(run, calm):
+def test_a_cut_between_two_ranks_moves_one_end(run, baseline):
     hosts = run.begin(spares=2, gate=GATE)
     run.network.drop(hosts[0], f"ip saddr {address(hosts[1])}")
     run.network.drop(hosts[1], f"ip saddr {address(hosts[0])}")
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[3], hosts[2]], [GATE])
 
 
-def test_a_stall_and_a_lost_daemon_move_nothing_and_a_death_does(run, calm, mesh):
+def test_a_stall_and_a_lost_daemon_move_nothing_and_a_killed_rank_does(run, baseline, mesh):
     hosts = run.begin(spares=1, gate=GATE)
     daemon = next(each for each in mesh[1] if each.name == hosts[0])
     daemon.kill()
@@ -144,31 +144,31 @@ def test_a_stall_and_a_lost_daemon_move_nothing_and_a_death_does(run, calm, mesh
         time.sleep(5)
     daemon.start()
     run.wait_for_step(20)
-    assert not run.notes(hosts[3], "seated")
+    assert not run.notes(hosts[3], "assigned")
     run.kill(hosts[2])
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert run.finishers() == [*hosts[:2], hosts[3]]
 
 
-def test_without_a_spare_survivors_save_and_wait_and_the_checkpoint_resumes(run, calm):
+def test_without_a_spare_survivors_save_and_wait_and_the_checkpoint_resumes(run, baseline):
     hosts = run.begin(spares=0, gate=GATE)
     run.kill(hosts[0])
     run.set(gate=20)
-    run.wait_for_words("waits: no spare on a host known to be healthy can take rank 0", hosts[1])
-    run.wait_for_words("step-000000010.pt", hosts[1])
+    run.wait_for_log("waits: no spare on a host known to be healthy can take rank 0", hosts[1])
+    run.wait_for_log("step-000000010.pt", hosts[1])
     late = run.start_worker(hosts[0], spare=True)
     run.wait_for_step(20)
     run.kill(late)
     run.set(gate=30)
-    run.wait_for_words("step-000000020.pt", hosts[1])
+    run.wait_for_log("step-000000020.pt", hosts[1])
     run.kill(*run.processes)
     run.start_on(hosts, renew_s=0.1)
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert f"resumes from {run.folder}/saved/rescue/step-000000020.pt, at step 20" in run.log()
 
 
-def test_a_second_job_is_refused_and_later_ones_say_where_they_resume(mesh, calm, tmp_path):
-    expected, saved = calm(), tmp_path / "saved"
+def test_a_second_job_is_refused_and_later_ones_say_where_they_resume(mesh, baseline, tmp_path):
+    expected, saved = baseline(), tmp_path / "saved"
     settings = {"steps": STEPS, "saved": saved, "saves": range(0, STEPS + 1, 10)}
     with Run(*mesh, tmp_path / "first", **settings) as first:
         hosts = first.begin(spares=0, gate=GATE)
@@ -176,22 +176,22 @@ def test_a_second_job_is_refused_and_later_ones_say_where_they_resume(mesh, calm
             for name in second.start_on(hosts):
                 assert second.exit_code(name) == 1
                 assert "in use by another job that is running" in second.log(name)
-            assert not second.notes(what="seated")
+            assert not second.notes(what="assigned")
         assert first.finish() == expected
     assert sorted(each.name for each in saved.glob("*.pt")) == [f"step-0000000{each}0.pt" for each in "234"]
     (saved / "step-000000040.pt").write_bytes(b"")
-    for folder, words in {
+    for folder, text in {
         "third": ["step-000000040.pt is skipped: it is damaged", "step-000000030.pt, at step 30"],
         "fourth": ["step-000000040-2.pt, at step 40", "no step is left to train"],
     }.items():
         with Run(*mesh, tmp_path / folder, **settings) as run:
             run.start_on(hosts, renew_s=0.1)
             assert run.finish() == expected
-            assert all(each in run.log(name) for each in words for name in run.processes)
+            assert all(each in run.log(name) for each in text for name in run.processes)
             assert ("no step is left" in run.log()) == (not run.notes(what="stepped"))
 
 
-def test_the_controllers_death_loses_nothing_even_if_a_host_follows(run, calm):
+def test_losing_the_controller_and_then_a_host_loses_nothing(run, baseline):
     hosts = run.begin(spares=1, gate=GATE)
     run.kill("controller")
     run.set(gate=20)
@@ -200,5 +200,5 @@ def test_the_controllers_death_loses_nothing_even_if_a_host_follows(run, calm):
     run.set(gate=30)
     eventually((run.folder / "saved/rescue/step-000000020.pt").exists, 30)
     run.start_controller()
-    assert run.finish() == calm()
+    assert run.finish() == baseline()
     assert (run.finishers(), run.repeated_steps()) == ([*hosts[:2], hosts[3]], [20])

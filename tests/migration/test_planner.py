@@ -1,12 +1,12 @@
-"""The controller's decisions, with workers that do as they are told."""
+"""The controller's decisions, with simulated workers that follow the plan."""
 
 import pytest
 from msgspec.structs import replace
 
 from huygens import Event
-from huygens.migration._fleet import View
+from huygens.migration._mesh_monitor import MeshView
 from huygens.migration._planner import Planner
-from huygens.migration._protocol import VERSION, Hello, Report, Worker
+from huygens.migration._protocol import VERSION, Hello, Worker, WorkerReport
 
 
 def incident(kind, host=None, **fields):
@@ -16,39 +16,42 @@ def incident(kind, host=None, **fields):
 class Job:
     """Ranks on a, b and c, in step 7."""
 
-    def __init__(self, spares="de", **rules):
+    def __init__(self, spares="de", **options):
         self.now, self.lines, self.hellos, self.reports = 0, [], {}, {}
-        self.planner = Planner(0, "job", 3, self.lines.append, **{"on_delay": False} | rules)
+        self.planner = Planner(0, "job", 3, self.lines.append, **{"on_delay": False} | options)
         for host in "abc" + spares:
             self.join(host)
-        self.settle()
+        self.start_generation()
 
     def join(self, host, **changes):
         hello = Hello(VERSION, Worker(host, host, "boot"), "model", host not in "abc")
-        self.hellos[host], self.reports[host] = replace(hello, **changes), Report()
-        return self.planner.greet(self.now, self.hellos[host])
+        self.hellos[host], self.reports[host] = replace(hello, **changes), WorkerReport()
+        return self.planner.on_hello(self.now, self.hellos[host])
 
-    def turn(self, *incidents, seconds=1, sick="", doubt=""):
+    def review(self, *incidents, seconds=1, unhealthy="", unknown_reason=""):
         self.now += seconds
         for host, report in self.reports.items():
-            self.planner.note_alive(self.now, host, report)
-        healthy = frozenset(self.reports) - {*sick, *(each.host for each in incidents if not each.peer)}
-        self.planner.review(self.now, View(doubt=doubt) if doubt else View(incidents, healthy))
+            self.planner.on_report(self.now, host, report)
+        healthy = frozenset(self.reports) - {*unhealthy, *(each.host for each in incidents if not each.peer)}
+        self.planner.review(
+            self.now,
+            MeshView(unknown_reason=unknown_reason) if unknown_reason else MeshView(incidents, healthy),
+        )
         return "".join(each.host if each else "-" for each in self.plan.ranks)
 
     @property
     def plan(self):
         return self.planner.plan
 
-    def tell(self, hosts, **fields):
+    def report(self, hosts, **fields):
         self.reports |= {host: replace(self.reports[host], **fields) for host in hosts if host != "-"}
 
-    def settle(self):
-        hosts = self.turn()
-        self.tell(hosts, ready=self.plan.generation)
-        self.turn()
-        self.tell(hosts, joined=self.plan.generation, step=7)
-        self.turn()
+    def start_generation(self):
+        hosts = self.review()
+        self.report(hosts, ready=self.plan.generation)
+        self.review()
+        self.report(hosts, joined=self.plan.generation, step=7)
+        self.review()
 
 
 @pytest.mark.parametrize(
@@ -70,109 +73,109 @@ class Job:
 )
 def test_each_incident(event, ranks, is_at_once):
     job = Job()
-    assert (job.turn(event), job.turn(event), bool(job.plan.broken)) == (ranks, ranks, is_at_once)
+    assert (job.review(event), job.review(event), bool(job.plan.broken)) == (ranks, ranks, is_at_once)
 
 
 def test_delay_alone_moves_a_rank_if_asked():
-    assert Job(on_delay=True).turn(incident("host_degraded", "c", causes=("delay",))) == "abd"
+    assert Job(on_delay=True).review(incident("host_degraded", "c", causes=("delay",))) == "abd"
 
 
-def test_a_spare_must_be_healthy_heard_and_able_to_reach_the_others():
+def test_a_spare_must_be_healthy_responsive_and_able_to_reach_the_others():
     job, down = Job("defg"), incident("host_down", "a")
     del job.reports["e"]
-    assert job.turn(down, incident("path_down", "f", peer="b"), sick="d", seconds=5) == "gbc"
+    assert job.review(down, incident("path_down", "f", peer="b"), unhealthy="d", seconds=5) == "gbc"
 
 
-def test_in_doubt_nobody_is_picked_and_survivors_save():
+def test_with_an_unknown_view_no_spare_is_picked_and_survivors_save():
     job = Job()
-    job.planner.note_exit(job.now, "a")
-    assert job.turn(doubt="the mesh is split") == "-bc"
+    job.planner.on_exit(job.now, "a")
+    assert job.review(unknown_reason="the mesh is split") == "-bc"
     assert job.plan.savers == (1, 2)
     assert job.plan.waiting.endswith("can take rank 0 (the mesh is split)")
-    assert (job.turn(), job.plan.waiting, job.plan.savers) == ("dbc", "", ())
+    assert (job.review(), job.plan.waiting, job.plan.savers) == ("dbc", "", ())
 
 
 def test_a_host_cut_from_two_is_the_end_that_moves():
-    assert Job().turn(incident("path_down", "a", peer="b"), incident("path_down", "c", peer="a")) == "dbc"
+    assert Job().review(incident("path_down", "a", peer="b"), incident("path_down", "c", peer="a")) == "dbc"
 
 
 def test_a_cut_without_a_spare_fences_nobody():
     job = Job("")
-    assert job.turn(incident("path_down", "a", peer="b")) == "abc"
+    assert job.review(incident("path_down", "a", peer="b")) == "abc"
     assert (job.plan.broken, job.plan.savers) == (0, (0, 1))
 
 
 def test_the_last_replicas_are_never_given_up():
     job = Job("def")
-    assert job.turn(*(incident("host_down", host) for host in "abc")) == "abc"
+    assert job.review(*(incident("host_down", host) for host in "abc")) == "abc"
     assert job.plan.waiting == "every replica is on a host that is down"
-    assert job.turn(*(incident("host_draining", host) for host in "abc")) == "dec"
+    assert job.review(*(incident("host_draining", host) for host in "abc")) == "dec"
 
 
-def test_a_rank_on_its_way_out_stays_if_the_others_are_lost():
+def test_a_leaving_rank_stays_if_the_others_are_lost():
     job, drain = Job("def"), incident("host_draining", "a")
-    assert job.turn(drain) == "dbc"
-    assert job.turn(drain, incident("host_down", "b"), incident("host_down", "c")) == "aef"
+    assert job.review(drain) == "dbc"
+    assert job.review(drain, incident("host_down", "b"), incident("host_down", "c")) == "aef"
 
 
 def test_a_planned_move_is_undone_if_its_spare_dies_and_forced_if_no_step_ends():
     job, drain = Job("d"), incident("host_draining", "a")
-    assert (job.turn(drain), job.turn(drain), job.plan.broken) == ("dbc", "dbc", 0)
-    job.turn(drain, seconds=2)
+    assert (job.review(drain), job.review(drain), job.plan.broken) == ("dbc", "dbc", 0)
+    job.review(drain, seconds=2)
     assert job.plan.broken == 1
-    job.planner.note_exit(job.now, "d")
-    assert (job.turn(drain), job.planner.dismissals[0][0]) == ("abc", "d")
+    job.planner.on_exit(job.now, "d")
+    assert (job.review(drain), job.planner.dismissals[0][0]) == ("abc", "d")
 
 
-def test_a_connection_lost_in_a_silence_is_no_death():
+def test_a_connection_lost_after_a_silence_does_not_count_as_an_exit():
     job = Job()
     job.now += 900
-    job.planner.note_exit(job.now, "a")
-    assert job.planner.review(job.now + 1, View()) or all(job.plan.ranks)
-    job.planner.greet(job.now, replace(job.hellos["a"], had_rank=True, plan=job.plan, attempt=2))
-    assert job.turn(seconds=60) == "abc"
-    assert job.planner.is_overtaken(job.hellos["a"])
+    job.planner.on_exit(job.now, "a")
+    assert job.planner.review(job.now + 1, MeshView()) or all(job.plan.ranks)
+    job.planner.on_hello(job.now, replace(job.hellos["a"], had_rank=True, plan=job.plan, attempt=2))
+    assert job.review(seconds=60) == "abc"
+    assert job.planner.is_stale_hello(job.hellos["a"])
 
 
 @pytest.mark.parametrize("order", ["abcd", "dcba"])
 def test_a_new_controller_takes_the_latest_plan_and_keeps_the_fence(order):
     job = Job()
     stale = job.plan
-    job.turn(incident("host_down", "a"))
-    job.settle()
+    job.review(incident("host_down", "a"))
+    job.start_generation()
     plan, job.planner = job.plan, Planner(job.now, "another", 3, print, on_delay=False)
     for host in order:
-        job.planner.greet(
+        job.planner.on_hello(
             job.now, replace(job.hellos[host], had_rank=True, plan=stale if host == "a" else plan)
         )
-    assert (job.turn(), job.plan) == ("dbc", plan)
+    assert (job.review(), job.plan) == ("dbc", plan)
     assert [each for each, _ in job.planner.dismissals] == ["a"] * (order[0] == "a")
-    assert job.planner.greet(job.now, replace(job.hellos["a"], had_rank=True, plan=stale))
+    assert job.planner.on_hello(job.now, replace(job.hellos["a"], had_rank=True, plan=stale))
 
 
-def test_with_every_replica_lost_it_never_starts_again_from_nothing():
+def test_with_every_replica_lost_it_never_restarts_from_step_0():
     job = Job("def")
     for host in "abc":
-        job.planner.note_exit(job.now, host)
-    job.tell(job.turn(), ready=job.plan.generation)
-    job.turn()
+        job.planner.on_exit(job.now, host)
+    job.report(job.review(), ready=job.plan.generation)
+    job.review()
     assert (job.plan.release, job.plan.waiting[:21]) == (None, "every replica is lost")
-    job.tell("e", checkpoint=5)
-    job.turn()
+    job.report("e", checkpoint=5)
+    job.review()
     assert (job.plan.release.step, job.plan.release.donors, job.plan.release.receivers) == (5, (1,), (0, 2))
 
 
 def test_a_ranks_notice_is_printed_once():
     job = Job()
-    job.tell("b", notice="the job resumes")
-    job.turn(), job.turn()
+    job.report("b", notice="the job resumes")
+    job.review(), job.review()
     assert job.lines.count("b: the job resumes") == 1
 
 
 @pytest.mark.parametrize(
     ("change", "words"), [({"model": "other"}, "parameters"), ({"version": 9}, "version 9")]
 )
-def test_strangers_are_refused(change, words):
+def test_a_worker_with_another_model_or_version_is_refused(change, text):
     answer = Job().join("z", **change)
     assert answer.is_refusal
-    assert words in answer.why
+    assert text in answer.why

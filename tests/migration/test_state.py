@@ -1,4 +1,4 @@
-"""What is carried to a spare, what is refused, and what is said to the controller."""
+"""The state that moves to a spare, the models that are refused, and the controller's protocol."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from huygens.migration import Job, MigrationError, _protocol
 from huygens.migration._gradients import Gradients
 from huygens.migration._group import Group
-from huygens.migration._position import Position
+from huygens.migration._rank_state import RankState
 from support import samples
 from support.daemons import PROGRAMS, eventually, free_port, synced
 from support.trainer import Noisy
@@ -25,7 +25,7 @@ CPU = torch.device("cpu")
 
 
 class Counter:
-    """A loader that can save its place, and cannot be read again."""
+    """A loader that can save its position, and cannot be read again."""
 
     def __init__(self):
         self.count = 0
@@ -52,18 +52,18 @@ LOADERS = {
 @pytest.mark.parametrize("taken", [0, 1, 4, 6])
 @pytest.mark.parametrize("kind", LOADERS)
 def test_a_spare_gets_the_batches_that_the_lost_rank_would_have(kind, taken):
-    old, new = (Position(LOADERS[kind](), CPU) for _ in range(2))
+    old, new = (RankState(LOADERS[kind](), CPU) for _ in range(2))
     for _ in range(taken):
         old.next_batch()
-    mark = old.mark()
+    snapshot = old.snapshot()
     expected = [(old.next_batch()[0].tolist(), random.random()) for _ in range(6)]
-    new.seek(mark)
-    new.rewind_generators(mark)
+    new.restore_loader(snapshot)
+    new.restore_rng(snapshot)
     assert [(new.next_batch()[0].tolist(), random.random()) for _ in range(6)] == expected
 
 
-def test_a_loader_that_runs_dry_is_an_error():
-    position = Position(iter([1]), CPU)
+def test_a_loader_that_is_exhausted_is_an_error():
+    position = RankState(iter([1]), CPU)
     position.next_batch()
     with pytest.raises(MigrationError, match="can be read only once"):
         position.next_batch()
@@ -93,11 +93,11 @@ def zero(model):
 
 
 @pytest.mark.parametrize("size", [2, 9])
-def test_a_gather_grows_to_fit_whoever_has_most(size, monkeypatch):
+def test_a_gather_grows_to_fit_the_largest_data(size, monkeypatch):
     monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    door = socket.create_server(("127.0.0.1", 0))
-    port, groups = door.getsockname()[1], [Group(rank, size, "gloo", CPU) for rank in range(size)]
-    _store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=door.detach())
+    listener = socket.create_server(("127.0.0.1", 0))
+    port, groups = listener.getsockname()[1], [Group(rank, size, "gloo", CPU) for rank in range(size)]
+    _store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
     for each in groups:
         each.submit(functools.partial(each.form, ("127.0.0.1", "127.0.0.1"), port, "test"))
     for length in (3, 50_000, 0):
@@ -105,16 +105,16 @@ def test_a_gather_grows_to_fit_whoever_has_most(size, monkeypatch):
         futures = [each.submit(functools.partial(each.gather, rows[each.rank])) for each in groups]
         assert [each.result(60) for each in futures] == [rows] * size
     for each in groups:
-        each.park()
+        each.shutdown()
         each.join()
 
 
 @pytest.mark.parametrize("drops", [True, False])
-def test_an_abandoned_sum_leaves_the_gradients_whole(drops):
+def test_an_abandoned_sum_leaves_the_gradients_intact(set_to_none):
     model = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Linear(1, 1)).to(memory_format=torch.channels_last)
     gradients = Gradients(model, CPU)
     for _ in range(3):
-        model.zero_grad(set_to_none=drops)
+        model.zero_grad(set_to_none=set_to_none)
         model[0](torch.rand(1, 2, 3, 3)).sum().backward()
         own = [each.grad.clone() for each in model[0].parameters()]
         gradients.stage(2)[0].fill_(torch.nan)
@@ -125,7 +125,7 @@ def test_an_abandoned_sum_leaves_the_gradients_whole(drops):
         assert (model[0].weight.grad.stride(), model[1].weight.grad) == (model[0].weight.stride(), None)
 
 
-class Odd(Counter):
+class UnloadableState(Counter):
     def state_dict(self):
         return {"where": samples.FOLDER}
 
@@ -137,22 +137,22 @@ class Odd(Counter):
         (zero, {}, "sharded state"),
         (lambda model: [nn.parallel.DistributedDataParallel(model)], {}, "without DistributedDataParallel"),
         (lambda model: [model, "optimizer"], {}, "str needs state_dict"),
-        (lambda model: [model, Odd()], {}, "more than tensors and plain values"),
+        (lambda model: [model, UnloadableState()], {}, "more than tensors and plain values"),
         (lambda model: [model.requires_grad_(False)], {}, "no parameters to train"),
         (lambda model: [model], {"backend": "mpi"}, "gloo or nccl"),
         (lambda model: [model], {"checkpoints": __file__}, "checkpoints cannot be written"),
         (lambda model: [model], {"keep": 0}, "keep must be a whole number from 1"),
     ],
 )
-def test_what_cannot_migrate_is_refused_at_once(group, tmp_path, make, options, words):
-    with pytest.raises(MigrationError, match=words):
+def test_what_cannot_migrate_is_refused_at_once(group, tmp_path, make, options, text):
+    with pytest.raises(MigrationError, match=text):
         Job("127.0.0.1:1", *make(nn.Linear(2, 2)), **{"checkpoints": tmp_path, "host": "h1"} | options)
 
 
 LINES = (samples.FOLDER / "migration-1.jsonl").read_bytes().splitlines(keepends=True)
 
 
-def test_the_sample_conversation():
+def test_the_sample_messages():
     decoders = [_protocol.from_worker] * 2 + [_protocol.from_controller] * 3
     hello, report, plan, dismissal, _ = (decode(each) for decode, each in zip(decoders, LINES, strict=True))
     assert (hello.plan, hello.version, report.step, dismissal.why) == (plan, 1, 7, "why")
@@ -162,12 +162,12 @@ def test_the_sample_conversation():
 @given(st.sampled_from(LINES), st.integers(0, 600), st.binary(max_size=6))
 def test_any_line_is_read_or_refused(line, place, noise):
     for decode in (_protocol.from_worker, _protocol.from_controller):
-        with contextlib.suppress(*_protocol.UNREADABLE):
+        with contextlib.suppress(*_protocol.DECODE_ERRORS):
             message = decode(line[:place] + noise + line[place + 1 :])
-            assert decode(_protocol.line(message)) == message
+            assert decode(_protocol.encode_line(message)) == message
 
 
-def test_a_controller_outlasts_strangers_and_refuses_another_model(fleet, tmp_path):
+def test_a_controller_survives_bad_input_and_refuses_another_model(fleet, tmp_path):
     (daemon,) = synced(fleet.on_loopback(1))
     port, _ = free_port(), free_port()
     flags = "migrate", "--ranks=2", f"--listen=127.0.0.1:{port}"
@@ -183,7 +183,7 @@ def test_a_controller_outlasts_strangers_and_refuses_another_model(fleet, tmp_pa
             sock.recv(1000)
     with pytest.raises(MigrationError, match="parameters, or its other state, differ"):
         Job(f"127.0.0.1:{port}", nn.Linear(2, 2), checkpoints=tmp_path, host="h1")
-    twin = daemon.cli(*flags)
-    assert (twin.returncode, controller.poll()) == (2, None)
-    assert f"cannot listen on port {port}" in twin.stderr
+    second = daemon.cli(*flags)
+    assert (second.returncode, controller.poll()) == (2, None)
+    assert f"cannot listen on port {port}" in second.stderr
     assert "Traceback" not in (tmp_path / "log").read_text()

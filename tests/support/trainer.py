@@ -1,4 +1,4 @@
-"""A trainer that has every kind of state, and tells a test how far it is."""
+"""A trainer that has every kind of state, and logs its progress for a test."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from huygens.migration import Job, _lease
 
 
-class Diary:
+class ProgressLog:
     def __init__(self, folder, name):
         self._folder, self._name = Path(folder), name
 
@@ -23,8 +23,8 @@ class Diary:
         with (self._folder / f"{self._name}.jsonl").open("a") as file:
             print(json.dumps({"what": what, "at": time.monotonic(), "pid": os.getpid(), **fields}), file=file)
 
-    def hold(self, step):
-        """At the step that the file `gate` names, so that a test is never outrun."""
+    def wait_at_gate(self, step):
+        """Waits at the step that the file `gate` names, so that the job never gets ahead of the test."""
         while step >= int((self._folder / "gate").read_text()):
             time.sleep(0.01)
 
@@ -42,12 +42,12 @@ class Model(nn.Module):
     def __init__(self, ballast):
         super().__init__()
         self.body = nn.Sequential(nn.Linear(8, 96), nn.BatchNorm1d(96), nn.Dropout(0.2), nn.Linear(96, 96))
-        self.head, self.seldom = nn.Linear(96, 4), nn.Linear(96, 4)
+        self.head, self.rare_head = nn.Linear(96, 4), nn.Linear(96, 4)
         self.ballast = nn.Parameter(torch.linspace(-1, 1, ballast // 4))
 
     def forward(self, inputs):
         hidden = self.body(inputs) * (1 + self.ballast.mean())
-        return (self.seldom if random.random() < 0.2 else self.head)(hidden)
+        return (self.rare_head if random.random() < 0.2 else self.head)(hidden)
 
 
 def fingerprint(model, optimizer):
@@ -59,23 +59,23 @@ def fingerprint(model, optimizer):
 
 def train(controller, folder, name, steps, ballast=64, spare=False, saved=None, saves=(), renew_s=None):
     """A short `renew_s` shortens the wait for the lease of a job that is known to be gone."""
-    diary, saved = Diary(folder, name), saved or folder / "saved"
+    progress, saved = ProgressLog(folder, name), saved or folder / "saved"
     _lease.RENEW_S = renew_s or _lease.RENEW_S
     torch.set_num_threads(1)
     torch.manual_seed(0 if not spare else os.getpid())
     model, data = Model(ballast), Noisy()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.95)
-    diary.note("started")
+    progress.note("started")
     with Job(controller, model, optimizer, scheduler, checkpoints=saved, spare=spare) as job:
-        diary.note("seated", rank=job.rank)
+        progress.note("assigned", rank=job.rank)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(os.getpid() if spare else 1 + job.rank)
         loader = DataLoader(data, 4, sampler=DistributedSampler(data, job.world_size, job.rank))
         for inputs, labels in job.batches(loader, steps):
-            diary.hold(job.step)
+            progress.wait_at_gate(job.step)
             nn.functional.cross_entropy(model(inputs), labels).backward()
-            diary.note("computed", rank=job.rank, step=job.step)
+            progress.note("computed", rank=job.rank, step=job.step)
             job.average_gradients()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
@@ -83,7 +83,7 @@ def train(controller, folder, name, steps, ballast=64, spare=False, saved=None, 
             optimizer.zero_grad()
             if job.rank == 0 and job.step in saves:
                 job.save()
-            diary.note("stepped", rank=job.rank, step=job.step)
+            progress.note("stepped", rank=job.rank, step=job.step)
             torch.rand(os.getpid() % 7)  # as an evaluation on one rank might
             time.sleep(float((folder / "pause").read_text()))
-        diary.note("finished", rank=job.rank, weights=fingerprint(model, optimizer))
+        progress.note("finished", rank=job.rank, weights=fingerprint(model, optimizer))

@@ -33,8 +33,8 @@ class Run:
         self, network, daemons, folder, trainer="support.trainer:train", forks=True, port=PORT, **settings
     ):
         self.network, self.folder, self.processes, self._port = network, folder, {}, port
-        self._daemons, self._boss = {each.name: each for each in daemons}, daemons[0]
-        self._address = self._boss.settings["coordinators"][0]
+        self._daemons, self._controller_host = {each.name: each for each in daemons}, daemons[0]
+        self._address = self._controller_host.settings["coordinators"][0]
         self._trainer, self._settings, self._notes = trainer, settings, {}
         self._context = _CONTEXT if forks else multiprocessing.get_context("spawn")  # which exits as usual
         folder.mkdir(exist_ok=True)
@@ -61,7 +61,7 @@ class Run:
 
     def start_controller(self, *flags):
         arguments = ["migrate", "--ranks=3", f"--listen={self._address}:{self._port}", *flags]
-        self.start("controller", self._boss.name, "huygens.cli.main:huygens", arguments)
+        self.start("controller", self._controller_host.name, "huygens.cli.main:huygens", arguments)
 
     def start_worker(self, host, *, spare=False, **settings):
         name = host + "+" * sum(each.rstrip("+") == host for each in self.processes)
@@ -75,10 +75,10 @@ class Run:
         return [self.start_worker(host, **settings) for host in hosts]
 
     def begin(self, spares, gate=10**9):
-        """Gives the hosts of ranks 0, 1 and 2, and then the spares', once the job has reached the gate."""
+        """Returns the hosts of ranks 0, 1 and 2, and then the spares', once the job has reached the gate."""
 
-        def well():
-            view = self._boss.client.snapshot()
+        def healthy_hosts():
+            view = self._controller_host.client.snapshot()
             named = {
                 name
                 for each in view.incidents
@@ -86,11 +86,13 @@ class Run:
                 for name in (each.host, each.peer)
             }
             hosts = sorted(
-                {each.name for each in view.hosts if each.health == "healthy"} - named - {self._boss.name}
+                {each.name for each in view.hosts if each.health == "healthy"}
+                - named
+                - {self._controller_host.name}
             )
             return len(hosts) >= 3 + spares and hosts[: 3 + spares]
 
-        hosts = eventually(well, 90)
+        hosts = eventually(healthy_hosts, 90)
         self.set(gate=gate)
         self.start_controller()
         for index, host in enumerate(hosts):
@@ -119,8 +121,8 @@ class Run:
         path = self.folder / f"{name}.log"
         return path.read_text() if path.exists() else ""
 
-    def wait_for_words(self, words, name="controller", seconds=40):
-        eventually(lambda: words in self.log(name), seconds)
+    def wait_for_log(self, text, name="controller", seconds=40):
+        eventually(lambda: text in self.log(name), seconds)
 
     def notes(self, name="*", what=None):
         found = []
@@ -145,7 +147,7 @@ class Run:
         return self.processes[name].exitcode
 
     def finish(self):
-        """Gives the one fingerprint of all three ranks."""
+        """Returns the one fingerprint of all three ranks."""
         self.set(gate=10**9, pause=0)
         assert self.exit_code("controller") == 0
         eventually(lambda: sorted(each["rank"] for each in self.notes(what="finished")) == [0, 1, 2])

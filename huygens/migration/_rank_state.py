@@ -1,4 +1,4 @@
-"""The state that is one rank's own: its random generators, and its place in its data."""
+"""The state that is one rank's own: its random number generators, and its position in the data."""
 
 import contextlib
 import itertools
@@ -12,13 +12,13 @@ import torch
 
 from huygens.migration._group import as_bytes, as_tensor
 from huygens.migration._protocol import MigrationError
-from huygens.migration._replica import dumps, loads
+from huygens.migration._replicated_state import dumps, loads
 
 MAX_LOADER_BYTES = 1 << 20  # every rank gets a copy in every step
 _T = TypeVar("_T")
 
 
-class _Mark(msgspec.Struct, array_like=True):
+class _RankSnapshot(msgspec.Struct, array_like=True):
     python: tuple[int, tuple[int, ...], float | None]
     numpy: tuple[str, bytes, int, int, float]
     torch: bytes
@@ -29,24 +29,24 @@ class _Mark(msgspec.Struct, array_like=True):
     loader: bytes | None
 
 
-_decode = msgspec.msgpack.Decoder(_Mark).decode
+_decode = msgspec.msgpack.Decoder(_RankSnapshot).decode
 
 
-class Position(Generic[_T]):
+class RankState(Generic[_T]):
     def __init__(self, loader: Iterable[_T], device: torch.device) -> None:
         self._loader: Any = loader
         self._cuda = device if device.type == "cuda" else None
         self._is_stateful = hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")
         self._epoch, self._seed, self._taken = -1, 0, 0
         self._batches: Iterator[_T] = iter(())
-        self._last: tuple[bytes, _Mark] | None = None
+        self._last: tuple[bytes, _RankSnapshot] | None = None
 
     def next_batch(self) -> _T:
         for batch in self._batches:
             self._taken += 1
             return batch
         self._epoch, self._seed, self._taken = self._epoch + 1, int(torch.randint(1 << 62, ())), 1
-        with self._opening():
+        with self._starting_epoch():
             self._batches = iter(self._loader)
             for batch in self._batches:
                 return batch
@@ -55,10 +55,8 @@ class Position(Generic[_T]):
         )
 
     @contextlib.contextmanager
-    def _opening(self) -> Iterator[None]:
-        """A loader draws its order and its workers' seeds as an epoch opens, so that has a seed of
-        its own.
-        """
+    def _starting_epoch(self) -> Iterator[None]:
+        """A loader draws its order and its workers' seeds when an epoch starts, so that has its own seed."""
         loader = self._loader
         samplers = (
             getattr(loader, "sampler", None),
@@ -71,14 +69,14 @@ class Position(Generic[_T]):
             torch.default_generator.manual_seed(self._seed)
             yield
 
-    def mark(self) -> bytes:
+    def snapshot(self) -> bytes:
         numpy: Any = np.random.get_state()  # noqa: NPY002 (the one that trainers' code uses)
         loader = dumps(self._loader.state_dict()) if self._is_stateful and self._epoch >= 0 else None
         if loader and len(loader) > MAX_LOADER_BYTES:
             raise MigrationError(
-                f"the loader's state_dict takes {len(loader):,} bytes, and at most 1 MB is carried"
+                f"the loader's state_dict takes {len(loader):,} bytes, and the limit is 1 MB"
             )
-        mark = _Mark(
+        snapshot = _RankSnapshot(
             random.getstate(),
             (numpy[0], numpy[1].tobytes(), *numpy[2:]),
             as_bytes(torch.get_rng_state()),
@@ -89,30 +87,33 @@ class Position(Generic[_T]):
             loader,
         )
 
-        self._last = msgspec.msgpack.encode(mark), mark
+        self._last = msgspec.msgpack.encode(snapshot), snapshot
         return self._last[0]
 
-    def rewind_generators(self, data: bytes) -> None:
-        mark = self._last[1] if self._last and self._last[0] == data else _decode(data)
-        random.setstate(mark.python)
-        name, keys, *rest = mark.numpy
+    def restore_rng(self, data: bytes) -> None:
+        snapshot = self._last[1] if self._last and self._last[0] == data else _decode(data)
+        random.setstate(snapshot.python)
+        name, keys, *rest = snapshot.numpy
         numpy: Any = name, np.frombuffer(keys, np.uint32), *rest
         np.random.set_state(numpy)  # noqa: NPY002
-        torch.set_rng_state(as_tensor(mark.torch))
-        if self._cuda and mark.cuda:
-            torch.cuda.set_rng_state(as_tensor(mark.cuda), self._cuda)
+        torch.set_rng_state(as_tensor(snapshot.torch))
+        if self._cuda and snapshot.cuda:
+            torch.cuda.set_rng_state(as_tensor(snapshot.cuda), self._cuda)
 
-    def seek(self, data: bytes) -> None:
+    def restore_loader(self, data: bytes) -> None:
         """A loader that cannot load a state is read again from the start of the epoch."""
-        mark = _decode(data)
-        self._epoch, self._seed, self._taken = mark.epoch, mark.seed, mark.taken
-        if mark.epoch < 0:
+        snapshot = _decode(data)
+        self._epoch, self._seed, self._taken = snapshot.epoch, snapshot.seed, snapshot.taken
+        if snapshot.epoch < 0:
             return
-        with self._opening():
-            if mark.loader:
-                self._loader.load_state_dict(loads(mark.loader))
+        with self._starting_epoch():
+            if snapshot.loader:
+                self._loader.load_state_dict(loads(snapshot.loader))
             self._batches = iter(self._loader)
-            if not mark.loader and sum(1 for _ in itertools.islice(self._batches, mark.taken)) < mark.taken:
+            if (
+                not snapshot.loader
+                and sum(1 for _ in itertools.islice(self._batches, snapshot.taken)) < snapshot.taken
+            ):
                 raise MigrationError(
-                    f"this loader has fewer than the {mark.taken} batches that the old rank's gave"
+                    f"this loader has fewer than the {snapshot.taken} batches that the old rank's gave"
                 )

@@ -1,7 +1,7 @@
 """The checkpoints in one directory: their names, and which of them may be removed.
 
-Beside each that Huygens wrote lies an empty marker, whose name has the file's name and fingerprint. A file
-without one is the user's, and is never changed or removed.
+Each that Huygens wrote has an empty marker file, whose name holds the checkpoint's name and fingerprint. A
+file without one is the user's, and is never changed or removed.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huygens.migration import _archive
-from huygens.migration._archive import Unusable
+from huygens.migration._archive import UnusableCheckpoint
 
 log = logging.getLogger("huygens.migration")
 
@@ -20,13 +20,13 @@ _NAME = r"step-(?P<step>[0-9]{9,18})(?:-(?P<copy>[0-9]{1,9}))?\.pt"
 _MARKER = rf"\.(?P<name>{_NAME})\.(?P<fingerprint>[0-9a-f]{{16}})\.(?P<kind>finite|nonfinite)"
 
 
-class Entry(NamedTuple):
+class CheckpointFile(NamedTuple):
     step: int
     copy: int  # above 1 where the step's plain name was taken
     path: Path
 
 
-class _Marker(NamedTuple):
+class _MarkerFile(NamedTuple):
     step: int
     path: Path
     checkpoint: Path
@@ -40,11 +40,11 @@ class _Marker(NamedTuple):
 def _has_fingerprint(path: Path, fingerprint: str) -> bool:
     try:
         return _archive.fingerprint(path) == fingerprint
-    except (Unusable, PermissionError):
+    except (UnusableCheckpoint, PermissionError):
         return False
 
 
-class Series:
+class CheckpointDirectory:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._verified: dict[Path, tuple[int, int]] = {}  # the size and mtime that each then had
@@ -56,15 +56,15 @@ class Series:
             return []
         return [match for each in names if (match := re.fullmatch(pattern, each))]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CheckpointFile]:
         return [
-            Entry(int(each["step"]), int(each["copy"] or 1), self.folder / each[0])
+            CheckpointFile(int(each["step"]), int(each["copy"] or 1), self.folder / each[0])
             for each in self._matching(_NAME)
         ]
 
-    def _markers(self) -> list[_Marker]:
+    def _markers(self) -> list[_MarkerFile]:
         return [
-            _Marker(
+            _MarkerFile(
                 int(each["step"]),
                 self.folder / each[0],
                 self.folder / each["name"],
@@ -75,18 +75,18 @@ class Series:
         ]
 
     def pin(self, path: Path) -> None:
-        """Makes it the user's."""
+        """Removes the file's markers, so that it is never pruned."""
         for each in self._markers():
             if each.checkpoint == path:
                 each.path.unlink(missing_ok=True)
 
     def _is_intact(self, path: Path) -> bool:
-        """Reads it whole, unless this process has done so since it last changed."""
+        """Verifies the file, unless this process has done so since it last changed."""
         status = path.stat()
         if self._verified.get(path) != (status.st_size, status.st_mtime_ns):
             try:
                 _archive.verify(path)
-            except Unusable as error:
+            except UnusableCheckpoint as error:
                 log.warning("huygens: %s is left where it is, and no longer counts: %s", path, error)
                 self.pin(path)
                 return False
@@ -94,7 +94,7 @@ class Series:
         return True
 
     def add(self, partial: Path, step: int, *, is_finite: bool) -> Path:
-        """Names a file that was read back. It replaces only one of ours, and only one that is no better."""
+        """Renames a verified file into place. It replaces only ours, and never finite with non-finite."""
         fingerprint, status = _archive.fingerprint(partial), partial.stat()
         for copy in itertools.count(1):
             path = self.folder / f"step-{step:09}{f'-{copy}' * (copy > 1)}.pt"
@@ -120,15 +120,15 @@ class Series:
         last: set[int] = set()
         finite: set[int] = set()
         for each in sorted((each for each in self._markers() if each.step <= step), reverse=True):
-            places = [last, finite] if each.is_finite else [last]
-            places = [steps for steps in places if len(steps) < keep or each.step in steps]
-            if places:
+            quotas = [last, finite] if each.is_finite else [last]
+            quotas = [steps for steps in quotas if len(steps) < keep or each.step in steps]
+            if quotas:
                 if each.checkpoint.exists() and self._is_intact(each.checkpoint) and each.matches():
-                    for steps in places:
+                    for steps in quotas:
                         steps.add(each.step)
                     continue
             elif each.matches():
                 each.checkpoint.unlink(missing_ok=True)
                 self._verified.pop(each.checkpoint, None)
-            if each.step < step:  # or else another rank may be about to name the file
+            if each.step < step:  # or else another rank may be about to rename its file to this
                 each.path.unlink(missing_ok=True)

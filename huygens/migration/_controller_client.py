@@ -1,4 +1,4 @@
-"""A worker's connection to its controller, kept by a thread. The controller takes its end for our death."""
+"""A worker's connection to its controller, run by a thread. If it closes, the worker counts as dead."""
 
 import contextlib
 import fcntl
@@ -14,7 +14,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from huygens.migration import _protocol
-from huygens.migration._protocol import BEAT_S, UNHEARD_S, Dismissal, Hello, Plan, Report, line
+from huygens.migration._protocol import (
+    HEARTBEAT_S,
+    SILENCE_TIMEOUT_S,
+    Dismissal,
+    Hello,
+    Plan,
+    WorkerReport,
+    encode_line,
+)
 
 log = logging.getLogger("huygens.migration")
 
@@ -23,7 +31,7 @@ _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
 def _close_in_child() -> None:
-    """Or a data loader's workers would keep the connection open after our death."""
+    """Otherwise a data loader's workers would keep the connection open after this process dies."""
     for each in _sockets:
         each.close()
 
@@ -36,24 +44,24 @@ def _has_unacknowledged(sock: socket.socket) -> bool:
     return any(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)))
 
 
-class Liaison:
+class ControllerClient:
     def __init__(self, address: tuple[str, int], hello: Hello) -> None:
         self.changed = threading.Condition()
         self.plan: Plan | None = None
         self.dismissal: Dismissal | None = None
-        self.heard = time.monotonic()
-        self.ends = "", ""  # our address, and the controller's
-        self._address, self._hello, self._report = address, hello, Report()
+        self.last_heard = time.monotonic()
+        self.addresses = "", ""  # our address, and the controller's
+        self._address, self._hello, self._report = address, hello, WorkerReport()
         self._socket: socket.socket | None = None
         self._sending, self._closed = threading.Lock(), threading.Event()
-        threading.Thread(target=self._keep, name="huygens-liaison", daemon=True).start()
+        threading.Thread(target=self._reconnect_loop, name="huygens-controller-client", daemon=True).start()
 
-    def note(self, **fields: Any) -> None:
-        """For the next beat."""
+    def update_report(self, **fields: Any) -> None:
+        """The fields are sent with the next heartbeat."""
         self._report = replace(self._report, **fields)
 
-    def tell(self, **fields: Any) -> None:
-        self.note(**fields)
+    def report_now(self, **fields: Any) -> None:
+        self.update_report(**fields)
         self._send_report()
 
     def close(self) -> None:
@@ -65,26 +73,24 @@ class Liaison:
     def _send_report(self) -> None:
         with self._sending, contextlib.suppress(OSError):
             if self._socket:
-                self._socket.sendall(line(self._report), socket.MSG_NOSIGNAL)
+                self._socket.sendall(encode_line(self._report), socket.MSG_NOSIGNAL)
 
-    def _keep(self) -> None:
-        """A connection that fell silent stays open until the controller has answered on a newer one."""
+    def _reconnect_loop(self) -> None:
+        """A connection that timed out stays open until the controller has answered on a newer one."""
         stale: list[socket.socket] = []
         is_lost = False
         while not self._closed.is_set() and not self.dismissal:
-            before = self.heard
+            before = self.last_heard
             try:
-                sock = socket.create_connection(self._address, UNHEARD_S)
+                sock = socket.create_connection(self._address, SILENCE_TIMEOUT_S)
                 _sockets.add(sock)
                 stale.append(sock)
-                self._converse(sock, stale)
-            except (OSError, *_protocol.UNREADABLE) as error:
-                is_lost &= self.heard == before
+                self._run_connection(sock, stale)
+            except (OSError, *_protocol.DECODE_ERRORS) as error:
+                is_lost &= self.last_heard == before
                 if not is_lost and not self._closed.is_set() and not (self.plan and self.plan.is_over):
                     host, port = self._address
-                    log.warning(
-                        "huygens: no controller answers at %s:%d, so it is tried again: %s", host, port, error
-                    )
+                    log.warning("huygens: no controller answers at %s:%d, retrying: %s", host, port, error)
                 is_lost = True
                 if stale and not isinstance(error, TimeoutError) and stale[-1] is self._socket:
                     stale.pop().close()
@@ -92,36 +98,36 @@ class Liaison:
         for each in stale:
             each.close()
 
-    def _converse(self, sock: socket.socket, stale: list[socket.socket]) -> None:
+    def _run_connection(self, sock: socket.socket, stale: list[socket.socket]) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with self._sending:
-            self._socket, self.ends = sock, (sock.getsockname()[0], sock.getpeername()[0])
+            self._socket, self.addresses = sock, (sock.getsockname()[0], sock.getpeername()[0])
             self._hello = replace(self._hello, plan=self.plan, attempt=self._hello.attempt + 1)
-            sock.sendall(line(self._hello), socket.MSG_NOSIGNAL)
-        sock.settimeout(BEAT_S)
+            sock.sendall(encode_line(self._hello), socket.MSG_NOSIGNAL)
+        sock.settimeout(HEARTBEAT_S)
         pending, sent, unanswered = b"", 0.0, 0
         while not self.dismissal and not self._closed.is_set():
-            if time.monotonic() - sent >= BEAT_S * 0.9:
+            if time.monotonic() - sent >= HEARTBEAT_S * 0.9:
                 self._send_report()
                 sent, unanswered = time.monotonic(), unanswered + 1
             try:
                 data = sock.recv(1 << 16)
             except TimeoutError:
-                if unanswered * BEAT_S > UNHEARD_S and _has_unacknowledged(sock):
+                if unanswered * HEARTBEAT_S > SILENCE_TIMEOUT_S and _has_unacknowledged(sock):
                     raise
                 continue
             if not data or len(pending) > _protocol.MAX_LINE_BYTES:
                 raise ConnectionError("it closed the connection")
             *lines, pending = (pending + data).split(b"\n")
             for each in lines:
-                self._take(_protocol.from_controller(each))
+                self._handle(_protocol.from_controller(each))
             unanswered = 0
             while len(stale) > 1:
                 stale.pop(0).close()
 
-    def _take(self, message: object) -> None:
+    def _handle(self, message: object) -> None:
         with self.changed:
-            self.heard = time.monotonic()
+            self.last_heard = time.monotonic()
             if isinstance(message, Dismissal):
                 self.dismissal = message
             elif isinstance(message, Plan):

@@ -1,4 +1,4 @@
-"""Follows the mesh for a controller: the open incidents, and which hosts are known to be healthy."""
+"""Watches the mesh for a controller: the open incidents, and which hosts are known to be healthy."""
 
 import asyncio
 import contextlib
@@ -9,39 +9,39 @@ from typing import NamedTuple
 
 from huygens import AsyncClient, Event, Health, HuygensError, Kind, Phase
 
-_LIST_EVERY_S, _LIST_LASTS_S = 2.0, 10.0
+_LIST_EVERY_S, _LIST_EXPIRES_S = 2.0, 10.0
 _RETRY_S = 0.2
 _PROBE_EVERY_S = 30.0  # a pair stays probed for a minute
 _HARMLESS = Kind.CLOCK_UNSYNCED, Kind.HOST_RESTARTED, Kind.PATH_DOWN, Kind.PATH_DEGRADED
 
 
-class View(NamedTuple):
+class MeshView(NamedTuple):
     incidents: Sequence[Event] = ()
     healthy: frozenset[str] = frozenset()
-    doubt: str = ""  # why nothing is known
+    unknown_reason: str = ""  # set if the mesh's state is unknown
 
 
-class Fleet:
+class MeshMonitor:
     def __init__(self, client: AsyncClient, on_change: Callable[[], None]) -> None:
         self._client, self._on_change = client, on_change
         self._open: dict[str, Event] = {}
-        self._healthy, self._listed = frozenset[str](), 0.0
-        self._doubt = "the mesh has not been heard yet"
+        self._healthy, self._listed_at = frozenset[str](), 0.0
+        self._unknown_reason = "the mesh has not answered yet"
 
-    def view(self) -> View:
+    def view(self) -> MeshView:
         incidents = list(self._open.values())
-        if self._doubt:
-            return View(doubt=self._doubt)
+        if self._unknown_reason:
+            return MeshView(unknown_reason=self._unknown_reason)
         if any(each.kind == Kind.PARTITION for each in incidents):
-            return View(doubt="the mesh is split")
-        healthy = self._healthy if time.monotonic() - self._listed < _LIST_LASTS_S else frozenset()
-        return View(incidents, healthy - {each.host for each in incidents if each.kind not in _HARMLESS})
+            return MeshView(unknown_reason="the mesh is split")
+        healthy = self._healthy if time.monotonic() - self._listed_at < _LIST_EXPIRES_S else frozenset()
+        return MeshView(incidents, healthy - {each.host for each in incidents if each.kind not in _HARMLESS})
 
-    async def follow(self) -> None:
+    async def watch_incidents(self) -> None:
         while True:
             try:
                 snapshot = await self._client.snapshot()
-                self._open, self._doubt = {each.incident: each for each in snapshot.incidents}, ""
+                self._open, self._unknown_reason = {each.incident: each for each in snapshot.incidents}, ""
                 self._on_change()
                 async for event in self._client.watch(snapshot.cursor):
                     self._open[event.incident] = event
@@ -50,24 +50,21 @@ class Fleet:
                         self._healthy -= {event.host} if event.kind not in _HARMLESS else set()
                     self._on_change()
             except HuygensError as error:
-                self._doubt = str(error)
+                self._unknown_reason = str(error)
             await asyncio.sleep(_RETRY_S)
 
     async def list_hosts(self) -> None:
-        """Apart from the events, which must not wait for it."""
+        """A separate task, so that a slow snapshot never delays an event."""
         while True:
             with contextlib.suppress(HuygensError):
                 hosts = (await self._client.snapshot()).hosts
                 self._healthy = frozenset(each.name for each in hosts if each.health == Health.HEALTHY)
-                self._listed = time.monotonic()
+                self._listed_at = time.monotonic()
                 self._on_change()
             await asyncio.sleep(_LIST_EVERY_S if self._healthy else _RETRY_S)
 
     async def probe_ring(self, hosts: Callable[[], list[str]]) -> None:
-        """In a large mesh few hosts are neighbours.
-
-        This has the paths of the all-reduce's ring judged too.
-        """
+        """Keeps the paths of the all-reduce's ring probed: in a large mesh few hosts are neighbours."""
         probed: dict[tuple[str, str], float] = {}
         while True:
             ring = hosts()

@@ -1,4 +1,4 @@
-"""The state that every rank has alike: the model, the optimiser and whatever else the trainer names."""
+"""The state that is equal on every rank: the model, the optimiser and whatever else the trainer names."""
 
 import hashlib
 import io
@@ -26,14 +26,12 @@ def dumps(state: object) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Runs none of the sender's code."""
+    """Loads only tensors and plain values, so it runs none of the sender's code."""
     try:
         return torch.load(io.BytesIO(data), weights_only=True)
     except pickle.UnpicklingError as error:
-        culprit = next(
-            (each.strip() for each in str(error).splitlines() if "WeightsUnpickler" in each), error
-        )
-        raise MigrationError(f"a state_dict holds more than tensors and plain values: {culprit}") from None
+        cause = next((each.strip() for each in str(error).splitlines() if "WeightsUnpickler" in each), error)
+        raise MigrationError(f"a state_dict holds more than tensors and plain values: {cause}") from None
 
 
 def _check(model: torch.nn.Module, others: Sequence[Stateful]) -> None:
@@ -53,11 +51,11 @@ def _check(model: torch.nn.Module, others: Sequence[Stateful]) -> None:
     if not any(each.requires_grad for each in model.parameters()):
         raise MigrationError("the model has no parameters to train")
     if any(torch.nn.parameter.is_lazy(each) or each.is_meta for each in model.parameters()):
-        raise MigrationError("the model has parameters that are not made yet: run it once first")
+        raise MigrationError("the model has uninitialised parameters: run it once first")
     for each in others:
         if not hasattr(each, "state_dict") or not hasattr(each, "load_state_dict"):
             raise MigrationError(
-                f"{type(each).__name__} needs state_dict() and load_state_dict() to be carried"
+                f"{type(each).__name__} needs state_dict() and load_state_dict() to be migrated"
             )
         try:
             loads(dumps(each.state_dict()))
@@ -67,19 +65,19 @@ def _check(model: torch.nn.Module, others: Sequence[Stateful]) -> None:
             ) from None
 
 
-class Replica:
-    """Buffers change in the forward pass, and differently on each rank. As in DDP, rank 0's prevail."""
+class ReplicatedState:
+    """Buffers change in the forward pass, and differently on each rank. As in DDP, rank 0's are used."""
 
     def __init__(self, model: torch.nn.Module, others: Sequence[Stateful]) -> None:
         _check(model, others)
         self._model, self._others = model, others
         saved = model.state_dict()
-        self._places = {
+        self._buffer_owners = {
             name: (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2])
             for name, buffer in model.named_buffers(remove_duplicate=False)
             if name in saved and buffer.numel()
         }
-        self._agreed = self.flat_buffers()
+        self._synced = self.flat_buffers()
         layout = [(name, each.shape, each.dtype) for name, each in saved.items() if torch.is_tensor(each)]
         self.digest = hashlib.blake2b(
             repr((layout, [type(each).__name__ for each in others])).encode()
@@ -87,40 +85,40 @@ class Replica:
         self.non_finite = FiniteCheck(model, self.state())
 
     def _buffers(self) -> dict[str, torch.Tensor]:
-        return {name: getattr(*place) for name, place in self._places.items()}
+        return {name: getattr(*owner) for name, owner in self._buffer_owners.items()}
 
     def flat_buffers(self) -> torch.Tensor | None:
         parts = [each.detach().contiguous().view(-1).view(torch.uint8) for each in self._buffers().values()]
         return torch.cat(parts) if parts else None
 
-    def _agreed_buffers(self) -> dict[str, torch.Tensor]:
-        if self._agreed is None:
+    def _synced_buffers(self) -> dict[str, torch.Tensor]:
+        if self._synced is None:
             return {}
         buffers = self._buffers()
-        parts = self._agreed.split([each.nbytes for each in buffers.values()])
+        parts = self._synced.split([each.nbytes for each in buffers.values()])
         return {
             name: part.clone().view(like.dtype).view(like.shape)
             for part, (name, like) in zip(parts, buffers.items(), strict=True)
         }
 
     @torch.no_grad()
-    def agree_on(self, flat_buffers: torch.Tensor) -> None:
-        self._agreed = flat_buffers
-        for buffer, agreed in zip(self._buffers().values(), self._agreed_buffers().values(), strict=True):
-            buffer.copy_(agreed)
+    def sync_buffers(self, flat_buffers: torch.Tensor) -> None:
+        self._synced = flat_buffers
+        for buffer, synced in zip(self._buffers().values(), self._synced_buffers().values(), strict=True):
+            buffer.copy_(synced)
 
     def state(self) -> dict[str, Any]:
-        """As of the start of the step, even in the middle of it. Its tensors are the live ones."""
+        """The state at the start of the step, even in the middle of it. Its tensors are not copies."""
         model = self._model.state_dict()
-        model.update(self._agreed_buffers())
+        model.update(self._synced_buffers())
         return {"model": model, "others": [each.state_dict() for each in self._others]}
 
-    def room(self) -> dict[str, Any]:
+    def receive_buffers(self) -> dict[str, Any]:
         """Tensors that a state can be received straight into."""
         return {"model": self._model.state_dict()}
 
-    def leave_room(self) -> None:
-        """An abandoned transfer may yet write there."""
+    def reallocate(self) -> None:
+        """Moves the tensors to new memory, since an abandoned transfer may still write to the old."""
         for each in [*self._model.parameters(), *self._model.buffers()]:
             each.data = each.data.clone()
 
@@ -129,4 +127,4 @@ class Replica:
         self._model.zero_grad()
         for each, own in zip(self._others, state["others"], strict=True):
             each.load_state_dict(own)
-        self._agreed = self.flat_buffers()
+        self._synced = self.flat_buffers()

@@ -1,4 +1,4 @@
-"""Starts the same job under Huygens, torchrun and torchft, and does the same things to each."""
+"""Starts the same job under Huygens, torchrun and torchft, and injects the same faults into each."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ _RENDEZVOUS = "is_host=0,keep_alive_interval=1,keep_alive_max_attempt=2,last_cal
 _STORE_PORT = 29400
 
 
-class Contest(Run):
+class FaultRun(Run):
     def on_cut(self):
         pass
 
@@ -29,14 +29,14 @@ class Contest(Run):
         return [latest[rank] for rank in sorted(latest)]
 
     def signal_host(self, host, number):
-        """All but its daemon."""
+        """Signals all of a host's processes but its daemon."""
         pids = subprocess.check_output(["ip", "netns", "pids", self.network.prefix(host)[-1]]).split()
         for pid in set(map(int, pids)) - {self._daemons[host].process.pid}:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
     def cut(self, rank):
-        """Returns when. The host's processes are then killed unheard, to leave the cores to the others."""
+        """Unplugs a rank's host, and returns when. Its processes are then killed, to free the cores."""
         host, began = self.hosts_of_ranks()[rank], time.monotonic()
         self.network.unplug(host)
         self.signal_host(host, signal.SIGKILL)
@@ -46,14 +46,14 @@ class Contest(Run):
     def resumed_after_s(self, began, ranks=3):
         """Until that many ranks have stepped. A step that was ending as the fault began does not count."""
 
-        def moment():
+        def resumed_at():
             later = {}
             for each in sorted(self.notes(what="stepped"), key=lambda each: each["at"]):
                 if each["at"] > began + 0.3:
                     later.setdefault(each["rank"], each["at"])
             return len(later) >= ranks and max(later.values())
 
-        return eventually(moment, 200) - began
+        return eventually(resumed_at, 200) - began
 
     def stall(self, seconds):
         pid, began = self.notes(self.hosts_of_ranks()[1], "started")[-1]["pid"], time.monotonic()
@@ -65,11 +65,11 @@ class Contest(Run):
 
 
 @contextlib.contextmanager
-def contest(trainer="migrating", **settings):
+def fault_run(trainer="with_huygens", **settings):
     with isolated() as (network, fleet):
         lab = Lab(network, fleet, HOSTS, 1, 900)
         wait_synced(lab.daemons)
-        with Contest(
+        with FaultRun(
             network, lab.daemons, fleet.folder / "run", f"benchmarks.trainers:{trainer}", **settings
         ) as run:
             try:
@@ -110,16 +110,16 @@ def begin_torchrun(run, steps, interval):
 
 
 def begin_torchft(run, timeout_s):
-    beacon = f"{address(1)}:{_STORE_PORT}"
-    run.start("lighthouse", "h1", "benchmarks.trainers:lighthouse", beacon, timeout_s)
+    lighthouse = f"{address(1)}:{_STORE_PORT}"
+    run.start("lighthouse", "h1", "benchmarks.trainers:lighthouse", lighthouse, timeout_s)
     time.sleep(3)
     for rank, number in enumerate((2, 3, 4)):
         name = f"h{number}"
         run.start(
             name,
             name,
-            "benchmarks.trainers:tolerant",
-            beacon,
+            "benchmarks.trainers:with_torchft",
+            lighthouse,
             address(number),
             run.folder,
             name,
