@@ -63,18 +63,19 @@ class AsyncClient(BaseClient):
         self, host: str, reason: str = "", source: str = DEFAULT_SOURCE, ttl: float | None = None
     ) -> None:
         """Asks controllers to move work off a host, until `undrain` or for `ttl` seconds. For root."""
-        await self._order(_requests.order("drain", host, source, reason, ttl))
+        await self._command(_requests.command("drain", host, source, reason, ttl))
 
     async def undrain(self, host: str, source: str = DEFAULT_SOURCE) -> None:
         """Ends one source's drain, if there is one. Those of other sources stay. For root."""
-        await self._order(_requests.order("undrain", host, source))
+        await self._command(_requests.command("undrain", host, source))
 
     async def forget(self, host: str) -> None:
         """Removes a host that is gone for good, and resolves its incidents. For root."""
-        await self._order(_requests.order("forget", host, DEFAULT_SOURCE))
+        await self._command(_requests.command("forget", host, DEFAULT_SOURCE))
 
-    async def _order(self, request: Request[None]) -> None:
-        await self._fetch(dataclasses.replace(request, control=await self._fetch(_requests.control())))
+    async def _command(self, request: Request[None]) -> None:
+        path = await self._fetch(_requests.control_socket())
+        await self._fetch(dataclasses.replace(request, control_socket=path))
 
     async def _send(self, request: Request[T]) -> "tuple[StreamReader, StreamWriter]":
         import asyncio

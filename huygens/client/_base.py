@@ -32,13 +32,13 @@ class BaseClient(PageReader):
 
     def stamp(self) -> bytes:
         """STAMP_SIZE bytes that say when now is, to put in a message of your own."""
-        return _stamp.pack(self._now_if_any())
+        return _stamp.pack(self._now_or_none())
 
     def since(self, header: bytes | bytearray | memoryview) -> Elapsed | None:
         """The time since any host made this stamp; None if the two clocks cannot be compared."""
-        return _stamp.elapsed(header, self._now_if_any())
+        return _stamp.elapsed(header, self._now_or_none())
 
-    def _now_if_any(self) -> Time | None:
+    def _now_or_none(self) -> Time | None:
         try:
             return self.now()
         except HuygensError:

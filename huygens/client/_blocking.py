@@ -1,4 +1,4 @@
-"""The client for ordinary code."""
+"""The blocking client."""
 
 import dataclasses
 import socket
@@ -60,18 +60,18 @@ class Client(BaseClient):
         self, host: str, reason: str = "", source: str = DEFAULT_SOURCE, ttl: float | None = None
     ) -> None:
         """Asks controllers to move work off a host, until `undrain` or for `ttl` seconds. For root."""
-        self._order(_requests.order("drain", host, source, reason, ttl))
+        self._command(_requests.command("drain", host, source, reason, ttl))
 
     def undrain(self, host: str, source: str = DEFAULT_SOURCE) -> None:
         """Ends one source's drain, if there is one. Those of other sources stay. For root."""
-        self._order(_requests.order("undrain", host, source))
+        self._command(_requests.command("undrain", host, source))
 
     def forget(self, host: str) -> None:
         """Removes a host that is gone for good, and resolves its incidents. For root."""
-        self._order(_requests.order("forget", host, DEFAULT_SOURCE))
+        self._command(_requests.command("forget", host, DEFAULT_SOURCE))
 
-    def _order(self, request: Request[None]) -> None:
-        self._fetch(dataclasses.replace(request, control=self._fetch(_requests.control())))
+    def _command(self, request: Request[None]) -> None:
+        self._fetch(dataclasses.replace(request, control_socket=self._fetch(_requests.control_socket())))
 
     def _peers(self) -> list[Peer]:
         return self._fetch(_requests.peers())

@@ -1,4 +1,4 @@
-"""The header that users put in their own messages. See docs/formats.md."""
+"""The header that users put in their own messages. See docs/reference/formats.md."""
 
 import math
 import struct

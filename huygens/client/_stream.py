@@ -1,15 +1,14 @@
-"""Reads the daemon's stream of events, apart from how the bytes travel."""
+"""Decodes the daemon's stream of events, without I/O."""
 
 import json
 import math
 import time
 from collections.abc import Iterator
-from urllib.parse import urlencode
 
 from huygens._errors import StreamStale, Unavailable
 from huygens._incidents import Event, check_watch_timeout
 from huygens._json import from_json
-from huygens.client._requests import Request, error_in
+from huygens.client._requests import Request, error_from_json
 
 STALE_S = 2.6  # the daemon sends a line twice a second
 _MAX_LINE_BYTES = 1 << 20
@@ -18,50 +17,47 @@ _MAX_LINE_BYTES = 1 << 20
 class Stream:
     def __init__(self, after: str | None, timeout: float | None) -> None:
         check_watch_timeout(timeout)
-        query = "" if after is None else "?" + urlencode({"after": str(after)[:200]}, errors="replace")
-        self.request: Request[None] = Request(f"/v1/watch{query}", lambda _: None, STALE_S)
+        self.after, self.timeout = None if after is None else str(after)[:200], timeout
+        self.request: Request[None] = Request("watch", lambda _: None, STALE_S, {"after": self.after})
+        self._http = self.request.connection()
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        self._buffer, self._has_head, self._has_caught_up = b"", False, False
-        self._heard = time.monotonic()
+        self._buffer, self._has_caught_up = b"", False
+        self._wait_began = time.monotonic()
 
     def wait_s(self) -> float | None:
-        """How long to wait for more. None once the time is up and the past has been told."""
-        self._heard = now = time.monotonic()
+        """How long to wait for more. None once the time is up and all past events were read."""
+        self._wait_began = now = time.monotonic()
         if not self._has_caught_up:
             return STALE_S
         return min(self._deadline - now, STALE_S) if now < self._deadline else None
 
     def time_out(self) -> None:
-        """Nothing came within `wait_s`."""
-        if not self._has_caught_up or self._deadline - self._heard >= STALE_S:
+        """Called when nothing came within `wait_s`. Raises StreamStale, unless the caller's time is up."""
+        if not self._has_caught_up or self._deadline - self._wait_began >= STALE_S:
             raise StreamStale(f"huygensd has sent nothing for {STALE_S:g} s: it may be frozen")
 
     def take(self, data: bytes) -> Iterator[Event]:
         """Empty data is the end of the connection."""
         if not data:
             raise StreamStale("huygensd ended the stream: it may be restarting")
-        self._buffer += data
-        if not self._has_head and b"\r\n\r\n" in self._buffer:
-            self._has_head, self._buffer = True, self._buffer.partition(b"\r\n\r\n")[2]
-        lines: list[bytes] = []
-        if self._has_head:
-            *lines, self._buffer = self._buffer.split(b"\n")
-        if len(self._buffer) > _MAX_LINE_BYTES:
-            raise Unavailable("huygensd's answer cannot be read")
-        for line in lines:
-            if event := self._read(line):
-                yield event
-
-    def _read(self, line: bytes) -> Event | None:
-        """A later release may add other kinds of line."""
+        error = None
         try:
-            fields = json.loads(line)
-            if "incident" in fields:
-                return from_json(Event, fields)
-            self._has_caught_up |= "heartbeat" in fields
-            error = error_in(fields) if "error" in fields else None
+            for fields in map(json.loads, self._lines(data)):  # a later release may add other kinds of line
+                if "incident" in fields:
+                    yield from_json(Event, fields)
+                elif "error" in fields:
+                    error = error_from_json(fields)
+                    break
+                else:
+                    self._has_caught_up |= "heartbeat" in fields
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise Unavailable("huygensd's answer cannot be read") from None
-        if error:
+        if error:  # outside the `try`, since it may be a ValueError
             raise error
-        return None
+
+    def _lines(self, data: bytes) -> Iterator[bytes]:
+        for part in self._http.receive(data):
+            *lines, self._buffer = (self._buffer + part).split(b"\n")
+            if len(self._buffer) > _MAX_LINE_BYTES:
+                raise ValueError("a line is too long")
+            yield from lines

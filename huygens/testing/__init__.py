@@ -1,4 +1,4 @@
-"""A mesh with no daemon, for the tests of programs that use Huygens. See docs/testing.md."""
+"""A mesh with no daemon, for the tests of programs that use Huygens. See docs/reference/api.md."""
 
 from huygens.testing._mesh import FakeMesh
 

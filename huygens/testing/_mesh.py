@@ -1,4 +1,4 @@
-"""The handles by which a test moves a fake mesh."""
+"""The methods with which a test controls a fake mesh."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,11 +21,11 @@ class FakeMesh:
         self._model, self._first = Model(names), names[0]
 
     def client(self, host: str | None = None) -> Client:
-        """As a program on that host would have; by default on the first."""
+        """A client on that host; by default on the first."""
         return FakeClient(self._model, self._model.member(host or self._first))
 
     def async_client(self, host: str | None = None) -> AsyncClient:
-        return FakeAsyncClient(FakeClient(self._model, self._model.member(host or self._first)))
+        return FakeAsyncClient(self._model, self._model.member(host or self._first))
 
     def advance(self, seconds: float) -> None:
         """Moves mesh time on. Drains whose `ttl` has passed end."""
@@ -37,7 +37,7 @@ class FakeMesh:
         self._model.states[self._model.member(host)] = State(state)
 
     def set_delay(self, src: str, dst: str, delay_ns: int, loss: float = 0.0) -> None:
-        """Of one direction."""
+        """Sets the delay and the loss of one direction."""
         if not 0 <= loss <= 1:
             raise ValueError(f"loss must be from 0 to 1, not {loss}")
         self._model.paths[self._model.member(src), self._model.member(dst)] = delay_ns, loss
@@ -53,7 +53,7 @@ class FakeMesh:
         causes: Iterable[str] = (),
         evidence: dict[str, Any] | None = None,
     ) -> str:
-        """Returns its id. As in a real mesh, `host_down` supersedes what it makes needless to say."""
+        """Returns its id. As in a real mesh, `host_down` supersedes the host's lesser incidents."""
         kind = Kind(kind)
         if (host is None) != (kind == Kind.PARTITION) or (peer is None) == kind.startswith("path_"):
             raise ValueError("a partition takes no host, a path takes a host and a peer, and the rest a host")
@@ -76,7 +76,7 @@ class FakeMesh:
         self._model.resolve(incident, Resolution(resolution))
 
     def set_stale(self, is_stale: bool = True) -> None:
-        """As when no coordinator is heard: `watch` raises StreamStale, and `snapshot` Unavailable."""
+        """As when no coordinator answers: `watch` raises StreamStale, and `snapshot` Unavailable."""
         self._model.is_stale = is_stale
 
     def expire_cursors(self) -> None:

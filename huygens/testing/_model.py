@@ -1,4 +1,4 @@
-"""What a fake mesh knows, and its answers."""
+"""A fake mesh's state, and its answers to the clients."""
 
 import itertools
 import secrets
@@ -25,7 +25,7 @@ from huygens._types import Delay, State, Status, Time
 from huygens._units import MS, SECOND, US
 
 NETWORK = "default"
-_USUAL_PATH = 10 * US, 0.0
+_DEFAULT_PATH = 10 * US, 0.0
 _ERROR_NS = 20
 _BOUNDS_NS = {State.SYNCED: 10 * US, State.HOLDOVER: 100 * US, State.UNSYNCED: 10 * MS}
 _PROBES_PER_SECOND = 150
@@ -47,7 +47,7 @@ class Model:
             raise UnknownHost(f"the mesh has no host named {name}")
         return name
 
-    def _need_view(self) -> None:
+    def _check_not_stale(self) -> None:
         if self.is_stale:
             raise Unavailable(_STALE)
 
@@ -91,29 +91,25 @@ class Model:
         states = [self.states[self.member(name)] for name in (src, dst)]
         if network not in (None, NETWORK):
             raise UnknownHost(f"{src} and {dst} share no network named {network}")
-        self._need_view()
-        delay_ns, loss = self.paths.get((src, dst), _USUAL_PATH)
+        self._check_not_stale()
+        delay_ns, loss = self.paths.get((src, dst), _DEFAULT_PATH)
         sent = round(window * _PROBES_PER_SECOND)
-        path = Delay(
-            src,
-            dst,
-            NETWORK,
-            loss=loss,
-            sent=sent,
-            samples=round(sent * (1 - loss)),
-            window_ns=round(window * SECOND),
-        )
-        if not path.samples or not set(states) <= {State.SYNCED, State.HOLDOVER}:
+        samples, window_ns = round(sent * (1 - loss)), round(window * SECOND)
+        path = Delay(src, dst, NETWORK, loss=loss, sent=sent, samples=samples, window_ns=window_ns)
+        if not samples or not set(states) <= {State.SYNCED, State.HOLDOVER}:
             return path
         path = replace(
             path, error_ns=round(_ERROR_NS * 2**0.5), bound_ns=sum(_BOUNDS_NS[each] for each in states)
         )
         return replace(path, min_ns=delay_ns, p50_ns=delay_ns, p99_ns=delay_ns, max_ns=delay_ns)
 
+    def delays(self) -> list[Delay]:
+        return [self.delay(src, dst, None, 10) for src, dst in itertools.permutations(sorted(self.states), 2)]
+
     def _boot_id(self, host: str) -> str:
         return f"{host}-boot-{self._boots[host]}"
 
-    def _about(self, host: str | None) -> list[Event]:
+    def _incidents_of(self, host: str | None) -> list[Event]:
         return [each for each in self.log.open.values() if host and host in (each.host, each.peer)]
 
     def open(self, event: Event) -> str:
@@ -126,7 +122,7 @@ class Model:
             self.log.add(
                 replace(event, incident=incident, boot_id=boot_id, since_ns=self.now_ns, source=source)
             )
-            for lesser in self._about(host) if event.kind == Kind.HOST_DOWN else ():
+            for lesser in self._incidents_of(host) if event.kind == Kind.HOST_DOWN else ():
                 if lesser.kind in UNDER_HOST_DOWN:
                     self.resolve(lesser.incident, Resolution.SUPERSEDED)
             return incident
@@ -140,23 +136,15 @@ class Model:
 
     def snapshot(self) -> Snapshot:
         with self.lock:
-            self._need_view()
+            self._check_not_stale()
             incidents, hosts = self.log.opening(), []
             worst, silent = gravest(incidents), {each.host for each in incidents if each.kind in SILENCES}
             for name, state in sorted(self.states.items()):
                 health = health_given(worst.get(name), is_heard=True)
                 seen_ns = worst[name].since_ns if name in silent else self.now_ns
                 address = f"fd00::{list(self._boots).index(name) + 1:x}"
-                hosts.append(
-                    Host(
-                        name,
-                        self._boot_id(name),
-                        [address],
-                        None if name in silent else state,
-                        health,
-                        seen_ns,
-                    )
-                )
+                known_state = None if name in silent else state
+                hosts.append(Host(name, self._boot_id(name), [address], known_state, health, seen_ns))
             return Snapshot(hosts, incidents, self.log.cursor)
 
     def events(self, after: str | None) -> tuple[list[Event], str]:
@@ -167,18 +155,17 @@ class Model:
             return events, self.log.cursor
 
     def _drain_by(self, host: str, source: str) -> Event | None:
-        self._need_view()
-        return next((each for each in self._about(self.member(host)) if each.source == source), None)
+        self._check_not_stale()
+        return next((each for each in self._incidents_of(self.member(host)) if each.source == source), None)
 
     def drain(self, host: str, reason: str, source: str, ttl: float | None) -> None:
         with self.lock:
             evidence = {"summary": reason or "no reason was given", "reason": reason}
             if not (drain := self._drain_by(host, source)):
-                incident = self.open(
-                    Event(
-                        "", "", Phase.OPENED, Kind.HOST_DRAINING, host=host, source=source, evidence=evidence
-                    )
+                event = Event(
+                    "", "", Phase.OPENED, Kind.HOST_DRAINING, host=host, source=source, evidence=evidence
                 )
+                incident = self.open(event)
             elif drain.evidence != evidence or ttl or drain.incident in self._drains_end_ns:
                 incident = self.log.add(replace(drain, phase=Phase.UPDATED, evidence=evidence)).incident
             else:
@@ -194,8 +181,8 @@ class Model:
 
     def forget(self, host: str) -> None:
         with self.lock:
-            self._need_view()
-            incidents = self._about(self.member(host))
+            self._check_not_stale()
+            incidents = self._incidents_of(self.member(host))
             if not any(each.host == host and each.kind in SILENCES for each in incidents):
                 raise Unavailable(f"huygensd runs on {host}, and would join again at once: stop it first")
             for each in incidents:

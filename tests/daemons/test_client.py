@@ -24,9 +24,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "one_way_ping.py"
 
 
 def test_importing_the_library_is_light():
-    code = (
-        "import sys, huygens; print(*(m for m in ('numpy', 'scipy', 'asyncio', 'rich') if m in sys.modules))"
-    )
+    code = "import sys, huygens; print(*{'numpy', 'scipy', 'asyncio', 'rich', 'h11'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
@@ -58,8 +56,8 @@ def test_status(mesh):
 
 
 def test_any_host_can_ask_for_any_path(mesh):
-    for asker in mesh:
-        delay = asker.client.delay("h2", "h3", window=1)
+    for caller in mesh:
+        delay = caller.client.delay("h2", "h3", window=1)
         assert (delay.src, delay.dst, delay.network, delay.loss) == ("h2", "h3", "default", 0)
         assert -AGREE_NS < delay.min_ns <= delay.p50_ns <= delay.p99_ns <= delay.max_ns
         assert delay.sent == delay.samples > 50
@@ -77,7 +75,7 @@ def test_any_host_can_ask_for_any_path(mesh):
         (("h1", "h2", None, 10, float("nan")), ValueError),
     ],
 )
-def test_bad_questions(mesh, arguments, error):
+def test_bad_arguments(mesh, arguments, error):
     with pytest.raises(error):
         mesh[2].client.delay(*arguments)
 
@@ -88,11 +86,11 @@ def test_hosts_that_are_not_neighbours_are_probed_on_demand(fleet):
     src, dst = next(
         (a, b) for a in daemons for b in daemons if b.name not in [a.name, *a.client.status().peers]
     )
-    asker = next(each for each in reversed(daemons) if each not in (src, dst))
-    delay = asker.client.delay(src.name, dst.name)
+    caller = next(each for each in reversed(daemons) if each not in (src, dst))
+    delay = caller.client.delay(src.name, dst.name)
     assert delay.samples > 0
     assert -AGREE_NS < delay.min_ns < 100 * US
-    eventually(lambda: (dst.name, src.name) in {(each.src, each.dst) for each in asker.client.delays()})
+    eventually(lambda: (dst.name, src.name) in {(each.src, each.dst) for each in caller.client.delays()})
 
 
 def test_a_stamp_times_a_message_between_hosts(mesh):
@@ -145,7 +143,7 @@ def test_the_async_client(mesh, tmp_path):
     asyncio.run(use())
 
 
-def _use_hard(client):
+def _stress(client):
     for _ in range(10):
         times = [client.time_ns() for _ in range(5000)]
         assert times == sorted(times)
@@ -158,18 +156,16 @@ def _use_as(user, client):
     os.setgroups([])
     os.setgid(user)
     os.setuid(user)
-    assert _use_hard(huygens.Client(client._run_dir)) == "h2"
+    assert _stress(huygens.Client(client._run_dir)) == "h2"
 
 
 def test_one_client_serves_threads_and_forked_children(mesh):
     client = mesh[1].client
-    children = [
-        multiprocessing.get_context("fork").Process(target=_use_hard, args=[client]) for _ in range(2)
-    ]
+    children = [multiprocessing.get_context("fork").Process(target=_stress, args=[client]) for _ in range(2)]
     for child in children:
         child.start()
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(_use_hard, [client] * 7 + [pickle.loads(pickle.dumps(client))])) == {"h2"}
+        assert set(pool.map(_stress, [client] * 7 + [pickle.loads(pickle.dumps(client))])) == {"h2"}
     for child in children:
         child.join()
         assert child.exitcode == 0
@@ -205,7 +201,7 @@ def test_a_daemon_that_has_no_time_yet(fleet):
         client.now()
 
 
-def test_a_reader_ages_the_time_of_a_dead_daemon_and_carries_on_after_a_restart(fleet):
+def test_a_reader_ages_the_time_of_a_dead_daemon_and_continues_after_a_restart(fleet):
     daemons = fleet.on_loopback(2, coordinators=1, clock={"max_bound": "150us"})
     victim, client = daemons[1], daemons[1].client
     synced(daemons)

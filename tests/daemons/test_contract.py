@@ -1,4 +1,4 @@
-"""One contract, kept by real daemons and by FakeMesh, through both clients."""
+"""One contract, met by real daemons and by FakeMesh, through both clients."""
 
 import asyncio
 import contextlib
@@ -95,7 +95,7 @@ def health(client, name):
     return next(host.health for host in client.snapshot().hosts if host.name == name)
 
 
-def gist(events):
+def summaries(events):
     return [(each.resolution or each.phase, each.kind, each.host) for each in events]
 
 
@@ -121,7 +121,7 @@ def test_status_and_delays(client):
     assert len(client.delays()) == 20
 
 
-def test_a_calm_snapshot(client):
+def test_a_snapshot_without_incidents(client):
     view = client.snapshot()
     assert ([host.name for host in view.hosts], view.incidents) == (NAMES, [])
     for host in view.hosts:
@@ -152,7 +152,13 @@ def test_drains_clear_by_source(client):
     client.undrain("h4", source="dcgm")
     assert health(client, "h4") == "healthy"
     events = list(client.watch(cursor, timeout=0))
-    assert [each[0] for each in gist(events)] == ["opened", "opened", "recovered", "updated", "recovered"]
+    assert [each[0] for each in summaries(events)] == [
+        "opened",
+        "opened",
+        "recovered",
+        "updated",
+        "recovered",
+    ]
     assert events[0].incident == events[3].incident == events[4].incident == left.incident
     assert events[4].kind is huygens.Kind.HOST_DRAINING
     for place, event in enumerate(events):
@@ -171,8 +177,8 @@ def test_resuming_among_the_open_incidents_loses_none(client):
         client.drain(name)
     first, *_, last = client.watch(timeout=0)
     client.undrain("h4")
-    assert gist(client.watch(last.cursor, timeout=0)) == [("recovered", "host_draining", "h4")]
-    *again, ending = gist(client.watch(first.cursor, timeout=0))
+    assert summaries(client.watch(last.cursor, timeout=0)) == [("recovered", "host_draining", "h4")]
+    *again, ending = summaries(client.watch(first.cursor, timeout=0))
     assert sorted(again) == [("opened", "host_draining", name) for name in ("h2", "h4", "h5")]
     assert ending == ("recovered", "host_draining", "h4")
 
@@ -180,7 +186,7 @@ def test_resuming_among_the_open_incidents_loses_none(client):
 def test_a_watch_waits_for_what_another_host_does(mesh, client):
     later = threading.Timer(0.3, mesh.client("h5").drain, ["h2"])
     later.start()
-    assert gist(client.watch(timeout=1.5)) == [("opened", "host_draining", "h2")]
+    assert summaries(client.watch(timeout=1.5)) == [("opened", "host_draining", "h2")]
     later.join()
 
 
@@ -206,7 +212,7 @@ def test_refusals(client, call, error):
 
 
 @pytest.mark.parametrize("kind", [Real, Fake])
-def test_a_host_is_lost_and_forgotten_and_then_the_view_is(kind):
+def test_a_host_is_lost_and_forgotten_and_then_the_coordinators_are_lost(kind):
     with contextlib.ExitStack() as stack:
         mesh = kind(stack)
         client = mesh.client()
@@ -216,7 +222,7 @@ def test_a_host_is_lost_and_forgotten_and_then_the_view_is(kind):
         mesh.unplug("h5")
         eventually(lambda: health(client, "h5") == "down")
         client.forget("h5")
-        assert gist(client.watch(cursor, timeout=0)) == [
+        assert summaries(client.watch(cursor, timeout=0)) == [
             ("opened", "host_suspect", "h5"),
             ("opened", "host_down", "h5"),
             ("superseded", "host_suspect", "h5"),

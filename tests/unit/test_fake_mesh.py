@@ -1,4 +1,4 @@
-"""The handles that only a fake mesh has. tests/daemons/test_contract.py holds it to the real one."""
+"""The methods that only a fake mesh has. tests/daemons/test_contract.py compares it with a real one."""
 
 import pytest
 
@@ -10,9 +10,12 @@ from huygens.testing import FakeMesh
 def test_no_call_is_left_to_look_for_a_daemon(kind):
     mesh = FakeMesh()
     fake = mesh.client() if kind is huygens.Client else mesh.async_client()
-    inherited = {name for name in dir(kind) if name[0] != "_" and name not in vars(type(fake))}
+    inherited = {
+        name for name in dir(kind) if name[0] != "_" and getattr(type(fake), name) is getattr(kind, name)
+    }
+    requests = {"delay", "delays", "drain", "forget", "snapshot", "status", "undrain", "watch"}
     assert isinstance(fake, kind)
-    assert inherited == {"close", "since", "stamp", "wait_sync"}
+    assert inherited == {"close", "since", "stamp", "wait_sync"} | requests
 
 
 def test_delays_and_states():
