@@ -1,1 +1,1 @@
-"""Carries the health of hosts to schedulers, through the public client."""
+"""Reports the health of hosts to schedulers, through the public client."""

@@ -1,4 +1,4 @@
-"""Calls to a Kubernetes API server, as plain JSON, with every failure put in words."""
+"""Calls to a Kubernetes API server, as plain JSON, with a readable message for every failure."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from kubernetes import client, config
 
 from huygens.bridges.bridge import SchedulerError
 
-_TIMEOUT_S = 4  # well inside a lease
+_TIMEOUT_S = 4  # much shorter than the Lease's duration
 _LIST_TIMEOUT_S = 60
 Object = dict[str, Any]
 
@@ -42,11 +42,8 @@ class Cluster:
             raise SchedulerError(f"{where} gives no way to a cluster: {cause}. See --kubeconfig.") from None
         settings.retries = 0
         api = client.ApiClient(settings)
-        self.core, self.coordination, self._host = (
-            client.CoreV1Api(api),
-            client.CoordinationV1Api(api),
-            settings.host,
-        )
+        self.core, self.coordination = client.CoreV1Api(api), client.CoordinationV1Api(api)
+        self._host = settings.host
 
     def call(self, method: Callable[..., Any], *arguments: object, **options: object) -> Object | None:
         """None if there is no such object."""
@@ -57,15 +54,15 @@ class Cluster:
         except client.ApiException as error:
             if error.status == 404:
                 return None
-            raise (Conflict if error.status == 409 else SchedulerError)(self._refusal(error)) from None
+            raise (Conflict if error.status == 409 else SchedulerError)(self._error_message(error)) from None
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             cause = type(getattr(error, "reason", None) or error).__name__
             raise SchedulerError(f"the API server {self._host} cannot be reached ({cause})") from None
         return document
 
-    def _refusal(self, error: Any) -> str:
+    def _error_message(self, error: Any) -> str:
         try:
-            words = str(json.loads(error.body)["message"])
+            message = str(json.loads(error.body)["message"])
         except (ValueError, TypeError, LookupError):
-            words = str(error.reason)
-        return f"the API server {self._host} says {error.status}: {' '.join(words.split())[:300]}"
+            message = str(error.reason)
+        return f"the API server {self._host} says {error.status}: {' '.join(message.split())[:300]}"

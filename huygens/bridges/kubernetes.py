@@ -4,13 +4,13 @@ import contextlib
 from pathlib import Path
 
 from huygens._incidents import Health
-from huygens.bridges.bridge import Mark, Node, SchedulerError
+from huygens.bridges.bridge import NodeMark, NodeState, SchedulerError
 from huygens.bridges.cluster import Cluster, Object, timestamp
-from huygens.bridges.lease import Lease
+from huygens.bridges.lease import LeaderLease
 
 CONDITION = "HuygensUnhealthy"
 TAINT = "huygens/unhealthy"
-CORDONED = "huygens/cordoned"  # an annotation, which tells our cordon from anybody else's
+CORDONED = "huygens/cordoned"  # an annotation, to distinguish our cordon from anybody else's
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PAGE = 250
 _REASONS = {health: f"Host{health.title()}" for health in Health}
@@ -34,40 +34,40 @@ class Kubernetes:
         self._cluster, self._taints, self._cordons = Cluster(kubeconfig), taints, cordons
         with contextlib.suppress(OSError):
             namespace = namespace or _POD_NAMESPACE.read_text().strip()
-        self._lease = Lease(self._cluster, namespace or "default")
-        self._read: Object | None = None
+        self._lease = LeaderLease(self._cluster, namespace or "default")
+        self._last_read: Object | None = None
 
-    def lead(self) -> bool:
+    def try_lead(self) -> bool:
         return self._lease.hold()
 
-    def yield_lead(self) -> None:
+    def resign(self) -> None:
         self._lease.release()
 
-    def nodes(self) -> dict[str, Node]:
-        nodes: dict[str, Node] = {}
-        onward: dict[str, str] = {}
-        while page := self._cluster.call(self._cluster.core.list_node, limit=_PAGE, **onward):
+    def nodes(self) -> dict[str, NodeState]:
+        nodes: dict[str, NodeState] = {}
+        paging: dict[str, str] = {}
+        while page := self._cluster.call(self._cluster.core.list_node, limit=_PAGE, **paging):
             nodes |= {each["metadata"]["name"]: self._summary(each) for each in page["items"]}
             if not (token := page["metadata"].get("continue")):
                 return nodes
-            onward = {"_continue": token}
+            paging = {"_continue": token}
         raise SchedulerError("the API server has no list of nodes: check the address in the kubeconfig")
 
-    def node(self, name: str) -> Node | None:
-        self._read = self._cluster.call(self._cluster.core.read_node, name)
-        return self._summary(self._read) if self._read else None
+    def node(self, name: str) -> NodeState | None:
+        self._last_read = self._cluster.call(self._cluster.core.read_node, name)
+        return self._summary(self._last_read) if self._last_read else None
 
-    def _summary(self, node: Object) -> Node:
+    def _summary(self, node: Object) -> NodeState:
         condition = _condition(node)
         is_set = condition.get("status") == "True"
         health = next(
             (key for key, reason in _REASONS.items() if is_set and reason == condition.get("reason")), None
         )
-        is_whole = health and not self._spec_patch(node, health)
-        return Node(is_set or bool(self._spec_patch(node, None)), health if is_whole else None)
+        is_complete = health and not self._spec_patch(node, health)
+        return NodeState(is_set or bool(self._spec_patch(node, None)), health if is_complete else None)
 
     def _spec_patch(self, node: Object, health: Health | None) -> Object:
-        """What the node's taints and cordon lack. It applies only to the node as it was read."""
+        """The changes that the node's taints and cordon need, valid only for the version that was read."""
         spec, patch = node.get("spec", {}), Object()
         metadata: Object = {"resourceVersion": node["metadata"]["resourceVersion"]}
         taints = spec.get("taints") or []
@@ -83,8 +83,8 @@ class Kubernetes:
             patch["unschedulable"], metadata["annotations"] = None, {CORDONED: None}
         return {"metadata": metadata, "spec": patch} if patch else {}
 
-    def set_mark(self, name: str, mark: Mark | None) -> None:
-        node, core = self._read, self._cluster.core
+    def set_mark(self, name: str, mark: NodeMark | None) -> None:
+        node, core = self._last_read, self._cluster.core
         assert node
         if patch := self._spec_patch(node, mark.health if mark else None):
             self._cluster.call(core.patch_node, name, patch)

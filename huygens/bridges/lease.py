@@ -1,4 +1,4 @@
-"""Chooses, by a Lease, the one bridge that acts. Each times the holder by its own clock."""
+"""Elects the one bridge that acts, with a Kubernetes Lease. Each measures its expiry on its own clock."""
 
 import secrets
 import socket
@@ -8,11 +8,11 @@ from huygens.bridges.bridge import SchedulerError
 from huygens.bridges.cluster import Cluster, Conflict, Object, timestamp
 
 NAME = "huygens-bridge"
-_LASTS_S = 10
-_RENEWED_AFTER_S = 1.5
+_DURATION_S = 10
+_RENEW_AFTER_S = 1.5
 
 
-class Lease:
+class LeaderLease:
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         self._cluster, self._api, self._namespace = cluster, cluster.coordination, namespace
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -22,14 +22,14 @@ class Lease:
 
     def hold(self) -> bool:
         now = time.monotonic()
-        if self._held and now - self._renewed < _RENEWED_AFTER_S:
+        if self._held and now - self._renewed < _RENEW_AFTER_S:
             return True
         self._held = None
         lease = self._cluster.call(self._api.read_namespaced_lease, NAME, self._namespace)
         if lease and lease.get("spec", {}).get("holderIdentity") not in (None, "", self._identity):
             if self._seen[0] != lease["metadata"]["resourceVersion"]:
                 self._seen = lease["metadata"]["resourceVersion"], time.monotonic()
-            if now - self._seen[1] < (lease["spec"].get("leaseDurationSeconds") or _LASTS_S):
+            if now - self._seen[1] < (lease["spec"].get("leaseDurationSeconds") or _DURATION_S):
                 return False
         self._held, self._renewed = self._write(lease, self._identity), now
         return self._held is not None
@@ -41,7 +41,7 @@ class Lease:
 
     def _write(self, lease: Object | None, holder: str) -> Object | None:
         """None if another bridge wrote it first."""
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": _LASTS_S, "renewTime": timestamp()}
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": _DURATION_S, "renewTime": timestamp()}
         try:
             if lease:
                 return self._cluster.call(

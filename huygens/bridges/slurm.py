@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 from huygens._incidents import Health
-from huygens.bridges.bridge import Mark, Node, SchedulerError
+from huygens.bridges.bridge import NodeMark, NodeState, SchedulerError
 
 _PREFIX = "huygens: "
 _TIMEOUT_S = 30
@@ -30,19 +30,21 @@ def _run(*command: str) -> str:
     return done.stdout
 
 
-def _read(*selection: str) -> dict[str, Node]:
+def _sinfo(*selection: str) -> dict[str, NodeState]:
     nodes = {}
     for line in _run("sinfo", "--noheader", "--Node", "--all", "--format=%N|%T|%E", *selection).splitlines():
         if line.count("|") < 2:
             continue
         name, state, reason = line.split("|", 2)
         if not reason.startswith(_PREFIX):
-            nodes[name] = Node(False, is_held=reason != "none" or state.startswith(("drain", "down", "fail")))
+            nodes[name] = NodeState(
+                False, is_held=reason != "none" or state.startswith(("drain", "down", "fail"))
+            )
         elif state.startswith("drain"):
             word = reason.removeprefix(_PREFIX).partition(":")[0]
-            nodes[name] = Node(True, next((each for each in Health if each == word), None))
+            nodes[name] = NodeState(True, next((each for each in Health if each == word), None))
         else:
-            nodes[name] = Node(False)
+            nodes[name] = NodeState(False)
     return nodes
 
 
@@ -55,13 +57,13 @@ class Slurm:
                 f"{' and '.join(absent)} cannot be found. Run this where Slurm's commands work."
             )
 
-    def nodes(self) -> dict[str, Node]:
-        return _read()
+    def nodes(self) -> dict[str, NodeState]:
+        return _sinfo()
 
-    def node(self, name: str) -> Node | None:
-        return _read(f"--nodes={name}").get(name)
+    def node(self, name: str) -> NodeState | None:
+        return _sinfo(f"--nodes={name}").get(name)
 
-    def set_mark(self, name: str, mark: Mark | None) -> None:
+    def set_mark(self, name: str, mark: NodeMark | None) -> None:
         """UNDRAIN, since RESUME would also bring back a node that Slurm itself has set down."""
         change = ["State=UNDRAIN"]
         if mark:
@@ -69,8 +71,8 @@ class Slurm:
             change = ["State=DRAIN", f"Reason={_PREFIX}{mark.health}: {why}"]
         _run("scontrol", "update", f"NodeName={name}", *change)
 
-    def lead(self) -> bool:
+    def try_lead(self) -> bool:
         return True
 
-    def yield_lead(self) -> None:
-        """Slurm has nothing to elect by."""
+    def resign(self) -> None:
+        """Slurm has no leader election."""

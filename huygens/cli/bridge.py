@@ -1,4 +1,4 @@
-"""The verbs that carry hosts' health to a scheduler."""
+"""The commands that report hosts' health to a scheduler."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ import click
 
 from huygens import Client, HuygensError
 from huygens._json import rfc3339
-from huygens.bridges.bridge import Bridge, Deed, Rules, Scheduler
+from huygens.bridges.bridge import Action, Bridge, BridgeOptions, Scheduler
 from huygens.bridges.slurm import Slurm
 from huygens.cli import output
 
@@ -26,7 +26,7 @@ def _cap(_: click.Context, __: click.Parameter, text: str) -> tuple[float, bool]
     return float(match[1] or match[2]), bool(match[2])
 
 
-def _common(command: Callable[..., None]) -> Callable[..., None]:
+def _common_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(
         (
             click.option("--apply", is_flag=True, help="Make the changes. Without it they are only printed."),
@@ -51,34 +51,32 @@ def _common(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _run(client: Client, scheduler: Scheduler, rules: Rules, *, once: bool, as_json: bool) -> None:
-    def tell(deed: Deed) -> None:
+def _run(client: Client, scheduler: Scheduler, flags: dict[str, Any]) -> None:
+    cap, is_percent = flags["cap"]
+    options = BridgeOptions(flags["apply"], cap, is_percent, flags["on_delay"], flags.get("all_nodes", False))
+
+    def log(entry: Action) -> None:
         now = rfc3339(time.time_ns())
-        if as_json:
-            click.echo(json.dumps({"rfc3339": now, **deed._asdict(), "dry_run": not rules.applies}))
+        if flags["as_json"]:
+            click.echo(json.dumps({"rfc3339": now, **entry._asdict(), "dry_run": not options.apply}))
         else:
-            would = "would " * (not rules.applies and deed.node is not None and deed.action != "hold")
-            subject = f"{would}{deed.action} {deed.node}: " if deed.node else ""
-            output.show(f"{now[:19]}Z  {subject}{deed.why}")
+            would = "would " * (not options.apply and entry.node is not None and entry.action != "hold")
+            subject = f"{would}{entry.action} {entry.node}: " if entry.node else ""
+            output.show(f"{now[:19]}Z  {subject}{entry.why}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    bridge = Bridge(client, scheduler, rules, tell)
-    if not rules.applies:
+    bridge = Bridge(client, scheduler, options, log)
+    if not options.apply:
         click.echo("This is a dry run: add --apply to make the changes.", err=True)
     with contextlib.closing(bridge), contextlib.suppress(KeyboardInterrupt):
-        if once:
+        if flags["once"]:
             sys.exit(0 if bridge.reconcile() else 2)
         bridge.run()
 
 
-def _rules(options: dict[str, Any], *, forgets_unknown: bool = False) -> Rules:
-    cap, is_percent = options.pop("cap")
-    return Rules(options.pop("apply"), cap, is_percent, options.pop("on_delay"), forgets_unknown)
-
-
 @click.group()
 def bridge() -> None:
-    """Carry hosts' health to Kubernetes or Slurm.
+    """Report hosts' health to Kubernetes or Slurm.
 
     A bridge marks hosts that are down, degraded or draining, and clears its own marks when they are healthy.
     It changes nothing during a partition, or while its view is stale.
@@ -93,16 +91,9 @@ def bridge() -> None:
 )
 @click.option("--namespace", metavar="NAME", help="Of the Lease. Default: the pod's, else `default`.")
 @click.option("--all-nodes", is_flag=True, help="Every host is a Node, so forget any silent one that is not.")
-@_common
+@_common_options
 def kubernetes(
-    client: Client,
-    /,
-    taint: bool,
-    cordon: bool,
-    kubeconfig: Path | None,
-    namespace: str | None,
-    all_nodes: bool,
-    **options: Any,
+    client: Client, /, taint: bool, cordon: bool, kubeconfig: Path | None, namespace: str | None, **flags: Any
 ) -> None:
     """Set the node condition HuygensUnhealthy, and forget hosts whose Node was removed.
 
@@ -119,13 +110,12 @@ def kubernetes(
         raise HuygensError(
             f"this needs the Kubernetes client. Run: {sys.executable} -m pip install kubernetes"
         ) from None
-    rules = _rules(options, forgets_unknown=all_nodes)
-    _run(client, Kubernetes(kubeconfig, namespace, taints=taint, cordons=cordon), rules, **options)
+    _run(client, Kubernetes(kubeconfig, namespace, taints=taint, cordons=cordon), flags)
 
 
 @bridge.command()
-@_common
-def slurm(client: Client, /, **options: Any) -> None:
+@_common_options
+def slurm(client: Client, /, **flags: Any) -> None:
     """Drain nodes with scontrol, and return them to service.
 
     A node that somebody else drained, or set down, is left alone.
@@ -135,5 +125,4 @@ def slurm(client: Client, /, **options: Any) -> None:
       huygens bridge slurm
       sudo huygens bridge slurm --apply --max-nodes 8
     """
-    rules = _rules(options)
-    _run(client, Slurm(), rules, **options)
+    _run(client, Slurm(), flags)

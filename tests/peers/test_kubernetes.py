@@ -65,13 +65,13 @@ class Cluster:
         usual = "bridge", "kubernetes", "--kubeconfig=bridge", "--namespace=huygens", "--max-nodes=2"
         return self.start(PROGRAMS / "huygens", "--run-dir", daemon.run_dir, *usual, *flags)
 
-    def kubectl(self, words, document=None, *, check=True):
+    def kubectl(self, arguments, document=None, *, check=True):
         command = [
             *self._prefix,
             program("kubectl", SOURCE),
             "--kubeconfig=admin",
             "--cache-dir=cache",
-            *words.split(),
+            *arguments.split(),
         ]
         done = subprocess.run(
             command, cwd=self._folder, input=json.dumps(document), capture_output=True, text=True
@@ -80,8 +80,12 @@ class Cluster:
         return done.stdout
 
     def add_node(self, name, cpu):
-        room = {"cpu": cpu, "memory": "8Gi", "pods": "10"}
-        status = {"allocatable": room, "capacity": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        resources = {"cpu": cpu, "memory": "8Gi", "pods": "10"}
+        status = {
+            "allocatable": resources,
+            "capacity": resources,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
         self.kubectl(
             "create -f -", {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
         )
@@ -129,13 +133,13 @@ def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespace
     assert cluster.kubectl("get leases -n huygens") == ""
 
     flags = "--taint", "--cordon", "--apply"
-    doomed = cluster.bridge(daemons[4], *flags)
-    eventually(lambda: "mark h4" in doomed.log(), 60)
+    first = cluster.bridge(daemons[4], *flags)
+    eventually(lambda: "mark h4" in first.log(), 60)
     standby = cluster.bridge(daemons[2], *flags)
     eventually(lambda: "standing by" in standby.log(), 60)
     assert cluster.marks("h4") == {"Ready", "cordoned", "HostDraining", "huygens/unhealthy=draining"}
 
-    doomed.kill()
+    first.kill()
     namespaces.unplug("h5")
     lost = {"Ready", "theirs=kept", "cordoned", "HostDown", "huygens/unhealthy=down"}
     eventually(lambda: cluster.marks("h5") == lost, 60)
