@@ -55,11 +55,8 @@ def with_huygens(controller, folder, name, steps, spare, state_bytes=0):
 
 def interleaved(controller, folder, name, steps, spare, width):
     """Blocks under a Job take turns with blocks under plain DDP, in the same processes."""
-    progress, (model, optimizer), (ddp_model, ddp_optimizer) = (
-        ProgressLog(folder, name),
-        model_and_optimizer(width),
-        model_and_optimizer(width),
-    )
+    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer(width)
+    ddp_model, ddp_optimizer = model_and_optimizer(width)
     progress.note("started")
     with Job(controller, model, optimizer, checkpoints=folder / "saved", spare=spare) as job:
         dist.init_process_group("gloo", f"file://{folder}/store", rank=job.rank, world_size=job.world_size)
@@ -98,12 +95,8 @@ def with_torchrun(folder, name, steps, interval, timeout_s):
 
     The short timeout begins after the first step, so that a slow start does not trip it.
     """
-    progress, (model, optimizer), path, first = (
-        ProgressLog(folder, name),
-        model_and_optimizer(),
-        Path(folder) / "saved.pt",
-        0,
-    )
+    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer()
+    path, first = Path(folder) / "saved.pt", 0
     dist.init_process_group("gloo")
     if path.exists():
         weights, moments, first = torch.load(path)

@@ -63,7 +63,7 @@ class Config:
 
     @property
     def refclock_socket(self) -> Path:
-        """It is named for the allowance, so that a chronyd that was told of another is never fed."""
+        """It is named for the allowance, so that a chronyd configured for another gets no samples."""
         size, unit = (MS, "ms") if self.chrony_allowance_ns % MS == 0 else (US, "us")
         stem, suffix = self.chrony_socket.stem, self.chrony_socket.suffix
         return self.chrony_socket.parent / f"{stem}-{self.chrony_allowance_ns // size}{unit}{suffix}"
@@ -85,25 +85,25 @@ class Config:
             raise ConfigError(f"{self.path}: `key_file`: {error}") from None
 
 
-class _Wrong(Exception):
+class _BadValue(Exception):
     """What is wrong with a value; the caller adds the file, the key and an example."""
 
 
 def _text(value: object) -> str:
     if not isinstance(value, str):
-        raise _Wrong(f"{value!r} must be text in quotes")
+        raise _BadValue(f"{value!r} must be text in quotes")
     return value
 
 
 def _name(value: object) -> str:
     if not re.search(NAME_PATTERN, _text(value)):
-        raise _Wrong(f"{value!r} is not a host name: use up to 253 letters, digits and . _ -")
+        raise _BadValue(f"{value!r} is not a host name: use up to 253 letters, digits and . _ -")
     return _text(value)
 
 
 def _path(value: object) -> Path:
     if not _text(value) or "\0" in _text(value):
-        raise _Wrong("is not a path")
+        raise _BadValue("is not a path")
     return Path(_text(value))
 
 
@@ -122,10 +122,10 @@ def _endpoint(value: object, default_port: int = DEFAULT_PORT) -> Endpoint:
     host = (match[1] or match[2]) if match else ""
     is_name = re.search(NAME_PATTERN, host) and not re.fullmatch(r"[0-9.]+", host)
     if not match or not (_address(host) or is_name):
-        raise _Wrong(f"{text!r} is not a host name or an address, with an optional :port")
+        raise _BadValue(f"{text!r} is not a host name or an address, with an optional :port")
     port = int(match[3] or default_port)
     if not 0 < port < 65536:
-        raise _Wrong(f"port {port} is not from 1 to 65535")
+        raise _BadValue(f"port {port} is not from 1 to 65535")
     return Endpoint(host, port)
 
 
@@ -133,7 +133,7 @@ def _listen(value: object, default_port: int = DEFAULT_PORT) -> Endpoint:
     text = _text(value)
     host, port = _endpoint(f"[::]{text}" if re.fullmatch(":[0-9]+", text) else text, default_port)
     if not _address(host := "127.0.0.1" if host == "localhost" else host):
-        raise _Wrong(f"{host!r} must be one of this host's addresses, not a name")
+        raise _BadValue(f"{host!r} must be one of this host's addresses, not a name")
     return Endpoint(host, port)
 
 
@@ -141,42 +141,42 @@ def _metrics_listen(value: object) -> Endpoint | None:
     return None if value == "" else _listen(value, 9890)
 
 
-def _list_of(item: Callable[[object], object], most: int) -> Callable[[object], object]:
+def _list_of(item: Callable[[object], object], maximum: int) -> Callable[[object], object]:
     def parse(value: object) -> tuple[object, ...]:
         if not isinstance(value, list):
-            raise _Wrong("must be a list in square brackets")
-        if not 1 <= len(value) <= most:
-            raise _Wrong(f"has {len(value)} entries, but takes 1 to {most}")
+            raise _BadValue("must be a list in square brackets")
+        if not 1 <= len(value) <= maximum:
+            raise _BadValue(f"has {len(value)} entries, but takes 1 to {maximum}")
         items = tuple(map(item, value))
         if repeated := [entry for entry in items if items.count(entry) > 1]:
-            raise _Wrong(f"lists {repeated[0]} twice")
+            raise _BadValue(f"lists {repeated[0]} twice")
         return items
 
     return parse
 
 
-def _duration(least_ns: int, most_ns: int) -> Callable[[object], int]:
+def _duration(min_ns: int, max_ns: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
         ns = parse_duration_ns(value) if isinstance(value, str) else None
         if ns is None:
-            raise _Wrong(f"{value!r} must be a number with a unit (ns, us, ms, s, m, h or d), in quotes")
-        if not least_ns <= ns <= most_ns:
-            raise _Wrong(f"{value!r} is not from {format_duration(least_ns)} to {format_duration(most_ns)}")
+            raise _BadValue(f"{value!r} must be a number with a unit (ns, us, ms, s, m, h or d), in quotes")
+        if not min_ns <= ns <= max_ns:
+            raise _BadValue(f"{value!r} is not from {format_duration(min_ns)} to {format_duration(max_ns)}")
         return ns
 
     return parse
 
 
 def _allowance(value: object) -> object:
-    """In whole microseconds. By default chronyd uses no source that may be 3 s out."""
+    """In whole microseconds. By default chronyd uses no source that may be 3 s off."""
     ns = _duration(US, 2 * SECOND)(value)
     return ns - ns % US
 
 
-def _number(least: float, most: float) -> Callable[[object], object]:
+def _number(minimum: float, maximum: float) -> Callable[[object], object]:
     def parse(value: object) -> float:
-        if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= most:
-            raise _Wrong(f"{value!r} must be a number from {least:g} to {most:g}, without quotes")
+        if isinstance(value, bool) or not isinstance(value, int | float) or not minimum <= value <= maximum:
+            raise _BadValue(f"{value!r} must be a number from {minimum:g} to {maximum:g}, without quotes")
         return value
 
     return parse
@@ -185,7 +185,7 @@ def _number(least: float, most: float) -> Callable[[object], object]:
 def _one_of(choices: tuple[str, ...]) -> Callable[[object], object]:
     def parse(value: object) -> object:
         if value not in choices:
-            raise _Wrong(f"{value!r} is not one of " + ", ".join(f'"{each}"' for each in choices))
+            raise _BadValue(f"{value!r} is not one of " + ", ".join(f'"{each}"' for each in choices))
         return value
 
     return parse
@@ -193,7 +193,7 @@ def _one_of(choices: tuple[str, ...]) -> Callable[[object], object]:
 
 def _interface(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,14}", _text(value)):
-        raise _Wrong(f"{value!r} is not an interface's name, as `ip link` shows it")
+        raise _BadValue(f"{value!r} is not an interface's name, as `ip link` shows it")
     return _text(value)
 
 
@@ -203,20 +203,20 @@ def _interfaces(value: object) -> object:
 
 def _networks(value: object) -> dict[str, Subnet]:
     if not isinstance(value, dict) or len(value) > MAX_NETWORKS:
-        raise _Wrong(f"must be a [networks] table of up to {MAX_NETWORKS} names")
+        raise _BadValue(f"must be a [networks] table of up to {MAX_NETWORKS} names")
     networks = {}
     for name, subnet in value.items():
         if name in _KEYS:
-            raise _Wrong(f"holds `{name}`, which belongs above the first [table]")
+            raise _BadValue(f"holds `{name}`, which belongs above the first [table]")
         if not re.search(NETWORK_PATTERN, name):
-            raise _Wrong(f"{name!r} is not a network name: use up to 32 letters, digits and . _ -")
+            raise _BadValue(f"{name!r} is not a network name: use up to 32 letters, digits and . _ -")
         try:
             networks[name] = ipaddress.ip_network(_text(subnet), strict=False)
         except ValueError:
-            raise _Wrong(f"{name} = {subnet!r} is not a subnet") from None
+            raise _BadValue(f"{name} = {subnet!r} is not a subnet") from None
     for (one, first), (other, second) in itertools.combinations(networks.items(), 2):
         if first.overlaps(second) and scope_of(first) == scope_of(second):
-            raise _Wrong(f"{one} and {other} overlap, so an address could belong to either")
+            raise _BadValue(f"{one} and {other} overlap, so an address could belong to either")
     return networks
 
 
@@ -262,7 +262,7 @@ _KEYS = {
 _TABLES = ("clock", "history", "metrics")
 
 
-def _spelling(key: str) -> str:
+def _example(key: str) -> str:
     table, _, leaf = key.rpartition(".")
     return f"`{leaf} = {_KEYS[key].example}`" + (f" under [{table}]" if table else "")
 
@@ -282,14 +282,14 @@ def _unknown(key: str, value: object) -> str:
         table = difflib.get_close_matches(key.lower(), [*_TABLES, "networks"], n=1, cutoff=0)[0]
         return f"unknown table {key!r}. Did you mean [{table}]?"
 
-    def likeness(known: str) -> tuple[float, float]:
+    def similarity(known: str) -> tuple[float, float]:
         typed = key.lower()
         leaves = difflib.SequenceMatcher(None, typed.rpartition(".")[2][:80], known.rpartition(".")[2])
         return leaves.ratio(), difflib.SequenceMatcher(None, typed[:80], known).ratio()
 
-    nearest = max(_KEYS, key=likeness)
+    nearest = max(_KEYS, key=similarity)
     place = " above the first [table]" if "." in key and "." not in nearest else ""
-    return f"unknown key {key!r}. Did you mean {_spelling(nearest)}{place}?"
+    return f"unknown key {key!r}. Did you mean {_example(nearest)}{place}?"
 
 
 def changed_keys(old: Config, new: Config) -> list[str]:
@@ -299,33 +299,31 @@ def changed_keys(old: Config, new: Config) -> list[str]:
 
 
 def load_config(path: Path, default_name: str | None = None) -> Config:
-    """Reads and checks a file. One ConfigError lists every mistake in it."""
-    mend = f"Create it with two lines: {_spelling('coordinators')} and {_spelling('key_file')}."
-    given = dict(_flatten(parse_toml(read_text(path, mend), path)))
+    """Reads and checks a file. One ConfigError lists every error in it."""
+    hint = f"Create it with two lines: {_example('coordinators')} and {_example('key_file')}."
+    given = dict(_flatten(parse_toml(read_text(path, hint), path)))
     given.setdefault("name", default_name or socket.gethostname())
     values: dict[str, Any] = {}
-    mistakes = []
+    errors = []
     for key, value in given.items():
         if key not in _KEYS:
-            mistakes.append(_unknown(key, value))
+            errors.append(_unknown(key, value))
             continue
         try:
             parsed = _KEYS[key].parse(value)
-        except _Wrong as wrong:
-            mistakes.append(f"`{key}`: {wrong}. For example: {_spelling(key)}.")
+        except _BadValue as error:
+            errors.append(f"`{key}`: {error}. For example: {_example(key)}.")
         else:
             values[_KEYS[key].attribute] = (
                 path.absolute().parent / parsed if isinstance(parsed, Path) else parsed
             )
     for key in ("coordinators", "key_file"):
-        if key not in given and not any(_spelling(key) in mistake for mistake in mistakes):
-            mistakes.append(f"`{key}` is missing. Add {_spelling(key)} at the top.")
+        if key not in given and not any(_example(key) in error for error in errors):
+            errors.append(f"`{key}` is missing. Add {_example(key)} at the top.")
     if given.get("timestamping") == "hardware" and "interface" not in given:
-        mistakes.append(
-            f'`timestamping`: "hardware" needs {_spelling("interface")}. Add that, or use "auto".'
-        )
-    if mistakes:
-        raise ConfigError("\n".join(f"{path}: {mistake}" for mistake in mistakes[:20]))
-    if "history.retention" in given:  # days that were asked for are not cut short by a share that was not
+        errors.append(f'`timestamping`: "hardware" needs {_example("interface")}. Add that, or use "auto".')
+    if errors:
+        raise ConfigError("\n".join(f"{path}: {error}" for error in errors[:20]))
+    if "history.retention" in given:  # the default disk limit must not shorten an explicit retention
         values.setdefault("max_disk_percent", None)
     return Config(path, **values)

@@ -46,4 +46,4 @@ class StreamStale(HuygensError):
 
 
 class ConfigError(HuygensError):
-    """A configuration or key file cannot be used. The message names the file, the cause and the mend."""
+    """A configuration or key file cannot be used. The message names the file, the cause and the fix."""

@@ -1,4 +1,4 @@
-"""One daemon's events in order, and the cursors into them. The fake mesh keeps the same."""
+"""One daemon's events in order, and the cursors into them. The fake mesh uses it too."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -10,8 +10,8 @@ from huygens._errors import CursorExpired
 from huygens._incidents import Event, Phase
 
 KEPT_EVENTS = 2048
-# Ends the cursor of an open incident that has more to come after it: resuming there gives them all again.
-_AGAIN = "-open"
+# Marks a cursor in the middle of the initial list of open incidents: resuming there repeats the whole list.
+_REPLAY_SUFFIX = "-open"
 
 
 class Saved(NamedTuple):
@@ -55,7 +55,7 @@ class EventLog:
         return event
 
     def note_gap(self) -> None:
-        """Events were missed, so no cursor given out so far can be honoured."""
+        """Events were missed, so every cursor given out so far expires."""
         self._floor = self._next_cursor()
         self._events.clear()
 
@@ -65,7 +65,7 @@ class EventLog:
 
     def after(self, cursor: str) -> list[Event]:
         """Every event since. Raises CursorExpired."""
-        plain = cursor.removesuffix(_AGAIN)
+        plain = cursor.removesuffix(_REPLAY_SUFFIX)
         skipped = _number(plain) - _number(self._floor)
         known = 0 <= skipped <= len(self._events)
         if not known or plain != (self._events[skipped - 1].cursor if skipped else self._floor):
@@ -84,6 +84,7 @@ class EventLog:
 
 def _as_opened(incidents: Iterable[Event], cursor: str) -> list[Event]:
     events = [
-        replace(each, cursor=cursor + _AGAIN, phase=Phase.OPENED, resolution=None) for each in incidents
+        replace(each, cursor=cursor + _REPLAY_SUFFIX, phase=Phase.OPENED, resolution=None)
+        for each in incidents
     ]
     return [*events[:-1], replace(events[-1], cursor=cursor)] if events else []

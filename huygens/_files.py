@@ -1,4 +1,4 @@
-"""Reads the small text files that people edit, and replaces files in one step."""
+"""Reads the small text files that people edit, and replaces files atomically."""
 
 import codecs
 import os
@@ -15,7 +15,7 @@ MAX_TEXT_BYTES = 1 << 20
 
 
 def read_text(path: Path, if_missing: str) -> str:
-    """The file's text however an editor saved it; else a ConfigError that names the cause."""
+    """The file's text, in UTF-8 or UTF-16 with any line ending. Raises a ConfigError that names the cause."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -27,9 +27,9 @@ def read_text(path: Path, if_missing: str) -> str:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
     if len(data) > MAX_TEXT_BYTES:
         raise ConfigError(f"{path}: larger than 1 MB. Check that this is the right file.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8.") from None
@@ -48,7 +48,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Writes a file so that a crash leaves the old one or the new. An old one's owner and mode are kept."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             if path.exists():
@@ -60,7 +60,7 @@ def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except BaseException:
-        os.unlink(draft)
+        os.unlink(temporary)
         raise

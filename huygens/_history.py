@@ -1,4 +1,4 @@
-"""The records of a host's history, and the hash chain over them. See docs/formats.md."""
+"""The records of a host's history, and the hash chain over them. See docs/reference/formats.md."""
 
 import hashlib
 import re
@@ -26,7 +26,7 @@ class Header(msgspec.Struct, frozen=True, tag="header"):
     version: int
     host: _Name
     boot_id: _Word
-    chain: _Word  # drawn when a history begins
+    chain: _Word  # chosen at random when a history begins
     number: _Whole
     date: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")]  # by the system clock
     previous: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -34,7 +34,7 @@ class Header(msgspec.Struct, frozen=True, tag="header"):
 
 
 class Context(msgspec.Struct, frozen=True, tag="context"):
-    """Holds for the stretches after it."""
+    """Applies to the records after it."""
 
     timescale: _Word | None = None
     reference: _Name | None = None
@@ -46,9 +46,7 @@ class Stop(msgspec.Struct, frozen=True, tag="stop"):
 
 
 class Stretch(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """While the system clock went from `system_ns` on for `span_ns`, the offset went straight,
-    within the bound.
-    """
+    """An interval of the system clock in which the offset changed linearly, within the bound."""
 
     system_ns: _Whole
     span_ns: _Whole
@@ -56,7 +54,7 @@ class Stretch(msgspec.Struct, frozen=True, array_like=True, gc=False):
     offset_ns: _Signed = 0
     gain_ns: _Signed = 0
     bound_ns: _Whole = 0  # of mesh time, at its widest
-    uncertainty_ns: _Whole = 0  # how far the offset strayed from the straight line
+    uncertainty_ns: _Whole = 0  # how far the offset deviated from the straight line
     utc_bound_ns: _Whole | None = None  # of mesh time
     step_ns: _Signed = 0  # by which the system clock jumped
 

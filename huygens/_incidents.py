@@ -10,9 +10,9 @@ from huygens._types import State
 
 SOURCE_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._:/@-]{0,62}\Z"
 DEFAULT_SOURCE = "manual"
-MAX_REASON_LETTERS = 256
+MAX_REASON_CHARS = 256
 MAX_TTL_S = 366 * 86400
-# A reason reaches terminals and logs: it holds nothing that moves the cursor or turns the text around.
+# A reason reaches terminals and logs: it holds nothing that moves the cursor or reverses the text.
 _UNSAFE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 PROSE_PATTERN = rf"\A[^{_UNSAFE}]{{0,1024}}\Z"
 
@@ -95,7 +95,7 @@ class Host:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The hosts and the open incidents, as they stood at `cursor`."""
+    """The hosts and the open incidents, as they were at `cursor`."""
 
     hosts: list[Host]
     incidents: list[Event]
@@ -105,7 +105,7 @@ class Snapshot:
 SILENCES = Kind.HOST_DOWN, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
 # What `host_down` supersedes.
 UNDER_HOST_DOWN = set(Kind) - {Kind.HOST_DOWN, Kind.HOST_DRAINING, Kind.HOST_RESTARTED, Kind.PARTITION}
-# The first of these that is open against a host gives its health.
+# The first of these that is open for a host decides its health.
 _HEALTHS = {
     Kind.HOST_DOWN: Health.DOWN,
     Kind.HOST_DRAINING: Health.DRAINING,
@@ -119,10 +119,10 @@ _HEALTHS = {
 def gravest(incidents: Iterable[Event]) -> dict[str, Event]:
     """The incident that decides the health of each host that is not healthy."""
     order = list(_HEALTHS)
-    telling = sorted(
+    relevant = sorted(
         (each for each in incidents if each.kind in _HEALTHS), key=lambda e: -order.index(e.kind)
     )
-    return {each.host: each for each in telling if each.host}
+    return {each.host: each for each in relevant if each.host}
 
 
 def health_given(incident: Event | None, *, is_heard: bool) -> Health:
@@ -130,7 +130,7 @@ def health_given(incident: Event | None, *, is_heard: bool) -> Health:
 
 
 def headline(event: Event) -> str:
-    """The kind, its subject and the gist of its evidence, on one line."""
+    """The kind, its subject and a summary of its evidence, on one line."""
     arrows = {Direction.TX: "->", Direction.RX: "<-", Direction.BOTH: "<->"}
     ends = [arrows.get(event.direction or Direction.BOTH), event.peer] if event.peer else [event.direction]
     words = [
@@ -157,6 +157,6 @@ def check_watch_timeout(timeout: float | None) -> None:
 
 
 def tidy_reason(reason: str) -> str:
-    """One line. A health check's output is cut rather than refused, since the drain matters more."""
+    """One line. A health check's output is truncated rather than refused, since the drain matters more."""
     line = " ".join(re.sub(f"[{_UNSAFE}]", " ", reason[:100_000]).split())
-    return line if len(line) <= MAX_REASON_LETTERS else line[: MAX_REASON_LETTERS - 3] + "..."
+    return line if len(line) <= MAX_REASON_CHARS else line[: MAX_REASON_CHARS - 3] + "..."

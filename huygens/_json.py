@@ -28,7 +28,7 @@ def rfc3339(ns: int) -> str:
 
 
 def to_json(record: Time | Event | Host | Snapshot) -> dict[str, Any]:
-    """Each instant gets a twin in text, because many parsers round integers past 2**53."""
+    """Each instant is also given as text, because many parsers round integers past 2**53."""
     fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     if isinstance(record, Snapshot):
         return fields | {name: list(map(to_json, fields[name])) for name in ("hosts", "incidents")}
@@ -42,7 +42,7 @@ def error_to_json(error: Exception) -> dict[str, str]:
 
 
 def from_json(kind: type[_Record], fields: dict[str, Any]) -> _Record:
-    """Skips a newer daemon's fields, keeps its new words as text, and fills an older one's gaps."""
+    """Skips a newer daemon's fields, keeps unknown enum values as text, and fills in missing fields."""
     values: dict[str, Any] = {field.name: fields.get(field.name) for field in dataclasses.fields(kind)}
     for name, enum in _ENUMS.get(kind, {}).items():
         if values[name] in enum.__members__.values():

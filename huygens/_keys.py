@@ -1,4 +1,4 @@
-"""The key file: one mesh key a line."""
+"""The key file: one mesh key per line."""
 
 import hashlib
 import re
@@ -25,7 +25,7 @@ class Key:
 
     @property
     def id(self) -> bytes:
-        """Names the key in handshakes and logs without giving it away."""
+        """Names the key in handshakes and logs without revealing it."""
         return hashlib.blake2b(key=self.secret, person=b"huygens key id", digest_size=4).digest()
 
     def line(self) -> str:
@@ -33,9 +33,9 @@ class Key:
 
 
 def read_keys(path: Path) -> tuple[Key, ...]:
-    mend = f"Copy the mesh's key there, or start a new mesh with `huygens keygen {path}`."
+    hint = f"Copy the mesh's key there, or start a new mesh with `huygens keygen {path}`."
     keys = []
-    for number, line in enumerate(read_text(path, mend).split("\n"), 1):
+    for number, line in enumerate(read_text(path, hint).split("\n"), 1):
         if text := line.partition("#")[0].strip():
             # The message never quotes the line: it may be most of a secret.
             if not re.fullmatch(f"{_PREFIX}[0-9a-fA-F]{{{2 * KEY_BYTES}}}", text):
@@ -45,7 +45,7 @@ def read_keys(path: Path) -> tuple[Key, ...]:
                 )
             keys.append(Key(bytes.fromhex(text.removeprefix(_PREFIX))))
     if not keys:
-        raise ConfigError(f"{path}: holds no key. {mend}")
+        raise ConfigError(f"{path}: holds no key. {hint}")
     if len(set(keys)) > MAX_KEYS:
         raise ConfigError(f"{path}: holds more than {MAX_KEYS} keys. Delete the retired ones.")
     return tuple(dict.fromkeys(keys))

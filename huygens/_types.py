@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-# Names reach terminals, labels and logs, so the configuration and the wire both hold them to these.
+# Names reach terminals, labels and logs, so the configuration and the wire both restrict them to these.
 NAME_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._-]{0,252}\Z"
 NETWORK_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._-]{0,31}\Z"
 

@@ -1,4 +1,4 @@
-"""Units of time, read from people and written for them; and lists of names."""
+"""Units of time, and the parsing and formatting of durations and of lists of names."""
 
 import re
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ def parse_duration_ns(text: str) -> int | None:
 
 
 def format_duration(ns: float | None, *, signed: bool = False) -> str:
-    """Three significant digits, in the unit that suits."""
+    """Three significant digits, in a suitable unit."""
     if ns is None:
         return "-"
     name, size = next(((n, s) for n, s, limit in _SHOWN if abs(ns) < s * limit), ("h", HOUR))
@@ -35,6 +35,6 @@ def format_duration(ns: float | None, *, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}.{digits}f} {name}"
 
 
-def some(names: Iterable[str], most: int = 4) -> str:
+def some(names: Iterable[str], limit: int = 4) -> str:
     unique = sorted(set(names))
-    return ", ".join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")
+    return ", ".join(unique[:limit]) + (f" and {len(unique) - limit} more" if len(unique) > limit else "")

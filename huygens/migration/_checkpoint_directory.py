@@ -8,6 +8,7 @@ import itertools
 import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +19,6 @@ log = logging.getLogger("huygens.migration")
 
 _NAME = r"step-(?P<step>[0-9]{9,18})(?:-(?P<copy>[0-9]{1,9}))?\.pt"
 _MARKER = rf"\.(?P<name>{_NAME})\.(?P<fingerprint>[0-9a-f]{{16}})\.(?P<kind>finite|nonfinite)"
-
-
-class CheckpointFile(NamedTuple):
-    step: int
-    copy: int  # above 1 where the step's plain name was taken
-    path: Path
 
 
 class _MarkerFile(NamedTuple):
@@ -56,11 +51,10 @@ class CheckpointDirectory:
             return []
         return [match for each in names if (match := re.fullmatch(pattern, each))]
 
-    def entries(self) -> list[CheckpointFile]:
-        return [
-            CheckpointFile(int(each["step"]), int(each["copy"] or 1), self.folder / each[0])
-            for each in self._matching(_NAME)
-        ]
+    def entries(self) -> Iterator[tuple[int, int, Path]]:
+        """Each checkpoint's step, copy and path. The copy is above 1 if the step's plain name was taken."""
+        for each in self._matching(_NAME):
+            yield int(each["step"]), int(each["copy"] or 1), self.folder / each[0]
 
     def _markers(self) -> list[_MarkerFile]:
         return [

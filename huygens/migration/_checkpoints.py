@@ -102,9 +102,8 @@ class Checkpoints:
             partial = folder / f".{lease.job}-{step}-{secrets.token_hex(4)}.partial"
             try:
                 _archive.write(partial, header | {"ranks": list(map(as_tensor, rank_snapshots))} | state)
-                directory = self._directory(
-                    self._destination(lease, is_rescue=is_rescue)
-                )  # the lease may be lost
+                # Again, since another job may have taken the folder during the write.
+                directory = self._directory(self._destination(lease, is_rescue=is_rescue))
                 path = directory.add(partial, step, is_finite=not problem)
             finally:
                 partial.unlink(missing_ok=True)

@@ -13,15 +13,7 @@ from huygens import AsyncClient
 from huygens.migration import _protocol
 from huygens.migration._mesh_monitor import MeshMonitor
 from huygens.migration._planner import Planner
-from huygens.migration._protocol import (
-    Dismissal,
-    Heartbeat,
-    Hello,
-    MigrationError,
-    Plan,
-    WorkerReport,
-    encode_line,
-)
+from huygens.migration._protocol import Dismissal, Heartbeat, Hello, MigrationError, Plan, WorkerReport
 
 _HELLO_TIMEOUT_S = 10.0
 _REVIEW_EVERY_S, _MIN_GAP_S = 0.25, 0.002
@@ -52,22 +44,14 @@ class Controller:
     async def run(self, host: str, port: int) -> None:
         """Returns when the job has finished."""
         with _listener(host, port) as listener, _listener(host, port + 1) as store_listener:
-            store = TCPStore(
-                host,
-                port + 1,
-                is_master=True,
-                wait_for_workers=False,
-                master_listen_fd=store_listener.detach(),
-            )
+            fd = store_listener.detach()
+            store = TCPStore(host, port + 1, is_master=True, wait_for_workers=False, master_listen_fd=fd)
             server = await asyncio.start_server(
                 self._serve, sock=listener, limit=_protocol.MAX_LINE_BYTES, backlog=4096
             )
             async with asyncio.TaskGroup() as group:
-                coroutines = (
-                    self._mesh.watch_incidents(),
-                    self._mesh.list_hosts(),
-                    self._mesh.probe_ring(self._hosts),
-                )
+                mesh = self._mesh
+                coroutines = mesh.watch_incidents(), mesh.list_hosts(), mesh.probe_ring(self._hosts)
                 tasks = [group.create_task(each) for each in coroutines]
                 await self._plan_until_done()
                 for task in tasks:
@@ -91,7 +75,7 @@ class Controller:
             planner.review(began, self._mesh.view())
             for worker, dismissal in planner.dismissals:
                 if writer := self._writers.pop(worker, None):
-                    writer.write(encode_line(dismissal))
+                    writer.write(_protocol.encode(dismissal))
             planner.dismissals.clear()
             self._publish()
             await asyncio.sleep(max(time.monotonic() - began, _MIN_GAP_S))
@@ -103,7 +87,7 @@ class Controller:
                 not writer.is_closing() and writer.transport.get_write_buffer_size() < _MAX_UNREAD_BYTES
             )
             if plan and self._sent_plans[writer] is not plan and has_room:
-                self._sent_plans[writer], data = plan, data or encode_line(plan)
+                self._sent_plans[writer], data = plan, data or _protocol.encode(plan)
                 writer.write(data)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -113,7 +97,7 @@ class Controller:
             if not isinstance(hello, Hello) or self._planner.is_stale_hello(hello):
                 return
             if dismissal := self._planner.on_hello(time.monotonic(), hello):
-                writer.write(encode_line(dismissal))
+                writer.write(_protocol.encode(dismissal))
                 await asyncio.wait_for(reader.read(_protocol.MAX_LINE_BYTES), _HELLO_TIMEOUT_S)
                 return
             worker = hello.worker.id
@@ -121,7 +105,7 @@ class Controller:
             while (data := await reader.readline()).endswith(b"\n"):
                 if isinstance(report := _protocol.from_worker(data), WorkerReport):
                     self._planner.on_report(time.monotonic(), worker, report)
-                    writer.write(encode_line(Heartbeat()))
+                    writer.write(_protocol.encode(Heartbeat()))
                     self._changed.set()
         except ConnectionError:
             pass
@@ -129,11 +113,8 @@ class Controller:
             if self._writers.get(worker) is writer:
                 del self._writers[worker]
         except _protocol.DECODE_ERRORS as error:
-            writer.write(
-                encode_line(
-                    Dismissal(_protocol.printable(f"the controller cannot read it: {error}"), is_refusal=True)
-                )
-            )
+            why = _protocol.printable(f"the controller cannot read it: {error}")
+            writer.write(_protocol.encode(Dismissal(why, is_refusal=True)))
         finally:
             if self._writers.get(worker) is writer:
                 del self._writers[worker]

@@ -14,15 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from huygens.migration import _protocol
-from huygens.migration._protocol import (
-    HEARTBEAT_S,
-    SILENCE_TIMEOUT_S,
-    Dismissal,
-    Hello,
-    Plan,
-    WorkerReport,
-    encode_line,
-)
+from huygens.migration._protocol import HEARTBEAT_S, SILENCE_TIMEOUT_S, Dismissal, Hello, Plan, WorkerReport
 
 log = logging.getLogger("huygens.migration")
 
@@ -73,7 +65,7 @@ class ControllerClient:
     def _send_report(self) -> None:
         with self._sending, contextlib.suppress(OSError):
             if self._socket:
-                self._socket.sendall(encode_line(self._report), socket.MSG_NOSIGNAL)
+                self._socket.sendall(_protocol.encode(self._report), socket.MSG_NOSIGNAL)
 
     def _reconnect_loop(self) -> None:
         """A connection that timed out stays open until the controller has answered on a newer one."""
@@ -103,7 +95,7 @@ class ControllerClient:
         with self._sending:
             self._socket, self.addresses = sock, (sock.getsockname()[0], sock.getpeername()[0])
             self._hello = replace(self._hello, plan=self.plan, attempt=self._hello.attempt + 1)
-            sock.sendall(encode_line(self._hello), socket.MSG_NOSIGNAL)
+            sock.sendall(_protocol.encode(self._hello), socket.MSG_NOSIGNAL)
         sock.settimeout(HEARTBEAT_S)
         pending, sent, unanswered = b"", 0.0, 0
         while not self.dismissal and not self._closed.is_set():

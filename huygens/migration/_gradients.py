@@ -39,10 +39,8 @@ class Gradients:
             for each in self._parameters:
                 if each.requires_grad:
                     by_dtype[each.dtype].append(each)
-            self._trained, self._buckets = (
-                trained,
-                [_bucket(each, self._device) for each in by_dtype.values()],
-            )
+            self._buckets = [_bucket(each, self._device) for each in by_dtype.values()]
+            self._trained = trained
         for bucket in self._buckets:
             bucket.used.fill_(1)
             for index, (parameter, view) in enumerate(zip(bucket.parameters, bucket.views, strict=True)):

@@ -17,7 +17,7 @@ from huygens.migration import _transfer
 from huygens.migration._checkpoints import Checkpoints
 from huygens.migration._gradients import Gradients
 from huygens.migration._group import Group
-from huygens.migration._protocol import NO_STEP, GenerationStart, MigrationError, parse_address
+from huygens.migration._protocol import NO_STEP, MigrationError, StartPoint, parse_address
 from huygens.migration._rank_state import RankState
 from huygens.migration._replicated_state import ReplicatedState, Stateful
 from huygens.migration._resume import resume
@@ -124,7 +124,7 @@ class Job:
                 yield rank_state.next_batch()
         if self._first_step >= steps:
             self._announce(
-                f"no step is left to train: the job is at step {self._step}, and its last step is {steps}. "
+                f"no step is left to train: the job is at step {self._step}, and `steps` is {steps}. "
                 "To train from the start, give it an empty folder for its checkpoints"
             )
         self._end()
@@ -202,14 +202,14 @@ class Job:
             self._session.report_joined(self._step)
             return
 
-    def _begin(self, release: GenerationStart) -> None:
+    def _begin(self, release: StartPoint) -> None:
         session, group, rank_state = self._session, self._session.group, self._rank_state
         assert rank_state
         had_no_state, rank_snapshots = self._step == NO_STEP, self._rank_snapshots
         if release.source == "checkpoint":
             step, reader, rank_snapshots = resume(self._checkpoints, self.rank, self._gather, self._announce)
             others = tuple(each for each in range(self.world_size) if each != reader)
-            release = GenerationStart(step, "checkpoint", (reader,), others)
+            release = StartPoint(step, "checkpoint", (reader,), others)
         if release.source != "live":
             self._first_step = release.step
         if release.source == "fresh":
@@ -224,7 +224,7 @@ class Job:
             rank_state.restore_loader(rank_snapshots[self.rank])
         self._step, self._rank_snapshots = release.step, rank_snapshots
 
-    def _move_state(self, release: GenerationStart) -> None:
+    def _move_state(self, release: StartPoint) -> None:
         """Assigns receivers to donors round-robin. If all ranks but one receive, it broadcasts."""
         session, group, donors = self._session, self._session.group, release.donors
         donor_of = {rank: donors[index % len(donors)] for index, rank in enumerate(release.receivers)}
@@ -244,9 +244,8 @@ class Job:
                 raise
         elif peers := [rank for rank, donor in donor_of.items() if donor == self.rank]:
             outgoing = _transfer.OutgoingState(self._replica.state())
-            for transfer in (
-                [to_all] if to_all else [functools.partial(group.send, peer=each) for each in peers]
-            ):
+            to_each = [functools.partial(group.send, peer=each) for each in peers]
+            for transfer in [to_all] if to_all else to_each:
                 session.run(outgoing.send, group, transfer)
 
     def _rescue(self) -> None:

@@ -13,9 +13,9 @@ from huygens.migration._protocol import (
     SILENCE_TIMEOUT_S,
     VERSION,
     Dismissal,
-    GenerationStart,
     Hello,
     Plan,
+    StartPoint,
     Worker,
     WorkerReport,
     printable,
@@ -79,11 +79,8 @@ class Planner:
         return None
 
     def _refusal(self, hello: Hello) -> str | None:
-        model = (
-            self.plan.model
-            if self.plan
-            else next((each.hello.model for each in self._workers.values()), None)
-        )
+        models = (each.hello.model for each in self._workers.values())
+        model = self.plan.model if self.plan else next(models, None)
         if hello.version != VERSION:
             return f"it uses protocol version {hello.version}, and the controller {VERSION}"
         if model and hello.model != model:
@@ -214,14 +211,10 @@ class Planner:
 
     def _remove_lost(self, plan: Plan) -> str:
         """The last replicas are never fenced while their hosts may still come back."""
-        assignments = [
-            (rank, each) for rank, each in [*enumerate(self._ranks), *self._leaving.items()] if each
-        ]
-        holders = [
-            each for _, each in assignments if self._holds_state(each) and not self._exit_reason(plan, each)
-        ]
+        slots = [(rank, each) for rank, each in [*enumerate(self._ranks), *self._leaving.items()] if each]
+        holders = [each for _, each in slots if self._holds_state(each) and not self._exit_reason(plan, each)]
         protected = holders if all(map(self._faults.is_down, holders)) else []
-        for rank, worker in assignments:
+        for rank, worker in slots:
             is_down = self._faults.is_down(worker) and worker not in protected
             if why := self._exit_reason(plan, worker) or (is_down and f"{worker.host} is down"):
                 self._log(f"rank {rank} is lost: {why}")
@@ -237,26 +230,24 @@ class Planner:
 
     def _avoid_down_paths(self) -> str:
         """Moves one end of each path that is down, starting with the rank that reaches the fewest others."""
-        unreachable_hosts = self._faults.unreachable_hosts
-        assignments = [(rank, each) for rank, each in enumerate(self._ranks) if each]
+        unreachable = self._faults.unreachable_hosts
+        slots = [(rank, each) for rank, each in enumerate(self._ranks) if each]
         for rank, worker in sorted(
-            assignments, key=lambda item: (-len(unreachable_hosts(item[1], self._ranks)), -item[0])
+            slots, key=lambda item: (-len(unreachable(item[1], self._ranks)), -item[0])
         ):
             others = (each for each in self._ranks if each != worker)
             if (
-                (unreachable := unreachable_hosts(worker, self._ranks))
+                (hosts := unreachable(worker, self._ranks))
                 and self._may_move(worker)
                 and (spares := self._spares(others))
             ):
-                why = f"{worker.host} cannot reach {', '.join(unreachable)}"
+                why = f"{worker.host} cannot reach {', '.join(hosts)}"
                 self._log(f"rank {rank} moves to {spares[0].host} at once: {why}")
                 self._dismiss(worker, f"rank {rank} was taken from it, since {why}")
                 self._ranks[rank] = spares[0]
         for worker in filter(None, self._ranks):
-            if unreachable := unreachable_hosts(worker, self._ranks):
-                return (
-                    f"{worker.host} cannot reach {', '.join(unreachable)}, and no spare can take either end"
-                )
+            if hosts := unreachable(worker, self._ranks):
+                return f"{worker.host} cannot reach {', '.join(hosts)}, and no spare can take either end"
         return ""
 
     def _fill_vacancies(self) -> None:
@@ -266,12 +257,8 @@ class Planner:
                 self._log(f"rank {rank} goes to {spare.host}")
                 self._ranks[rank] = spare
         for rank, worker in list(self._leaving.items()):  # it may now have the only replica
-            if (
-                (successor := self._ranks[rank])
-                and not self._may_move(successor)
-                and self._holds_state(worker)
-            ):
-                self._dismiss(successor, "the rank that it was to take has to stay where it is")
+            if (spare := self._ranks[rank]) and not self._may_move(spare) and self._holds_state(worker):
+                self._dismiss(spare, "the rank that it was to take has to stay where it is")
                 self._ranks[rank] = self._leaving.pop(rank)
 
     def _handle_failures(self, plan: Plan) -> Plan:
@@ -291,13 +278,13 @@ class Planner:
         step, saved = max(each.step for each in reports), [each.checkpoint for each in reports]
         if step != NO_STEP:
             donors = tuple(rank for rank, each in enumerate(reports) if each.step == step)
-            release = GenerationStart(step, "live", donors, ())
+            release = StartPoint(step, "live", donors, ())
         elif max(saved) != NO_STEP:
-            release = GenerationStart(max(saved), "checkpoint", (saved.index(max(saved)),), ())
+            release = StartPoint(max(saved), "checkpoint", (saved.index(max(saved)),), ())
         elif plan.has_trained:
             return plan, "every replica is lost, and no worker can read a checkpoint"
         else:
-            release = GenerationStart(0, "fresh", (0,), ())
+            release = StartPoint(0, "fresh", (0,), ())
         receivers = [
             rank for rank, each in enumerate(reports) if each.step == NO_STEP and rank not in release.donors
         ]

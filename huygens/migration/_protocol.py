@@ -33,7 +33,7 @@ class Worker(msgspec.Struct, frozen=True):
     boot_id: Text
 
 
-class GenerationStart(msgspec.Struct, frozen=True):
+class StartPoint(msgspec.Struct, frozen=True):
     """How a generation begins, once all its ranks have stopped and reported their steps."""
 
     step: Count  # from a checkpoint, the ranks agree on the step and the donor themselves
@@ -52,7 +52,7 @@ class Plan(msgspec.Struct, frozen=True, tag="plan"):
     ranks: Annotated[tuple[Worker | None, ...], Meta(max_length=MAX_RANKS)]
     leaving: dict[Rank, Worker] = {}  # replaced workers, which still finish the current step
     broken: Count = 0  # collectives of this generation and earlier ones are to be abandoned
-    release: GenerationStart | None = None  # set once all ranks are ready
+    release: StartPoint | None = None  # set once all ranks are ready
     has_trained: bool = False
     waiting: Text = ""  # why the job cannot go on
     savers: tuple[Rank, ...] = ()  # the ranks that write a rescue checkpoint meanwhile
@@ -95,7 +95,7 @@ from_controller = msgspec.json.Decoder(Plan | Dismissal | Heartbeat).decode
 DECODE_ERRORS = msgspec.DecodeError, ValueError, RecursionError
 
 
-def encode_line(message: msgspec.Struct) -> bytes:
+def encode(message: msgspec.Struct) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 

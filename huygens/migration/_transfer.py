@@ -1,4 +1,4 @@
-"""Moves a nested state between ranks: its structure first, then each large tensor without a copy."""
+"""Moves a nested state between ranks: its structure first, then each large tensor from its own memory."""
 
 import copy
 from collections.abc import Callable
@@ -54,10 +54,8 @@ def receive(group: Group, transfer: Transfer, buffers: Any) -> Any:
         if not tensor.is_meta:
             return tensor
         wanted = tensor.shape, tensor.stride(), tensor.dtype, group.device
-        fits = (
-            torch.is_tensor(target) and (target.shape, target.stride(), target.dtype, target.device) == wanted
-        )
-        filled: torch.Tensor = target if fits else torch.empty_like(tensor, device=group.device)
+        found = torch.is_tensor(target) and (target.shape, target.stride(), target.dtype, target.device)
+        filled: torch.Tensor = target if found == wanted else torch.empty_like(tensor, device=group.device)
         transfer(_memory(filled))
         return filled
 

@@ -11,15 +11,7 @@ import torch
 
 from huygens.migration._controller_client import ControllerClient
 from huygens.migration._group import Group
-from huygens.migration._protocol import (
-    VERSION,
-    GenerationStart,
-    Hello,
-    MigrationError,
-    Plan,
-    Worker,
-    printable,
-)
+from huygens.migration._protocol import VERSION, Hello, MigrationError, Plan, StartPoint, Worker, printable
 
 log = logging.getLogger("huygens.migration")
 
@@ -137,7 +129,7 @@ class WorkerSession:
 
     def join_next_generation(
         self, backend: str, device: torch.device, readiness: Callable[[], dict[str, int]]
-    ) -> GenerationStart:
+    ) -> StartPoint:
         """Waits until every rank of a later generation has stopped, and then forms its group."""
         if self._failures > 1:
             time.sleep(min(0.1 * self._failures, 5))

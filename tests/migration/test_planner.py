@@ -173,7 +173,7 @@ def test_a_ranks_notice_is_printed_once():
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [({"model": "other"}, "parameters"), ({"version": 9}, "version 9")]
+    ("change", "text"), [({"model": "other"}, "parameters"), ({"version": 9}, "version 9")]
 )
 def test_a_worker_with_another_model_or_version_is_refused(change, text):
     answer = Job().join("z", **change)

@@ -109,7 +109,7 @@ def test_a_gather_grows_to_fit_the_largest_data(size, monkeypatch):
         each.join()
 
 
-@pytest.mark.parametrize("drops", [True, False])
+@pytest.mark.parametrize("set_to_none", [True, False])
 def test_an_abandoned_sum_leaves_the_gradients_intact(set_to_none):
     model = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Linear(1, 1)).to(memory_format=torch.channels_last)
     gradients = Gradients(model, CPU)
@@ -131,7 +131,7 @@ class UnloadableState(Counter):
 
 
 @pytest.mark.parametrize(
-    ("make", "options", "words"),
+    ("make", "options", "text"),
     [
         (fsdp, {}, r"sharded state \(DTensor, FSDPModule\)"),
         (zero, {}, "sharded state"),
@@ -164,7 +164,7 @@ def test_any_line_is_read_or_refused(line, place, noise):
     for decode in (_protocol.from_worker, _protocol.from_controller):
         with contextlib.suppress(*_protocol.DECODE_ERRORS):
             message = decode(line[:place] + noise + line[place + 1 :])
-            assert decode(_protocol.encode_line(message)) == message
+            assert decode(_protocol.encode(message)) == message
 
 
 def test_a_controller_survives_bad_input_and_refuses_another_model(fleet, tmp_path):

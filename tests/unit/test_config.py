@@ -10,8 +10,8 @@ from huygens._errors import ConfigError
 from huygens._keys import Key, read_keys
 from huygens._units import DAY, HOUR, US, format_duration
 
-LEAST = 'coordinators = ["gpu-001"]\nkey_file = "key"\n'
-MANUAL = Path(__file__).parents[2] / "docs" / "configuration.md"
+MINIMAL = 'coordinators = ["gpu-001"]\nkey_file = "key"\n'
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "configuration.md"
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def load(tmp_path):
 
 
 def test_two_keys_are_enough(load, tmp_path):
-    config = load(LEAST)
+    config = load(MINIMAL)
     assert (config.coordinators, config.key_file) == ((Endpoint("gpu-001", 4890),), tmp_path / "key")
     assert (str(config.listen), str(config.metrics_listen)) == ("[::]:4890", "127.0.0.1:9890")
     assert (config.mode, config.max_bound_ns, config.forget_after_ns) == ("observe", None, 24 * HOUR)
@@ -40,8 +40,8 @@ def test_two_keys_are_enough(load, tmp_path):
         ('retention = "2557d"\nmax_disk_percent = 5', 2557, 5),
     ],
 )
-def test_a_retention_that_is_set_is_cut_short_only_by_a_share_that_is_set(load, lines, days, percent):
-    config = load(f"{LEAST}[history]\n{lines}")
+def test_a_retention_that_is_set_is_shortened_only_by_a_disk_limit_that_is_set(load, lines, days, percent):
+    config = load(f"{MINIMAL}[history]\n{lines}")
     assert (config.retention_ns, config.max_disk_percent) == (days * DAY, percent)
 
 
@@ -60,56 +60,56 @@ def test_the_manuals_example(load):
     ],
 )
 def test_coordinators(load, text, endpoint):
-    assert load(LEAST.replace("gpu-001", text)).coordinators == (endpoint,)
+    assert load(MINIMAL.replace("gpu-001", text)).coordinators == (endpoint,)
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    ("content", "text"),
     [
-        (LEAST + 'forget_afer = "1h"', "unknown key 'forget_afer'. Did you mean `forget_after = \"24h\"`"),
-        (LEAST + 'max_bound = "1ms"', 'Did you mean `max_bound = "1ms"` under [clock]'),
-        (LEAST + '[clock]\nname = "a"', "above the first [table]"),
-        (LEAST + '[clok]\nmode = "observe"', "Did you mean [clock]"),
-        (LEAST + '[clock]\nmode = "Steer"', 'is not one of "observe", "chrony", "steer"'),
-        (LEAST + "[clock]\nmax_slew_ppm = 0", "from 1 to 50000"),
-        (LEAST + 'timestamping = "hardware"', 'needs `interface = "eth0"`'),
-        (LEAST + 'interface = ["eth0", "a name far too long"]', "is not an interface's name"),
-        (LEAST + "[clock]\nmax_bound = 5", "`clock.max_bound`: 5 must be a number with a unit"),
-        (LEAST + '[history]\nmax_disk_percent = "20%"', "from 1 to 95, without quotes"),
-        (LEAST + "[clock]\nmax_drift_ppm = nan", "from 0.1 to 1000"),
-        (LEAST + '[networks]\na = "10.0.0.0/8"\nb = "10.1.0.0/16"', "a and b overlap"),
-        (LEAST + 'name = "two words"', "is not a host name"),
-        (LEAST + 'listen = "gpu-001:4890"', "not a name"),
-        (LEAST.replace("gpu-001", "10.1.0.2:99999"), "port 99999"),
-        (LEAST.replace("gpu-001", "10.1.0"), "is not a host name or an address"),
-        (LEAST.replace('"gpu-001"', '"a", "b", "c", "d", "e"'), "takes 1 to 4"),
-        (LEAST.replace('"key"', "\u201ckey\u201d"), "straight double quotes"),
+        (MINIMAL + 'forget_afer = "1h"', "unknown key 'forget_afer'. Did you mean `forget_after = \"24h\"`"),
+        (MINIMAL + 'max_bound = "1ms"', 'Did you mean `max_bound = "1ms"` under [clock]'),
+        (MINIMAL + '[clock]\nname = "a"', "above the first [table]"),
+        (MINIMAL + '[clok]\nmode = "observe"', "Did you mean [clock]"),
+        (MINIMAL + '[clock]\nmode = "Steer"', 'is not one of "observe", "chrony", "steer"'),
+        (MINIMAL + "[clock]\nmax_slew_ppm = 0", "from 1 to 50000"),
+        (MINIMAL + 'timestamping = "hardware"', 'needs `interface = "eth0"`'),
+        (MINIMAL + 'interface = ["eth0", "a name far too long"]', "is not an interface's name"),
+        (MINIMAL + "[clock]\nmax_bound = 5", "`clock.max_bound`: 5 must be a number with a unit"),
+        (MINIMAL + '[history]\nmax_disk_percent = "20%"', "from 1 to 95, without quotes"),
+        (MINIMAL + "[clock]\nmax_drift_ppm = nan", "from 0.1 to 1000"),
+        (MINIMAL + '[networks]\na = "10.0.0.0/8"\nb = "10.1.0.0/16"', "a and b overlap"),
+        (MINIMAL + 'name = "two words"', "is not a host name"),
+        (MINIMAL + 'listen = "gpu-001:4890"', "not a name"),
+        (MINIMAL.replace("gpu-001", "10.1.0.2:99999"), "port 99999"),
+        (MINIMAL.replace("gpu-001", "10.1.0"), "is not a host name or an address"),
+        (MINIMAL.replace('"gpu-001"', '"a", "b", "c", "d", "e"'), "takes 1 to 4"),
+        (MINIMAL.replace('"key"', "\u201ckey\u201d"), "straight double quotes"),
         ('key_file = "key"', "`coordinators` is missing"),
         (b"# caf\xe9\n", "line 1 is not UTF-8"),
         (b"#" * (2 << 20), "larger than 1 MB"),
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_a_mistake_names_the_file_the_key_and_the_fix(load, tmp_path, content, words):
+def test_an_error_names_the_file_the_key_and_the_fix(load, tmp_path, content, text):
     with pytest.raises(ConfigError) as caught:
         load(content)
     assert str(caught.value).startswith(f"{tmp_path}/huygens.toml: ")
-    assert words in str(caught.value)
+    assert text in str(caught.value)
 
 
-def test_every_mistake_is_listed_at_once(load):
+def test_every_error_is_listed_at_once(load):
     with pytest.raises(ConfigError, match=r"`name`.*\n.*'lissen'"):
-        load(LEAST + 'name = 7\nlissen = ":1"')
+        load(MINIMAL + 'name = 7\nlissen = ":1"')
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-def test_however_an_editor_saved_them(load, tmp_path, encoding, ending):
+def test_any_encoding_and_line_ending_is_read(load, tmp_path, encoding, ending):
     keys = Key.generate(), Key.generate()
     text = f"# ours\n\n{keys[0].line()}  {keys[1].line()}{keys[0].line()}"
     (tmp_path / "key").write_bytes(text.replace("\n", ending).encode(encoding))
-    config = load(LEAST.replace("\n", ending).encode(encoding))
-    assert (config, config.read_keys()) == (load(LEAST), keys)
+    config = load(MINIMAL.replace("\n", ending).encode(encoding))
+    assert (config, config.read_keys()) == (load(MINIMAL), keys)
 
 
 def test_a_key_is_never_shown(tmp_path):
@@ -123,5 +123,5 @@ def test_a_key_is_never_shown(tmp_path):
 @pytest.mark.parametrize(
     ("ns", "text"), [(0, "0 ns"), (999.6, "1.00 us"), (-12_345, "-12.3 us"), (9.996e8, "1.00 s"), (None, "-")]
 )
-def test_durations_for_people(ns, text):
+def test_durations_are_formatted(ns, text):
     assert format_duration(ns) == text

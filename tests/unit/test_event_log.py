@@ -31,7 +31,7 @@ def test_a_reader_that_is_cut_off_anywhere_misses_nothing(turns):
     assert known == log.open.keys()
 
 
-def test_a_cursor_that_a_crash_lost_is_not_taken_for_a_later_one():
+def test_a_cursor_that_a_crash_lost_is_not_mistaken_for_a_later_one():
     log = EventLog("first")
     saved = log.saved()
     lost = change(log, "a", False).cursor
@@ -41,7 +41,7 @@ def test_a_cursor_that_a_crash_lost_is_not_taken_for_a_later_one():
         log.after(lost)
 
 
-def test_the_oldest_cursor_is_honoured_until_an_event_after_it_is_dropped():
+def test_the_oldest_cursor_is_valid_until_an_event_after_it_is_dropped():
     log = EventLog("run")
     start = log.cursor
     for _ in range(KEPT_EVENTS):
