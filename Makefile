@@ -12,8 +12,13 @@ demo: .venv/.installed
 demo-migration: .venv/.installed-torch
 	@$(BIN)/python examples/show_migration.py
 
-test: .venv/.installed-dev .venv/.installed-torch
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+# PyTorch is large, so it is installed only for a run that may reach tests/migration.
+TESTS := $(or $(filter tests tests/%,$(ARGS)),tests)
+NEEDS_TORCH := $(filter tests tests/ tests/migration%,$(TESTS))
+
+test: .venv/.installed-dev $(if $(NEEDS_TORCH),.venv/.installed-torch)
+	@$(BIN)/python -m compileall -q huygens daemon tests/support
+	$(BIN)/pytest --numprocesses 5 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/ruff check .

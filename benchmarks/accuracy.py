@@ -14,7 +14,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=100, help="of each scenario (default: %(default)s)")
     options, targets = parser.parse_args(), report.Targets()
     if options.only in (None, "races"):
-        race.incident_service(targets, options.runs)
+        race.check_targets(targets, options.runs)
     if options.only in (None, "scenarios"):
         simulated.judge_scenarios(targets, options.seeds)
     if options.only in (None, "studies"):

@@ -111,7 +111,7 @@ def _draw(results):
     report.save(drawing, "accuracy")
 
 
-def incident_service(targets, runs):
+def check_targets(targets, runs):
     program("chronyd"), program("ptp4l")
     report.progress(f"{runs * (len(LOADS) + 1)} races on real sockets, about {_TOTAL_S} s each")
     results = {load: [] for load in (*LOADS, "slews")}

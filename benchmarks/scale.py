@@ -135,7 +135,7 @@ def _show(results):
     report.save(drawing, "scale")
 
 
-def _incident_service(targets, results, hosts):
+def _check_targets(targets, results, hosts):
     idle, tenth, full = (results[count] for count in (_BASELINE, hosts // 10, hosts))
     check = targets.check
     check("reports offered", f"{hosts:,} a second", f"{full['per_s']:,.0f}", full["per_s"] >= 0.99 * hosts)
@@ -172,5 +172,5 @@ if __name__ == "__main__":
         report.progress(f"{count:,} hosts, for {_SETTLE_S + _MEASURED_S} s")
         results[count] = _run(count)
     _show(results)
-    _incident_service(targets, results, hosts)
+    _check_targets(targets, results, hosts)
     targets.finish()

@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -17,20 +19,33 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# Tests in real time mostly wait, so three lanes share two cores. Those that compute come last, and yield.
-_LANES = {"guest": "guest", "analysis": "guest", "daemons": "daemons", "migration": "daemons"}
-_COMPUTING = "unit", "native", "scenarios"
+# Tests in real time mostly wait, so four lanes of about equal length share two cores. A file or folder that is
+# in no lane only computes: those come last, a file at a time, and at the lowest priority.
+_LANES = (
+    ("guest",),
+    ("namespaces", "peers", "test_real_evidence.py"),
+    ("migration", "test_kernel_faults.py", "test_steer.py"),
+    ("daemons",),
+)
+_TESTS = Path(__file__).parent
+
+
+def _lane(item):
+    parts = item.path.relative_to(_TESTS).parts
+    return next((number for number, lane in enumerate(_LANES) if set(lane) & set(parts)), len(_LANES))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.parent.name in _COMPUTING)
+    items.sort(key=_lane)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(_LANES.get(item.path.parent.name, "rest")))
+        group = f"lane{_lane(item)}" if _lane(item) < len(_LANES) else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+    gc.freeze()  # collection has imported large libraries, which each full garbage collection would search
 
 
 def pytest_runtest_setup(item):
-    if item.path.parent.name in _COMPUTING and "PYTEST_XDIST_WORKER" in os.environ:
+    if _lane(item) == len(_LANES) and "PYTEST_XDIST_WORKER" in os.environ:
         os.setpriority(os.PRIO_PROCESS, 0, 19)
 
 

@@ -83,7 +83,7 @@ def test_daemons_sync_and_stop_whatever_becomes_of_their_logs(fleet, stalled):
 
 
 def test_a_start_up_error_and_a_crash_are_told_and_do_not_hang(tmp_path, stalled):
-    crash = "from huygensd import logs; logs.set_up(); raise KeyError('the cause')"
+    crash = "from huygensd.host import log_setup; log_setup.set_up(); raise KeyError('the cause')"
     commands = [PROGRAMS / "huygensd", "--config", tmp_path / "absent"], [sys.executable, "-c", crash]
     unread = [subprocess.Popen(each, stderr=stalled().writer) for each in commands]
     try:

@@ -50,7 +50,8 @@ def test_a_reference_is_vouched_for_and_a_fed_chronyd_gets_only_what_its_allowan
 
     eventually(lambda: f"add `{line}` to chrony.conf" in host.problems(), 30)
     assert "chronyd vouches for this reference's clock" in reference.client.status().notes
-    assert 30 * MS < host.client.now().utc_bound_ns < 40 * MS
+    eventually(lambda: host.client.now().utc_bound_ns < 40 * MS)  # once chronyd knows its rate
+    assert host.client.now().utc_bound_ns > 30 * MS
     assert (host.metric("huygens_clock_disciplined"), fed.ask("sources")[0][5]) == (0, "0")  # never reached
     fed_process.terminate()
     fed_process.wait()

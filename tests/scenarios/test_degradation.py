@@ -3,7 +3,7 @@
 import pytest
 
 from huygens._units import MS, US
-from support.incidents import ail, history, log, opened, still_open, story, watched
+from support.incidents import degrade, history, log, opened, still_open, story, watched
 from support.worlds import SYNCED
 
 
@@ -11,7 +11,7 @@ from support.worlds import SYNCED
 @pytest.mark.parametrize(("fault", "cause"), [({"extra_ns": MS}, "delay"), ({"loss": 0.05}, "loss")])
 def test_one_hosts_problem_has_its_direction(direction, fault, cause):
     world = watched(5, timed=cause == "delay")
-    ail(world, "h5", direction, **fault)
+    degrade(world, "h5", direction, **fault)
     world.run(10)
     assert still_open(world) == [f"host_degraded h5 {direction}"]
     (event,) = (each for each in log(world).open.values() if each.kind == "host_degraded")
@@ -22,7 +22,7 @@ def test_one_hosts_problem_has_its_direction(direction, fault, cause):
         assert abs(event.evidence["delay_ns"] - event.evidence["baseline_ns"] - MS) < 20 * US
         assert event.evidence["clock_error_ns"] < 200 * US
     world.run(25)
-    ail(world, "h5", direction, extra_ns=0, loss=0.0)
+    degrade(world, "h5", direction, extra_ns=0, loss=0.0)
     world.run(25)
     assert [each for each in story(world) if "clock" not in each] == [
         f"{word} host_degraded h5 {direction}" for word in ("opened", "recovered")
@@ -31,7 +31,7 @@ def test_one_hosts_problem_has_its_direction(direction, fault, cause):
 
 def test_three_hosts_are_enough():
     world = watched(3)
-    ail(world, "h2", "rx", loss=0.1)
+    degrade(world, "h2", "rx", loss=0.1)
     world.run(10)
     assert opened(world) == ["host_degraded h2 rx"]
 
@@ -39,7 +39,7 @@ def test_three_hosts_are_enough():
 @pytest.mark.parametrize("loss", [0.01, 0.02, 0.03, 0.05])
 def test_a_little_loss_is_degraded_at_most(loss):
     world = watched(5)
-    ail(world, "h5", "both", loss=loss)
+    degrade(world, "h5", "both", loss=loss)
     world.run(60)
     assert all("_degraded" in each and "h5" in each for each in opened(world))
 
@@ -48,7 +48,7 @@ def test_a_little_loss_is_degraded_at_most(loss):
 def test_problem_everywhere_blames_nobody_and_hides_no_death(fault):
     world = watched(timed="extra_ns" in fault)
     for name in world.hosts:
-        ail(world, name, "tx", **fault)
+        degrade(world, name, "tx", **fault)
     world.run(30)
     assert opened(world) == []
     world.power_off("h5")
@@ -60,7 +60,7 @@ def test_load_everywhere_does_not_hide_one_hosts_loss():
     world = watched(5, timed=True)
     for name in world.hosts:
         world.congest(name, 0.85)
-    ail(world, "h5", "tx", loss=0.1)
+    degrade(world, "h5", "tx", loss=0.1)
     world.run(20)
     assert opened(world) == ["host_degraded h5 tx"]
 
@@ -101,7 +101,7 @@ def test_one_paths_problem_is_no_hosts(ends, fault, incident):
 @pytest.mark.parametrize("direction", ["tx", "rx"])
 def test_an_mtu_black_hole_is_found(direction):
     world = watched()
-    ail(world, "h5", direction, mtu=1400)
+    degrade(world, "h5", direction, mtu=1400)
     world.run(20)
     assert opened(world) == [f"host_degraded h5 {direction}"]
     assert history(world)[-1].causes == ("mtu",)
@@ -111,11 +111,11 @@ def test_an_mtu_black_hole_is_found(direction):
 def test_losing_one_of_two_networks_is_degraded_and_sync_carries_on(network):
     """The first also carries the host's reports."""
     world = watched(5, timed=True, networks=("rail0", "rail1"))
-    ail(world, "h5", "both", network, loss=1.0)
+    degrade(world, "h5", "both", network, loss=1.0)
     assert world.run(15).states == SYNCED
     assert still_open(world) == ["host_degraded h5 both"]
     assert [each.network for each in history(world) if each.phase == "opened"] == [f"rail{network}"]
-    ail(world, "h5", "both", 1 - network, loss=1.0)
+    degrade(world, "h5", "both", 1 - network, loss=1.0)
     world.run(4)
     assert still_open(world) == ["host_down h5"]
 
@@ -124,7 +124,7 @@ def test_losing_one_of_two_networks_is_degraded_and_sync_carries_on(network):
 @pytest.mark.parametrize("fault", [{"extra_ns": MS}, {"loss": 0.05}])
 def test_no_restart_during_a_fault_shows_health(how, fault):
     world = watched(5, timed="extra_ns" in fault)
-    ail(world, "h5", "rx", **fault)
+    degrade(world, "h5", "rx", **fault)
     world.run(12)
     for name, seconds in (("h5", 15), ("h1", 2), ("h2", 2), ("h3", 2), ("h4", 2)):
         getattr(world, how)(name)
@@ -137,6 +137,6 @@ def test_no_restart_during_a_fault_shows_health(how, fault):
 
 def test_a_clock_that_cannot_be_trusted_is_an_incident_of_its_own():
     world = watched(5, timed=True, max_bound_ns=MS)
-    ail(world, "h5", "both", extra_ns=5 * MS)
+    degrade(world, "h5", "both", extra_ns=5 * MS)
     world.run(20)
     assert [each.host for each in log(world).open.values() if each.kind == "clock_unsynced"] == ["h5"]

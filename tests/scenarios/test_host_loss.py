@@ -7,7 +7,7 @@ import pytest
 from huygens._units import MINUTE, MS, SECOND
 from huygens.sim import clocks
 from huygens.sim.world import Setup, World
-from support.incidents import ail, history, is_current, log, opened, still_open, story, watched
+from support.incidents import degrade, history, is_current, log, opened, still_open, story, watched
 from support.worlds import problems
 
 
@@ -148,7 +148,7 @@ def test_an_observer_whose_socket_overflows_abstains(overflows, incidents):
     world = watched()
     prober, dropped = world.hosts["h5"].daemon.prober, itertools.count(0, overflows)
     prober.drain = lambda *when, drain=prober.drain: drain(*when)._replace(dropped=next(dropped))
-    ail(world, "h5", "rx", loss=0.2)
+    degrade(world, "h5", "rx", loss=0.2)
     world.run(20)
     assert opened(world) == incidents
 
@@ -273,7 +273,7 @@ def test_a_coordinator_that_is_cut_off_accuses_nobody():
 @pytest.mark.parametrize("deaf", ["h1", "h5"])
 def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, deaf):
     world = watched()
-    ail(world, deaf, "rx", loss=loss)
+    degrade(world, deaf, "rx", loss=loss)
     world.run(20)
     assert opened(world) == [f"host_degraded {deaf} rx"]
 
@@ -283,6 +283,6 @@ def test_two_bad_observers_among_a_hundred_get_nobody_else_a_verdict():
     shared = [
         each.name for each in world.hosts["h50"].agent.links.neighbours if each.name not in ("h1", "h2", "h3")
     ]
-    ail(world, shared[0], "rx", loss=1.0), ail(world, shared[1], "rx", loss=0.9)
+    degrade(world, shared[0], "rx", loss=1.0), degrade(world, shared[1], "rx", loss=0.9)
     world.run(12)
     assert sorted(opened(world)) == sorted(f"host_degraded {name} rx" for name in shared[:2])

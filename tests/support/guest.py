@@ -20,6 +20,7 @@ _HOOK = (
     "chroot $1 sh -c 'cd /tmp && apt-get download systemd-timesyncd && dpkg -i --force-conflicts *.deb && "
     "rm *.deb && systemctl disable systemd-timesyncd'"
 )
+_PREINSTALLED = "numpy", "scipy", "rich", "click", "prometheus-client", "setuptools"
 _SOURCES = "pyproject.toml setup.py MANIFEST.in README.md LICENSE install.sh ext huygens daemon"
 # A shell on the second serial port, which the test talks to.
 _SHELL = """\
@@ -72,10 +73,10 @@ def _disk(folder):
     (tree / "src").mkdir()
     _run("cp", "-R", *_SOURCES.split(), tree / "src", cwd=ROOT)
     _run(sys.executable, "-m", "pip", "wheel", "--wheel-dir", tree / "wheels", tree / "src")
-    # Compiling these two takes minutes under emulation. The installer makes the environment around them.
+    # Compiling these takes minutes under emulation. The installer makes the environment around them.
     packages = tree / "opt/huygens/lib/python3.11/site-packages"
-    wheels = "--no-index", "--find-links", tree / "wheels"
-    _run(sys.executable, "-m", "pip", "install", *wheels, "--target", packages, "numpy", "scipy", umask=0o022)
+    wheels = "--find-links", tree / "wheels"
+    _run(sys.executable, "-m", "pip", "install", *wheels, "--target", packages, *_PREINSTALLED, umask=0o022)
     (tree / "etc/hostname").write_text("guest\n")
     (tree / "etc/systemd/system/shell.service").write_text(_SHELL)
     (tree / "etc/systemd/system/multi-user.target.wants/shell.service").symlink_to("../shell.service")

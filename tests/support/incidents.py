@@ -62,7 +62,7 @@ def order(world, asker, verb, host, source="test", reason="", ttl_s=None):
     return world.ask(asker, Command(next(_NUMBERS), verb, host, source, reason, ttl_s and ttl_s * SECOND), 4)
 
 
-def ail(world, host, direction, network=0, **faults):
+def degrade(world, host, direction, network=0, **faults):
     """Sets faults on every path from a host ("tx"), to it ("rx"), or both."""
     for other in world.hosts.keys() - {host}:
         for ends in [(host, other)] * (direction != "rx") + [(other, host)] * (direction != "tx"):

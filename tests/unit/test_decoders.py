@@ -114,7 +114,7 @@ def test_incident_files(folder, data):
     replica = Replica(2, StateFiles(folder).load()[3])
     assert replica.events.after(replica.events.cursor) == []
     assert all(headline(each) for each in replica.events.opening())
-    if replica.log.incident_service:
+    if replica.log.leader:
         assert messages.decode(
             messages.encode(replica.log.update_after(messages.Position(), from_leader=True))
         )
@@ -181,7 +181,7 @@ def test_http_responses(data, request):
 
 @given(
     damaged(
-        b'\r\n\r\n{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
+        b'HTTP/1.1 200 OK\r\n\r\n{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
         b'HTTP/1.0 410 No\r\n\r\n{"error":"CursorExpired","message":"no"}\n',
         b'HTTP/1.0 200 OK\r\n\r\n["incident"]\n"error"\n7\n',
     ),
