@@ -26,14 +26,33 @@ static PyObject *none_unless(int failed)
     return failed ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
-static int copy_boot_id(char *target, const char *boot_id, Py_ssize_t size)
+/* Copies a boot id into a buffer of BOOT_ID_SIZE. For the "O&" format. */
+static int as_boot_id(PyObject *object, void *target)
 {
-    if (size != BOOT_ID_SIZE) {
+    Py_ssize_t size;
+    const char *text = PyUnicode_AsUTF8AndSize(object, &size);
+
+    if (text && size == BOOT_ID_SIZE)
+        memcpy(target, text, BOOT_ID_SIZE);
+    else if (text)
         PyErr_SetString(PyExc_ValueError, "a boot id has 36 characters");
+    return text && size == BOOT_ID_SIZE;
+}
+
+/* Copies packed items from a bytes object into an aligned array. Returns their number, or -1 and raises. */
+static Py_ssize_t copy_items(PyObject *bytes, void *items, size_t item_size, size_t max_count)
+{
+    char *data;
+    Py_ssize_t size;
+
+    if (PyBytes_AsStringAndSize(bytes, &data, &size))
+        return -1;
+    if ((size_t)size > max_count * item_size || (size_t)size % item_size) {
+        PyErr_Format(PyExc_ValueError, "expected at most %zu items of %zu bytes", max_count, item_size);
         return -1;
     }
-    memcpy(target, boot_id, BOOT_ID_SIZE);
-    return 0;
+    memcpy(items, data, (size_t)size);
+    return size / (Py_ssize_t)item_size;
 }
 
 /* Reader. Its methods keep the GIL, which makes them safe across threads and fork. */
@@ -48,11 +67,9 @@ typedef struct {
 
 static int reader_init(Reader *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    const char *path, *boot_id;
-    Py_ssize_t size;
+    const char *path;
 
-    if (!PyArg_ParseTuple(arguments, "ys#", &path, &boot_id, &size) ||
-        copy_boot_id(self->mapping.boot_id, boot_id, size))
+    if (!PyArg_ParseTuple(arguments, "yO&", &path, as_boot_id, self->mapping.boot_id))
         return -1;
     mapping_release(&self->mapping);
     free(self->mapping.path);
@@ -269,18 +286,12 @@ static PyObject *prober_feed_method(Prober *self, PyObject *arguments)
         prober_feed(self->prober, stream, &to, stride, first, (const uint8_t *)trains, (size_t)size / TRAIN_SIZE));
 }
 
-static PyObject *prober_use_nics_method(Prober *self, PyObject *arguments)
+static PyObject *prober_use_nics_method(Prober *self, PyObject *bytes)
 {
-    const char *bytes;
-    Py_ssize_t size;
     struct nic nics[MAX_NICS];
+    Py_ssize_t count = is_open(self) ? copy_items(bytes, nics, sizeof *nics, MAX_NICS) : -1;
 
-    if (!is_open(self) || !PyArg_ParseTuple(arguments, "y#", &bytes, &size))
-        return NULL;
-    if ((size_t)size > sizeof nics || (size_t)size % sizeof *nics)
-        return PyErr_Format(PyExc_ValueError, "those are not up to %d whole NICs", MAX_NICS);
-    memcpy(nics, bytes, (size_t)size);
-    return none_unless(prober_use_nics(self->prober, nics, (size_t)size / sizeof *nics));
+    return count < 0 ? NULL : none_unless(prober_use_nics(self->prober, nics, (size_t)count));
 }
 
 static PyObject *prober_end_method(Prober *self, PyObject *arguments)
@@ -293,18 +304,12 @@ static PyObject *prober_end_method(Prober *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-static PyObject *prober_expect_method(Prober *self, PyObject *arguments)
+static PyObject *prober_expect_method(Prober *self, PyObject *bytes)
 {
     uint32_t sessions[MAX_EXPECTED];
-    const char *data;
-    Py_ssize_t size;
+    Py_ssize_t count = is_open(self) ? copy_items(bytes, sessions, sizeof *sessions, MAX_EXPECTED) : -1;
 
-    if (!is_open(self) || !PyArg_ParseTuple(arguments, "y#", &data, &size))
-        return NULL;
-    if ((size_t)size > sizeof sessions || (size_t)size % sizeof *sessions)
-        return PyErr_Format(PyExc_ValueError, "not a list of at most %d sessions", MAX_EXPECTED);
-    memcpy(sessions, data, (size_t)size);
-    return none_unless(prober_expect(self->prober, sessions, (size_t)size / sizeof *sessions));
+    return count < 0 ? NULL : none_unless(prober_expect(self->prober, sessions, (size_t)count));
 }
 
 static PyObject *prober_alarm_method(Prober *self, PyObject *Py_UNUSED(ignored))
@@ -328,9 +333,9 @@ static PyObject *prober_drain_method(Prober *self, PyObject *Py_UNUSED(ignored))
 
 static PyMethodDef prober_methods[] = {
     {"feed", (PyCFunction)prober_feed_method, METH_VARARGS, NULL},
-    {"use_nics", (PyCFunction)prober_use_nics_method, METH_VARARGS, NULL},
+    {"use_nics", (PyCFunction)prober_use_nics_method, METH_O, NULL},
     {"end", (PyCFunction)prober_end_method, METH_VARARGS, NULL},
-    {"expect", (PyCFunction)prober_expect_method, METH_VARARGS, NULL},
+    {"expect", (PyCFunction)prober_expect_method, METH_O, NULL},
     {"alarm", (PyCFunction)prober_alarm_method, METH_NOARGS, NULL},
     {"drain", (PyCFunction)prober_drain_method, METH_NOARGS, NULL},
     {"close", (PyCFunction)prober_close, METH_NOARGS, NULL},
@@ -367,11 +372,9 @@ static int as_page(PyObject *object, void *page)
 static PyObject *format_page(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct page *page;
-    const char *text;
     char boot_id[BOOT_ID_SIZE];
-    Py_ssize_t size;
 
-    if (!PyArg_ParseTuple(arguments, "O&s#", as_page, &page, &text, &size) || copy_boot_id(boot_id, text, size))
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_page, &page, as_boot_id, boot_id))
         return NULL;
     page_format(page, boot_id);
     Py_RETURN_NONE;
@@ -380,12 +383,11 @@ static PyObject *format_page(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *is_usable_page(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct page *page;
-    const char *text;
-    Py_ssize_t size;
+    char boot_id[BOOT_ID_SIZE];
 
-    if (!PyArg_ParseTuple(arguments, "O&s#", as_page, &page, &text, &size))
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_page, &page, as_boot_id, boot_id))
         return NULL;
-    return PyBool_FromLong(size == BOOT_ID_SIZE && page_is_usable(page, text));
+    return PyBool_FromLong(page_is_usable(page, boot_id));
 }
 
 static PyObject *last_segment(PyObject *Py_UNUSED(module), PyObject *argument)
@@ -543,9 +545,7 @@ static PyObject *split_port(PyObject *Py_UNUSED(module), PyObject *arguments)
     int fd;
     unsigned header;
 
-    if (!PyArg_ParseTuple(arguments, "iI", &fd, &header))
-        return NULL;
-    return none_unless(prober_split_port(fd, header));
+    return PyArg_ParseTuple(arguments, "iI", &fd, &header) ? none_unless(prober_split_port(fd, header)) : NULL;
 }
 
 static PyMethodDef functions[] = {

@@ -70,8 +70,3 @@ int64_t nic_clock_read(struct nic_clock *clock)
     }
     return -1;
 }
-
-int64_t nic_clock_to_system(const struct nic_clock *clock, int64_t stamp_ns)
-{
-    return trail_to_raw(&clock->trail, stamp_ns);
-}

@@ -14,7 +14,7 @@ struct nic_clock {
     unsigned interface;
     int fd; /* of /dev/ptpN */
     enum nic_method method;
-    struct trail trail; /* the system clock stands where the oscillator usually does, and the NIC's after it */
+    struct trail trail; /* converts NIC time to system time: raw_ns is the system clock, system_ns the NIC's */
 };
 
 /* The best method that the driver has, or -1 with errno set. */
@@ -23,8 +23,5 @@ int nic_clock_method(int fd);
 /* Reads both clocks, and returns how long that took: the NIC's reading lies somewhere within it.
  * Negative if the NIC gave none. */
 int64_t nic_clock_read(struct nic_clock *clock);
-
-/* The system clock's reading at a stamp that is older than the last read; 0 if it cannot be told. */
-int64_t nic_clock_to_system(const struct nic_clock *clock, int64_t stamp_ns);
 
 #endif

@@ -242,7 +242,7 @@ static int64_t convert_nic_stamps(struct prober *prober)
         struct record *record = &prober->round[i];
 
         if (record->kind == RECORD_NIC_STAMPED || record->kind == RECORD_NIC_ARRIVED)
-            record->time_ns = nic_clock_to_system(prober->stamped_by[i], record->time_ns);
+            record->time_ns = trail_to_raw(&prober->stamped_by[i]->trail, record->time_ns);
     }
     return uncertainty_ns;
 }

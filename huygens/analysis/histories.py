@@ -25,6 +25,9 @@ class Break(NamedTuple):
     line: int
     why: str
 
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.why}"
+
 
 def _paths(root: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
@@ -35,9 +38,8 @@ def _paths(root: Path) -> Iterator[Path]:
         yield root
         return
     for folder, _, names in os.walk(root, onerror=refuse):
-        yield from (
-            Path(folder, each) for each in sorted(names) if each.endswith((".history", ".history.gz"))
-        )
+        histories = sorted(each for each in names if each.endswith((".history", ".history.gz")))
+        yield from (Path(folder, each) for each in histories)
 
 
 def _present(path: Path) -> Path:
@@ -110,12 +112,8 @@ def read(volume: Volume, tell: Callable[[Break], None]) -> Iterator[tuple[str, R
                 digest, body, record = _history.parse(data)
                 is_linked = _history.link(previous, body) == digest
                 if not is_linked:
-                    why = (
-                        "this record was edited, or the one before it removed"
-                        if record
-                        else "this is no record"
-                    )
-                    tell(Break(str(volume.path), number, why))
+                    edited = "this record was edited, or the one before it removed"
+                    tell(Break(str(volume.path), number, edited if record else "this is not a record"))
                 previous = digest if is_linked or data[64:65] == b" " else previous
                 yield previous, record if is_linked else None
         except CUT_SHORT:

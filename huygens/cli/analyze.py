@@ -56,25 +56,13 @@ def _document(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) ->
 
 
 def _show(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> None:
-    clocks = [
-        [
-            name,
-            f"{offset_ns / 1e9:+.9f} s",
-            "-" if ppm is None else f"{ppm:+.3f} ppm",
-            format_duration(bound_ns),
-        ]
-        for name, offset_ns, ppm, bound_ns in alignment.estimates()
-    ]
-    delays = [
-        [
-            each.src,
-            each.dst,
-            *map(format_duration, (each.min_ns, each.p50_ns, each.p99_ns, each.max_ns)),
-            output.percent(each.loss),
-            f"{each.samples:,}",
-        ]
-        for each in alignment.delays()
-    ]
+    clocks, delays = [], []
+    for name, offset_ns, ppm, bound_ns in alignment.estimates():
+        frequency = "-" if ppm is None else f"{ppm:+.3f} ppm"
+        clocks.append([name, f"{offset_ns / 1e9:+.9f} s", frequency, format_duration(bound_ns)])
+    for delay in alignment.delays():
+        durations = map(format_duration, (delay.min_ns, delay.p50_ns, delay.p99_ns, delay.max_ns))
+        delays.append([delay.src, delay.dst, *durations, output.percent(delay.loss), f"{delay.samples:,}"])
     output.show(
         f"An offset is the clock of {clocks[0][0]} less the other's, at "
         f"{rfc3339(alignment.middle_ns)[:23]}Z.\n",
@@ -133,9 +121,8 @@ def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as
     if len(paths) == 1:
         alignment, exchanges = study.from_exchanges(*next(iter(paths.items())))
     else:
-        with progress(
-            "Reading", sum(each.stat().st_size for each in paths.values() if os.path.isfile(each))
-        ) as advance:
+        size = sum(each.stat().st_size for each in paths.values() if os.path.isfile(each))
+        with progress("Reading", size) as advance:
             studied = study.Captures(paths, advance)
         alignment = studied.alignment
         if write:

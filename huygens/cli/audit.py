@@ -1,5 +1,6 @@
 """The verb that checks histories against a tolerance."""
 
+import contextlib
 import itertools
 import re
 import sys
@@ -28,17 +29,13 @@ DEFAULT_HISTORY = Config.state_dir / "history"
 def _instant(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    try:
-        stamp = StampReader(UTC, None).read(
-            f"{text} 00:00" if re.fullmatch(r"[0-9-]{10}", text) and "-" in text else text
-        )
-    except Ambiguous:
-        stamp = None
-    if not stamp:
-        raise click.BadParameter(
-            f"give a date or a time, such as 2026-03-01 or 2026-03-01T09:30:00+01:00, not {text!r}"
-        )
-    return stamp.readings_ns[0]
+    is_date = re.fullmatch(r"[0-9-]{10}", text) and "-" in text
+    with contextlib.suppress(Ambiguous):
+        if stamp := StampReader(UTC, None).read(f"{text} 00:00" if is_date else text):
+            return stamp.readings_ns[0]
+    raise click.BadParameter(
+        f"give a date or a time, such as 2026-03-01 or 2026-03-01T09:30:00+01:00, not {text!r}"
+    )
 
 
 def _tolerance(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
@@ -48,20 +45,14 @@ def _tolerance(_: click.Context, __: click.Parameter, text: str | None) -> int |
 
 
 def _show(result: Audit) -> None:
-    output.show(
-        result.question,
-        result.answer,
-        "",
-        output.table([each.upper() for each in report.SUMMARY_HEADINGS], result.summary_rows(), 5),
-    )
+    summary = output.table([each.upper() for each in report.SUMMARY_HEADINGS], result.summary_rows(), 5)
+    output.show(result.question, result.answer, "", summary)
     for host in result.hosts:
-        output.show(
-            "",
-            f"{host.name} followed {some(host.references) or 'no reference'}. Its last hash is {host.head}",
-        )
+        references = some(host.references) or "no reference"
+        output.show("", f"{host.name} followed {references}. Its last hash is {host.head}")
         if rows := report.lapse_rows(host):
             output.show(output.table([each.upper() for each in report.LAPSE_HEADINGS], rows, 5))
-        lines = [f"the chain is broken: {each.file}, line {each.line}: {each.why}" for each in host.breaks]
+        lines = [f"the chain is broken: {each}" for each in host.breaks]
         lines += [
             f"the system clock stepped by {format_duration(ns, signed=True)} at {report.instant(at)}"
             for at, ns in host.steps

@@ -53,10 +53,8 @@ def watch(client: Client, after: str | None, timeout: float | None, retry: bool,
       huygens watch
       huygens watch --json | jq 'select(.kind == "host_down" and .phase == "opened") | .host'
     """
-    try:
+    with output.usage_errors():
         check_watch_timeout(timeout)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
     started, told = time.monotonic(), ""
     if sys.stderr.isatty() and not as_json and timeout != 0:
         click.echo("Watching for incidents. Ctrl-C stops.", err=True)
@@ -71,9 +69,8 @@ def watch(client: Client, after: str | None, timeout: float | None, retry: bool,
             except (StreamStale, CursorExpired, NotRunning) as error:
                 after = None if isinstance(error, CursorExpired) else after
                 if not retry or left_s == 0:
-                    raise type(error)(
-                        f"{error}" + (f"\nResume with --after {after}" if after else "")
-                    ) from None
+                    hint = f"\nResume with --after {after}" if after else ""
+                    raise type(error)(f"{error}{hint}") from None
                 if str(error) != told or time.monotonic() - began > 5:
                     click.echo(f"huygens: {(told := str(error))}", err=True)
                 time.sleep(_RETRY_S)
@@ -150,10 +147,8 @@ def drain(client: Client, host: str, reason: str, source: str, ttl: str | None, 
     ttl_ns = None if ttl is None else parse_duration_ns(ttl) or parse_duration_ns(f"{ttl}s")
     if ttl is not None and not ttl_ns:
         raise click.UsageError(f"--ttl takes a duration above 0, such as 90s or 2h, not {ttl!r}.")
-    try:
+    with output.usage_errors():
         client.drain(host, reason, source, ttl_ns and ttl_ns / SECOND)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
     _report(client, host, f"{host} was drained.", as_json=as_json)
 
 
@@ -169,10 +164,8 @@ def undrain(client: Client, host: str, source: str, as_json: bool) -> None:
     Example:
       sudo huygens undrain gpu-017 --source dcgm
     """
-    try:
+    with output.usage_errors():
         client.undrain(host, source)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
     _report(client, host, f"{host} is not drained.", as_json=as_json)
 
 

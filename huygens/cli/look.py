@@ -9,19 +9,16 @@ from huygens import Client, Delay, State, Status
 from huygens._types import Peer
 from huygens._units import format_duration, some
 from huygens.cli import output
-from huygens.cli.output import json_option
 
 
 def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
     rows: list[tuple[str, str | Text]] = [("Host", status.name), ("State", output.state(status.state))]
     if status.timescale:
         utc = "unknown: no reference says how far it is from UTC"
+        offset = format_duration(status.offset_ns, signed=True)
         rows += [
             ("Timescale", status.timescale),
-            (
-                "Offset",
-                f"{format_duration(status.offset_ns, signed=True)}  (mesh time minus the system clock)",
-            ),
+            ("Offset", f"{offset}  (mesh time minus the system clock)"),
             ("Frequency", "-" if status.frequency_ppm is None else f"{status.frequency_ppm:+.3f} ppm"),
             ("Error", f"{format_duration(status.error_ns)}  (estimated, one standard deviation)"),
             ("Bound", f"{format_duration(status.bound_ns)}  (guaranteed)"),
@@ -38,15 +35,14 @@ def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
     ]
     if status.clock_steps:
         rows.append(("Clock steps", f"{status.clock_steps}, by other programs"))
-    if rejected := [
-        f"{count:,} {reason.replace('_', ' ')}" for reason, count in status.rejected.items() if count
-    ]:
+    rejected = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in status.rejected.items() if count]
+    if rejected:
         rows.append(("Rejected", ", ".join(rejected)))
     return rows
 
 
 @click.command()
-@json_option
+@output.json_option
 @click.pass_obj
 def status(client: Client, as_json: bool) -> None:
     """Show whether this host is synced, and if not, why.
@@ -63,12 +59,10 @@ def status(client: Client, as_json: bool) -> None:
         output.print_json(current)
     else:
         output.show(output.fields(_status_rows(current)))
-        for heading, style, lines in (
-            ("Notes", "bold", current.notes),
-            ("Problems", "bold red", current.problems),
-        ):
-            if lines:
-                output.show(Text(f"\n{heading}", style), *map(output.bullet, lines))
+        if current.notes:
+            output.show(Text("\nNotes", "bold"), *map(output.bullet, current.notes))
+        if current.problems:
+            output.show(Text("\nProblems", "bold red"), *map(output.bullet, current.problems))
     sys.exit(0 if current.state == State.SYNCED else 1)
 
 
@@ -89,7 +83,7 @@ def _peer_row(peer: Peer) -> list[str | Text]:
 
 
 @click.command()
-@json_option
+@output.json_option
 @click.pass_obj
 def peers(client: Client, as_json: bool) -> None:
     """Show the neighbours that this host probes.
@@ -110,19 +104,9 @@ def peers(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
     elif found:
-        headings = [
-            "PEER",
-            "NETWORK",
-            "ADDRESS",
-            "STATE",
-            "ASYMMETRY",
-            "FLOOR",
-            "PURE",
-            "IN P50",
-            "IN P99",
-            "IN LOSS",
-        ]
-        output.show(output.table(headings, map(_peer_row, found), 4))
+        labels = "PEER", "NETWORK", "ADDRESS", "STATE"
+        figures = "ASYMMETRY", "FLOOR", "PURE", "IN P50", "IN P99", "IN LOSS"
+        output.show(output.table(labels + figures, map(_peer_row, found), len(labels)))
     else:
         output.show("No peers: this host is alone, or has not joined. See `huygens status`.")
 
@@ -142,7 +126,7 @@ def _delay_row(delay: Delay) -> list[str]:
 @click.option(
     "--timeout", type=float, default=3, metavar="SECONDS", help="To wait for a pair's first samples."
 )
-@json_option
+@output.json_option
 @click.pass_obj
 def delay(
     client: Client,
@@ -164,14 +148,11 @@ def delay(
     """
     if len(hosts) not in (0, 2) or (window is not None and not hosts):
         raise click.UsageError("name two hosts, SRC and DST, or give no hosts and no --window.")
-    try:
-        found = (
-            [client.delay(hosts[0], hosts[1], network, 10 if window is None else window, timeout)]
-            if hosts
-            else client.delays()
-        )
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    with output.usage_errors():
+        if hosts:
+            found = [client.delay(hosts[0], hosts[1], network, 10 if window is None else window, timeout)]
+        else:
+            found = client.delays()
     found = [each for each in found if network in (None, each.network)]
     if as_json:
         output.print_json(found[0] if hosts else found)

@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +95,7 @@ def _read(sources: list[Source], roots: Sequence[Path], sorter: order.Sorter) ->
                 sorter.add(entry)
             count, done = count + reading.count, done + sizes[index]
             remarks += [f"{source.path}: {each}" for each in reading.remarks()]
-    return count, remarks + [
-        f"{each.file}, line {each.line}: {each.why}" for each in list(breaks)[:_MAX_BREAKS_SHOWN]
-    ]
+    return count, remarks + [str(each) for each in breaks][:_MAX_BREAKS_SHOWN]
 
 
 def _as_text(width: int, source: Source, entry: Entry, is_undecided: bool) -> str:
@@ -107,26 +105,17 @@ def _as_text(width: int, source: Source, entry: Entry, is_undecided: bool) -> st
 
 
 def _as_json(source: Source, entry: Entry, is_undecided: bool) -> str:
-    instants = {
+    document = {
         "ns": entry.ns,
         "rfc3339": rfc3339(entry.ns),
         "system_ns": entry.system_ns,
         "system_rfc3339": rfc3339(entry.system_ns),
-    }
-    uncertainties = {
         "bound_ns": entry.bound_ns,
         "resolution_ns": entry.resolution_ns,
         "undecided": is_undecided,
     }
     place = {"timescale": entry.timescale, "host": source.host, "file": str(source.path), "line": entry.line}
-    return json.dumps({**instants, **uncertainties, **place, "text": entry.text}) + "\n"
-
-
-def _marked(entries: Iterator[Entry], hosts: list[str]) -> Iterator[tuple[Entry, bool]]:
-    before = None
-    for entry in entries:
-        yield entry, bool(before and order.is_undecided(before, entry, hosts))
-        before = entry
+    return json.dumps({**document, **place, "text": entry.text}) + "\n"
 
 
 @click.command()
@@ -160,16 +149,16 @@ def merge(
     word = _as_json if as_json else functools.partial(_as_text, max(map(len, hosts)))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     with contextlib.ExitStack() as stack:
-        file = (
-            stack.enter_context(writing(target, [each.path for each in sources]))
-            if target
-            else sys.stdout.buffer
-        )
+        inputs = [each.path for each in sources]
+        file = stack.enter_context(writing(target, inputs)) if target else sys.stdout.buffer
         count, remarks = _read(sources, roots or [DEFAULT_HISTORY], sorter := order.Sorter(stack))
         for each in remarks:
             click.echo(f"huygens: {output.plain(each)}", err=True)
         with progress("Writing", count, is_wanted=bool(target) or os.path.isfile("/dev/stdout")) as advance:
-            for done, (entry, is_undecided) in enumerate(_marked(sorter.in_order(), hosts)):
+            previous = None
+            for done, entry in enumerate(sorter.in_order()):
+                is_undecided = bool(previous and order.is_undecided(previous, entry, hosts))
+                previous = entry
                 file.write(word(sources[entry.source], entry, is_undecided).encode(errors="backslashreplace"))
                 undecided += is_undecided
                 if done % 20_000 == 0:

@@ -1,10 +1,11 @@
 """Tables for people, and JSON for programs."""
 
+import contextlib
 import dataclasses
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -19,6 +20,15 @@ _STYLES = {"synced": "green", "tracking": "green", "holdover": "yellow", "unsync
 _STYLES |= {"lopsided": "yellow", "impossible": "red"}
 _UNLIMITED_WIDTH = 10_000
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    """Reports the client's ValueError, which means a bad argument, as a usage error."""
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def print_json(document: object) -> None:

@@ -15,7 +15,6 @@ from huygens._json import to_json
 from huygens._keys import MAX_KEYS, Key, exposure_warning, read_keys
 from huygens._units import format_duration, parse_duration_ns
 from huygens.cli import output
-from huygens.cli.output import json_option
 
 _POLL_S = 0.1
 
@@ -39,7 +38,7 @@ def _add_key(path: Path, key: Key) -> None:
 @click.command()
 @click.argument("file", type=output.FILE)
 @click.option("--add", is_flag=True, help="Add a key to an existing file, to begin a rotation.")
-@json_option
+@output.json_option
 def keygen(file: Path, add: bool, as_json: bool) -> None:
     """Write a new secret key for a mesh.
 
@@ -65,6 +64,8 @@ def keygen(file: Path, add: bool, as_json: bool) -> None:
 
 def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
     networks = [f"{name} ({subnet})" for name, subnet in config.networks.items()]
+    interfaces = f", on {', '.join(config.interfaces)}" if config.interfaces else ""
+    max_bound = f" and {format_duration(config.max_bound_ns)}" if config.max_bound_ns else ""
     return [
         ("Name", config.name),
         ("Coordinators", ", ".join(map(str, config.coordinators))),
@@ -72,22 +73,15 @@ def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
         ("Keys", ", ".join(key.id.hex() for key in keys)),
         ("Listen", str(config.listen)),
         ("Networks", ", ".join(networks) or "default (the route to the coordinators)"),
-        (
-            "Timestamps",
-            config.timestamping + (f", on {', '.join(config.interfaces)}" if config.interfaces else ""),
-        ),
+        ("Timestamps", config.timestamping + interfaces),
         ("Metrics", f"http://{config.metrics_listen}/metrics" if config.metrics_listen else "off"),
-        (
-            "Clock",
-            f"{config.mode}, up to {config.max_drift_ppm:g} ppm"
-            + (f" and {format_duration(config.max_bound_ns)}" if config.max_bound_ns else ""),
-        ),
+        ("Clock", f"{config.mode}, up to {config.max_drift_ppm:g} ppm{max_bound}"),
     ]
 
 
 @click.command()
 @click.argument("file", type=output.FILE, default=DEFAULT_PATH)
-@json_option
+@output.json_option
 def check_config(file: Path, as_json: bool) -> None:
     """Check a configuration file and its key file.
 
@@ -132,7 +126,7 @@ def _wait(client: Client, timeout: float, max_offset_ns: int | None) -> Time:
 @click.option(
     "--timeout", type=click.FloatRange(0), default=60, metavar="SECONDS", help="Default: 60. Or inf."
 )
-@json_option
+@output.json_option
 @click.pass_obj
 def wait_sync(client: Client, max_offset: str | None, timeout: float, as_json: bool) -> None:
     """Wait until this host is synced.
@@ -148,9 +142,8 @@ def wait_sync(client: Client, max_offset: str | None, timeout: float, as_json: b
     if max_offset is not None and max_offset_ns is None:
         raise click.UsageError(f"--max-offset takes a number with a unit, such as 10ms, not {max_offset!r}.")
     try:
-        now = _wait(client, timeout, max_offset_ns)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+        with output.usage_errors():
+            now = _wait(client, timeout, max_offset_ns)
     except Timeout:
         try:
             current = client.status()

@@ -9,7 +9,6 @@ import click
 
 from huygens._units import format_duration, some
 from huygens.cli import output
-from huygens.cli.output import json_option
 
 if TYPE_CHECKING:
     from huygens.sim.trial import Score, Trial
@@ -20,20 +19,9 @@ _HEADINGS = "", "RMS", "MEAN", "P99", "WORST", "CLAIMED", "BOUND", "BROKEN", "SY
 
 
 def _row(label: str, score: "Score") -> list[str]:
-    figures = (
-        score.rms_ns,
-        score.mean_ns,
-        score.p99_ns,
-        score.worst_ns,
-        score.claimed_rms_ns,
-        score.median_bound_ns,
-    )
-    return [
-        label,
-        *map(format_duration, figures),
-        str(score.bound_violations),
-        output.percent(score.synced_share),
-    ]
+    true_ns = score.rms_ns, score.mean_ns, score.p99_ns, score.worst_ns
+    durations = map(format_duration, (*true_ns, score.claimed_rms_ns, score.median_bound_ns))
+    return [label, *durations, str(score.bound_violations), output.percent(score.synced_share)]
 
 
 def _problems(trial: "Trial") -> list[str]:
@@ -58,7 +46,7 @@ def _problems(trial: "Trial") -> list[str]:
 @click.option(
     "--compare", type=click.Choice(["stages", "neighbours", "load", "stamps"]), help="What to vary."
 )
-@json_option
+@output.json_option
 def simulate(
     name: str, listing: bool, show: bool, seed: int, seeds: int, compare: str | None, as_json: bool
 ) -> None:

@@ -1,8 +1,9 @@
 """Finds this host's addresses, and the routes from them to others."""
 
+import contextlib
 import ipaddress
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import ifaddr
@@ -39,6 +40,15 @@ def _pinned(listen: Endpoint) -> str | None:
     return None if address.is_unspecified else str(address)
 
 
+@contextlib.contextmanager
+def connect(remote: Remote, kind: socket.SocketKind, timeout: float | None = None) -> Iterator[socket.socket]:
+    six = ":" in remote.ip
+    with socket.socket(socket.AF_INET6 if six else socket.AF_INET, kind) as sock:
+        sock.settimeout(timeout)
+        sock.connect((remote.ip, remote.port, 0, remote.interface) if six else (remote.ip, remote.port))
+        yield sock
+
+
 def route_to(remote: Remote, listen: Endpoint) -> Route:
     """Asks the routing table which address of ours the remote would see. Sends nothing. Raises OSError."""
     six, pinned = ":" in remote.ip, _pinned(listen)
@@ -46,8 +56,7 @@ def route_to(remote: Remote, listen: Endpoint) -> Route:
         raise OSError(0, f"it has an IPv{6 if six else 4} address, but `listen` is {listen}")
     if is_link_local(remote.ip) and not remote.interface:
         raise OSError(0, f"a link-local address needs its interface, as in {remote.ip}%eth0")
-    with socket.socket(socket.AF_INET6 if six else socket.AF_INET, socket.SOCK_DGRAM) as sock:
-        sock.connect((remote.ip, remote.port, 0, remote.interface) if six else (remote.ip, remote.port))
+    with connect(remote, socket.SOCK_DGRAM) as sock:
         return Route(pinned or _plain(sock.getsockname()[0]), remote.ip, remote.port, remote.interface)
 
 

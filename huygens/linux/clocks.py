@@ -31,6 +31,17 @@ class Discipline(NamedTuple):
     leap: int
 
 
+class StampConverter:
+    """The probe thread's conversion of timestamps to oscillator time, for the simulator's records."""
+
+    def __init__(self) -> None:
+        self._ring = bytearray(_native.TRAIL_SIZE)
+
+    def convert(self, records: memoryview) -> None:
+        """Converts whole rounds of records in place."""
+        _native.records_to_raw(self._ring, records)
+
+
 def instant() -> Instant:
     return Instant(*_native.read_clocks())
 

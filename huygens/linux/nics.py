@@ -42,10 +42,9 @@ class Nic(NamedTuple):
 
 def _ask(name: str, request: int, data: bytes) -> bytes:
     buffer = ctypes.create_string_buffer(data, len(data))
+    ifreq = struct.pack("16sP", name.encode(), ctypes.addressof(buffer)).ljust(40, b"\0")
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-        fcntl.ioctl(
-            sock, request, struct.pack("16sP", name.encode(), ctypes.addressof(buffer)).ljust(40, b"\0")
-        )
+        fcntl.ioctl(sock, request, ifreq)
     return buffer.raw
 
 

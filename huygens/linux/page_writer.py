@@ -1,7 +1,6 @@
 """The daemon's side of the shared page."""
 
 import dataclasses
-import math
 import mmap
 import os
 import struct
@@ -17,22 +16,13 @@ SEGMENT = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct segment of ext/page.h,
 
 
 def _is_sane(segment: Segment) -> bool:
-    counts = (
-        segment.start_ns,
-        segment.mesh_ns,
-        segment.slew_ns,
-        segment.bound_ns,
-        segment.solved_ns,
-        segment.electorate,
-    )
+    times_ns = segment.start_ns, segment.mesh_ns, segment.slew_ns, segment.solved_ns
+    errors = segment.bound_ns, segment.error_ns, segment.wander
     rates = abs(segment.rate), segment.drift, segment.error_rate
     return (
-        all(
-            0 <= value <= MAX_VALUE
-            for value in (*counts, segment.timescale, segment.error_ns, segment.wander)
-        )
+        all(0 <= value <= MAX_VALUE for value in (*times_ns, *errors, segment.electorate, segment.timescale))
         and all(0 <= rate <= MAX_RATE for rate in rates)
-        and math.fabs(segment.lag_ns) <= segment.slew_ns
+        and abs(segment.lag_ns) <= segment.slew_ns
         and segment.start_ns <= _native.raw_ns() + 10**9
     )
 
@@ -55,10 +45,10 @@ class PageWriter:
                 page = mmap.mmap(file.fileno(), _native.PAGE_SIZE, mmap.MAP_SHARED | mmap.MAP_POPULATE)
         except (OSError, ValueError):
             return None
-        if _native.is_usable_page(page, boot_id()) and (
-            not (last := cls._last_segment(page)) or _is_sane(last)
-        ):
-            return page
+        if _native.is_usable_page(page, boot_id()):
+            last = cls._last_segment(page)
+            if not last or _is_sane(last):
+                return page
         page.close()
         return None
 
@@ -80,8 +70,7 @@ class PageWriter:
 
     def add_segment(self, segment: Segment) -> bool:
         """False, and nothing is published, if the segment's start is no longer ahead."""
-        values = (getattr(segment, field.name) for field in dataclasses.fields(segment))
-        return _native.add_segment(self._page, SEGMENT.pack(*values))
+        return _native.add_segment(self._page, SEGMENT.pack(*dataclasses.astuple(segment)))
 
     def add_knot(self, knot: Knot) -> None:
         _native.add_knot(self._page, knot.raw_ns, knot.system_ns, knot.uncertainty_ns, knot.rate)

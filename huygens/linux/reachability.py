@@ -10,7 +10,7 @@ from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Query
 from huygens.core.protocol.transport import Send, Transport
-from huygens.linux.addresses import Remote
+from huygens.linux.addresses import Remote, connect
 from huygens.linux.tcp_probe import RESET_ON_CLOSE
 
 _WAIT_S = 0.7
@@ -24,18 +24,6 @@ class Door(Enum):
     CLOSED = auto()  # its kernel or a firewall says that nothing listens
     UDP_BLOCKED = auto()  # its kernel answers on TCP alone
     SILENT = auto()
-
-
-def _connected(remote: Remote, kind: socket.SocketKind) -> socket.socket:
-    six = ":" in remote.ip
-    sock = socket.socket(socket.AF_INET6 if six else socket.AF_INET, kind)
-    try:
-        sock.settimeout(_WAIT_S)
-        sock.connect((remote.ip, remote.port, 0, remote.interface) if six else (remote.ip, remote.port))
-    except OSError:
-        sock.close()
-        raise
-    return sock
 
 
 def _greet(sock: socket.socket, key: Key) -> Door:
@@ -60,7 +48,7 @@ def _greet(sock: socket.socket, key: Key) -> Door:
 def _try_tcp(remote: Remote) -> Door:
     for _ in range(_TRIES):
         try:
-            with _connected(remote, socket.SOCK_STREAM) as sock:
+            with connect(remote, socket.SOCK_STREAM, _WAIT_S) as sock:
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
             return Door.OPEN
         except ConnectionRefusedError:
@@ -75,7 +63,7 @@ def knock(remote: Remote, keys: tuple[Key, ...]) -> Door:
     try:
         for key in keys:
             if door == Door.OTHER_KEY:
-                with _connected(remote, socket.SOCK_DGRAM) as sock:
+                with connect(remote, socket.SOCK_DGRAM, _WAIT_S) as sock:
                     door = _greet(sock, key)
     except ConnectionRefusedError:
         return Door.CLOSED

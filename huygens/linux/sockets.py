@@ -112,19 +112,16 @@ class Port:
     def messages_dropped(self) -> int:
         """How many datagrams have found the message socket full."""
         with contextlib.suppress(OSError, struct.error):  # before Linux 4.12
-            return int(
-                _MEMINFO.unpack(self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[0]
-            )
+            info = self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size)
+            return int(_MEMINFO.unpack(info)[0])
         return 0
 
     def send(self, send: Send) -> None:
         """A datagram that the kernel will not take is lost like any other: the protocol repeats itself."""
-        try:
+        with contextlib.suppress(OSError):
             address, source = _addressing(send.route, self._six)
             datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
             self._socket.sendmsg([datagram], [source], 0, address)
-        except OSError:
-            return
 
     def receive(self) -> tuple[Route, bytes] | None:
         try:
@@ -158,13 +155,8 @@ class Port:
 
     def drain(self) -> Batch:
         data, rounds, send_errors, dropped, uncertainty_ns = self._prober.drain()
-        return Batch(
-            np.frombuffer(data, wire.RECORD),
-            rounds,
-            send_errors,
-            dropped,
-            uncertainty_ns if self._has_nics else None,
-        )
+        records = np.frombuffer(data, wire.RECORD)
+        return Batch(records, rounds, send_errors, dropped, uncertainty_ns if self._has_nics else None)
 
 
 def _ancillary(level: int, kind: int, data: bytes) -> bytes:

@@ -39,8 +39,7 @@ def running(proc: Path = Path("/proc")) -> list[Rival]:
                 continue
             arguments = (process / "cmdline").read_text(errors="replace").split("\0")
             if arguments[0] and _steers(name, arguments[1:]):
-                unit = re.search(
-                    r"/system\.slice/(?:\S+/)?([\w@.-]+)\.service$", (process / "cgroup").read_text(), re.M
-                )
+                cgroup = (process / "cgroup").read_text()
+                unit = re.search(r"/system\.slice/(?:\S+/)?([\w@.-]+)\.service$", cgroup, re.M)
                 found.add(Rival(name.replace("timesyn", "timesyncd"), unit[1] if unit else _UNITS[name]))
     return sorted(found)

@@ -78,14 +78,12 @@ class HostClocks:
         rows, rest = np.divmod(true_ns, _GRID_NS)
         while rows.size and rows.max() + 2 > len(self._phase_ns):
             grid_s = _GRID_NS / SECOND
-            frequency_ppb = (
-                self._frequency_ppb + self._rng.normal(0, self._wander_ppb * grid_s**0.5, _CHUNK).cumsum()
-            )
+            steps_ppb = self._rng.normal(0, self._wander_ppb * grid_s**0.5, _CHUNK)
+            frequency_ppb = self._frequency_ppb + steps_ppb.cumsum()
             self._frequency_ppb = float(frequency_ppb[-1])
             self._phase_ns = np.append(self._phase_ns, self._phase_ns[-1] + (frequency_ppb * grid_s).cumsum())
-        phase: Floats = self._phase_ns[rows] + (self._phase_ns[rows + 1] - self._phase_ns[rows]) * (
-            rest / _GRID_NS
-        )
+        before, after = self._phase_ns[rows], self._phase_ns[rows + 1]
+        phase: Floats = before + (after - before) * (rest / _GRID_NS)
         for fault in self.oscillator_faults:
             phase = phase + fault(true_ns / SECOND)
         return phase

@@ -44,10 +44,9 @@ class Ramp(HostEvent, frozen=True, tag="ramp"):
     ppm_per_s: Annotated[float, Meta(ge=-10, le=10)]
 
     def begin(self, world: World) -> None:
+        ramp = clocks.ramp(self.at_s, self.ppm_per_s, self.for_s)
         for name in self.hosts:
-            world.hosts[name].clocks.oscillator_faults.append(
-                clocks.ramp(self.at_s, self.ppm_per_s, self.for_s)
-            )
+            world.hosts[name].clocks.oscillator_faults.append(ramp)
 
 
 class Slews(HostEvent, frozen=True, tag="slews"):

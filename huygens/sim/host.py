@@ -23,9 +23,7 @@ class Daemon:
     thread_alive: bool = True
     tick_ns: int = 0  # true time of its next tick
     due_ns: int = 0  # when the node then wanted it, on its own oscillator
-    answers: list[tuple[int, int, TcpResult]] = field(
-        default_factory=list
-    )  # when each comes, and to which knock
+    tcp_results: list[tuple[int, int, TcpResult]] = field(default_factory=list)  # when, and for which probe
 
 
 @dataclass

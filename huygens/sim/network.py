@@ -100,9 +100,8 @@ class Network:
             fault = PathFault()
         at_ns = (sent_ns + fabric.hop_ns + fault.extra_ns).astype(np.float64)
         if self._sites[src_ip] != self._sites[dst_ip]:
-            at_ns += self._routes_ns[src_ip, dst_ip] + self._rng.exponential(
-                fabric.site_jitter_ns, at_ns.shape
-            )
+            route_ns = self._routes_ns[src_ip, dst_ip]
+            at_ns += route_ns + self._rng.exponential(fabric.site_jitter_ns, at_ns.shape)
         elif self._racks[src_ip] != self._racks[dst_ip]:
             for ip in (src_ip, dst_ip):
                 at_ns = _leave_ns(self._rng, at_ns, size, fabric.spine_gbit_per_s, fabric.load)

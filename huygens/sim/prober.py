@@ -12,7 +12,7 @@ from huygens.core.probing.records import Batch
 from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.wire import PROBE, QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH, RecordKind
-from huygens.linux.trail import Trail
+from huygens.linux.clocks import StampConverter
 from huygens.sim.clocks import HostClocks
 
 _WORDS = PROBE.itemsize // 8
@@ -63,7 +63,7 @@ class SimulatedProber:
         self._streams: dict[int, _Stream] = {}
         self._round_ns, self._rounds, self._slowness = start_ns, 0, 0.0
         self._pending = [np.empty((0, _DATA + _WORDS), np.int64)]
-        self._trail = Trail()
+        self._converter = StampConverter()
         self._heard_ns: dict[str, int] = {}  # by source, until its silence has been announced
 
     def feed(self, feed: QueueTrains) -> None:
@@ -142,9 +142,8 @@ class SimulatedProber:
     def arrive(self, source: str, true_ns: Ints, probes: Ints) -> None:
         if len(true_ns):
             self._heard_ns[source] = int(true_ns[-1])
-        stamped_ns = true_ns + np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns))).astype(
-            np.int64
-        )
+        jitter_ns = np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns)))
+        stamped_ns = true_ns + jitter_ns.astype(np.int64)
         misread = self._noise.misread(source, len(true_ns)) if self._noise.misread else 0
         self._note(RecordKind.ARRIVED, stamped_ns, stamped_ns, probes, misread)
 
@@ -158,12 +157,11 @@ class SimulatedProber:
         raw_ns, system_ns = self._clocks.read(rows[:, _TIME])
         clocks = rows[:, _EVENT] == RecordKind.CLOCKS
         rows[:, _TIME] = np.where(clocks | (rows[:, _EVENT] == RecordKind.SENT), raw_ns, system_ns)
-        rows[clocks, _TIME] += np.rint(self._rng.normal(0, _BRACKET_SCATTER_NS, clocks.sum())).astype(
-            np.int64
-        )
+        scatter_ns = self._rng.normal(0, _BRACKET_SCATTER_NS, clocks.sum())
+        rows[clocks, _TIME] += np.rint(scatter_ns).astype(np.int64)
         rows[clocks, _DATA], rows[clocks, _DATA + 1] = system_ns[clocks], _BRACKET_NS
         words = np.ascontiguousarray(rows[:, _TIME:])
         if len(words):
-            self._trail.convert(words)
+            self._converter.convert(words.data)
         words[:, 0] += rows[:, _MISREAD] * (words[:, 0] > 0)
         return Batch(words.view(RECORD).ravel(), self._rounds, 0, 0)

@@ -19,6 +19,10 @@ class Reading(NamedTuple):
     utc_bound_ns: int | None
 
 
+def rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
 class Record:
     def __init__(self, rows: list[tuple[float, dict[str, Reading | None]]] | None = None) -> None:
         self.rows = rows or []
@@ -32,15 +36,10 @@ class Record:
     def pairs(self) -> Floats:
         """A row for two hosts on one timescale at one instant: seconds, difference, claimed error, bound."""
         rows = [
-            (
-                time_s,
-                one.ns - other.ns,
-                math.hypot(one.error_ns, other.error_ns),
-                one.bound_ns + other.bound_ns,
-            )
+            (time_s, a.ns - b.ns, math.hypot(a.error_ns, b.error_ns), a.bound_ns + b.bound_ns)
             for time_s, readings in self.rows
-            for one, other in itertools.combinations(filter(None, readings.values()), 2)
-            if one.timescale == other.timescale
+            for a, b in itertools.combinations(filter(None, readings.values()), 2)
+            if a.timescale == b.timescale
         ]
         return np.array(rows, np.float64).reshape(-1, 4)
 
@@ -51,7 +50,7 @@ class Record:
 
     @property
     def rms_ns(self) -> float:
-        return float(np.sqrt(np.mean(self._column(1) ** 2)))
+        return rms(self._column(1))
 
     @property
     def worst_ns(self) -> float:
@@ -59,7 +58,7 @@ class Record:
 
     @property
     def claimed_rms_ns(self) -> float:
-        return float(np.sqrt(np.mean(self._column(2) ** 2)))
+        return rms(self._column(2))
 
     @property
     def bound_violations(self) -> int:
@@ -67,14 +66,21 @@ class Record:
         return int(np.count_nonzero(np.abs(pairs[:, 1]) > pairs[:, 3]))
 
     @property
+    def _readings(self) -> list[Reading | None]:
+        return [each for _, readings in self.rows for each in readings.values()]
+
+    @property
     def states(self) -> set[State]:
-        return {
-            each.state if each else State.STARTING for _, readings in self.rows for each in readings.values()
-        }
+        return {each.state if each else State.STARTING for each in self._readings}
 
     @property
     def timescales(self) -> set[int]:
-        return {each.timescale for _, readings in self.rows for each in readings.values() if each}
+        return {each.timescale for each in self._readings if each}
+
+    @property
+    def synced_share(self) -> float:
+        synced = [bool(each and each.state == State.SYNCED) for each in self._readings]
+        return sum(synced) / max(len(synced), 1)
 
     @property
     def steps_back(self) -> int:

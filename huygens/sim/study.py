@@ -45,9 +45,8 @@ def run(
     jobs = [(variant, seed) for variant in chosen.values() for seed in seeds]
     workers, trials = min(len(os.sched_getaffinity(0)), len(jobs)), []
     # An interrupt is the parent's to handle: leaving the block ends the workers.
-    with multiprocessing.get_context("spawn").Pool(
-        workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
+    context = multiprocessing.get_context("spawn")
+    with context.Pool(workers, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
         for each in pool.imap(_run, jobs):
             trials.append(each)
             advance()

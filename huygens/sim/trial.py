@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from huygens._types import State
 from huygens.core import status
 from huygens.core.arrays import Floats
 from huygens.core.estimator.stages import Method
 from huygens.sim.events import WrongStamps
 from huygens.sim.prober import StampNoise
-from huygens.sim.record import Record
+from huygens.sim.record import rms
 from huygens.sim.scenario import Scenario
 from huygens.sim.world import Setup, World
 
@@ -82,31 +81,17 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
     }
     culprits = asymmetric | {frozenset({name}) for name in liars}
     return Trial(
-        scored.pairs(), whole.bound_violations, _synced_share(scored), problems, culprits, inconsistent
+        scored.pairs(), whole.bound_violations, scored.synced_share, problems, culprits, inconsistent
     )
-
-
-def _synced_share(record: Record) -> float:
-    synced = [bool(each and each.state == State.SYNCED) for _, row in record.rows for each in row.values()]
-    return sum(synced) / max(len(synced), 1)
 
 
 def score(trials: list[Trial]) -> Score:
     _, differences, claims, bounds = np.abs(np.concatenate([trial.pairs for trial in trials])).T
-    figures: list[float | None] = [None] * 6
-    if len(differences):
-        figures = [
-            round(float(figure), 1)
-            for figure in (
-                np.sqrt(np.mean(differences**2)),
-                differences.mean(),
-                np.percentile(differences, 99),
-                differences.max(),
-                np.sqrt(np.mean(claims**2)),
-                np.median(bounds) / 2,
-            )
-        ]
-    rms, mean, p99, worst, claimed, bound = figures
     violations = sum(trial.bound_violations for trial in trials)
     synced = sum(trial.synced_share for trial in trials) / len(trials)
-    return Score(len(trials), rms, mean, p99, worst, claimed, bound, violations, synced)
+    if not len(differences):
+        return Score(len(trials), None, None, None, None, None, None, violations, synced)
+    true_errors = rms(differences), differences.mean(), np.percentile(differences, 99), differences.max()
+    figures = *true_errors, rms(claims), np.median(bounds) / 2
+    rms_ns, mean_ns, p99_ns, worst_ns, claimed_ns, bound_ns = (round(float(each), 1) for each in figures)
+    return Score(len(trials), rms_ns, mean_ns, p99_ns, worst_ns, claimed_ns, bound_ns, violations, synced)

@@ -54,9 +54,7 @@ class Setup:
     fabric: Fabric = field(default_factory=Fabric)
     method: Method = field(default_factory=Method)
     noise: StampNoise = field(default_factory=StampNoise)
-    alarms: bool = (
-        False  # without them silence is noticed at the next exchange, and the simulation is quicker
-    )
+    alarms: bool = False  # without them the run is faster, and silence is noticed at the next exchange
 
 
 class World:
@@ -66,9 +64,8 @@ class World:
         self._keys = (Key(self._rng.bytes(KEY_BYTES)),)
         self.hosts = {f"h{number}": self._make_host(number) for number in range(1, setup.hosts + 1)}
         self._by_ip = {address.ip: host for host in self.hosts.values() for address in host.addresses}
-        self.network = Network(
-            self.spawn(), setup.fabric, {ip: int(host.name[1:]) for ip, host in self._by_ip.items()}
-        )
+        numbers = {ip: int(host.name[1:]) for ip, host in self._by_ip.items()}
+        self.network = Network(self.spawn(), setup.fabric, numbers)
         self._events: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._probed_ns = itertools.count(1), 0
         self._answers: dict[int, Answer] = {}
@@ -131,14 +128,8 @@ class World:
 
     def start(self, name: str) -> None:
         host, rng = self.hosts[name], self.spawn()
-        node = Node(
-            self.raw_ns(name),
-            host.settings,
-            host.keys,
-            rng.bytes,
-            host.page[-1] if host.page else None,
-            host.memory,
-        )
+        last_segment = host.page[-1] if host.page else None
+        node = Node(self.raw_ns(name), host.settings, host.keys, rng.bytes, last_segment, host.memory)
         node.agent.set_addresses(host.addresses)
         host.is_on = True
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
@@ -176,10 +167,8 @@ class World:
         """Its next start is a new boot."""
         self.kill(name, reboot=True)
         host = self.hosts[name]
-        host.is_on, host.settings = (
-            False,
-            dataclasses.replace(host.settings, boot_id=f"boot-{next(self._order)}-{name}"),
-        )
+        host.is_on = False
+        host.settings = dataclasses.replace(host.settings, boot_id=f"boot-{next(self._order)}-{name}")
 
     def freeze(self, name: str, seconds: float) -> None:
         if daemon := self.hosts[name].daemon:
@@ -203,9 +192,8 @@ class World:
         self.start(copy)
 
     def path(self, src: str, dst: str, network: int = 0) -> PathFault:
-        return self.network.faults[
-            self.hosts[src].addresses[network].ip, self.hosts[dst].addresses[network].ip
-        ]
+        src_ip, dst_ip = (self.hosts[name].addresses[network].ip for name in (src, dst))
+        return self.network.faults[src_ip, dst_ip]
 
     def split(self, side: Iterable[str], loss: float = 1.0) -> None:
         """Cuts these hosts off from the rest, both ways and on every network. A loss of 0 heals that."""
@@ -255,15 +243,13 @@ class World:
     def _connect_tcp(self, daemon: Daemon, probe: TcpProbe) -> None:
         local, remote, peer = probe.route.local, probe.route.remote, self._by_ip[probe.route.remote]
         there_ns = self.network.carry_one(local, remote, self.now_ns, _SYN_BYTES)
-        if (
-            there_ns < peer.paused_until_ns
-            or peer.tcp_firewall == "drop"
-            or not (peer.is_on or peer.tcp_firewall)
-        ):
+        is_dropped = peer.tcp_firewall == "drop" or not (peer.is_on or peer.tcp_firewall)
+        if there_ns < peer.paused_until_ns or is_dropped:
             return
         if (back_ns := self.network.carry_one(remote, local, there_ns, _SYN_BYTES)) >= 0:
             is_open = peer.daemon and not peer.tcp_firewall
-            daemon.answers.append((back_ns, probe.number, TcpResult.OPENED if is_open else TcpResult.REFUSED))
+            result = TcpResult.OPENED if is_open else TcpResult.REFUSED
+            daemon.tcp_results.append((back_ns, probe.number, result))
 
     def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints) -> None:
         daemon = self._by_ip[route.remote].daemon
@@ -277,10 +263,11 @@ class World:
             return
         if self.now_ns >= daemon.frozen_until_ns:
             self._probe(_PROBE_STEP_NS)
-            daemon.node.agent.role.note(host.clocks.raw_at(self.now_ns), host.reference_error_ns, host.leap)
-            answers = [(number, outcome) for at_ns, number, outcome in daemon.answers if at_ns <= self.now_ns]
-            daemon.answers = [each for each in daemon.answers if each[0] > self.now_ns]
-            daemon.node.tick(host.clocks.raw_at(self.now_ns), daemon.prober.drain(self.now_ns), answers)
+            raw_ns = host.clocks.raw_at(self.now_ns)
+            daemon.node.agent.role.note(raw_ns, host.reference_error_ns, host.leap)
+            results = [(probe, result) for at_ns, probe, result in daemon.tcp_results if at_ns <= self.now_ns]
+            daemon.tcp_results = [each for each in daemon.tcp_results if each[0] > self.now_ns]
+            daemon.node.tick(raw_ns, daemon.prober.drain(self.now_ns), results)
         self._act(host)
 
     def _deliver(self, route: Route, datagram: bytes) -> None:
@@ -290,9 +277,8 @@ class World:
         if host.daemon and self.now_ns < host.daemon.frozen_until_ns:
             self.at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
         elif host.daemon:
-            host.node.receive(
-                host.clocks.raw_at(self.now_ns), Route(route.remote, route.local, PORT), datagram
-            )
+            reverse = Route(route.remote, route.local, PORT)
+            host.node.receive(host.clocks.raw_at(self.now_ns), reverse, datagram)
             self._act(host)
 
     def _act(self, host: Host) -> None:
@@ -302,9 +288,8 @@ class World:
             match action:
                 case Send(route, datagram, fills_mtu):
                     size = MTU if fills_mtu else len(datagram)
-                    if (
-                        arrive_ns := self.network.carry_one(route.local, route.remote, self.now_ns, size)
-                    ) >= 0:
+                    arrive_ns = self.network.carry_one(route.local, route.remote, self.now_ns, size)
+                    if arrive_ns >= 0:
                         self.at(arrive_ns, functools.partial(self._deliver, route, datagram))
                 case TcpProbe():
                     self._connect_tcp(daemon, action)

@@ -31,10 +31,8 @@ class ChronyRefclock:
         self.is_working, self._mesh_clock = False, mesh_clock
         self._path, self._max_offset_ns = config.refclock_socket, config.max_offset_ns
         self._line, self._allowance_ns = config.refclock_line, config.chrony_allowance_ns
-        self._joined, self._threshold_ns = (
-            StepState(config.run_dir, config.state_dir),
-            config.step_threshold_ns,
-        )
+        self._joined = StepState(config.run_dir, config.state_dir)
+        self._threshold_ns = config.step_threshold_ns
         self._pauses = PauseDetector(self._threshold_ns, self._joined.baseline)
 
     def update(self, segment: Segment | None) -> str | None:

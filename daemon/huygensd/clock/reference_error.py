@@ -54,9 +54,8 @@ class ReferenceClockError:
     def leap(self) -> int:
         """1 if a second is to be inserted at the coming UTC midnight, -1 if one is to be deleted, else 0."""
         kernel = _kernel()
-        return (kernel and kernel.leap) or (
-            self._leap if clocks.instant().system_ns < self._midnight_ns else 0
-        )
+        announced = self._leap if clocks.instant().system_ns < self._midnight_ns else 0
+        return (kernel and kernel.leap) or announced
 
     def take_segment(self, segment: Segment) -> None:
         """A pause stops the oscillator with the system clock, so only the mesh can show one."""

@@ -44,9 +44,7 @@ class KernelSteering:
         self._limits = Limits(config.step_threshold_ns, config.max_slew_ppm / 1e6, config.max_offset_ns)
         self._system_clock, self._joined = system_clock, StepState(config.run_dir, config.state_dir)
         self._servo: Servo | None = None
-        self._rate: float | None = (
-            None  # the kernel's rate after our last adjustment, while the clock is ours
-        )
+        self._rate: float | None = None  # the kernel's rate after our last adjustment, while we steer
         self._stopped: str | None = None
 
     def resume(self) -> None:

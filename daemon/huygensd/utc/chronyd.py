@@ -90,10 +90,8 @@ class ChronydMonitor:
         # An update may have changed the rate at any moment in between.
         min_ns, max_ns = sorted(round(each.rate * span_ns) for each in (old, new))
         moved_ns -= min(max(moved_ns, min_ns), max_ns)
-        self._moved_ns, self._moving = (
-            self._moved_ns + moved_ns,
-            min(abs(moved_ns) / max(span_ns, 1), TOLERANCE),
-        )
+        self._moved_ns += moved_ns
+        self._moving = min(abs(moved_ns) / max(span_ns, 1), TOLERANCE)
         if abs(self._moved_ns - self._level_ns) > _RESOLUTION_NS:
             self._levels.append((report.after.raw_ns, self._level_ns))
             self._level_ns = self._moved_ns

@@ -79,10 +79,8 @@ class TimesyncdMonitor:
         for old in self._earlier:
             if (span_ns := new.raw_ns - old.raw_ns) <= 0:
                 continue
-            rate, uncertainty = (
-                (new.utc_ns - old.utc_ns) / span_ns - 1,
-                (new.error_ns + old.error_ns) / span_ns,
-            )
+            rate = (new.utc_ns - old.utc_ns) / span_ns - 1
+            uncertainty = (new.error_ns + old.error_ns) / span_ns
             # A rate past the tolerance shows that the oscillator or the server jumped in between.
             if abs(rate) <= TOLERANCE + uncertainty and uncertainty + self._max_drift < best.drift:
                 best = new._replace(rate=rate, drift=uncertainty + self._max_drift)

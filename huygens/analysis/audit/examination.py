@@ -87,11 +87,9 @@ class Findings:
 
     @property
     def failed_clocks(self) -> list[str]:
-        return [
-            name
-            for name, each in self.clocks.items()
-            if not each.proven_ns or each.excursions or self.gaps or self.breaks
-        ]
+        if self.gaps or self.breaks:
+            return list(self.clocks)
+        return [name for name, each in self.clocks.items() if not each.proven_ns or each.excursions]
 
     @property
     def passes(self) -> bool:
@@ -124,22 +122,15 @@ class _Examination:
             self._causes[self._ends_ns[-1]] = cause
 
     def read(self, volume: Volume, before: Header | None) -> None:
-        found, header = self.found, volume.header
+        found, header, name = self.found, volume.header, volume.path.name
         if before and before.chain == header.chain and header.previous != found.head:
-            what = (
-                "records were removed from the end of the file"
-                if header.number == before.number + 1
-                else "files are missing"
-            )
+            is_next = header.number == before.number + 1
+            what = "records were removed from the end of the file" if is_next else "files are missing"
             self._note_break(Break(str(volume.path), 1, f"{what} before this one"))
         elif before and before.chain != header.chain:
-            found.notes.append(
-                f"a new chain begins with {volume.path.name}, and nothing ties it to the one before"
-            )
+            found.notes.append(f"a new chain begins with {name}, and nothing ties it to the one before")
         elif not before and header.previous != NO_HASH:
-            found.notes.append(
-                f"the files before {volume.path.name} were not given, or are past their retention"
-            )
+            found.notes.append(f"the files before {name} were not given, or are past their retention")
         if header.why == "resume":
             self._explain_gap(UNWRITTEN)
         for found.head, record in histories.read(volume, self._note_break):
@@ -173,11 +164,8 @@ class _Examination:
             found.steps.append((start_ns, stretch.step_ns))
         causes, system_ns = [str(stretch.state)] * (stretch.state in ("starting", "unsynced")), None
         if (mesh_ns := stretch.utc_bound_ns) is not None:
-            system_ns = (
-                mesh_ns
-                + stretch.uncertainty_ns
-                + max(abs(stretch.offset_ns), abs(stretch.offset_ns + stretch.gain_ns))
-            )
+            max_offset_ns = max(abs(stretch.offset_ns), abs(stretch.offset_ns + stretch.gain_ns))
+            system_ns = mesh_ns + stretch.uncertainty_ns + max_offset_ns
             found.worst_mesh_ns = max(found.worst_mesh_ns or 0, mesh_ns)
             found.worst_system_ns = max(found.worst_system_ns or 0, system_ns)
             found.trace.add((start_ns + end_ns) // 2, mesh_ns, system_ns)
@@ -193,10 +181,8 @@ class _Examination:
 
     def _gaps(self) -> Iterator[Lapse]:
         reached_ns = self.found.since_ns
-        for start_ns, end_ns in [
-            *sorted(zip(self._starts_ns, self._ends_ns, strict=True)),
-            (self.found.until_ns, 0),
-        ]:
+        runs = sorted(zip(self._starts_ns, self._ends_ns, strict=True))
+        for start_ns, end_ns in [*runs, (self.found.until_ns, 0)]:
             if start_ns > reached_ns + _SEAM_NS:
                 yield Lapse(reached_ns, start_ns, [self._causes.get(reached_ns, NO_RECORD)])
             reached_ns = max(reached_ns, end_ns)

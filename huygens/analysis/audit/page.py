@@ -28,10 +28,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "
 
     body = "\n".join(f"<tr>{''.join(cell(*each) for each in enumerate(row))}</tr>" for row in rows)
     head = "".join(f"<th>{each}</th>" for each in headings)
-    return (
-        '<div class="wide"><table '
-        f'class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    )
+    content = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
+    return f'<div class="wide"><table class="{kind}">{content}</table></div>'
 
 
 def _plot(host: Findings, tolerance_ns: int) -> Iterator[str]:
@@ -49,10 +47,8 @@ def _plot(host: Findings, tolerance_ns: int) -> Iterator[str]:
     yield f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Bounds on the distance from UTC">'
     for kind, lapses in (("excursion", host.overall.excursions), ("gap", host.gaps)):
         for left, right in dict.fromkeys((int(x(each.start_ns)), int(x(each.end_ns))) for each in lapses):
-            yield (
-                f'<rect class="{kind}" x="{left}" y="{_TOP}" width="{max(right - left, 2)}" '
-                f'height="{_BOTTOM - _TOP}"/>'
-            )
+            width = max(right - left, 2)
+            yield f'<rect class="{kind}" x="{left}" y="{_TOP}" width="{width}" height="{_BOTTOM - _TOP}"/>'
     for decade in range(low, high + 1, 1 + (high - low) // 9):
         level = y(10**decade)
         yield f'<line class="grid" x1="{_LEFT}" x2="{_RIGHT}" y1="{level}" y2="{level}"/>'
@@ -71,10 +67,8 @@ def _plot(host: Findings, tolerance_ns: int) -> Iterator[str]:
             for index, (at_ns, each) in enumerate(points)
         )
         yield f'<path class="{kind}" d="{"".join(moves)}"/>'
-    yield (
-        f'<line class="limit" x1="{_LEFT}" x2="{_RIGHT}" y1="{y(tolerance_ns)}" '
-        f'y2="{y(tolerance_ns)}"/></svg>'
-    )
+    level = y(tolerance_ns)
+    yield f'<line class="limit" x1="{_LEFT}" x2="{_RIGHT}" y1="{level}" y2="{level}"/></svg>'
     key = "".join(f"<svg>{sample}</svg>{words}" for sample, words in _KEY.items())
     yield f'<div class="key">Bounds on the distance from UTC:{key}</div>'
 
@@ -88,10 +82,7 @@ def _section(host: Findings, tolerance_ns: int) -> Iterator[str]:
     if rows := report.lapse_rows(host):
         yield _table(report.LAPSE_HEADINGS, rows, "lapses")
     for each in host.breaks:
-        yield (
-            f'<p class="warning">The chain is broken: {escape(each.file)}, line {each.line}: '
-            f"{escape(each.why)}.</p>"
-        )
+        yield f'<p class="warning">The chain is broken: {escape(str(each))}.</p>'
     steps = [f"{format_duration(ns, signed=True)} at {instant(at_ns)}" for at_ns, ns in host.steps]
     facts = {
         "References": ", ".join(sorted(host.references)) or "none",
@@ -101,11 +92,8 @@ def _section(host: Findings, tolerance_ns: int) -> Iterator[str]:
         "Last hash": host.head,
         "Notes": "; ".join(host.notes),
     }
-    yield (
-        "<dl>"
-        + "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in facts.items() if text)
-        + "</dl>"
-    )
+    items = "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in facts.items() if text)
+    yield f"<dl>{items}</dl>"
 
 
 def render(audit: Audit, maker: str) -> str:

@@ -20,9 +20,8 @@ DRIFT = 15e-6  # by which a clock's rate may differ from the fitted one, as the 
 _UNKNOWN_RATE, _KNOWN_WITHIN = 500e-6, 100e-6
 _KNOTS = 2, 3, 5, 9, 17, 33, 65
 _MIN_PER_KNOT = 10
-_STRAYS = (
-    0.001  # of packets, that may seem to arrive before they left while the line is still taken as straight
-)
+_RANKS = 0, 50, 99, 100  # the percentiles of a Delay
+_STRAYS = 0.001  # the share of packets that may have a negative delay before the fit gets more knots
 
 
 @dataclass
@@ -70,10 +69,8 @@ class Alignment:
         self.clocks, self.edges, self.warnings = clocks, edges, list[str]()
         self._rough_in()
         ends_ns = [clocks[source].to_mesh(flight.left_ns) for source, _, flight in self._flights()]
-        self.start_ns, self.end_ns = (
-            min(int(each.min()) for each in ends_ns),
-            max(int(each.max()) for each in ends_ns) + 1,
-        )
+        self.start_ns = min(int(each.min()) for each in ends_ns)
+        self.end_ns = max(int(each.max()) for each in ends_ns) + 1
         strays = self._refine()
         spans = [(each.at(each.span_ns[0]), each.at(each.span_ns[1])) for each in clocks]
         self.middle_ns = (max(start for start, _ in spans) + min(end for _, end in spans)) // 2
@@ -85,22 +82,14 @@ class Alignment:
             )
 
     def _flights(self) -> list[tuple[int, int, Flight]]:
-        return [
-            each
-            for edge in self.edges
-            for each in ((edge.a, edge.b, edge.forth), (edge.b, edge.a, edge.back))
-        ]
+        return [direction for edge in self.edges for direction in edge.directions]
 
     def _rough_in(self) -> None:
         """Along the busiest edges, outward from the first clock."""
         placed = {0}
         while crossing := [each for each in self.edges if (each.a in placed) != (each.b in placed)]:
             edge = max(crossing, key=lambda each: min(len(each.forth.left_ns), len(each.back.left_ns)))
-            old, new, inward, outward = (
-                (edge.a, edge.b, edge.forth, edge.back)
-                if edge.a in placed
-                else (edge.b, edge.a, edge.back, edge.forth)
-            )
+            (old, new, inward), (_, _, outward) = edge.directions[:: 1 if edge.a in placed else -1]
             known, clock = self.clocks[old], self.clocks[new]
             sides = (
                 (outward.left_ns, known.to_mesh(outward.arrived_ns)),
@@ -109,11 +98,8 @@ class Alignment:
             line = rough_line(*sides, 0.02)
             shared_ns = min(int(each[0].max()) for each in sides) - max(int(each[0].min()) for each in sides)
             doubt = 4 * (abs(line.floor_ns) + clock.resolution_ns) / shared_ns if shared_ns > 0 else math.inf
-            clock.at_ns, clock.offset_ns, clock.rate = (
-                line.at_ns,
-                line.ahead_ns,
-                line.rate * (doubt < _UNKNOWN_RATE),
-            )
+            clock.at_ns, clock.offset_ns = line.at_ns, line.ahead_ns
+            clock.rate = line.rate * (doubt < _UNKNOWN_RATE)
             clock.rate_doubt = known.rate_doubt + min(doubt, _UNKNOWN_RATE)
             placed.add(new)
 
@@ -124,10 +110,7 @@ class Alignment:
 
     def sides(self, edge: Edge) -> tuple[Points, Points]:
         """How far ahead of a's each packet shows b's mesh time to be, at most and at least."""
-        (left_ns, forth_ns), (sent_ns, back_ns) = (
-            self.delays_ns(edge.a, edge.b, edge.forth),
-            self.delays_ns(edge.b, edge.a, edge.back),
-        )
+        (left_ns, forth_ns), (sent_ns, back_ns) = (self.delays_ns(*each) for each in edge.directions)
         return (
             Points((left_ns - self.start_ns) / SECOND, forth_ns.astype(np.float64)),
             Points((sent_ns + back_ns - self.start_ns) / SECOND, -back_ns.astype(np.float64)),
@@ -138,10 +121,8 @@ class Alignment:
 
     def _refine(self) -> int:
         """Clocks that NTP slews do not run straight, so the line bends if it must. Gives the strays left."""
-        sides, (a, b) = (
-            [self.sides(each) for each in self.edges],
-            np.array([(each.a, each.b) for each in self.edges]).T,
-        )
+        sides = [self.sides(each) for each in self.edges]
+        a, b = np.array([(each.a, each.b) for each in self.edges]).T
         counts = np.array([[len(each.time_s) for each in pair] for pair in sides])
         has_slope = all(each.rate_doubt < _UNKNOWN_RATE for each in self.clocks)
         strays, count = 0, 1
@@ -192,11 +173,9 @@ class Alignment:
         return found
 
     def bound_ns(self, a: int, b: int) -> int | None:
-        return (
-            None
-            if self._limits_ns is None
-            else math.ceil(max(abs(self._limits_ns[a, b]), abs(self._limits_ns[b, a])))
-        )
+        if self._limits_ns is None:
+            return None
+        return math.ceil(max(abs(self._limits_ns[a, b]), abs(self._limits_ns[b, a])))
 
     def estimates(self) -> list[Estimate]:
         found = []
@@ -204,42 +183,19 @@ class Alignment:
             start_ns, end_ns = map(clock.reading_at, (self.start_ns, self.end_ns))
             ppm = round(((self.end_ns - self.start_ns) / max(end_ns - start_ns, 1) - 1) * 1e6, 4)
             offset_ns = self.middle_ns - clock.reading_at(self.middle_ns)
-            found.append(
-                Estimate(
-                    clock.name,
-                    offset_ns,
-                    ppm if clock.rate_doubt < _KNOWN_WITHIN else None,
-                    self.bound_ns(0, index),
-                )
-            )
+            known_ppm = ppm if clock.rate_doubt < _KNOWN_WITHIN else None
+            found.append(Estimate(clock.name, offset_ns, known_ppm, self.bound_ns(0, index)))
         return found
 
     def delays(self) -> list[Delay]:
         found = []
         for source, target, flight in self._flights():
             left_ns, delay_ns = self.delays_ns(source, target, flight)
-            missed = int(
-                ((flight.left_ns.min() < flight.missed_ns) & (flight.missed_ns < flight.left_ns.max())).sum()
-            )
-            least, median, high, most = np.percentile(
-                delay_ns, (0, 50, 99, 100), method="inverted_cdf"
-            ).tolist()
-            ends, sent = (
-                (self.clocks[source].name, self.clocks[target].name, "default"),
-                len(delay_ns) + missed,
-            )
-            counts = sent, len(delay_ns), int(np.ptp(left_ns))
-            found.append(
-                Delay(
-                    *ends,
-                    least,
-                    median,
-                    high,
-                    most,
-                    None,
-                    self.bound_ns(source, target),
-                    missed / sent,
-                    *counts,
-                )
-            )
+            is_inside = (flight.left_ns.min() < flight.missed_ns) & (flight.missed_ns < flight.left_ns.max())
+            missed, samples = int(is_inside.sum()), len(delay_ns)
+            path = self.clocks[source].name, self.clocks[target].name, "default"
+            min_ns, p50_ns, p99_ns, max_ns = map(int, np.percentile(delay_ns, _RANKS, method="inverted_cdf"))
+            counts = missed / (samples + missed), samples + missed, samples, int(np.ptp(left_ns))
+            bound_ns = self.bound_ns(source, target)
+            found.append(Delay(*path, min_ns, p50_ns, p99_ns, max_ns, None, bound_ns, *counts))
         return found

@@ -12,17 +12,14 @@ from huygens.core.estimator.svm import Points, support_size
 
 _BINS = 600
 _SHARE = 0.02
-_BEND_COST, _SIZE_COST = (
-    1e-3,
-    1e-7,
-)  # so that where the points leave it free, the line is straight and near zero
+# Where the points leave the line free, these keep it straight and near zero.
+_BEND_COST, _SIZE_COST = 1e-3, 1e-7
 
 
 def innermost(points: Points, side: int, bins: int = _BINS) -> Points:
     """The one nearest to the corridor from each slice of time."""
-    slices = ((points.time_s - points.time_s.min()) * bins / max(float(np.ptp(points.time_s)), 1e-9)).astype(
-        np.int64
-    )
+    span_s = max(float(np.ptp(points.time_s)), 1e-9)
+    slices = ((points.time_s - points.time_s.min()) * bins / span_s).astype(np.int64)
     order = np.lexsort((side * points.offset_ns, slices))
     chosen = order[np.unique(slices[order], return_index=True)[1]]
     return Points(points.time_s[chosen], points.offset_ns[chosen])
@@ -53,9 +50,8 @@ def _solve(above: Points, below: Points, knots_s: Floats, share: float) -> tuple
         cost += _BEND_COST * program.norm1(program.diff(centre, 2))
     try:
         with warnings.catch_warnings(action="ignore"):
-            program.Problem(program.Minimize(cost)).solve(
-                solver=program.SCIPY, scipy_options={"method": "highs"}
-            )
+            problem = program.Problem(program.Minimize(cost))
+            problem.solve(solver=program.SCIPY, scipy_options={"method": "highs"})
     except program.SolverError:
         centre.value = None
     if centre.value is None:

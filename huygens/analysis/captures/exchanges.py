@@ -83,14 +83,11 @@ class Finder:
     def _ntp(self, ns: int, source: bytes, target: bytes, packet: bytes) -> None:
         """A reply names its request by echoing one of its stamps, which may be a random number."""
         mode, origin, received, sent = packet[0] & 7, packet[24:32], packet[32:40], packet[40:48]
+        stratum, key = packet[1], target + source + origin
         if mode == _NTP_CLIENT:
             self._requests[source + target + received] = ns, origin
             self._requests[source + target + sent] = ns, None
-        elif (
-            mode == _NTP_SERVER
-            and packet[1]
-            and (request := self._requests.pop(target + source + origin, None))
-        ):
+        elif mode == _NTP_SERVER and stratum and (request := self._requests.pop(key, None)):
             whole = Exchange(request[0], _ntp_ns(received, ns), _ntp_ns(sent, ns), ns)
             party = Party("ntp", str(ipaddress.ip_address(source)), str(ipaddress.ip_address(target)))
             if request[1] is None:
@@ -105,10 +102,8 @@ class Finder:
             return
         kind, domain, (flags, correction) = packet[0] & 15, packet[4:5], struct.unpack_from("!Hq", packet, 6)
         port, sequence, correction_ns = packet[20:30], packet[30:32], correction >> 16
-        stamp_ns, master = (
-            int.from_bytes(packet[34:40]) * SECOND + int.from_bytes(packet[40:44]),
-            domain + port,
-        )
+        stamp_ns = int.from_bytes(packet[34:40]) * SECOND + int.from_bytes(packet[40:44])
+        master = domain + port
         if kind == _SYNC and flags & _TWO_STEP:
             self._pending[master + sequence] = ns, correction_ns
         elif kind == _SYNC:

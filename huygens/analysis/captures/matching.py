@@ -30,6 +30,11 @@ class Edge:
     forth: Flight
     back: Flight
 
+    @property
+    def directions(self) -> list[tuple[int, int, Flight]]:
+        """The sender, the receiver and the packets, for each direction."""
+        return [(self.a, self.b, self.forth), (self.b, self.a, self.back)]
+
 
 class Line(NamedTuple):
     """How far b's clock is ahead when a's shows `at_ns`, and its gain.
@@ -49,9 +54,8 @@ def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float)
     sides = []
     for a_ns, b_ns in (above, below):
         some = a_ns.argsort()[:: -(-len(a_ns) // _SAMPLES)]
-        sides.append(
-            Points((a_ns[some] - at_ns) / SECOND, (b_ns[some] - a_ns[some] - ahead_ns).astype(np.float64))
-        )
+        offsets_ns = (b_ns[some] - a_ns[some] - ahead_ns).astype(np.float64)
+        sides.append(Points((a_ns[some] - at_ns) / SECOND, offsets_ns))
     span_s = max(float(np.ptp(np.concatenate([each.time_s for each in sides]))), 1e-6)
     stiffness = span_s / _SLACK_PPB if interleave(above[0], below[0]) else 1e9
     found = fit_margin(sides[0], sides[1], stiffness, share)
@@ -91,20 +95,14 @@ def match(a: int, b: int, one: Packets, other: Packets) -> Edge | int:
     )
     outward = []
     for route in both_ways[:_MAX_ROUTES]:
-        sides = [
+        there, back = (
             (one.first_ns[ours[routes == each]], other.first_ns[theirs[routes == each]])
             for each in (route, route ^ 1)
-        ]
-        is_outward = (
-            rough_line(sides[0], sides[1], 0.25).floor_ns > rough_line(sides[1], sides[0], 0.25).floor_ns
         )
-        if interleave(sides[0][0], sides[1][0]) or len(both_ways) == 1:
+        is_outward = rough_line(there, back, 0.25).floor_ns > rough_line(back, there, 0.25).floor_ns
+        if interleave(there[0], back[0]) or len(both_ways) == 1:
             outward.append(route if is_outward else route ^ 1)
     if not outward:
         return len(ours)
-    return Edge(
-        a,
-        b,
-        _flight(one, other, ours, theirs, outward),
-        _flight(other, one, theirs, ours, [each ^ 1 for each in outward]),
-    )
+    inward = [each ^ 1 for each in outward]
+    return Edge(a, b, _flight(one, other, ours, theirs, outward), _flight(other, one, theirs, ours, inward))

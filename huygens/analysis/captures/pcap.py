@@ -46,17 +46,13 @@ class CaptureFile:
     def frames(self) -> Iterator[Frame]:
         with reading(self.path) as (file, beneath):
             magic = file.read(4)
+            if not magic:
+                raise InputError(f"{self.path}: it is empty")
             if magic != _SECTION and magic not in _PCAP:
-                why = (
-                    "it is empty"
-                    if not magic
-                    else "it is neither pcap nor pcapng. Capture with tcpdump -w FILE"
-                )
-                raise InputError(f"{self.path}: {why}")
+                raise InputError(f"{self.path}: it is neither pcap nor pcapng. Capture with tcpdump -w FILE")
+            frames = self._pcapng(file) if magic == _SECTION else self._pcap(file, *_PCAP[magic])
             try:
-                for count, frame in enumerate(
-                    self._pcapng(file) if magic == _SECTION else self._pcap(file, *_PCAP[magic])
-                ):
+                for count, frame in enumerate(frames):
                     if not 0 <= frame.ns < _LATEST_NS:
                         raise _Damaged
                     if count % 10_000 == 0 and beneath.seekable():
@@ -66,10 +62,8 @@ class CaptureFile:
                 self.is_cut = True
 
     def _pcap(self, file: IO[bytes], order: str, unit_ns: int) -> Iterator[Frame]:
-        link, unpack = (
-            struct.unpack(f"{order}16xI", _exactly(file, 20))[0] & 0xFFFF,
-            struct.Struct(f"{order}4I").unpack,
-        )
+        link = struct.unpack(f"{order}16xI", _exactly(file, 20))[0] & 0xFFFF
+        unpack = struct.Struct(f"{order}4I").unpack
         self.resolution_ns = unit_ns
         while head := file.read(16):
             seconds, units, kept, length = unpack(head)
@@ -85,13 +79,10 @@ class CaptureFile:
             number, size, first = struct.unpack(f"{order}3I", kind + head)
             body = _exactly(file, size - 12)
             if number == _PACKET:
-                (link, per_second, offset_ns), (high, low, kept, length) = (
-                    interfaces[first],
-                    struct.unpack_from(f"{order}4I", body),
-                )
-                yield Frame(
-                    (high << 32 | low) * SECOND // per_second + offset_ns, link, length, body[16 : 16 + kept]
-                )
+                link, per_second, offset_ns = interfaces[first]
+                high, low, kept, length = struct.unpack_from(f"{order}4I", body)
+                ns = (high << 32 | low) * SECOND // per_second + offset_ns
+                yield Frame(ns, link, length, body[16 : 16 + kept])
             elif number == _INTERFACE:
                 interfaces.append(self._interface(order, head[4:] + body[:-4]))
             elif number == _UNTIMED:
@@ -126,15 +117,10 @@ class Writer:
     def declare(self, host: str, link: int) -> None:
         self._interfaces[host, link], name = len(self._interfaces), host.encode(errors="replace")[:1000]
         options = struct.pack("<HH", _NAME, len(name)) + name + bytes(-len(name) % 4)
-        self._block(
-            _INTERFACE, struct.pack("<HHI", link, 0, 0) + options + struct.pack("<HHB7x", _RESOLUTION, 1, 9)
-        )
+        options += struct.pack("<HHB7x", _RESOLUTION, 1, 9)
+        self._block(_INTERFACE, struct.pack("<HHI", link, 0, 0) + options)
 
     def write(self, host: str, frame: Frame) -> None:
-        head = (
-            self._interfaces[host, frame.link],
-            *divmod(max(frame.ns, 0), 1 << 32),
-            len(frame.data),
-            frame.length,
-        )
+        high, low = divmod(max(frame.ns, 0), 1 << 32)
+        head = self._interfaces[host, frame.link], high, low, len(frame.data), frame.length
         self._block(_PACKET, struct.pack("<5I", *head) + frame.data)

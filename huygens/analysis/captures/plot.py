@@ -25,23 +25,16 @@ def _draw_edge(axes: Axes, alignment: Alignment, edge: Edge) -> None:
         (1, above, "#1859b8", f"{a} to {b}: at most"),
         (-1, below, "#c77700", f"{b} to {a}: at least"),
     ):
-        some, edges = (
-            points.time_s.argsort()[:: -(-len(points.time_s) // _DOTS)],
-            innermost(points, side, 300),
-        )
-        times_s, offsets_ns = (
-            np.concatenate((each[some], rim)) for each, rim in zip(points, edges, strict=True)
-        )
+        some = points.time_s.argsort()[:: -(-len(points.time_s) // _DOTS)]
+        closest = innermost(points, side, 300)
+        times_s = np.concatenate((points.time_s[some], closest.time_s))
+        offsets_ns = np.concatenate((points.offset_ns[some], closest.offset_ns))
         axes.plot(times_s, offsets_ns / unit_ns, ".", color=colour, markersize=2.5, label=f" {label}")
-    axes.axhspan(
-        below.offset_ns.max() / unit_ns, above.offset_ns.min() / unit_ns, color="#cfe8d5", label="corridor"
-    )
+    bottom, top = below.offset_ns.max() / unit_ns, above.offset_ns.min() / unit_ns
+    axes.axhspan(bottom, top, color="#cfe8d5", label="margin")
     axes.axhline(0, color="#146c36", linewidth=1.2, label="the fit")
-    axes.set(
-        ylim=(-reach_ns / unit_ns, reach_ns / unit_ns),
-        xlabel="seconds",
-        ylabel=f"offset less the fit, {unit}",
-    )
+    limit = reach_ns / unit_ns
+    axes.set(ylim=(-limit, limit), xlabel="seconds", ylabel=f"offset minus the fit, {unit}")
     axes.set_title(f"How far {b} is ahead of {a}", loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, markerscale=3)
@@ -51,10 +44,7 @@ def draw(alignment: Alignment, file: IO[bytes], kind: str) -> None:
     """The busiest edges, in the order of the files."""
     busiest = sorted(alignment.edges, key=lambda each: -len(each.forth.left_ns))[:MAX_EDGES]
     figure = Figure((10, 2.8 * len(busiest)), layout="constrained")
-    for axes, edge in zip(
-        figure.subplots(len(busiest), squeeze=False)[:, 0],
-        sorted(busiest, key=lambda each: (each.a, each.b)),
-        strict=True,
-    ):
+    busiest.sort(key=lambda each: (each.a, each.b))
+    for axes, edge in zip(figure.subplots(len(busiest), squeeze=False)[:, 0], busiest, strict=True):
         _draw_edge(axes, alignment, edge)
     figure.savefig(file, format=kind, dpi=110)

@@ -22,9 +22,7 @@ MAX_PACKETS = 20_000_000
 DETAIL_BYTES = 64  # of a datagram's payload, or a segment's options
 _ECHO_NS = 200 * US  # `-i any` sees a packet on a bond, a bridge or a VLAN, and again on its port
 _SYN_FIN_RST = 0x07
-_MIXERS = np.random.default_rng(0).integers(1 << 63, size=DETAIL_BYTES // 8, dtype=np.uint64) * np.uint64(
-    2
-) + np.uint64(1)
+_MIXERS = np.random.default_rng(0).integers(1 << 63, size=DETAIL_BYTES // 8, dtype=np.uint64) * 2 + 1
 
 
 @dataclass
@@ -74,9 +72,8 @@ def sight(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None
             start, wanted = at + 20, (data[at + 12] >> 4) * 4 - 20
             carried, flags = size - 20 - wanted, data[at + 13] & _SYN_FIN_RST
             head, is_lone = data[at : at + 12] + bytes([carried > 0 or flags << 1]), carried <= 0
-            if carried > 0 and _is_sent_again(
-                reached, addresses + head[:4], int.from_bytes(head[4:8]), carried
-            ):
+            flow, sequence = addresses + head[:4], int.from_bytes(head[4:8])
+            if carried > 0 and _is_sent_again(reached, flow, sequence, carried):
                 continue
         else:
             continue

@@ -78,23 +78,19 @@ def _check_connected(names: list[str], matches: dict[tuple[int, int], Edge | int
         placed |= {crossing[0].a, crossing[0].b}
     if len(placed) == len(names):
         return
-    inside, outside = (
-        some(name for index, name in enumerate(names) if (index in placed) == is_in)
-        for is_in in (True, False)
-    )
+    inside = some(names[index] for index in placed)
+    outside = some(name for index, name in enumerate(names) if index not in placed)
     shared = sum(
         each for (a, b), each in matches.items() if isinstance(each, int) and (a in placed) != (b in placed)
     )
     if shared:
         raise InputError(
             f"the {shared:,} packets that {outside} shares with {inside} go in one direction only, "
-            "so offset cannot be "
-            "told from delay. Capture both directions of a conversation"
+            "so offset cannot be told from delay. Capture both directions of a conversation"
         )
     raise InputError(
         f"{outside} shares no TCP or UDP packet with {inside}. Capture on hosts that talk to each "
-        "other, at the same "
-        "time, with no NAT or proxy between them. Packets that are all alike cannot be matched"
+        "other, at the same time, with no NAT or proxy between them. Identical packets cannot be matched"
     )
 
 
@@ -109,23 +105,13 @@ def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Party, list[E
     busiest = dict(sorted(found.items(), key=lambda each: (-len(each[1]), each[0]))[: MAX_CLOCKS - 1])
     clients, edges = Counter((each.protocol, each.server) for each in found), []
     tables = [np.array(each).T for each in busiest.values()]
-    clocks = [
-        Clock(
-            name,
-            file.resolution_ns,
-            (min(int(each[0].min()) for each in tables), max(int(each[3].max()) for each in tables)),
-        )
-    ]
+    span_ns = min(int(each[0].min()) for each in tables), max(int(each[3].max()) for each in tables)
+    clocks = [Clock(name, file.resolution_ns, span_ns)]
     for party, (sent_ns, received_ns, answered_ns, returned_ns) in zip(busiest, tables, strict=True):
         label = f"{party.protocol} {party.server}" + f" for {party.client}" * (clients[party[:2]] > 1)
-        edges.append(
-            Edge(
-                0,
-                len(clocks),
-                Flight(sent_ns, received_ns, sent_ns[:0]),
-                Flight(answered_ns, returned_ns, sent_ns[:0]),
-            )
-        )
+        requests = Flight(sent_ns, received_ns, sent_ns[:0])
+        replies = Flight(answered_ns, returned_ns, sent_ns[:0])
+        edges.append(Edge(0, len(clocks), requests, replies))
         clocks.append(Clock(label, 1, (int(received_ns.min()), int(answered_ns.max()))))
     alignment = Alignment(clocks, edges)
     alignment.warnings += _cut_warnings([file])

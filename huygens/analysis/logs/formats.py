@@ -37,10 +37,8 @@ class Cutter:
 
     def cut(self, lines: Iterator[str], kind: str | None, is_named_csv: bool) -> Iterator[Line]:
         sample = list(itertools.islice(lines, _SAMPLE_LINES))
-        numbered, filled = (
-            self._numbered(itertools.chain(sample, lines)),
-            [each for each in sample if each.strip()],
-        )
+        numbered = self._numbered(itertools.chain(sample, lines))
+        filled = [each for each in sample if each.strip()]
         layout = tables.find_layout(sample, self._field) if kind in (None, "csv") else None
         objects = sum(_object(each) is not None for each in filled)
         if kind == "json" or (not kind and objects and objects >= sum(map(_opens_entry, filled))):

@@ -80,10 +80,8 @@ class Reading:
                     elif head:
                         rest.append(line.text)
                         if not self._cutter.is_text and line.text.strip():
-                            self._untimed, self._first_untimed = (
-                                self._untimed + 1,
-                                self._first_untimed or line.number,
-                            )
+                            self._untimed += 1
+                            self._first_untimed = self._first_untimed or line.number
                         if (size := size + len(line.text) + 1) > MAX_ENTRY_LETTERS:
                             raise Ambiguous(
                                 f"no time has been found for 4 MB, since line {head.line}. Check --format"
@@ -121,11 +119,8 @@ class Reading:
             case "in-order":
                 least_ns = self._last_ns - stamp.resolution_ns - _JITTER_NS
                 return next((each for each in options if each[0].ns >= least_ns), options[-1])
-        cause = (
-            "summer time ended"
-            if len(stamp.readings_ns) > 1
-            else f"the clock of {self._source.host} was stepped back"
-        )
+        stepped = f"the clock of {self._source.host} was stepped back"
+        cause = "summer time ended" if len(stamp.readings_ns) > 1 else stepped
         raise Ambiguous(f"its time occurred twice, since {cause}. Add --repeated in-order, first or last")
 
     def _check(self) -> None:

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
+from statistics import median_high
 
 import click
 from rich.console import Console, RenderableType
@@ -16,7 +17,6 @@ from huygens.cli import output
 from huygens.cli.demo import scenes
 from huygens.cli.demo.detour import Detour
 from huygens.cli.demo.fleet import Glance, Host, fleet, glance
-from huygens.cli.output import json_option
 
 _SYNC_LIMIT_S = 25
 _CALM_S = 8
@@ -69,9 +69,8 @@ class _Stage:
             parts += [scenes.matrix([host.name for host in self._hosts], self.delays)] if delays else []
             parts += [scenes.comparison(*pair, self.delays)] if pair else []
             if not self._quiet and not plain:
-                self._live.update(
-                    scenes.frame(f"{caption}  [{now - self._started:.0f} s]", *parts), refresh=True
-                )
+                title = f"{caption}  [{now - self._started:.0f} s]"
+                self._live.update(scenes.frame(title, *parts), refresh=True)
             yield glances
             time.sleep(_FRAME_S)
         if plain and delays:
@@ -94,42 +93,31 @@ def _lose(victim: Host, watcher: Host, stage: _Stage) -> list[scenes.News]:
     with victim.unplugged(), contextlib.closing(events):
         for event in events:
             if event.host == victim.name and event.phase == Phase.OPENED:
-                news.append(
-                    scenes.News(
-                        time.monotonic_ns() - cut_ns, event.kind, event.host, event.evidence["summary"]
-                    )
-                )
+                after_ns = time.monotonic_ns() - cut_ns
+                news.append(scenes.News(after_ns, event.kind, event.host, event.evidence["summary"]))
                 stage.show(caption, scenes.timeline(news), is_last=event.kind == Kind.HOST_DOWN)
                 if event.kind == Kind.HOST_DOWN:
                     return news
     raise HuygensError(f"{victim.name} was not found to be down: this machine may be too busy")
 
 
-def _typical_spread_ns(act: Iterator[list[Glance]]) -> int:
-    spreads_ns = sorted(map(_spread_ns, act))
-    return spreads_ns[len(spreads_ns) // 2]
-
-
 def _perform(hosts: list[Host], stage: _Stage) -> scenes.Result:
     before_ns = _spread_ns(glance(hosts))
-    for glances in stage.act(
-        "1/4  Five real daemons start, on simulated clocks that disagree.", _SYNC_LIMIT_S, delays=False
-    ):
-        timescales = [
-            each.time.timescale for each in glances if each.time and each.time.state == State.SYNCED
-        ]
+    caption = "1/4  Five real daemons start, on simulated clocks that disagree."
+    for glances in stage.act(caption, _SYNC_LIMIT_S, delays=False):
+        times = filter(None, (each.time for each in glances))
+        timescales = [each.timescale for each in times if each.state == State.SYNCED]
         if len(timescales) == len(hosts) and len(set(timescales)) == 1:
             break
     else:
         raise HuygensError(f"the daemons did not sync: {'; '.join(hosts[0].client.status().problems)}")
-    calm_ns = _typical_spread_ns(
-        stage.act("2/4  They share one timescale, so one-way delays can be measured.", _CALM_S)
-    )
+    caption = "2/4  They share one timescale, so one-way delays can be measured."
+    calm_ns = median_high(map(_spread_ns, stage.act(caption, _CALM_S)))
     src, dst = hosts[2], hosts[3]
     with contextlib.closing(Detour(dst.port, _HOLD_NS / 1e9)) as detour:
-        src.detour({dst.port: detour.port})
+        src.set_detours({dst.port: detour.port})
         caption = f"3/4  Probes from {src.name} to {dst.name} now take a {_HOLD_NS // MS} ms detour."
-        slowed_ns = _typical_spread_ns(stage.act(caption, _SLOW_S, pair=(src.name, dst.name)))
+        slowed_ns = median_high(map(_spread_ns, stage.act(caption, _SLOW_S, pair=(src.name, dst.name))))
         news = _lose(hosts[4], hosts[2], stage)
     there, back = stage.delays.get((src.name, dst.name)), stage.delays.get((dst.name, src.name))
     if not there or not back or there.p50_ns is None or back.p50_ns is None:
@@ -138,7 +126,7 @@ def _perform(hosts: list[Host], stage: _Stage) -> scenes.Result:
 
 
 @click.command()
-@json_option
+@output.json_option
 def demo(as_json: bool) -> None:
     """Watch five daemons agree on time, on this machine.
 

@@ -39,12 +39,10 @@ class Host:
     client: Client
     process: subprocess.Popen[bytes] | None = None
 
-    def write_script(self, detours: dict[int, int]) -> None:
+    def set_detours(self, detours: dict[int, int]) -> None:
+        """Writes the daemon's simulated-clock file. `detours` maps a peer's port to a relay's."""
         script = {"offset_ns": self.offset_ns, "frequency_ppm": self.frequency_ppm, "since_ns": self.since_ns}
         replace(self.folder / "clock.json", json.dumps(script | {"detours": detours}).encode())
-
-    def detour(self, detours: dict[int, int]) -> None:
-        self.write_script(detours)
         if self.process:
             self.process.send_signal(signal.SIGHUP)
 
@@ -94,10 +92,8 @@ def _free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         ports: list[int] = []
         while len(ports) < count:
-            tcp, udp = (
-                stack.enter_context(socket.socket(type=kind))
-                for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)
-            )
+            tcp = stack.enter_context(socket.socket(type=socket.SOCK_STREAM))
+            udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             tcp.bind((LOOPBACK, 0))
             with contextlib.suppress(OSError):
                 udp.bind(tcp.getsockname())
@@ -107,7 +103,7 @@ def _free_ports(count: int) -> list[int]:
 
 def _start(host: Host, hosts: list[Host]) -> subprocess.Popen[bytes]:
     host.folder.mkdir()
-    host.write_script({})
+    host.set_detours({})
     (host.folder / "huygens.toml").write_text(
         f'name = "{host.name}"\n'
         f'coordinators = ["{LOOPBACK}:{hosts[0].port}", "{LOOPBACK}:{hosts[1].port}"]\n'
@@ -116,16 +112,8 @@ def _start(host: Host, hosts: list[Host]) -> subprocess.Popen[bytes]:
         'key_file = "../key"\nrun_dir = "run"\nstate_dir = "state"\n'
         '[metrics]\nlisten = ""\n'
     )
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "huygensd",
-        "--config",
-        "huygens.toml",
-        "--simulated-clock",
-        "clock.json",
-    ]
+    options = "--config", "huygens.toml", "--simulated-clock", "clock.json"
+    command = sys.executable, "-P", "-m", "huygensd", *options
     with (host.folder / "log").open("wb") as log:
         # Such a daemon stops when its standard input closes, so none outlives a demo that is killed.
         return subprocess.Popen(
@@ -151,20 +139,10 @@ def fleet() -> Iterator[list[Host]]:
     with tempfile.TemporaryDirectory(prefix="huygens-demo-") as name:
         folder, since_ns = Path(name), raw_ns()
         replace(folder / "key", Key.generate().line().encode())
-        hosts = [
-            Host(
-                name,
-                port,
-                folder / name,
-                round(offset_ms * 1e6),
-                ppm,
-                since_ns,
-                Client(folder / name / "run"),
-            )
-            for (name, (offset_ms, ppm)), port in zip(
-                _OSCILLATORS.items(), _free_ports(len(_OSCILLATORS)), strict=True
-            )
-        ]
+        hosts, ports = [], _free_ports(len(_OSCILLATORS))
+        for (name, (offset_ms, ppm)), port in zip(_OSCILLATORS.items(), ports, strict=True):
+            client = Client(folder / name / "run")
+            hosts.append(Host(name, port, folder / name, round(offset_ms * 1e6), ppm, since_ns, client))
         try:
             for host in hosts:
                 host.process = _start(host, hosts)

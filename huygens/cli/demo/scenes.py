@@ -83,14 +83,11 @@ def comparison(src: str, dst: str, delays: Matrix) -> RenderableType:
 
 
 def timeline(news: list[News]) -> RenderableType:
-    lines = [
-        Text.assemble(
-            f"{format_duration(each.after_ns):>8}  ",
-            (f"{each.kind} {each.host}", "bold red"),
-            f"\n{'':10}{each.evidence}",
-        )
-        for each in news
-    ]
+    lines = []
+    for each in news:
+        headline = f"{each.kind} {each.host}", "bold red"
+        after = f"{format_duration(each.after_ns):>8}  "
+        lines.append(Text.assemble(after, headline, f"\n{'':10}{each.evidence}"))
     return Group(*lines)
 
 

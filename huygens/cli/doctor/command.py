@@ -11,7 +11,6 @@ from rich.text import Text
 
 from huygens._config import DEFAULT_PATH
 from huygens.cli import output
-from huygens.cli.output import json_option
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red", "unknown": "dim"}
 _MARGIN = 24
@@ -26,7 +25,7 @@ def _wrapped(words: str) -> str:
 @click.option(
     "--config", "path", type=output.FILE, metavar="FILE", help=f"Default: the daemon's, else {DEFAULT_PATH}."
 )
-@json_option
+@output.json_option
 @click.pass_context
 def doctor(context: click.Context, path: Path | None, as_json: bool) -> None:
     """Find what keeps this host from syncing well, and how to mend it.
@@ -49,11 +48,11 @@ def doctor(context: click.Context, path: Path | None, as_json: bool) -> None:
         if not as_json:
             level = Text(f"{finding.level:9}", _STYLES[finding.level])
             output.show(Text.assemble(level, f"{finding.check:{_MARGIN - 9}}", _wrapped(finding.detail)))
-            if finding.mend:
-                output.show(" " * _MARGIN + _wrapped(f"Mend: {finding.mend}"))
+            if finding.fix:
+                output.show(" " * _MARGIN + _wrapped(f"Mend: {finding.fix}"))
     counts = Counter(each.level for each in findings)
     if as_json:
-        output.print_json({"ok": not counts["problem"], "findings": findings})
+        output.print_json({"ok": not counts["problem"], "findings": [each.to_json() for each in findings]})
     else:
         problems, warnings, unknown = (counts[level] for level in ("problem", "warning", "unknown"))
         output.show(f"\nProblems: {problems}. Warnings: {warnings}. Not checked: {unknown}.")

@@ -27,9 +27,8 @@ def _mistake(check: str, line: str) -> Finding:
 def _keys(config: Config) -> tuple[tuple[Key, ...], Finding]:
     path = config.key_file
     if os.path.exists(path) and not os.access(path, os.R_OK):
-        return (), Finding(
-            "key", "unknown", f"this user may not read {path}, so no host was greeted", "run this as root"
-        )
+        detail = f"this user may not read {path}, so no host was contacted"
+        return (), Finding("key", "unknown", detail, "run this as root")
     try:
         keys = config.read_keys()
     except ConfigError as error:
@@ -47,16 +46,8 @@ def _daemon(client: Client) -> tuple[Status | None, list[Peer], Finding]:
         mend = f"systemctl {verb} huygens; `journalctl -u huygens` says why it stopped"
         return None, [], Finding("daemon", "problem", str(error).partition(". ")[0], mend)
     if status.state != State.SYNCED:
-        return (
-            status,
-            peers,
-            Finding(
-                "daemon",
-                "problem",
-                f"the state is {status.state}",
-                "see the findings below; joining takes a few seconds",
-            ),
-        )
+        mend = "see the findings below; joining takes a few seconds"
+        return status, peers, Finding("daemon", "problem", f"the state is {status.state}", mend)
     detail = f"synced with {len(status.hosts) - 1} others, bound {format_duration(status.bound_ns)}"
     return status, peers, Finding("daemon", "ok", detail)
 
@@ -72,9 +63,8 @@ def examine(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
     try:
         config = load_config(path)
     except ConfigError as error:
-        yield from (
-            _mistake("configuration", line) for line in str(error).splitlines() if not line.startswith(" ")
-        )
+        lines = str(error).splitlines()
+        yield from (_mistake("configuration", line) for line in lines if not line.startswith(" "))
     else:
         yield Finding("configuration", "ok", f"{path} is valid")
         keys, finding = _keys(config)

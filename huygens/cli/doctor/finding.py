@@ -9,14 +9,15 @@ class Finding:
     check: str
     level: Literal["ok", "warning", "problem", "unknown"]
     detail: str
-    mend: str | None = None
+    fix: str | None = None
+
+    def to_json(self) -> dict[str, str | None]:
+        return {"check": self.check, "level": self.level, "detail": self.detail, "mend": self.fix}
 
 
 def from_line(check: str, level: Literal["warning", "problem"], line: str) -> Finding:
     """The daemon words a problem as its cause, a colon, and its mend."""
     detail, colon, mend = line.rpartition(": ")
-    return (
-        Finding(check, level, detail, mend)
-        if colon
-        else Finding(check, level, line, "see docs/configuration.md")
-    )
+    if not colon:
+        return Finding(check, level, line, "see docs/configuration.md")
+    return Finding(check, level, detail, mend)

@@ -5,6 +5,7 @@ import re
 import socket
 import struct
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from huygens._config import Config
@@ -31,14 +32,10 @@ def clock_source(folder: Path = CLOCK_SOURCES) -> Finding:
         return Finding("clock source", "unknown", f"{folder} cannot be read", "run this on the host itself")
     if source not in _SLOW_SOURCES:
         return Finding("clock source", "ok", source)
-    better = [
-        each for each in (_read(folder / "available_clocksource") or "").split() if each not in _SLOW_SOURCES
-    ]
-    mend = (
-        f"echo {better[0]} > {folder}/current_clocksource"
-        if better
-        else "`dmesg | grep -i tsc` says why the kernel gave up the TSC"
-    )
+    available = (_read(folder / "available_clocksource") or "").split()
+    mend = "`dmesg | grep -i tsc` says why the kernel gave up the TSC"
+    if better := [each for each in available if each not in _SLOW_SOURCES]:
+        mend = f"echo {better[0]} > {folder}/current_clocksource"
     return Finding("clock source", "warning", f"{source} is slow and coarse, which costs microseconds", mend)
 
 
@@ -54,17 +51,10 @@ def _interface(config: Config, name: str) -> Finding:
         return Finding("timestamps", "problem", found.lack, 'set `timestamping` to "auto" or "software"')
     if not found.software_transmit:
         detail = f"{name} may not stamp what it sends; if so, the error is microseconds"
-        return Finding(
-            "timestamps",
-            "warning",
-            detail,
-            f"use a driver for which `ethtool -T {name}` lists software-transmit",
-        )
-    other = (
-        'it has hardware ones too, for `timestamping = "auto"`'
-        if found.clock
-        else found.lack.replace(name, "it", 1)
-    )
+        mend = f"use a driver for which `ethtool -T {name}` lists software-transmit"
+        return Finding("timestamps", "warning", detail, mend)
+    has_both = 'it has hardware ones too, for `timestamping = "auto"`'
+    other = has_both if found.clock else found.lack.replace(name, "it", 1)
     return Finding("timestamps", "ok", f"{name} has software timestamps; {other}")
 
 
@@ -73,9 +63,8 @@ def timestamps(config: Config, interfaces: list[str]) -> Iterator[Finding]:
         detail = "the kernel withholds transmit timestamps from unprivileged programs"
         yield Finding("timestamps", "problem", detail, "sysctl -w net.core.tstamp_allow_data=1")
     if not interfaces:
-        yield Finding(
-            "timestamps", "unknown", "no interface leads to the mesh", "check the routes to the coordinators"
-        )
+        mend = "check the routes to the coordinators"
+        yield Finding("timestamps", "unknown", "no interface leads to the mesh", mend)
     yield from (_interface(config, name) for name in interfaces)
 
 
@@ -96,37 +85,29 @@ def _daemon_capabilities(run_dir: str) -> int | None:
 def rights(config: Config, run_dir: str, *, is_reference: bool) -> Finding:
     needed = ["CAP_SYS_TIME"] * (config.mode == "steer" and not is_reference)
     needed += ["CAP_NET_ADMIN"] * (config.timestamping != "software")
+    finding, names = partial(Finding, "rights"), " and ".join(needed)
     if not needed:
-        return Finding("rights", "ok", "this configuration needs no capability")
+        return finding("ok", "this configuration needs no capability")
     held = _daemon_capabilities(run_dir)
     if held is None:
-        return Finding(
-            "rights", "unknown", f"huygensd needs {' and '.join(needed)}", "start it, and run this again"
-        )
+        return finding("unknown", f"huygensd needs {names}", "start it, and run this again")
     if lacking := [each for each in needed if not held >> _CAPABILITIES[each] & 1]:
+        detail = f"huygensd lacks {' and '.join(lacking)}"
         mend = "run `huygens install` again, as root, or grant that to the container"
-        return Finding(
-            "rights",
-            "problem" if "CAP_SYS_TIME" in lacking else "warning",
-            f"huygensd lacks {' and '.join(lacking)}",
-            mend,
-        )
-    return Finding("rights", "ok", f"huygensd has {' and '.join(needed)}")
+        return finding("problem" if "CAP_SYS_TIME" in lacking else "warning", detail, mend)
+    return finding("ok", f"huygensd has {names}")
 
 
 def time_daemons(mode: str, rivals: list[Rival]) -> Finding:
     """`mode` is the one in force."""
     names, stop = " and ".join(each.name for each in rivals), " ".join(each.unit for each in rivals)
+    finding = partial(Finding, "time daemons")
     if mode == "steer" and rivals:
         mend = f'systemctl disable --now {stop} && systemctl reload huygens; or use mode "chrony"'
-        return Finding("time daemons", "problem", f"{names} would fight huygensd for the system clock", mend)
+        return finding("problem", f"{names} would fight huygensd for the system clock", mend)
     if mode == "chrony" and "chronyd" not in (each.name for each in rivals):
-        return Finding(
-            "time daemons", "warning", "no chronyd steers the system clock", "start chronyd, without -x"
-        )
+        return finding("warning", "no chronyd steers the system clock", "start chronyd, without -x")
     if len(rivals) > 1:
-        return Finding(
-            "time daemons", "warning", f"{names} both steer the system clock", f"keep one of: {stop}"
-        )
-    steerer = names or ("huygensd" if mode == "steer" else "no known program")
-    return Finding("time daemons", "ok", f"{steerer} steers the system clock")
+        return finding("warning", f"{names} both steer the system clock", f"keep one of: {stop}")
+    program = names or ("huygensd" if mode == "steer" else "no known program")
+    return finding("ok", f"{program} steers the system clock")

@@ -29,12 +29,8 @@ def _visit(
     try:
         remotes = addresses.resolve(endpoint)
     except OSError as error:
-        return Finding(
-            check,
-            "problem",
-            f"{who} cannot be resolved: {error.strerror}",
-            "check the name, or give an address",
-        )
+        detail = f"{who} cannot be resolved: {error.strerror}"
+        return Finding(check, "problem", detail, "check the name, or give an address")
     doors = [knock(each, keys) for each in remotes]
     port, door = endpoint.port, min(doors, key=list(Door).index, default=Door.SILENT)
     if door == Door.OPEN and not unheard:
@@ -71,15 +67,10 @@ def _visit(
 
 def visits(config: Config, keys: tuple[Key, ...], peers: list[Peer], problems: list[str]) -> list[Finding]:
     """Every coordinator, and the neighbours that have gone silent."""
-    calls = [
-        (
-            "coordinator",
-            str(each),
-            each,
-            any(line.startswith(f"coordinator {each} does not") for line in problems),
-        )
-        for each in config.coordinators
-    ]
+    calls = []
+    for endpoint in config.coordinators:
+        unheard = any(line.startswith(f"coordinator {endpoint} does not") for line in problems)
+        calls.append(("coordinator", str(endpoint), endpoint, unheard))
     for peer in [each for each in peers if each.state == "silent"][:_MAX_PEERS]:
         host, _, port = peer.address.rpartition(":")
         calls.append(("peer", f"{peer.name} ({peer.address})", Endpoint(host.strip("[]"), int(port)), True))

@@ -27,14 +27,13 @@ def reference(config: Config, status: Status | None) -> Iterator[Finding]:
 
 def _without_daemon(config: Config) -> Finding:
     if config.reference_error_ns is not None:
-        detail = (
-            f"`reference_error` puts {SUBJECT} within {format_duration(config.reference_error_ns)} of UTC"
-        )
+        error = format_duration(config.reference_error_ns)
+        detail = f"`reference_error` puts {SUBJECT} within {error} of UTC"
         return Finding("reference", "unknown", detail, "start huygensd, which checks that")
     try:
         port = chronyd.port()
-    except ConfigError as error:
-        return Finding("reference", "problem", *str(error).rsplit(". ", 1))
+    except ConfigError as failure:
+        return Finding("reference", "problem", *str(failure).rsplit(". ", 1))
     with contextlib.closing(timesyncd.Client()) as client:
         reports = {"chronyd": chronyd.ask(port), "systemd-timesyncd": client.ask()}
     for name, report in reports.items():

@@ -29,9 +29,7 @@ def _run(*command: str) -> str:
     program = shutil.which(command[0], path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
     if not program:
         raise ConfigError(f"this host has no {command[0]}, which the service needs.")
-    done = subprocess.run(
-        [program, *command[1:]], capture_output=True, text=True, errors="replace", check=False
-    )
+    done = subprocess.run([program, *command[1:]], capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise ConfigError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
     return done.stdout.strip()
@@ -131,26 +129,16 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
 
     if not _user():
         group = ("--gid", _USER) if _has_group() else ("--user-group",)
-        _run(
-            "useradd",
-            "--system",
-            *group,
-            "--no-create-home",
-            "--home-dir",
-            "/",
-            "--shell",
-            "/usr/sbin/nologin",
-            _USER,
-        )
+        no_login = "--no-create-home", "--home-dir", "/", "--shell", "/usr/sbin/nologin"
+        _run("useradd", "--system", *group, *no_login, _USER)
         yield f"Added the user {_USER}."
     if starter and not DEFAULT_PATH.exists():
         _write(DEFAULT_PATH, starter, 0o644)
         yield f"Wrote {DEFAULT_PATH}."
     if keys:
         _write(config.key_file, "".join(key.line() for key in keys), 0o600)
-        yield f"Wrote {config.key_file}." + (
-            "" if key_source else " It is a new key: give the other hosts this file with --key."
-        )
+        hint = "" if key_source else " It is a new key: give the other hosts this file with --key."
+        yield f"Wrote {config.key_file}.{hint}"
     for path, rights in ((DEFAULT_PATH.parent, 0o050), (DEFAULT_PATH, 0o040), (config.key_file, 0o040)):
         shutil.chown(path, group=_USER)
         path.chmod(path.stat().st_mode | rights)
@@ -254,14 +242,9 @@ def uninstall(*, purge: bool) -> Iterator[str]:
         purge_folders(kept, history)
     if user := _user():
         # The next account to get these numbers must not inherit the key, or the NICs' clocks.
-        for path in [
-            *kept,
-            *(each for folder in kept for each in folder.rglob("*")),
-            *Path("/dev").glob("ptp[0-9]*"),
-        ]:
-            if os.path.lexists(path) and (
-                path.lstat().st_uid == user.pw_uid or path.lstat().st_gid == user.pw_gid
-            ):
+        contents = [each for folder in kept for each in folder.rglob("*")]
+        for path in filter(os.path.lexists, [*kept, *contents, *Path("/dev").glob("ptp[0-9]*")]):
+            if path.lstat().st_uid == user.pw_uid or path.lstat().st_gid == user.pw_gid:
                 os.lchown(path, 0, 0)
         _run("userdel", _USER)
         yield f"Removed the user {_USER}."

@@ -62,9 +62,8 @@ def _updated(line: str, config: Config) -> str:
     # With no delay it won every selection that it took part in.
     is_preferred = "prefer" in options or not _DELAY.search(line)
     words = [each for each in options if each != "prefer"] + ["delay", config.refclock_delay]
-    return (
-        " ".join(["refclock", "SOCK", str(config.refclock_socket), *words, *["prefer"] * is_preferred]) + "\n"
-    )
+    words += ["prefer"] * is_preferred
+    return f"refclock SOCK {config.refclock_socket} {' '.join(words)}\n"
 
 
 def add(main: Path, config: Config) -> list[Path]:

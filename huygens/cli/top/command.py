@@ -7,7 +7,6 @@ import click
 
 from huygens import Client
 from huygens.cli import output
-from huygens.cli.output import json_option
 from huygens.cli.top.ranking import Ranking, rank
 from huygens.cli.top.screen import View, draw
 
@@ -16,7 +15,7 @@ from huygens.cli.top.screen import View, draw
 @click.option("--network", metavar="NAME", help="Only this one of [networks]. Default: each pair's worst.")
 @click.option("--interval", type=click.IntRange(1, 3600), default=2, metavar="SECONDS", help="Default: 2.")
 @click.option("--once", is_flag=True, help="Print one screen and exit, as it does into a pipe.")
-@json_option
+@output.json_option
 @click.pass_obj
 def top(client: Client, network: str | None, interval: int, once: bool, as_json: bool) -> None:
     """Watch every host and the one-way delay matrix, worst first.

@@ -60,9 +60,8 @@ def _single_keys() -> Iterator[None]:
 
 def _press(view: View, key: str) -> None:
     key = _NAMED.get(key[2:], key)
-    view.first += {"j": 1, "k": -1, " ": view.rows, "b": -view.rows, "g": -view.first, "G": sys.maxsize}.get(
-        key, 0
-    )
+    moves = {"j": 1, "k": -1, " ": view.rows, "b": -view.rows, "g": -view.first, "G": sys.maxsize}
+    view.first += moves.get(key, 0)
     if key == "f":
         view.figure = FIGURES[(FIGURES.index(view.figure) + 1) % len(FIGURES)]
 

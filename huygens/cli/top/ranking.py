@@ -63,19 +63,8 @@ def rank(clocks: list[HostClock], delays: list[Delay]) -> Ranking:
     rows = []
     for host in clocks:
         (in_ns, in_loss), (out_ns, out_loss) = _typical(inbound[host.name]), _typical(outbound[host.name])
-        rows.append(
-            Row(
-                host.name,
-                host.state,
-                host.offset_ns,
-                host.error_ns,
-                host.bound_ns,
-                in_ns,
-                out_ns,
-                in_loss,
-                out_loss,
-            )
-        )
+        clock = host.offset_ns, host.error_ns, host.bound_ns
+        rows.append(Row(host.name, host.state, *clock, in_ns, out_ns, in_loss, out_loss))
     return Ranking(
         sorted(rows, key=_row_badness, reverse=True),
         sorted(delays, key=lambda path: _badness(path.loss, path.p99_ns), reverse=True),

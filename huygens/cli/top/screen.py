@@ -37,19 +37,14 @@ def _fitted(name: str, width: int) -> str:
 def _summary(ranking: Ranking) -> Text:
     line = Text(f"{len(ranking.hosts):,} hosts", "bold")
     for index, (state, count) in enumerate(Counter(host.state for host in ranking.hosts).items()):
-        line.append(", " if index else ": ", "not bold").append(f"{count:,} ", "not bold").append(
-            output.state(state)
-        )
+        line.append(f"{',' if index else ':'} {count:,} ", "not bold").append(output.state(state))
     return line.append(f". {len(ranking.delays):,} paths, over 10 s.", "not bold")
 
 
 def _host_cells(host: Row) -> list[str]:
     delays = map(format_duration, (host.error_ns, host.bound_ns, host.in_p99_ns, host.out_p99_ns))
-    return [
-        format_duration(host.offset_ns, signed=True),
-        *delays,
-        *map(output.percent, (host.in_loss, host.out_loss)),
-    ]
+    losses = map(output.percent, (host.in_loss, host.out_loss))
+    return [format_duration(host.offset_ns, signed=True), *delays, *losses]
 
 
 def _hosts(hosts: list[Row], width: int) -> list[Text]:
@@ -65,11 +60,8 @@ def _hosts(hosts: list[Row], width: int) -> list[Text]:
     for host in hosts:
         cells, state = _host_cells(host), output.state(host.state[:_STATE])
         state.pad_right(_STATE - len(state))
-        lines.append(
-            Text.assemble(
-                _fitted(host.name, name_width), " ", state, *(f" {cells[each]:>{_CELL}}" for each in columns)
-            )
-        )
+        figures = (f" {cells[each]:>{_CELL}}" for each in columns)
+        lines.append(Text.assemble(_fitted(host.name, name_width), " ", state, *figures))
     return lines
 
 
@@ -84,10 +76,10 @@ def _cell(path: Delay | None, figure: str, usual_ns: int) -> tuple[str, str]:
         return output.percent(path.loss), "red" if path.loss >= 0.01 else ""
     if (delay_ns := _delay_ns(path, figure)) is None:
         return ("?", "yellow") if path.samples else ("lost", "bold red")
+    if path.loss >= 0.01:
+        return format_duration(delay_ns) + "!", "red"
     style = "red" if delay_ns > _VERY_SLOW * usual_ns else "yellow" if delay_ns > _SLOW * usual_ns else ""
-    return (
-        (format_duration(delay_ns) + "!", "red") if path.loss >= 0.01 else (format_duration(delay_ns), style)
-    )
+    return format_duration(delay_ns), style
 
 
 def _matrix(ranking: Ranking, names: list[str], figure: str, name_width: int) -> list[Text]:

@@ -146,7 +146,7 @@ def host(monkeypatch):
 
     made = Host(0)
     made.loop, made.tasks = asyncio.new_event_loop(), []
-    monkeypatch.setattr(reference_error, "aside", at_once)
+    monkeypatch.setattr(reference_error, "in_thread", at_once)
     monkeypatch.setitem(vars(DAEMON), "ntp_poll_s", 0)
     monkeypatch.setattr(reference_error, "_PTP_SOCKET", "")
     monkeypatch.setattr(clocks, "instant", made.instant)
