@@ -55,11 +55,11 @@ command -v systemctl >/dev/null || fail "this host has no systemd. Use \`pip ins
 [ $# -gt 0 ] || [ -e /etc/huygens/huygens.toml ] || fail "name the coordinators, as in: --coordinators gpu-001,gpu-002"
 
 # The service cannot see home directories, so an interpreter in one will not do.
-suits='import sys; sys.exit(sys.version_info < (3, 11) or sys.base_prefix.startswith(("/home/", "/root/")))'
-if ! [ -x $prefix/bin/pip ] || ! $prefix/bin/python -c "$suits"; then
+is_usable='import sys; sys.exit(sys.version_info < (3, 11) or sys.base_prefix.startswith(("/home/", "/root/")))'
+if ! [ -x $prefix/bin/pip ] || ! $prefix/bin/python -c "$is_usable"; then
     python=
     for each in ${PYTHON:-python3 /usr/bin/python3 python3.13 python3.12 python3.11}; do
-        if "$each" -c "$suits" 2>/dev/null; then
+        if "$each" -c "$is_usable" 2>/dev/null; then
             python=$each
             break
         fi

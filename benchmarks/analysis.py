@@ -13,14 +13,14 @@ import numpy as np
 from benchmarks import report
 from huygens._units import MS, SECOND, US
 from support.daemons import PROGRAMS
-from support.histories import NOON, keep, seconds
+from support.histories import NOON, seconds, write_history
 
 _EACH = 500_000  # lines or packets, for each of two hosts
 _AHEAD_NS, _GAP_NS = 20 * MS, 100 * US
 
 
 def _run(folder, *arguments):
-    """Gives the seconds, the peak in MB, and what it printed."""
+    """Returns the seconds, the peak in MB, and what it printed."""
     began = time.monotonic()
     with subprocess.Popen([PROGRAMS / "huygens", *arguments], cwd=folder, stdout=subprocess.PIPE) as process:
         printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
@@ -30,7 +30,7 @@ def _run(folder, *arguments):
 
 def _logs(targets, folder):
     for host, offset_ns in (("a", 0), ("b", -_AHEAD_NS)):
-        keep(folder / "history", host, seconds(-1, 60, offset_ns))
+        write_history(folder / "history", host, seconds(-1, 60, offset_ns))
         with (folder / f"{host}.log").open("w") as file:
             file.writelines(
                 f"2026-03-01T12:00:{n // 10_000:02}.{n % 10_000:04}00Z {'request served ' * 8}\n"

@@ -44,7 +44,7 @@ def _rms_during(trials, start_s, end_s):
     return float(np.sqrt(np.mean(pairs[(pairs[:, 0] >= start_s) & (pairs[:, 0] < end_s), 1] ** 2)))
 
 
-def _check_honesty(targets, what, scores):
+def _check_claimed_error(targets, what, scores):
     ratios = [each.claimed_rms_ns / each.rms_ns for each in scores]
     reached = f"{min(ratios):.2f} to {max(ratios):.2f}"
     targets.check(
@@ -61,21 +61,20 @@ def _check_ramp(targets, trials):
     targets.check("ramp: rms 15 s after, over rms before", "1.5 at most", f"{after:.2f}", after <= 1.5)
 
 
-def _check_culprits(targets, name, trials):
+def _check_faults_named(targets, name, trials):
     chosen, seeds = scenario.load(name), min(len(trials), _STUDY_SEEDS)
     calm = _trials(f"{name} without its faults", {name: (replace(chosen, event=()), Method())}, seeds)[name]
     ratio = trial.score(trials).rms_ns / trial.score(calm).rms_ns
     targets.check(f"{name}: rms over calm rms", "2 at most", f"{ratio:.2f}", ratio <= 2)
-    named, guilty = (
-        sum(len(getattr(each, side) & each.culprits) for each in trials)
-        for side in ("inconsistent", "culprits")
+    named, total = (
+        sum(len(getattr(each, side) & each.faulty) for each in trials) for side in ("inconsistent", "faulty")
     )
-    wrongly = sum(len(each.inconsistent - each.culprits) for each in trials)
-    reached = f"{named} of {guilty}, and {wrongly} others"
-    targets.check(f"{name}: culprits named", "all, and no others", reached, named == guilty and not wrongly)
+    wrongly = sum(len(each.inconsistent - each.faulty) for each in trials)
+    reached = f"{named} of {total}, and {wrongly} others"
+    targets.check(f"{name}: faults named", "all, and no others", reached, named == total and not wrongly)
 
 
-def judge_scenarios(targets, seeds):
+def check_scenarios(targets, seeds):
     trials = {}
     for name in scenario.BUILT_IN:
         # Wrong stamps break the bound's assumptions, so they need no great number of seeds.
@@ -87,12 +86,14 @@ def judge_scenarios(targets, seeds):
     _show(f"the built-in scenarios, {seeds} seeds", scores, _PAPER)
     broken = sum(each.bound_violations for each in scores.values())
     targets.check(f"scenarios: broken bounds in {seeds} seeds", "none", str(broken), not broken)
-    _check_honesty(targets, "scenarios", [each for name, each in scores.items() if name not in _UNKNOWABLE])
+    _check_claimed_error(
+        targets, "scenarios", [each for name, each in scores.items() if name not in _UNKNOWABLE]
+    )
     _check_ramp(targets, trials["ramp"])
     slewed = scores["slews"].rms_ns / scores["calm"].rms_ns
     targets.check("simulated slews: rms over calm rms", "2 at most", f"{slewed:.2f}", slewed <= 2)
     for name in ("wrong-stamps", "lopsided"):
-        _check_culprits(targets, name, trials[name])
+        _check_faults_named(targets, name, trials[name])
 
 
 def _compare(title, chosen, what, seeds):
@@ -102,7 +103,7 @@ def _compare(title, chosen, what, seeds):
     return scores
 
 
-def judge_studies(targets, seeds):
+def check_studies(targets, seeds):
     seeds, clos = min(seeds, _STUDY_SEEDS), scenario.load("clos")
     even = replace(clos, network=replace(clos.network, cable_spread_ns=0))
     wide = replace(scenario.load("hardware"), hosts=20)
@@ -118,7 +119,7 @@ def judge_studies(targets, seeds):
         for kind in ("software", "hardware")
     }
     by_load = [each for scores in loads.values() for each in scores.values()]
-    _check_honesty(targets, "load 0 to 90 %", by_load)
+    _check_claimed_error(targets, "load 0 to 90 %", by_load)
     broken = sum(each.bound_violations for each in (*by_load, *neighbours.values()))
     targets.check("loads and neighbours: broken bounds", "none", str(broken), not broken)
     _draw(stages, neighbours, loads)

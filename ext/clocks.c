@@ -16,7 +16,7 @@
 #define BRACKET_TRIES 4
 /* A straight line between two brackets may miss the system clock by about this much. */
 #define STEADY_NS 100.0
-/* A rate taken from a short interval is noisy over a long one; forgive that only so far. */
+/* A rate taken from a short interval is noisy over a long one; the allowance for that has a limit. */
 #define MAX_STRETCH 4.0
 
 static _Atomic int64_t namespace_offset_ns;
@@ -78,45 +78,45 @@ void clock_withhold_setting(void)
     prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, CAP_SYS_TIME, 0, 0);
 }
 
-static const struct bracket *nth(const struct trail *trail, uint64_t index)
+static const struct bracket *nth(const struct bracket_ring *ring, uint64_t index)
 {
-    return &trail->brackets[index % TRAIL_LENGTH];
+    return &ring->brackets[index % RING_LENGTH];
 }
 
-void trail_add(struct trail *trail, struct bracket bracket)
+void bracket_ring_add(struct bracket_ring *ring, struct bracket bracket)
 {
     bool steady = false;
 
-    if (trail->count && bracket.raw_ns > nth(trail, trail->count - 1)->raw_ns) {
-        const struct bracket *last = nth(trail, trail->count - 1);
+    if (ring->count && bracket.raw_ns > nth(ring, ring->count - 1)->raw_ns) {
+        const struct bracket *last = nth(ring, ring->count - 1);
         double span = (double)(bracket.raw_ns - last->raw_ns);
         double rate = ((double)(bracket.system_ns - last->system_ns) - span) / span;
 
-        if (trail->count > 1) {
-            double span_before = (double)(last->raw_ns - nth(trail, trail->count - 2)->raw_ns);
+        if (ring->count > 1) {
+            double span_before = (double)(last->raw_ns - nth(ring, ring->count - 2)->raw_ns);
             double stretch = fmin(fmax(span / fmax(span_before, 1), 1), MAX_STRETCH);
             double slack = (STEADY_NS + fmin((double)bracket.width_ns, (double)last->width_ns)) * stretch;
 
             /* After a step the old rate resumes; after a slew begins, the new one repeats. */
-            steady = fmin(fabs(rate - trail->last_rate), fabs(rate - trail->steady_rate)) * span <= slack;
+            steady = fmin(fabs(rate - ring->last_rate), fabs(rate - ring->steady_rate)) * span <= slack;
         }
-        trail->last_rate = rate;
+        ring->last_rate = rate;
         if (steady)
-            trail->steady_rate = rate;
+            ring->steady_rate = rate;
     }
-    trail->brackets[trail->count % TRAIL_LENGTH] = bracket;
-    trail->steady[trail->count % TRAIL_LENGTH] = steady;
-    trail->count++;
+    ring->brackets[ring->count % RING_LENGTH] = bracket;
+    ring->steady[ring->count % RING_LENGTH] = steady;
+    ring->count++;
 }
 
-int64_t trail_to_raw(const struct trail *trail, int64_t system_ns)
+int64_t bracket_ring_to_raw(const struct bracket_ring *ring, int64_t system_ns)
 {
-    for (uint64_t back = 1; back < trail->count && back < TRAIL_LENGTH; back++) {
-        uint64_t index = trail->count - back;
-        const struct bracket *start = nth(trail, index - 1), *end = nth(trail, index);
+    for (uint64_t back = 1; back < ring->count && back < RING_LENGTH; back++) {
+        uint64_t index = ring->count - back;
+        const struct bracket *start = nth(ring, index - 1), *end = nth(ring, index);
 
         /* Beyond a step the same reading may stand for two instants, so stop looking. */
-        if (!trail->steady[index % TRAIL_LENGTH] || system_ns > end->system_ns)
+        if (!ring->steady[index % RING_LENGTH] || system_ns > end->system_ns)
             return 0;
         if (system_ns > start->system_ns) {
             double share = (double)(system_ns - start->system_ns) / (double)(end->system_ns - start->system_ns);

@@ -14,12 +14,12 @@ struct bracket {
 };
 
 /* At one bracket a probe round, this covers stamps that are over two seconds late. */
-#define TRAIL_LENGTH 128
+#define RING_LENGTH 128
 
-/* The latest brackets. Zero-initialise it. */
-struct trail {
-    struct bracket brackets[TRAIL_LENGTH];
-    bool steady[TRAIL_LENGTH]; /* the system clock kept its rate since the bracket before */
+/* A ring buffer of the latest brackets. Zero-initialise it. */
+struct bracket_ring {
+    struct bracket brackets[RING_LENGTH];
+    bool steady[RING_LENGTH]; /* the system clock kept its rate since the bracket before */
     uint64_t count;
     double last_rate, steady_rate;
 };
@@ -33,9 +33,9 @@ struct bracket clock_bracket(void);
 /* Programs started from now on cannot set a clock, even as root. */
 void clock_withhold_setting(void);
 
-void trail_add(struct trail *trail, struct bracket bracket);
+void bracket_ring_add(struct bracket_ring *ring, struct bracket bracket);
 
 /* The oscillator's reading at a system-clock stamp; 0 if a step or a change of rate hides it. */
-int64_t trail_to_raw(const struct trail *trail, int64_t system_ns);
+int64_t bracket_ring_to_raw(const struct bracket_ring *ring, int64_t system_ns);
 
 #endif

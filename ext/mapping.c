@@ -34,7 +34,7 @@ static int attach(struct mapping *mapping, int fd)
         return errno;
     int error = page->version != PAGE_VERSION ? EPROTO : page_is_usable(page, mapping->boot_id) ? 0 : ENOENT;
 
-    /* Time that is ageing in the old file beats none yet in the new one. */
+    /* Keep the old file's time until the new file has a segment. */
     if (error || (mapping->page && atomic_load(&mapping->page->segment_count) && !atomic_load(&page->segment_count))) {
         munmap(page, sizeof *page);
         return error;

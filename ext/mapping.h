@@ -1,4 +1,4 @@
-/* A reader's hold on the page file, which a daemon may create or replace at any time. */
+/* A reader's mapping of the page file, which a daemon may create or replace at any time. */
 #ifndef HUYGENS_MAPPING_H
 #define HUYGENS_MAPPING_H
 
@@ -17,7 +17,7 @@ struct mapping {
     int64_t checked_ns;
 };
 
-/* Finds the segment in force, looking for a newer file whenever the one in hand has gone quiet. */
+/* Finds the segment in effect, and looks for a newer file when the mapped one is no longer updated. */
 enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct segment *segment);
 void mapping_release(struct mapping *mapping);
 

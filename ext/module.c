@@ -1,4 +1,4 @@
-/* huygens.linux._native: the Python face of the probe thread, the clocks and the shared page. */
+/* huygens.linux._native: the Python interface to the probe thread, the clocks and the shared page. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -88,8 +88,8 @@ static void reader_dealloc(Reader *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-/* The subclass words the error. */
-static PyObject *refuse(Reader *self, enum outcome outcome)
+/* The subclass builds the exception. */
+static PyObject *raise_error(Reader *self, enum outcome outcome)
 {
     PyObject *error = PyObject_CallMethod((PyObject *)self, "_error", "ii", outcome, self->mapping.error);
 
@@ -105,7 +105,7 @@ static enum outcome find(Reader *self, int64_t *raw_ns, struct segment *segment)
     return self->mapping.path ? mapping_find(&self->mapping, raw_ns, segment) : OUTCOME_NOT_RUNNING;
 }
 
-static int64_t never_back(Reader *self, int64_t ns)
+static int64_t clamp_monotonic(Reader *self, int64_t ns)
 {
     if (ns >= self->latest_ns || self->latest_ns - ns > CLAMP_NS)
         self->latest_ns = ns;
@@ -158,8 +158,8 @@ static PyObject *reader_time_ns(Reader *self, PyObject *Py_UNUSED(ignored))
     if (outcome == OUTCOME_OK && segment_state(&segment, raw_ns) == STATE_UNSYNCED)
         outcome = OUTCOME_NOT_SYNCED;
     if (outcome != OUTCOME_OK)
-        return refuse(self, outcome);
-    return PyLong_FromLongLong(never_back(self, segment_ns(&segment, raw_ns)));
+        return raise_error(self, outcome);
+    return PyLong_FromLongLong(clamp_monotonic(self, segment_ns(&segment, raw_ns)));
 }
 
 static PyObject *reader_now(Reader *self, PyObject *Py_UNUSED(ignored))
@@ -169,10 +169,10 @@ static PyObject *reader_now(Reader *self, PyObject *Py_UNUSED(ignored))
     enum outcome outcome = find(self, &raw_ns, &segment);
 
     if (outcome != OUTCOME_OK)
-        return refuse(self, outcome);
+        return raise_error(self, outcome);
     struct reading reading = segment_read(&segment, raw_ns);
 
-    reading.ns = never_back(self, reading.ns);
+    reading.ns = clamp_monotonic(self, reading.ns);
     return make_time(self, &reading);
 }
 
@@ -189,7 +189,7 @@ static PyObject *reader_convert(Reader *self, PyObject *argument)
 
     if (outcome == OUTCOME_OK)
         outcome = page_convert(self->mapping.page, system_ns, clock_bracket(), &reading);
-    return outcome == OUTCOME_OK ? make_time(self, &reading) : refuse(self, outcome);
+    return outcome == OUTCOME_OK ? make_time(self, &reading) : raise_error(self, outcome);
 }
 
 static PyObject *reader_release(Reader *self, PyObject *Py_UNUSED(ignored))
@@ -526,18 +526,18 @@ static PyObject *withhold_clock_setting(PyObject *Py_UNUSED(module), PyObject *P
 
 static PyObject *convert_records(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    Py_buffer trail, records;
+    Py_buffer ring, records;
 
-    if (!PyArg_ParseTuple(arguments, "w*w*", &trail, &records))
+    if (!PyArg_ParseTuple(arguments, "w*w*", &ring, &records))
         return NULL;
-    bool fits = trail.len == sizeof(struct trail) && (size_t)records.len % sizeof(struct record) == 0 &&
-                ((uintptr_t)trail.buf | (uintptr_t)records.buf) % _Alignof(int64_t) == 0;
+    bool fits = ring.len == sizeof(struct bracket_ring) && (size_t)records.len % sizeof(struct record) == 0 &&
+                ((uintptr_t)ring.buf | (uintptr_t)records.buf) % _Alignof(int64_t) == 0;
 
     if (fits)
-        records_to_raw(trail.buf, records.buf, (size_t)records.len / sizeof(struct record));
-    PyBuffer_Release(&trail);
+        records_to_raw(ring.buf, records.buf, (size_t)records.len / sizeof(struct record));
+    PyBuffer_Release(&ring);
     PyBuffer_Release(&records);
-    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "those are not a trail and whole records");
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "those are not a bracket ring and whole records");
 }
 
 static PyObject *split_port(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -583,7 +583,7 @@ PyMODINIT_FUNC PyInit__native(void)
     pthread_atfork(NULL, NULL, clock_find_namespace);
     if (module && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &ProberType) ||
                    PyModule_AddIntConstant(module, "PAGE_SIZE", sizeof(struct page)) ||
-                   PyModule_AddIntConstant(module, "TRAIL_SIZE", sizeof(struct trail)) ||
+                   PyModule_AddIntConstant(module, "BRACKET_RING_SIZE", sizeof(struct bracket_ring)) ||
                    PyModule_AddIntMacro(module, OUTCOME_NOT_RUNNING) ||
                    PyModule_AddIntMacro(module, OUTCOME_NOT_SYNCED) ||
                    PyModule_AddIntMacro(module, OUTCOME_AMBIGUOUS)))

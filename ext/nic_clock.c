@@ -14,7 +14,7 @@ static int64_t ns_of(struct ptp_clock_time time)
 }
 
 /* Takes the system clock, the NIC's and the system clock again. A step may come between the two. */
-static void keep_quickest(struct bracket *best, const struct ptp_clock_time *times)
+static void keep_narrowest(struct bracket *best, const struct ptp_clock_time *times)
 {
     int64_t before_ns = ns_of(times[0]), width_ns = ns_of(times[2]) - before_ns;
 
@@ -36,13 +36,13 @@ static bool read_by(int fd, enum nic_method method, struct bracket *best)
 
         if (ioctl(fd, PTP_SYS_OFFSET_EXTENDED, &samples) == 0)
             for (int i = 0; i < SAMPLES; i++)
-                keep_quickest(best, samples.ts[i]);
+                keep_narrowest(best, samples.ts[i]);
     } else {
         struct ptp_sys_offset samples = {.n_samples = SAMPLES};
 
         if (ioctl(fd, PTP_SYS_OFFSET, &samples) == 0)
             for (int i = 0; i < SAMPLES; i++)
-                keep_quickest(best, &samples.ts[2 * i]);
+                keep_narrowest(best, &samples.ts[2 * i]);
     }
     return best->width_ns != INT64_MAX;
 }
@@ -64,7 +64,7 @@ int64_t nic_clock_read(struct nic_clock *clock)
     /* A precise reading can time out on a busy bus, and then the next best will do. */
     for (enum nic_method method = clock->method; method < NIC_METHODS; method++) {
         if (read_by(clock->fd, method, &bracket)) {
-            trail_add(&clock->trail, bracket);
+            bracket_ring_add(&clock->ring, bracket);
             return bracket.width_ns;
         }
     }

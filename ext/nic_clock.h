@@ -1,4 +1,4 @@
-/* Relates a NIC's clock to the system clock. The NIC's may count from anywhere, and others may steer it. */
+/* Relates a NIC's clock to the system clock. The NIC's may have any epoch, and others may steer it. */
 #ifndef HUYGENS_NIC_CLOCK_H
 #define HUYGENS_NIC_CLOCK_H
 
@@ -14,7 +14,7 @@ struct nic_clock {
     unsigned interface;
     int fd; /* of /dev/ptpN */
     enum nic_method method;
-    struct trail trail; /* converts NIC time to system time: raw_ns is the system clock, system_ns the NIC's */
+    struct bracket_ring ring; /* converts NIC time to system time: raw_ns is the system clock, system_ns the NIC's */
 };
 
 /* The best method that the driver has, or -1 with errno set. */

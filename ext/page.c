@@ -12,7 +12,7 @@ _Static_assert(offsetof(struct page, segments) == 64, "the layout is a published
 #define HEARTBEAT_NS (3 * NS_PER_S)
 #define HISTORY_NS (3660 * NS_PER_S)
 #define LEAD_NS 500000
-/* Less than this between the system clock and its expected course is reading noise. */
+/* Less than this between the system clock and its extrapolation is reading noise. */
 #define NOISE_NS 200
 #define LARGEST_NS 1e18
 /* Once a segment is stale the mesh no longer waits for its host, and may leave it this fast. */
@@ -74,7 +74,7 @@ bool page_add_segment(struct page *page, const struct segment *segment, int64_t 
     return true;
 }
 
-/* How far the system clock is from the course that it had at a knot. */
+/* How far the system clock is from the line extrapolated from a knot. */
 static int64_t residual_ns(const struct knot *knot, int64_t raw_ns, int64_t system_ns)
 {
     return whole_ns(fabs((double)(system_ns - knot->system_ns) - (double)(raw_ns - knot->raw_ns) * (1 + knot->rate)));
@@ -169,13 +169,13 @@ struct reading segment_read(const struct segment *segment, int64_t raw_ns)
     double lag = lag_ns(segment, age_ns), error = segment->error_ns + segment->error_rate * (double)age_ns;
     double age_s = (double)age_ns / NS_PER_S;
     /* The references drift away too. */
-    int64_t coasted_ns = whole_ns((segment->drift + segment->utc_drift_ppm * 1e-6) * (double)age_ns);
+    int64_t drifted_ns = whole_ns((segment->drift + segment->utc_drift_ppm * 1e-6) * (double)age_ns);
 
     return (struct reading){
         .ns = segment_ns(segment, raw_ns),
         .error_ns = whole_ns(sqrt(error * error + lag * lag + segment->wander * age_s * age_s * age_s / 3)) + 1,
         .bound_ns = bound,
-        .utc_bound_ns = segment->utc_margin_ns < 0 ? -1 : bound + segment->utc_margin_ns + coasted_ns,
+        .utc_bound_ns = segment->utc_margin_ns < 0 ? -1 : bound + segment->utc_margin_ns + drifted_ns,
         .timescale = segment->timescale,
         .state = segment_state(segment, raw_ns),
     };
@@ -192,7 +192,7 @@ static void match(struct matches *matches, int64_t raw_ns, int64_t uncertainty_n
     *matches = (struct matches){matches->count + 1, raw_ns, uncertainty_ns};
 }
 
-/* Looks between two knots. If the clock was stepped there, the reading lies on the course that leaves
+/* Looks between two knots. If the clock was stepped there, the reading lies on the line that leaves
  * `start` or on the one that reaches `end`; where both are possible the uncertainty goes into the bound. */
 static void match_between(const struct knot *start, const struct knot *end, int64_t system_ns,
                           struct matches *matches)
@@ -231,14 +231,14 @@ static struct matches find_matches(const struct page *page, uint64_t count, int6
 {
     struct matches matches = {0};
     uint64_t oldest = oldest_of(count, PAGE_KNOTS), last = count - 1;
-    const struct knot *tip = knot_at(page, last);
+    const struct knot *newest = knot_at(page, last);
 
-    if (now.raw_ns > tip->raw_ns) {
-        int64_t uncertainty_ns = residual_ns(tip, now.raw_ns, now.system_ns);
+    if (now.raw_ns > newest->raw_ns) {
+        int64_t uncertainty_ns = residual_ns(newest, now.raw_ns, now.system_ns);
         struct knot fresh = {.raw_ns = now.raw_ns, .system_ns = now.system_ns,
                              .uncertainty_ns = uncertainty_ns > NOISE_NS + now.width_ns ? uncertainty_ns : 0};
 
-        match_between(tip, &fresh, system_ns, &matches);
+        match_between(newest, &fresh, system_ns, &matches);
     }
     for (;;) {
         uint64_t first = knot_at(page, last)->run_start;

@@ -1,7 +1,7 @@
 /* The shared page: mesh time for any process, with no lock and no system call.
  *
  * Two append-only rings. The writer fills the next entry and then raises the count, so a writer that
- * dies half way has published nothing and no reader waits for it. docs/formats.md is the reference.
+ * dies half way has published nothing and no reader waits for it. docs/reference/formats.md is the reference.
  */
 #ifndef HUYGENS_PAGE_H
 #define HUYGENS_PAGE_H
@@ -34,7 +34,7 @@ struct segment {
     uint16_t utc_drift_ppm; /* how far this line's rate may be from UTC's, beyond `drift` */
 };
 
-/* A point on the system clock's course. It runs straight from the knot before, to within uncertainty_ns. */
+/* A sample of the system clock. It is linear from the knot before, to within uncertainty_ns. */
 struct knot {
     int64_t raw_ns, system_ns, uncertainty_ns;
     double rate;
@@ -76,7 +76,7 @@ bool page_add_segment(struct page *page, const struct segment *segment, int64_t 
 /* A negative uncertainty says that nobody watched the clock since the knot before. */
 void page_add_knot(struct page *page, struct knot knot);
 
-/* Finds the segment in force at raw_ns. */
+/* Finds the segment in effect at raw_ns. */
 enum outcome page_find(const struct page *page, int64_t raw_ns, struct segment *segment);
 int64_t segment_ns(const struct segment *segment, int64_t raw_ns);
 enum state segment_state(const struct segment *segment, int64_t raw_ns);

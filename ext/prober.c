@@ -60,7 +60,7 @@ struct prober {
     pthread_mutex_t lock;
     struct stream *streams[MAX_STREAMS];
     size_t stream_count, record_count;
-    struct record *filling, *handed;
+    struct record *filling, *drained;
     struct prober_counts counts;
     struct nics *next_nics;
     struct silence silence;
@@ -68,7 +68,7 @@ struct prober {
     /* The thread's own. */
     uint64_t random, send_errors;
     uint32_t socket_drops;
-    struct trail trail;
+    struct bracket_ring ring;
     struct departure due[MAX_STREAMS];
     struct record round[ROUND_RECORDS];
     size_t round_count;
@@ -92,7 +92,7 @@ int prober_split_port(int fd, uint32_t probe_header)
     return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program);
 }
 
-/* Marsaglia's xorshift: this only spreads send times, and guards no secret. */
+/* Marsaglia's xorshift: this only spreads send times, and need not be secure. */
 static uint64_t random_below(struct prober *prober, uint64_t limit)
 {
     prober->random ^= prober->random << 13;
@@ -101,7 +101,7 @@ static uint64_t random_below(struct prober *prober, uint64_t limit)
     return prober->random % limit;
 }
 
-static void note(struct prober *prober, enum record_kind kind, int64_t time_ns, const void *data, size_t size)
+static void add_record(struct prober *prober, enum record_kind kind, int64_t time_ns, const void *data, size_t size)
 {
     struct record *record = &prober->round[prober->round_count++];
 
@@ -110,15 +110,15 @@ static void note(struct prober *prober, enum record_kind kind, int64_t time_ns, 
 }
 
 /* An arrival has both of its stamps in one message, and a departure each in a message of its own. */
-static void note_stamps(struct prober *prober, enum record_kind kind, struct stamps stamps, const uint8_t *probe)
+static void add_stamps(struct prober *prober, enum record_kind kind, struct stamps stamps, const uint8_t *probe)
 {
     if (kind == RECORD_ARRIVED || stamps.software_ns || !stamps.nic_ns)
-        note(prober, kind, stamps.software_ns, probe, PROBE_SIZE);
+        add_record(prober, kind, stamps.software_ns, probe, PROBE_SIZE);
     for (size_t i = 0; stamps.nic_ns && prober->nics && i < prober->nics->count; i++) {
         if (prober->nics->clocks[i].interface == stamps.interface) {
             prober->stamped_by[prober->round_count] = &prober->nics->clocks[i];
-            note(prober, kind == RECORD_ARRIVED ? RECORD_NIC_ARRIVED : RECORD_NIC_STAMPED, stamps.nic_ns, probe,
-                 PROBE_SIZE);
+            add_record(prober, kind == RECORD_ARRIVED ? RECORD_NIC_ARRIVED : RECORD_NIC_STAMPED, stamps.nic_ns, probe,
+                       PROBE_SIZE);
             return;
         }
     }
@@ -148,7 +148,7 @@ static void collect(struct prober *prober, enum record_kind kind)
             size_t size = messages[i].msg_len;
 
             if (size >= PROBE_SIZE && !(message->msg_flags & MSG_TRUNC))
-                note_stamps(prober, kind, stamps_in(message), frames[i] + size - PROBE_SIZE);
+                add_stamps(prober, kind, stamps_in(message), frames[i] + size - PROBE_SIZE);
         }
     }
 }
@@ -210,7 +210,7 @@ static void send_train(struct prober *prober, struct departure *departure)
         bool failed = sendmsg(prober->fd, &message, MSG_DONTWAIT) < 0;
 
         prober->send_errors += failed;
-        note(prober, RECORD_SENT, failed ? 0 : before_ns, part.iov_base, PROBE_SIZE);
+        add_record(prober, RECORD_SENT, failed ? 0 : before_ns, part.iov_base, PROBE_SIZE);
         if (to->asks_nic && !failed)
             await_nic_stamp(prober, part.iov_base);
     }
@@ -242,7 +242,7 @@ static int64_t convert_nic_stamps(struct prober *prober)
         struct record *record = &prober->round[i];
 
         if (record->kind == RECORD_NIC_STAMPED || record->kind == RECORD_NIC_ARRIVED)
-            record->time_ns = trail_to_raw(&prober->stamped_by[i]->trail, record->time_ns);
+            record->time_ns = bracket_ring_to_raw(&prober->stamped_by[i]->ring, record->time_ns);
     }
     return uncertainty_ns;
 }
@@ -262,8 +262,8 @@ static void finish_round(struct prober *prober)
     int64_t reading[] = {bracket.system_ns, bracket.width_ns};
     uint32_t drops = new_socket_drops(prober);
 
-    note(prober, RECORD_CLOCKS, bracket.raw_ns, reading, sizeof reading);
-    records_to_raw(&prober->trail, prober->round, prober->round_count);
+    add_record(prober, RECORD_CLOCKS, bracket.raw_ns, reading, sizeof reading);
+    records_to_raw(&prober->ring, prober->round, prober->round_count);
 
     pthread_mutex_lock(&prober->lock);
     size_t room = MAX_RECORDS - prober->record_count;
@@ -327,7 +327,7 @@ static void release(struct prober *prober)
     release_nics(prober->next_nics);
     pthread_mutex_destroy(&prober->lock);
     free(prober->filling);
-    free(prober->handed);
+    free(prober->drained);
     free(prober);
 }
 
@@ -361,10 +361,10 @@ struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
     prober->round_ns = round_ns;
     prober->random = seed | 1;
     prober->filling = calloc(MAX_RECORDS, sizeof(struct record));
-    prober->handed = calloc(MAX_RECORDS, sizeof(struct record));
+    prober->drained = calloc(MAX_RECORDS, sizeof(struct record));
     prober->alarm_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     prober->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (!prober->filling || !prober->handed)
+    if (!prober->filling || !prober->drained)
         error = ENOMEM;
     else if (prober->alarm_fd < 0 || prober->fd < 0 || stamps_request(prober->fd, false))
         error = errno;
@@ -506,8 +506,8 @@ size_t prober_drain(struct prober *prober, const struct record **records, struct
     struct record *full = prober->filling;
     size_t count = prober->record_count;
 
-    prober->filling = prober->handed;
-    prober->handed = full;
+    prober->filling = prober->drained;
+    prober->drained = full;
     prober->record_count = 0;
     *counts = prober->counts;
     prober->counts.nic_uncertainty_ns = 0;

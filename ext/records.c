@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-void records_to_raw(struct trail *trail, struct record *records, size_t count)
+void records_to_raw(struct bracket_ring *ring, struct record *records, size_t count)
 {
     for (size_t first = 0, last = 0; last < count; last++) {
         int64_t reading[2];
@@ -10,9 +10,9 @@ void records_to_raw(struct trail *trail, struct record *records, size_t count)
         if (records[last].kind != RECORD_CLOCKS)
             continue;
         memcpy(reading, records[last].data, sizeof reading);
-        trail_add(trail, (struct bracket){records[last].time_ns, reading[0], reading[1]});
+        bracket_ring_add(ring, (struct bracket){records[last].time_ns, reading[0], reading[1]});
         for (; first < last; first++)
             if (records[first].kind != RECORD_SENT && records[first].kind != RECORD_CLOCKS)
-                records[first].time_ns = trail_to_raw(trail, records[first].time_ns);
+                records[first].time_ns = bracket_ring_to_raw(ring, records[first].time_ns);
     }
 }

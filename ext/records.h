@@ -26,6 +26,6 @@ struct record {
 
 /* Turns the kernel's stamps from system time to oscillator time. Each round ends with a RECORD_CLOCKS
  * that is newer than its stamps. */
-void records_to_raw(struct trail *trail, struct record *records, size_t count);
+void records_to_raw(struct bracket_ring *ring, struct record *records, size_t count);
 
 #endif

@@ -9,12 +9,12 @@
 #include "records.h"
 
 #define MAX_EXPECTED 256
-/* Rounds, not time: a host that was itself stalled has played none. */
+/* Rounds, not time: a host that was itself stalled has run none. */
 #define QUIET_ROUNDS 6
 
 struct silence {
     size_t count;
-    uint32_t sessions[MAX_EXPECTED]; /* as they lie in a probe */
+    uint32_t sessions[MAX_EXPECTED]; /* in a probe's byte order */
     unsigned missed[MAX_EXPECTED];
 };
 
@@ -22,7 +22,7 @@ struct silence {
 void silence_expect(struct silence *silence, const uint32_t *sessions, size_t count);
 
 /* Takes one round's records. True if it is the round that makes some session quiet. Tags are not checked
- * here, so a forger can delay the news until the next batch is read, and no longer. */
+ * here, so a forger can delay the alarm until the next batch is read, and no longer. */
 bool silence_begins(struct silence *silence, const struct record *records, size_t count);
 
 #endif

@@ -1,4 +1,4 @@
-"""Teaches scapy the datagrams of docs/protocol.md. Importing it binds them to UDP port 4890."""
+"""Teaches scapy the datagrams of docs/internals/protocol.md. Importing it binds them to UDP port 4890."""
 
 from scapy.fields import (
     ByteEnumField,

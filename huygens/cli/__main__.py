@@ -1,4 +1,4 @@
-"""Lets `python -m huygens.cli` stand for the huygens command."""
+"""Lets `python -m huygens.cli` run the huygens command."""
 
 from huygens.cli.main import main
 

@@ -1,4 +1,4 @@
-"""The verb that puts packet captures on one clock."""
+"""`huygens analyze`: puts packet captures on one clock."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ import click
 from huygens import HuygensError
 from huygens._json import rfc3339
 from huygens._units import format_duration
-from huygens.analysis.captures.exchanges import Exchange, Party
+from huygens.analysis.captures.exchanges import Conversation, Exchange
 from huygens.analysis.files import writing
 from huygens.cli import output
 from huygens.cli.progress import progress
@@ -37,12 +37,12 @@ def _named(captures: Sequence[str]) -> dict[str, Path]:
     return {output.plain(name): Path(path) for name, (_, path) in zip(names, given, strict=True)}
 
 
-def _document(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> dict[str, object]:
+def _document(alignment: "Alignment", exchanges: dict[Conversation, list[Exchange]]) -> dict[str, object]:
     rows = [
-        party._asdict()
+        conversation._asdict()
         | {"sent_ns": each.sent_ns, "sent_rfc3339": rfc3339(each.sent_ns)}
         | {"offset_ns": each.offset_ns, "round_trip_ns": each.round_trip_ns}
-        for party, found in exchanges.items()
+        for conversation, found in exchanges.items()
         for each in found
     ]
     return {
@@ -55,7 +55,7 @@ def _document(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) ->
     }
 
 
-def _show(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> None:
+def _show(alignment: "Alignment", exchanges: dict[Conversation, list[Exchange]]) -> None:
     clocks, delays = [], []
     for name, offset_ns, ppm, bound_ns in alignment.estimates():
         frequency = "-" if ppm is None else f"{ppm:+.3f} ppm"
@@ -64,20 +64,20 @@ def _show(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> Non
         durations = map(format_duration, (delay.min_ns, delay.p50_ns, delay.p99_ns, delay.max_ns))
         delays.append([delay.src, delay.dst, *durations, output.percent(delay.loss), f"{delay.samples:,}"])
     output.show(
-        f"An offset is the clock of {clocks[0][0]} less the other's, at "
+        f"An offset is the clock of {clocks[0][0]} minus the other's, at "
         f"{rfc3339(alignment.middle_ns)[:23]}Z.\n",
         output.table(["CLOCK", "OFFSET", "FREQUENCY", "BOUND"], clocks, 1),
         "",
         output.table(["FROM", "TO", "MIN", "P50", "P99", "MAX", "LOSS", "PACKETS"], delays, 2),
     )
-    for party, found in list(exchanges.items())[:_SHOWN_EXCHANGES]:
+    for (protocol, server, client), found in list(exchanges.items())[:_SHOWN_EXCHANGES]:
         rows = [
             [rfc3339(each.sent_ns), f"{each.offset_ns / 1e9:+.9f} s", format_duration(each.round_trip_ns)]
             for each in found[:_SHOWN_EXCHANGES]
         ]
         more = f": the first {len(rows)} of {len(found):,}; --json has all" * (len(found) > len(rows))
         output.show(
-            f"\n{party.protocol.upper()} exchanges of {party.client} with {party.server}{more}",
+            f"\n{protocol.upper()} exchanges of {client} with {server}{more}",
             output.table(["SENT", "OFFSET", "ROUND TRIP"], rows, 1),
         )
 
@@ -85,14 +85,10 @@ def _show(alignment: "Alignment", exchanges: dict[Party, list[Exchange]]) -> Non
 @click.command()
 @click.argument("captures", nargs=-1, required=True, metavar="[NAME=]FILE...")
 @click.option(
-    "--plot", type=output.FILE, metavar="FILE", help="Draw the bounds and the corridor: .png, .svg or .pdf."
+    "--plot", type=output.FILE, metavar="FILE", help="Plot the bounds and the margin: .png, .svg or .pdf."
 )
 @click.option(
-    "--write",
-    "-w",
-    type=output.FILE,
-    metavar="FILE",
-    help="Write all packets on the first's clock, as pcapng.",
+    "--write", "-w", type=output.FILE, metavar="FILE", help="Write all packets as pcapng, on the first clock."
 )
 @output.json_option
 def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as_json: bool) -> None:
@@ -103,14 +99,14 @@ def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as
 
     \b
     Examples:
-      huygens analyze web.pcap db.pcap --plot corridor.png --write merged.pcapng
+      huygens analyze web.pcap db.pcap --plot offsets.png --write merged.pcapng
       huygens analyze ntp.pcap
     """
-    paths, exchanges = _named(captures), dict[Party, list[Exchange]]()
+    paths, exchanges = _named(captures), dict[Conversation, list[Exchange]]()
     if write and (len(paths) < 2 or any(each.exists() and not each.is_file() for each in paths.values())):
         raise click.UsageError("--write takes two or more captures, in files that can be read twice.")
     try:
-        from huygens.analysis.captures import study
+        from huygens.analysis.captures import pipeline
         from huygens.analysis.captures.plot import FORMATS, draw
     except ModuleNotFoundError as error:
         raise HuygensError(
@@ -119,15 +115,15 @@ def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as
     if plot and plot.suffix.lower()[1:] not in FORMATS:
         raise click.UsageError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot.name!r}.")
     if len(paths) == 1:
-        alignment, exchanges = study.from_exchanges(*next(iter(paths.items())))
+        alignment, exchanges = pipeline.from_exchanges(*next(iter(paths.items())))
     else:
         size = sum(each.stat().st_size for each in paths.values() if os.path.isfile(each))
         with progress("Reading", size) as advance:
-            studied = study.Captures(paths, advance)
-        alignment = studied.alignment
+            aligned = pipeline.Captures(paths, advance)
+        alignment = aligned.alignment
         if write:
             with writing(write, paths.values()) as file:
-                studied.write_merged(file)
+                aligned.write_merged(file)
     if plot:
         with writing(plot, paths.values()) as file:
             draw(alignment, file, plot.suffix.lower()[1:])

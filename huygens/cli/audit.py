@@ -1,4 +1,4 @@
-"""The verb that checks histories against a tolerance."""
+"""`huygens audit`: checks histories against a tolerance."""
 
 import contextlib
 import itertools
@@ -16,7 +16,7 @@ from huygens._config import Config
 from huygens._units import DAY, format_duration, parse_duration_ns, some
 from huygens.analysis import histories
 from huygens.analysis.audit import page, report
-from huygens.analysis.audit.examination import Terms, examine
+from huygens.analysis.audit.findings import Criteria, audit_host
 from huygens.analysis.audit.report import PRESETS, Audit
 from huygens.analysis.files import writing
 from huygens.analysis.logs.stamps import Ambiguous, StampReader
@@ -50,8 +50,8 @@ def _show(result: Audit) -> None:
     for host in result.hosts:
         references = some(host.references) or "no reference"
         output.show("", f"{host.name} followed {references}. Its last hash is {host.head}")
-        if rows := report.lapse_rows(host):
-            output.show(output.table([each.upper() for each in report.LAPSE_HEADINGS], rows, 5))
+        if rows := report.span_rows(host):
+            output.show(output.table([each.upper() for each in report.SPAN_HEADINGS], rows, 5))
         lines = [f"the chain is broken: {each}" for each in host.breaks]
         lines += [
             f"the system clock stepped by {format_duration(ns, signed=True)} at {report.instant(at)}"
@@ -78,7 +78,7 @@ def _show(result: Audit) -> None:
     "--since",
     callback=_instant,
     metavar="TIME",
-    help="UTC unless it says. Default: each host's first record.",
+    help="UTC unless it names a zone. Default: each host's first record.",
 )
 @click.option("--until", callback=_instant, metavar="TIME", help="Default: each host's last record.")
 @click.option(
@@ -118,16 +118,19 @@ def audit(
     anchors = tuple(each.strip().lower() for each in anchors)
     if wrong := [each for each in anchors if not re.fullmatch(r"[0-9a-f]{64}", each)]:
         raise click.UsageError(f"--anchor takes a hash of 64 hex digits, not {wrong[0]!r}.")
-    terms, strays = Terms(tolerance or PRESETS[preset or ""][0], clock, since, until), list[histories.Break]()
-    found, done = histories.find(paths or [DEFAULT_HISTORY], strays.append), itertools.count(1)
+    criteria, orphans = (
+        Criteria(tolerance or PRESETS[preset or ""][0], clock, since, until),
+        list[histories.ChainBreak](),
+    )
+    found, done = histories.find(paths or [DEFAULT_HISTORY], orphans.append), itertools.count(1)
     with progress("Reading", sum(map(len, found.values()))) as advance:
-        hosts = [examine(*each, terms, anchors, lambda: advance(next(done))) for each in found.items()]
+        hosts = [audit_host(*each, criteria, anchors, lambda: advance(next(done))) for each in found.items()]
     lost = [each for each in anchors if not any(each in host.anchors for host in hosts)]
-    result = Audit(terms, preset, hosts, strays, lost)
+    result = Audit(criteria, preset, hosts, orphans, lost)
     if html:
-        volumes = itertools.chain.from_iterable(found.values())
-        with writing(html, (copy.path for each in volumes for copy in (each, *each.copies))) as file:
-            maker = f"Made by huygens {version('huygens-sync')} at {report.instant(time.time_ns())}."
-            file.write(page.render(result, maker).encode(errors="backslashreplace"))
+        files = itertools.chain.from_iterable(found.values())
+        with writing(html, (copy.path for each in files for copy in (each, *each.copies))) as file:
+            footer = f"Made by huygens {version('huygens-sync')} at {report.instant(time.time_ns())}."
+            file.write(page.render(result, footer).encode(errors="backslashreplace"))
     output.print_json(result.document()) if as_json else _show(result)
     sys.exit(0 if result.passes else 1)

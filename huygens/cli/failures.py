@@ -1,4 +1,4 @@
-"""The verbs of failure detection."""
+"""The failure detection commands: `watch`, `check`, `drain`, `undrain` and `forget`."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from huygens._json import rfc3339, to_json
 from huygens._units import SECOND, parse_duration_ns, some
 from huygens.cli import output
 
-_CHECK_BYTES = 80  # node-problem-detector cuts a message there, newline included
+_CHECK_BYTES = 80  # node-problem-detector truncates a message there, newline included
 _EXITS = {Health.HEALTHY: 0, Health.UNKNOWN: 2}
 _RETRY_S = 1.0
 _source_option = click.option(
@@ -22,7 +22,7 @@ _source_option = click.option(
     default=DEFAULT_SOURCE,
     show_default=True,
     metavar="NAME",
-    help="Who asks. Each clears its own.",
+    help="Who asks. Each source clears only its own drain.",
 )
 
 
@@ -40,7 +40,7 @@ def _show_event(event: Event, *, as_json: bool) -> None:
 @click.command()
 @click.option("--after", metavar="CURSOR", help="Resume after this event. Default: the open incidents first.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop after this long; 0 lists what is open.")
-@click.option("--retry", is_flag=True, help="Report a stale stream or a gap, and carry on.")
+@click.option("--retry", is_flag=True, help="Report a stale stream or a gap, and continue.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each event.")
 @click.pass_obj
 def watch(client: Client, after: str | None, timeout: float | None, retry: bool, as_json: bool) -> None:
@@ -55,7 +55,7 @@ def watch(client: Client, after: str | None, timeout: float | None, retry: bool,
     """
     with output.usage_errors():
         check_watch_timeout(timeout)
-    started, told = time.monotonic(), ""
+    started, last_error = time.monotonic(), ""
     if sys.stderr.isatty() and not as_json and timeout != 0:
         click.echo("Watching for incidents. Ctrl-C stops.", err=True)
     with contextlib.suppress(KeyboardInterrupt):
@@ -65,20 +65,20 @@ def watch(client: Client, after: str | None, timeout: float | None, retry: bool,
             try:
                 for event in client.watch(after, left_s):
                     _show_event(event, as_json=as_json)
-                    after, told = event.cursor, ""
+                    after, last_error = event.cursor, ""
             except (StreamStale, CursorExpired, NotRunning) as error:
                 after = None if isinstance(error, CursorExpired) else after
                 if not retry or left_s == 0:
                     hint = f"\nResume with --after {after}" if after else ""
                     raise type(error)(f"{error}{hint}") from None
-                if str(error) != told or time.monotonic() - began > 5:
-                    click.echo(f"huygens: {(told := str(error))}", err=True)
+                if str(error) != last_error or time.monotonic() - began > 5:
+                    click.echo(f"huygens: {(last_error := str(error))}", err=True)
                 time.sleep(_RETRY_S)
             else:
                 return
 
 
-def _examine(client: Client, host: str | None) -> tuple[str, Health, str]:
+def _health_of(client: Client, host: str | None) -> tuple[str, Health, str]:
     """The host, its health and why. It needs no table of the mesh, since every host may ask often."""
     incidents, status = list(client.watch(timeout=0)), client.status()
     host = host or status.name
@@ -97,9 +97,9 @@ def _examine(client: Client, host: str | None) -> tuple[str, Health, str]:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, of any length.")
 @click.pass_obj
 def check(client: Client, host: str | None, as_json: bool) -> None:
-    """Say in one line whether a host, by default this one, is fit for work.
+    """Say in one line whether a host, by default this one, can take work.
 
-    Exits with 0 if it is healthy, 1 if it is down, degraded or draining, and 2 if that cannot be told. The
+    Exits with 0 if it is healthy, 1 if it is down, degraded or draining, and 2 if that is not known. The
     line has at most 80 bytes, for node-problem-detector and Slurm's HealthCheckProgram.
 
     \b
@@ -108,12 +108,12 @@ def check(client: Client, host: str | None, as_json: bool) -> None:
       huygens check gpu-017
     """
     try:
-        host, health, why = _examine(client, host)
-    except (Exception, KeyboardInterrupt) as error:  # a fault of ours must never read as the host's
+        host, health, why = _health_of(client, host)
+    except (Exception, KeyboardInterrupt) as error:  # our own error must not mark the host as bad
         health = Health.UNKNOWN
         why = str(error) if isinstance(error, HuygensError) else f"internal error: {error!r}"
     words = f"{health}: {why}" if why else f"{health}: {host}"
-    line = "".join(letter if " " <= letter <= "~" else "?" for letter in words)
+    line = "".join(char if " " <= char <= "~" else "?" for char in words)
     line = line if len(line) < _CHECK_BYTES else line[: _CHECK_BYTES - 4] + "..."
     with contextlib.suppress(OSError):
         click.echo(json.dumps({"name": host, "health": health, "detail": why}) if as_json else line)
@@ -132,7 +132,7 @@ def _report(client: Client, host: str, done: str, *, as_json: bool) -> None:
 
 @click.command()
 @click.argument("host")
-@click.option("--reason", default="", metavar="TEXT", help="For people. It is cut at 256 letters.")
+@click.option("--reason", default="", metavar="TEXT", help="Free text, truncated to 256 characters.")
 @_source_option
 @click.option("--ttl", metavar="DURATION", help="End by itself after this long, such as 90s or 2h.")
 @output.json_option
@@ -174,7 +174,7 @@ def undrain(client: Client, host: str, source: str, as_json: bool) -> None:
 @output.json_option
 @click.pass_obj
 def forget(client: Client, host: str, as_json: bool) -> None:
-    """Remove a host that is gone for good, and end its incidents. For root.
+    """Remove a host that is gone permanently, and end its incidents. For root.
 
     A host whose daemon still runs is refused. One that comes back later simply joins again.
 

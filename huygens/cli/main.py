@@ -1,11 +1,11 @@
-"""The verbs, and the exit codes: 0 fine, 1 the thing checked is bad, 2 wrong use or could not tell."""
+"""The command group. Exit codes: 0 fine, 1 the thing checked is bad, 2 wrong use or could not tell."""
 
 from typing import Any
 
 import click
 
 from huygens import Client, HuygensError
-from huygens.cli import failures, look, set_up
+from huygens.cli import failures, host_setup, status
 from huygens.cli.analyze import analyze
 from huygens.cli.audit import audit
 from huygens.cli.bridge import bridge
@@ -18,7 +18,7 @@ from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top
 
 
-class _Verbs(click.Group):
+class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -30,7 +30,9 @@ class _Verbs(click.Group):
         return list(self.commands)
 
 
-@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.option(
     "--run-dir", metavar="DIR", help="The daemon's run_dir. Default: $HUYGENS_RUN_DIR, else /run/huygens."
 )
@@ -56,13 +58,13 @@ for command in (
     simulate,
     install,
     uninstall,
-    set_up.keygen,
-    set_up.check_config,
+    host_setup.keygen,
+    host_setup.check_config,
     doctor,
-    set_up.wait_sync,
-    look.status,
-    look.peers,
-    look.delay,
+    host_setup.wait_sync,
+    status.status,
+    status.peers,
+    status.delay,
     top,
     failures.watch,
     failures.check,

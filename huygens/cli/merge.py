@@ -1,4 +1,4 @@
-"""The verb that merges hosts' logs in mesh time."""
+"""`huygens merge`: merges hosts' logs in mesh time."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from huygens.analysis.files import InputError, writing
 from huygens.analysis.logs import order
 from huygens.analysis.logs.clock_map import ClockMap
 from huygens.analysis.logs.formats import FORMATS
-from huygens.analysis.logs.source import Entry, Reading, Source
+from huygens.analysis.logs.source import LogEntry, LogFile, LogReader
 from huygens.analysis.logs.stamps import parse_zone
 from huygens.cli import output
 from huygens.cli.audit import DEFAULT_HISTORY
@@ -38,7 +38,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 _SETTINGS: dict[str, tuple[str, Callable[[str], object], str]] = {
-    "zone": ("--timezone", parse_zone, "Of times that name none: UTC, Europe/Berlin, +01:00."),
+    "zone": ("--timezone", parse_zone, "For times without one: UTC, Europe/Berlin, +01:00."),
     "kind": ("--format", _one_of(*FORMATS), "text, json or csv. Default: by the content."),
     "field": ("--time-field", str, "The key or column with the time. Dots lead into nested JSON."),
     "date_order": ("--date-order", _one_of("dmy", "mdy"), "dmy or mdy, for a date such as 03/04/2026."),
@@ -51,24 +51,24 @@ _SETTINGS: dict[str, tuple[str, Callable[[str], object], str]] = {
 
 
 def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
-    for name, (flag, _, words) in reversed(_SETTINGS.items()):
-        command = click.option(flag, name, multiple=True, metavar="[HOST=]VALUE", help=words)(command)
+    for name, (flag, _, help_text) in reversed(_SETTINGS.items()):
+        command = click.option(flag, name, multiple=True, metavar="[HOST=]VALUE", help=help_text)(command)
     return command
 
 
-def _sources(logs: Sequence[str], settings: dict[str, tuple[str, ...]]) -> list[Source]:
+def _sources(logs: Sequence[str], settings: dict[str, tuple[str, ...]]) -> list[LogFile]:
     sources = []
     for each in logs:
         host, _, path = each.partition("=")
         if not host or not path:
             raise click.UsageError(f"Name the host that wrote {each!r}, as in gpu-001=app.log.")
-        sources.append(Source(host, Path(os.path.expanduser(path))))
+        sources.append(LogFile(host, Path(os.path.expanduser(path))))
     for name, values in settings.items():
         flag, parse, _ = _SETTINGS[name]
         for text in sorted(values, key=lambda each: "=" in each):
-            whom, _, value = text.rpartition("=")
-            if not (chosen := [each for each in sources if whom in ("", each.host, str(each.path))]):
-                raise click.UsageError(f"{flag}: {whom!r} is none of the hosts or files given.")
+            target, _, value = text.rpartition("=")
+            if not (chosen := [each for each in sources if target in ("", each.host, str(each.path))]):
+                raise click.UsageError(f"{flag}: {target!r} is none of the hosts or files given.")
             for source in chosen:
                 try:
                     setattr(source, name, parse(value))
@@ -77,10 +77,10 @@ def _sources(logs: Sequence[str], settings: dict[str, tuple[str, ...]]) -> list[
     return sources
 
 
-def _read(sources: list[Source], roots: Sequence[Path], sorter: order.Sorter) -> tuple[int, list[str]]:
-    """Gives the number of entries, and what is to be said of the files."""
-    breaks: dict[histories.Break, None] = {}
-    found, count, remarks, done = histories.find(roots, breaks.setdefault), 0, [], 0
+def _read(sources: list[LogFile], roots: Sequence[Path], sorter: order.Sorter) -> tuple[int, list[str]]:
+    """Returns the number of entries, and warnings about the files."""
+    breaks: dict[histories.ChainBreak, None] = {}
+    found, count, warnings, done = histories.find(roots, breaks.setdefault), 0, [], 0
     if unknown := {each.host for each in sources} - found.keys():
         raise InputError(
             f"there is no history of {some(unknown)}, only of {some(found, 8)}. Add "
@@ -90,21 +90,21 @@ def _read(sources: list[Source], roots: Sequence[Path], sorter: order.Sorter) ->
     with progress("Reading", sum(sizes)) as advance:
         for index, source in enumerate(sources):
             clock = ClockMap(found[source.host], breaks.setdefault)
-            reading = Reading(index, source, clock, lambda position, done=done: advance(done + position))  # type: ignore[misc]
-            for entry in reading.entries():
+            reader = LogReader(index, source, clock, lambda position, done=done: advance(done + position))  # type: ignore[misc]
+            for entry in reader.entries():
                 sorter.add(entry)
-            count, done = count + reading.count, done + sizes[index]
-            remarks += [f"{source.path}: {each}" for each in reading.remarks()]
-    return count, remarks + [str(each) for each in breaks][:_MAX_BREAKS_SHOWN]
+            count, done = count + reader.count, done + sizes[index]
+            warnings += [f"{source.path}: {each}" for each in reader.warnings()]
+    return count, warnings + [str(each) for each in breaks][:_MAX_BREAKS_SHOWN]
 
 
-def _as_text(width: int, source: Source, entry: Entry, is_undecided: bool) -> str:
+def _as_text(width: int, source: LogFile, entry: LogEntry, is_undecided: bool) -> str:
     mark = "?" if entry.bound_ns is None else "~" if is_undecided else " "
     text = output.plain(entry.text).replace("\n", "\n" + " " * (34 + width))
     return f"{rfc3339(entry.ns)} {mark} {source.host:<{width}} {text}\n"
 
 
-def _as_json(source: Source, entry: Entry, is_undecided: bool) -> str:
+def _as_json(source: LogFile, entry: LogEntry, is_undecided: bool) -> str:
     document = {
         "ns": entry.ns,
         "rfc3339": rfc3339(entry.ns),
@@ -134,7 +134,7 @@ def _as_json(source: Source, entry: Entry, is_undecided: bool) -> str:
 def merge(
     logs: tuple[str, ...], roots: tuple[Path, ...], target: Path | None, as_json: bool, **settings: Any
 ) -> None:
-    """Restate the times in hosts' logs as mesh time, and print all their entries in order.
+    """Convert the times in hosts' logs to mesh time, and print all their entries in order.
 
     An entry marked ~ may have come before the one above it. For one marked ? its host's history has no bound.
     It reads text, JSON Lines, `journalctl -o json` and CSV, gzipped or not.
@@ -146,20 +146,22 @@ def merge(
     """
     sources, undecided = _sources(logs, settings), 0
     hosts = [each.host for each in sources]
-    word = _as_json if as_json else functools.partial(_as_text, max(map(len, hosts)))
+    format_entry = _as_json if as_json else functools.partial(_as_text, max(map(len, hosts)))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     with contextlib.ExitStack() as stack:
         inputs = [each.path for each in sources]
         file = stack.enter_context(writing(target, inputs)) if target else sys.stdout.buffer
-        count, remarks = _read(sources, roots or [DEFAULT_HISTORY], sorter := order.Sorter(stack))
-        for each in remarks:
+        count, warnings = _read(sources, roots or [DEFAULT_HISTORY], sorter := order.Sorter(stack))
+        for each in warnings:
             click.echo(f"huygens: {output.plain(each)}", err=True)
         with progress("Writing", count, is_wanted=bool(target) or os.path.isfile("/dev/stdout")) as advance:
             previous = None
             for done, entry in enumerate(sorter.in_order()):
                 is_undecided = bool(previous and order.is_undecided(previous, entry, hosts))
                 previous = entry
-                file.write(word(sources[entry.source], entry, is_undecided).encode(errors="backslashreplace"))
+                file.write(
+                    format_entry(sources[entry.source], entry, is_undecided).encode(errors="backslashreplace")
+                )
                 undecided += is_undecided
                 if done % 20_000 == 0:
                     advance(done)

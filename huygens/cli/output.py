@@ -13,7 +13,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-FILE = click.Path(path_type=Path, readable=False)  # its reader words what is wrong with it
+FILE = click.Path(path_type=Path, readable=False)  # the code that reads it reports any error
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
 
 _STYLES = {"synced": "green", "tracking": "green", "holdover": "yellow", "unsynced": "red", "silent": "red"}
@@ -36,7 +36,7 @@ def print_json(document: object) -> None:
 
 
 def show(*parts: RenderableType) -> None:
-    """Never wraps or cuts a figure to fit, and never reads a name as markup."""
+    """Never wraps or truncates a figure to fit, and never reads a name as markup."""
     console = Console(markup=False, emoji=False, highlight=False, width=_UNLIMITED_WIDTH)
     with console.capture() as capture:
         for part in parts:
@@ -45,7 +45,7 @@ def show(*parts: RenderableType) -> None:
 
 
 def plain(text: str) -> str:
-    """Spells out whatever in a file's text could move the cursor or turn the line around."""
+    """Escapes the characters that could move the cursor or reverse the text's direction."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -14,7 +14,7 @@ _LINE_EVERY_S = 5.0
 
 @contextlib.contextmanager
 def progress(what: str, total: int, *, is_wanted: bool = True) -> Iterator[Callable[[int], None]]:
-    """Gives a function that takes how much is done."""
+    """Yields a function that takes how much is done."""
     due = time.monotonic() + _LINE_EVERY_S
 
     def say(done: int) -> None:

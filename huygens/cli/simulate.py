@@ -1,4 +1,4 @@
-"""The verb that runs the simulator."""
+"""`huygens simulate`: runs the simulator."""
 
 import dataclasses
 import os

@@ -20,44 +20,46 @@ class Remote(NamedTuple):
     interface: int
 
 
-def _plain(ip: str) -> str:
+def _bare_ip(ip: str) -> str:
     return ip.partition("%")[0].removeprefix("::ffff:")
 
 
 def resolve(endpoint: Endpoint) -> list[Remote]:
-    """May block for as long as the name service likes. Raises OSError."""
+    """Blocks until the name service answers. Raises OSError."""
     try:
         answers = socket.getaddrinfo(*endpoint, type=socket.SOCK_DGRAM)
     except UnicodeError:
         raise OSError(0, "not a valid host name") from None
-    found = [Remote(_plain(str(ip)), int(port), rest[1] if rest else 0) for *_, (ip, port, *rest) in answers]
+    found = [
+        Remote(_bare_ip(str(ip)), int(port), rest[1] if rest else 0) for *_, (ip, port, *rest) in answers
+    ]
     return list(dict.fromkeys(found))[:_MAX_ADDRESSES]
 
 
-def _pinned(listen: Endpoint) -> str | None:
-    """The one address listened on, unless it is all of them."""
-    address = ipaddress.ip_address(_plain(listen.host))
+def _listen_ip(listen: Endpoint) -> str | None:
+    """The listening address, or None if it is the wildcard."""
+    address = ipaddress.ip_address(_bare_ip(listen.host))
     return None if address.is_unspecified else str(address)
 
 
 @contextlib.contextmanager
 def connect(remote: Remote, kind: socket.SocketKind, timeout: float | None = None) -> Iterator[socket.socket]:
-    six = ":" in remote.ip
-    with socket.socket(socket.AF_INET6 if six else socket.AF_INET, kind) as sock:
+    is_ipv6 = ":" in remote.ip
+    with socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET, kind) as sock:
         sock.settimeout(timeout)
-        sock.connect((remote.ip, remote.port, 0, remote.interface) if six else (remote.ip, remote.port))
+        sock.connect((remote.ip, remote.port, 0, remote.interface) if is_ipv6 else (remote.ip, remote.port))
         yield sock
 
 
 def route_to(remote: Remote, listen: Endpoint) -> Route:
     """Asks the routing table which address of ours the remote would see. Sends nothing. Raises OSError."""
-    six, pinned = ":" in remote.ip, _pinned(listen)
-    if listen.host != "::" and six != (":" in _plain(listen.host)):
-        raise OSError(0, f"it has an IPv{6 if six else 4} address, but `listen` is {listen}")
+    is_ipv6, listen_ip = ":" in remote.ip, _listen_ip(listen)
+    if listen.host != "::" and is_ipv6 != (":" in _bare_ip(listen.host)):
+        raise OSError(0, f"it has an IPv{6 if is_ipv6 else 4} address, but `listen` is {listen}")
     if is_link_local(remote.ip) and not remote.interface:
         raise OSError(0, f"a link-local address needs its interface, as in {remote.ip}%eth0")
     with connect(remote, socket.SOCK_DGRAM) as sock:
-        return Route(pinned or _plain(sock.getsockname()[0]), remote.ip, remote.port, remote.interface)
+        return Route(listen_ip or _bare_ip(sock.getsockname()[0]), remote.ip, remote.port, remote.interface)
 
 
 def _adapter_addresses() -> list[tuple[str, str, int]]:
@@ -76,9 +78,9 @@ def interfaces_of(ips: Collection[str]) -> list[str]:
 
 def addresses_in(networks: dict[str, Subnet], listen: Endpoint) -> dict[str, LocalAddress]:
     """This host's address on each network on which it has one."""
-    if pinned := _pinned(listen):
+    if listen_ip := _listen_ip(listen):
         scope = listen.host.partition("%")[2]
-        ours = [(pinned, scope, resolve(listen)[0].interface)]
+        ours = [(listen_ip, scope, resolve(listen)[0].interface)]
     else:
         ours = [each for each in _adapter_addresses() if ":" not in each[0] or listen.host == "::"]
     found: dict[str, LocalAddress] = {}

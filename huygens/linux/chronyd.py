@@ -11,7 +11,7 @@ from huygens.linux import clocks
 
 # Reference ids that stand for no outside source of time.
 OUR_REFID, LOCAL_REFID = b"HUYG", bytes((127, 127, 1, 1))
-NOBODY_ANSWERS = (
+NO_NTP_DAEMON = (
     "neither chronyd nor systemd-timesyncd answers: run one of them, chronyd with its `cmdport` open on "
     "127.0.0.1, or set `reference_error`"
 )
@@ -19,7 +19,7 @@ NOBODY_ANSWERS = (
 _TIMEOUT_S = 1.0
 _MAX_SOURCES = 64
 _ATTEMPTS = 3
-# Version 6 of the command protocol, in chrony's candm.h. `I` in a body is often chrony's own kind of float.
+# Version 6 of the command protocol, in chrony's candm.h. `I` in a body is often chrony's own float format.
 _VERSION, _REQUEST, _REPLY = 6, 1, 2
 _REQUEST_HEAD = struct.Struct("!BB2xH2x4s8xI")  # version, type, command, sequence, index of a source
 _REPLY_HEAD = struct.Struct("!BB4xHH6x4s8x")  # version, type, kind of reply, status, sequence
@@ -27,24 +27,24 @@ _SELECTED, _REFCLOCK, _UNSYNCHRONISED = 0, 2, 3
 _LEAPS = {1: 1, 2: -1}
 
 
-class _Command(NamedTuple):
+class _ChronydCommand(NamedTuple):
     code: int
     reply: int
     body: struct.Struct
 
 
-_TRACKING = _Command(33, 5, struct.Struct("!4s22xH3I9I"))
-_COUNT = _Command(14, 2, struct.Struct("!I"))
-_SOURCE = _Command(15, 3, struct.Struct("!4s20xHH4xi4xII"))
+_TRACKING = _ChronydCommand(33, 5, struct.Struct("!4s22xH3I9I"))
+_COUNT = _ChronydCommand(14, 2, struct.Struct("!I"))
+_SOURCE = _ChronydCommand(15, 3, struct.Struct("!4s20xHH4xi4xII"))
 
 
-class Tracking(NamedTuple):
+class ChronydTracking(NamedTuple):
     refid: bytes
     is_synchronised: bool
     leap: int
-    updated_ns: int  # the time of the sample behind the last update, less up to a second
-    correction_ns: int  # chronyd's estimate of UTC, less the system clock
-    last_offset_ns: int  # what the last update took off that estimate
+    updated_ns: int  # the time of the sample behind the last update, up to a second early
+    correction_ns: int  # chronyd's estimate of UTC, minus the system clock
+    last_offset_ns: int  # what the last update subtracted from that estimate
     update_interval_ns: int
     rate: float  # of that estimate against the oscillator
     residual: float  # a correction of that rate which has been measured, and not made
@@ -57,7 +57,7 @@ class Tracking(NamedTuple):
         return self.last_offset_ns, self.update_interval_ns
 
 
-class Source(NamedTuple):
+class ChronydSource(NamedTuple):
     is_selected: bool
     is_ours: bool
     age_s: int  # of its last sample, to within a second
@@ -65,19 +65,19 @@ class Source(NamedTuple):
     error_ns: int
 
 
-class Report(NamedTuple):
-    tracking: Tracking
-    sources: tuple[Source, ...]
-    before: clocks.Instant  # `tracking` was made between these
+class ChronydReport(NamedTuple):
+    tracking: ChronydTracking
+    sources: tuple[ChronydSource, ...]
+    before: clocks.Instant  # `tracking` was read between these two instants
     after: clocks.Instant
 
     @property
-    def selected(self) -> Source | None:
+    def selected(self) -> ChronydSource | None:
         return next((each for each in self.sources if each.is_selected), None)
 
     @property
     def fault(self) -> str | None:
-        """Why the figures say nothing of UTC, and what to do."""
+        """Why this report gives no estimate of UTC, and how to fix that."""
         if self.tracking.refid == OUR_REFID:
             return "chronyd follows mesh time, which follows this clock: give chronyd an NTP server instead"
         if self.tracking.refid == LOCAL_REFID:
@@ -88,7 +88,7 @@ class Report(NamedTuple):
 
 
 def port() -> int:
-    """chronyd's `cmdport`. 0 means that it is not to be asked."""
+    """chronyd's `cmdport`. 0 disables the query."""
     text = os.environ.get("HUYGENS_CHRONYD_PORT", "323")
     if not (text.isascii() and text.isdigit() and len(text) <= 5 and int(text) < 1 << 16):
         raise ConfigError(f"HUYGENS_CHRONYD_PORT is {text!r}. Set it to chronyd's `cmdport`, or to 0.")
@@ -101,7 +101,7 @@ def _float(word: int) -> float:
     return coefficient * 2.0 ** (exponent - 25)
 
 
-def _exchange(sock: socket.socket, command: _Command, index: int = 0) -> bytes:
+def _exchange(sock: socket.socket, command: _ChronydCommand, index: int = 0) -> bytes:
     sequence, size = os.urandom(4), _REPLY_HEAD.size + command.body.size
     # chronyd sends no reply that is longer than the request.
     sock.send(_REQUEST_HEAD.pack(_VERSION, _REQUEST, command.code, sequence, index).ljust(size, b"\0"))
@@ -111,11 +111,11 @@ def _exchange(sock: socket.socket, command: _Command, index: int = 0) -> bytes:
     return data[_REPLY_HEAD.size :]
 
 
-def _tracking(body: bytes) -> Tracking:
+def _tracking(body: bytes) -> ChronydTracking:
     refid, leap, high_s, low_s, ns, *words = _TRACKING.body.unpack(body)
     correction, last_offset, _, ppm, residual_ppm, skew_ppm, delay, dispersion, interval = map(_float, words)
     high_s = 0 if high_s == 0x7FFFFFFF else high_s  # from a chronyd with a 32-bit time_t
-    return Tracking(
+    return ChronydTracking(
         refid=refid,
         is_synchronised=leap != _UNSYNCHRONISED,
         leap=_LEAPS.get(leap, 0),
@@ -130,9 +130,9 @@ def _tracking(body: bytes) -> Tracking:
     )
 
 
-def _source(body: bytes) -> Source:
+def _source(body: bytes) -> ChronydSource:
     address, state, mode, age_s, offset, error = _SOURCE.body.unpack(body)
-    return Source(
+    return ChronydSource(
         is_selected=state == _SELECTED,
         is_ours=mode == _REFCLOCK and address == OUR_REFID,
         age_s=age_s,
@@ -141,7 +141,7 @@ def _source(body: bytes) -> Source:
     )
 
 
-def ask(port: int) -> Report | None:
+def ask(port: int) -> ChronydReport | None:
     """None if no chronyd answers. Blocks for up to a second a request."""
     if not port:
         return None
@@ -156,7 +156,7 @@ def ask(port: int) -> Report | None:
                 before, body, after = clocks.instant(), _exchange(sock, _TRACKING), clocks.instant()
                 # An update in between would leave the sources' offsets relative to another estimate.
                 if (tracking := _tracking(body)).update == first.update:
-                    return Report(tracking, sources, before, after)
+                    return ChronydReport(tracking, sources, before, after)
     except OSError:
         pass
     return None

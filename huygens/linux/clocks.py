@@ -21,7 +21,7 @@ class Instant(NamedTuple):
         return self.system_ns - self.raw_ns
 
 
-class Discipline(NamedTuple):
+class KernelDiscipline(NamedTuple):
     """struct discipline of ext/steering.h."""
 
     rate: float
@@ -35,7 +35,7 @@ class StampConverter:
     """The probe thread's conversion of timestamps to oscillator time, for the simulator's records."""
 
     def __init__(self) -> None:
-        self._ring = bytearray(_native.TRAIL_SIZE)
+        self._ring = bytearray(_native.BRACKET_RING_SIZE)
 
     def convert(self, records: memoryview) -> None:
         """Converts whole rounds of records in place."""
@@ -46,7 +46,7 @@ def instant() -> Instant:
     return Instant(*_native.read_clocks())
 
 
-def discipline() -> Discipline:
+def discipline() -> KernelDiscipline:
     """Raises OSError where a sandbox forbids even asking."""
     rate, max_error_ns, synchronised, has_loop, leap = _native.read_discipline()
-    return Discipline(rate, None if max_error_ns < 0 else max_error_ns, synchronised, has_loop, leap)
+    return KernelDiscipline(rate, None if max_error_ns < 0 else max_error_ns, synchronised, has_loop, leap)

@@ -1,4 +1,4 @@
-"""Asks a network interface what it can stamp, switches that on, and opens its clock."""
+"""Reads a network interface's timestamping capabilities, enables them, and opens its clock."""
 
 import ctypes
 import errno
@@ -12,7 +12,7 @@ from huygens.linux import _native
 
 _SIOCETHTOOL, _SIOCSHWTSTAMP, _SIOCGHWTSTAMP = 0x8946, 0x89B0, 0x89B1
 _ETHTOOL_GET_TS_INFO = 0x41
-_TS_INFO = struct.Struct("=IIiI12xI12x")  # command, abilities, clock, transmit types, receive filters
+_TS_INFO = struct.Struct("=IIiI12xI12x")  # command, capabilities, clock, transmit types, receive filters
 _SETTING = struct.Struct("=iii")  # flags, transmit type, receive filter
 _TX_SOFTWARE, _ALL_HARDWARE = 0b10, 0b1000101  # SOF_TIMESTAMPING_*
 _TX_OFF, _TX_ON, _FILTER_ALL = 0, 1, 1
@@ -20,17 +20,17 @@ METHODS = "precise", "extended", "basic"  # enum nic_method of ext/nic_clock.h
 
 
 class Unusable(Exception):
-    """Why an interface gives no hardware stamps, and what to do about it."""
+    """An interface gives no hardware timestamps. The message says why, and how to fix it."""
 
 
 class Incapable(Unusable):
-    """Nothing can be done about it."""
+    """The NIC or its driver lacks support, so there is no fix."""
 
 
-class Abilities(NamedTuple):
+class Capabilities(NamedTuple):
     software_transmit: bool
     clock: str | None  # the device, if the NIC can stamp our probes both ways
-    lack: str  # if not, why
+    reason: str  # if not, why
 
 
 class Nic(NamedTuple):
@@ -40,7 +40,7 @@ class Nic(NamedTuple):
     method: str
 
 
-def _ask(name: str, request: int, data: bytes) -> bytes:
+def _ioctl(name: str, request: int, data: bytes) -> bytes:
     buffer = ctypes.create_string_buffer(data, len(data))
     ifreq = struct.pack("16sP", name.encode(), ctypes.addressof(buffer)).ljust(40, b"\0")
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
@@ -48,35 +48,35 @@ def _ask(name: str, request: int, data: bytes) -> bytes:
     return buffer.raw
 
 
-def abilities(name: str) -> Abilities:
+def capabilities(name: str) -> Capabilities:
     try:
-        answer = _ask(name, _SIOCETHTOOL, _TS_INFO.pack(_ETHTOOL_GET_TS_INFO, 0, 0, 0, 0))
+        answer = _ioctl(name, _SIOCETHTOOL, _TS_INFO.pack(_ETHTOOL_GET_TS_INFO, 0, 0, 0, 0))
     except OSError as error:
         if error.errno == errno.ENODEV:
             raise Unusable(f"there is no interface {name}: check `interface` against `ip link`") from None
-        raise Incapable(f"{name} will not say what it can stamp: {error.strerror}") from None
+        raise Incapable(f"{name} does not report its timestamping capabilities: {error.strerror}") from None
     _, flags, clock, transmit_types, filters = _TS_INFO.unpack(answer)
-    lack = ""
+    reason = ""
     if flags & _ALL_HARDWARE != _ALL_HARDWARE or clock < 0 or not transmit_types >> _TX_ON & 1:
-        lack = f"{name} has no hardware timestamps"
+        reason = f"{name} has no hardware timestamps"
     elif not filters >> _FILTER_ALL & 1:
-        lack = f"{name} stamps only some kinds of arriving packet, such as PTP's"
-    return Abilities(bool(flags & _TX_SOFTWARE), None if lack else f"/dev/ptp{clock}", lack)
+        reason = f"{name} stamps only some kinds of arriving packet, such as PTP's"
+    return Capabilities(bool(flags & _TX_SOFTWARE), None if reason else f"/dev/ptp{clock}", reason)
 
 
 def switch_on(name: str) -> None:
-    """The setting is the whole host's. So it is only ever widened, and stays when the daemon stops."""
+    """The setting is shared by the whole host, so it is only widened, and stays when the daemon stops."""
     try:
-        flags, transmit, receive = _SETTING.unpack(_ask(name, _SIOCGHWTSTAMP, bytes(_SETTING.size)))
+        flags, transmit, receive = _SETTING.unpack(_ioctl(name, _SIOCGHWTSTAMP, bytes(_SETTING.size)))
     except OSError as error:
-        # Setting it blind could turn ptp4l's one-step stamping off.
-        raise Incapable(f"{name} will not show its timestamp setting: {error.strerror}") from None
+        # Setting it without reading it could turn ptp4l's one-step stamping off.
+        raise Incapable(f"{name} does not report its timestamp setting: {error.strerror}") from None
     if transmit != _TX_OFF and receive == _FILTER_ALL:
         return
     try:
         # Every one-step type stamps other packets as plain "on" does.
         wanted = _SETTING.pack(flags, transmit or _TX_ON, _FILTER_ALL)
-        _, transmit, receive = _SETTING.unpack(_ask(name, _SIOCSHWTSTAMP, wanted))
+        _, transmit, receive = _SETTING.unpack(_ioctl(name, _SIOCSHWTSTAMP, wanted))
     except PermissionError:
         raise Unusable(
             f"switching on {name}'s timestamps needs CAP_NET_ADMIN: run `huygens install` again, as root"
@@ -89,9 +89,9 @@ def switch_on(name: str) -> None:
 
 def open_nic(name: str) -> Nic:
     """Changes nothing. The caller closes the clock."""
-    found = abilities(name)
+    found = capabilities(name)
     if not found.clock:
-        raise Incapable(found.lack)
+        raise Incapable(found.reason)
     try:
         index, clock = socket.if_nametoindex(name), os.open(found.clock, os.O_RDONLY | os.O_CLOEXEC)
     except OSError as error:
@@ -107,7 +107,7 @@ def open_nic(name: str) -> Nic:
 
 
 def is_current(nic: Nic) -> bool:
-    """False once a driver has been reloaded, which leaves the old clock dead."""
+    """False once a driver has been reloaded, which invalidates the old clock."""
     try:
         _native.nic_method(nic.clock)
         return socket.if_nametoindex(nic.name) == nic.number

@@ -1,4 +1,4 @@
-"""Reads mesh time from the shared page, and words what goes wrong."""
+"""Reads mesh time from the shared page, and turns failures into exceptions."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ def not_running(run_dir: str) -> NotRunning:
 
 
 class PageReader(_native.Reader):
-    """The time calls are inherited from C, so that nothing stands between a caller and the page."""
+    """The time calls are inherited from C, so that reading the time runs no Python code."""
 
     def __init__(self, run_dir: str) -> None:
         self._run_dir = run_dir

@@ -28,7 +28,7 @@ def _is_sane(segment: Segment) -> bool:
 
 
 class PageWriter:
-    """Carries on in the page that an earlier daemon left, so that its readers notice nothing."""
+    """Reuses the page that an earlier daemon left, so that its readers notice nothing."""
 
     def __init__(self, run_dir: Path) -> None:
         self._page = self._reopen(run_dir / PAGE) or self._create(run_dir / PAGE)
@@ -55,21 +55,21 @@ class PageWriter:
     @staticmethod
     def _create(path: Path) -> mmap.mmap:
         """A new file, never a truncated one: a reader's mapping of the old would fault."""
-        draft = path.with_name(f".{path.name}.new")
-        draft.unlink(missing_ok=True)
-        with open(draft, "x+b", buffering=0) as file:
+        temporary = path.with_name(f".{path.name}.new")
+        temporary.unlink(missing_ok=True)
+        with open(temporary, "x+b", buffering=0) as file:
             os.fchmod(file.fileno(), 0o644)
             os.posix_fallocate(file.fileno(), 0, _native.PAGE_SIZE)
             page = mmap.mmap(file.fileno(), _native.PAGE_SIZE)
         _native.format_page(page, boot_id())
-        draft.replace(path)
+        temporary.replace(path)
         return page
 
     def last_segment(self) -> Segment | None:
         return self._last_segment(self._page)
 
     def add_segment(self, segment: Segment) -> bool:
-        """False, and nothing is published, if the segment's start is no longer ahead."""
+        """False, and nothing is published, if the segment's start is no longer in the future."""
         return _native.add_segment(self._page, SEGMENT.pack(*dataclasses.astuple(segment)))
 
     def add_knot(self, knot: Knot) -> None:

@@ -1,4 +1,4 @@
-"""Greets another daemon from a port of its own, to learn whether it can be reached and shares a key."""
+"""Checks that another daemon is reachable and shares a key, by a handshake from a separate port."""
 
 import os
 import socket
@@ -14,10 +14,12 @@ from huygens.linux.addresses import Remote, connect
 from huygens.linux.tcp_probe import RESET_ON_CLOSE
 
 _WAIT_S = 0.7
-_TRIES = 3  # that go unanswered
+_TRIES = 3  # before giving up
 
 
-class Door(Enum):
+class Reachability(Enum):
+    """Best first."""
+
     OPEN = auto()
     TCP_BLOCKED = auto()  # it answers on UDP alone
     OTHER_KEY = auto()
@@ -26,7 +28,7 @@ class Door(Enum):
     SILENT = auto()
 
 
-def _greet(sock: socket.socket, key: Key) -> Door:
+def _handshake(sock: socket.socket, key: Key) -> Reachability:
     """Stops at the welcome, so the other end never takes the session into use."""
     out: list[Send] = []
     transport, route = Transport((key,), os.urandom, out.append), Route("", "", 0)
@@ -39,36 +41,40 @@ def _greet(sock: socket.socket, key: Key) -> Door:
         except TimeoutError:
             continue
         if transport.session_to(route):
-            return Door.OPEN
+            return Reachability.OPEN
         if transport.rejections.counts[wire.Reject.UNKNOWN_KEY]:
-            return Door.OTHER_KEY
-    return Door.SILENT
+            return Reachability.OTHER_KEY
+    return Reachability.SILENT
 
 
-def _try_tcp(remote: Remote) -> Door:
+def _try_tcp(remote: Remote) -> Reachability:
     for _ in range(_TRIES):
         try:
             with connect(remote, socket.SOCK_STREAM, _WAIT_S) as sock:
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
-            return Door.OPEN
+            return Reachability.OPEN
         except ConnectionRefusedError:
-            return Door.CLOSED
+            return Reachability.CLOSED
         except OSError:
             continue
-    return Door.SILENT
+    return Reachability.SILENT
 
 
-def knock(remote: Remote, keys: tuple[Key, ...]) -> Door:
-    door = Door.OTHER_KEY
+def check_reachability(remote: Remote, keys: tuple[Key, ...]) -> Reachability:
+    result = Reachability.OTHER_KEY
     try:
         for key in keys:
-            if door == Door.OTHER_KEY:
+            if result == Reachability.OTHER_KEY:
                 with connect(remote, socket.SOCK_DGRAM, _WAIT_S) as sock:
-                    door = _greet(sock, key)
+                    result = _handshake(sock, key)
     except ConnectionRefusedError:
-        return Door.CLOSED
+        return Reachability.CLOSED
     except OSError:
-        door = Door.SILENT
-    if door == Door.OPEN and _try_tcp(remote) != Door.OPEN:
-        return Door.TCP_BLOCKED
-    return Door.UDP_BLOCKED if door == Door.SILENT and _try_tcp(remote) != Door.SILENT else door
+        result = Reachability.SILENT
+    if result == Reachability.OPEN and _try_tcp(remote) != Reachability.OPEN:
+        return Reachability.TCP_BLOCKED
+    return (
+        Reachability.UDP_BLOCKED
+        if result == Reachability.SILENT and _try_tcp(remote) != Reachability.SILENT
+        else result
+    )

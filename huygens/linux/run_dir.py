@@ -1,4 +1,4 @@
-"""What lies in the run directory, and how to reach it."""
+"""The files in the run directory."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ def boot_id() -> str:
 
 @contextlib.contextmanager
 def socket_path(path: str) -> Iterator[str]:
-    """A path to the same socket that fits a socket address, however deep its directory lies."""
+    """A path to the same socket that fits a socket address, however long its directory's path is."""
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield path
         return

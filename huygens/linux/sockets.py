@@ -56,9 +56,9 @@ def bound_socket(endpoint: Endpoint, kind: socket.SocketKind, *, shared: bool = 
 
 def socket_toward(route: Route, kind: socket.SocketKind) -> socket.socket:
     """A non-blocking socket that has begun to connect, from the route's own address."""
-    six = ":" in route.remote
-    scope = (0, route.interface) if six else ()
-    sock = socket.socket(socket.AF_INET6 if six else socket.AF_INET, kind | socket.SOCK_NONBLOCK)
+    is_ipv6 = ":" in route.remote
+    scope = (0, route.interface) if is_ipv6 else ()
+    sock = socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET, kind | socket.SOCK_NONBLOCK)
     try:
         sock.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
         sock.bind((route.local, 0, *scope))
@@ -71,7 +71,7 @@ def socket_toward(route: Route, kind: socket.SocketKind) -> socket.socket:
 
 
 def _largest_datagram(route: Route) -> int:
-    """What the kernel believes the path takes. A router that corrects it is no black hole."""
+    """By the kernel's path MTU. A router that reports a lower MTU is not a black hole."""
     with socket_toward(route, socket.SOCK_DGRAM) as sock:
         if sock.family == socket.AF_INET6:
             return min(sock.getsockopt(socket.IPPROTO_IPV6, _IPV6_MTU), _LARGEST_MTU) - 48
@@ -79,7 +79,7 @@ def _largest_datagram(route: Route) -> int:
 
 
 class Port:
-    """Probes have a socket of their own, so none wakes anybody and other traffic cannot crowd them out."""
+    """Probes have a socket of their own, so they wake no thread and other traffic cannot displace them."""
 
     def __init__(self, listen: Endpoint) -> None:
         self._has_nics = False
@@ -87,7 +87,7 @@ class Port:
         bound_socket(listen, socket.SOCK_DGRAM).close()
         with contextlib.ExitStack() as undo:
             self._socket = undo.enter_context(bound_socket(listen, socket.SOCK_DGRAM, shared=True))
-            self._six = self._socket.family == socket.AF_INET6
+            self._is_ipv6 = self._socket.family == socket.AF_INET6
             with bound_socket(listen, socket.SOCK_DGRAM, shared=True) as probes:
                 for sock in (self._socket, probes):
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
@@ -95,7 +95,7 @@ class Port:
                 _native.split_port(probes.fileno(), int.from_bytes(wire.header(wire.DatagramKind.PROBE)))
                 self._prober = _native.Prober(probes.fileno(), wire.ROUND_NS, secrets.randbits(64))
             undo.callback(self._prober.close)
-            if self._six:
+            if self._is_ipv6:
                 self._socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
             else:
                 self._socket.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
@@ -110,16 +110,16 @@ class Port:
 
     @property
     def messages_dropped(self) -> int:
-        """How many datagrams have found the message socket full."""
+        """How many datagrams were dropped because the message socket was full."""
         with contextlib.suppress(OSError, struct.error):  # before Linux 4.12
             info = self._socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size)
             return int(_MEMINFO.unpack(info)[0])
         return 0
 
     def send(self, send: Send) -> None:
-        """A datagram that the kernel will not take is lost like any other: the protocol repeats itself."""
+        """A failed send counts as packet loss: the protocol retries."""
         with contextlib.suppress(OSError):
-            address, source = _addressing(send.route, self._six)
+            address, source = _addressing(send.route, self._is_ipv6)
             datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
             self._socket.sendmsg([datagram], [source], 0, address)
 
@@ -137,7 +137,7 @@ class Port:
         self._has_nics = bool(nics)
 
     def queue_trains(self, batch: QueueTrains) -> None:
-        name, control = _destination(batch.route, self._six, batch.asks_nic)
+        name, control = _destination(batch.route, self._is_ipv6, batch.asks_nic)
         self._prober.feed(
             batch.stream, name, control, batch.asks_nic, batch.stride, batch.first_train, batch.trains
         )
@@ -168,9 +168,9 @@ _Address = tuple[str, int] | tuple[str, int, int, int]
 
 
 @functools.lru_cache(maxsize=_ROUTES_KEPT)
-def _addressing(route: Route, six: bool) -> tuple[_Address, tuple[int, int, bytes]]:
+def _addressing(route: Route, is_ipv6: bool) -> tuple[_Address, tuple[int, int, bytes]]:
     """sendmsg's address, and the ancillary item that pins the source."""
-    if not six:
+    if not is_ipv6:
         source = struct.pack("=I4s4x", 0, socket.inet_pton(socket.AF_INET, route.local))
         return (route.remote, route.port), (socket.IPPROTO_IP, _IP_PKTINFO, source)
     local, remote = (ip if ":" in ip else _MAPPED + ip for ip in (route.local, route.remote))
@@ -179,12 +179,12 @@ def _addressing(route: Route, six: bool) -> tuple[_Address, tuple[int, int, byte
 
 
 @functools.lru_cache(maxsize=1024)
-def _destination(route: Route, six: bool, asks_nic: bool) -> tuple[bytes, bytes]:
-    """The same as the probe thread takes them: a sockaddr, and the ancillary data."""
-    (ip, port, *rest), source = _addressing(route, six)
-    family = socket.AF_INET6 if six else socket.AF_INET
+def _destination(route: Route, is_ipv6: bool, asks_nic: bool) -> tuple[bytes, bytes]:
+    """The same, packed for the probe thread: a sockaddr, and the ancillary data."""
+    (ip, port, *rest), source = _addressing(route, is_ipv6)
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     name, packed = struct.pack("=H", family) + struct.pack("!H", port), socket.inet_pton(family, ip)
-    name += bytes(4) + packed + struct.pack("=I", rest[1]) if six else packed + bytes(8)
+    name += bytes(4) + packed + struct.pack("=I", rest[1]) if is_ipv6 else packed + bytes(8)
     return name, _ancillary(*source) + (_ancillary(*_BOTH_TRANSMIT_STAMPS) if asks_nic else b"")
 
 

@@ -1,4 +1,4 @@
-"""The daemon's TCP port, and the connections by which it asks whether other hosts' kernels are alive."""
+"""The daemon's TCP port, and the TCP probes that test whether other hosts' kernels are alive."""
 
 import contextlib
 import errno
@@ -30,7 +30,7 @@ class TcpListener:
         self._socket.listen(_BACKLOG)
 
     def close_connections(self) -> None:
-        """Closes strangers' connections, unread."""
+        """Closes other programs' connections without reading them."""
         with contextlib.suppress(OSError):
             for _ in range(256):
                 self._socket.accept()[0].close()
@@ -59,7 +59,7 @@ class TcpProber:
         self._poll.register(sock, select.POLLOUT)
 
     def take_answers(self) -> list[tuple[int, TcpResult]]:
-        """A router's word that a host cannot be reached is no answer from that host."""
+        """A router's "host unreachable" does not count as an answer from the host."""
         if self._open:
             for descriptor, _ in self._poll.poll(0):
                 number, sock, _ = self._open[descriptor]

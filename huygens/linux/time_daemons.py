@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-# By the name that the kernel gives a process, which it cuts at 15 letters: the unit that usually runs it.
+# The usual systemd unit for each process name. The kernel truncates those names to 15 characters.
 _UNITS = {
     "chronyd": "chronyd",
     "ntpd": "ntpd",
@@ -18,7 +18,7 @@ _UNITS = {
 }
 
 
-class Rival(NamedTuple):
+class TimeDaemon(NamedTuple):
     name: str
     unit: str
 
@@ -30,7 +30,7 @@ def _steers(name: str, arguments: list[str]) -> bool:
     return "S" in flags if name == "ptp4l" else True  # on hardware stamps it steers only the NIC's clock
 
 
-def running(proc: Path = Path("/proc")) -> list[Rival]:
+def running(proc: Path = Path("/proc")) -> list[TimeDaemon]:
     found = set()
     for process in proc.glob("[0-9]*"):
         with contextlib.suppress(OSError):  # it has just ended, or is hidden
@@ -41,5 +41,5 @@ def running(proc: Path = Path("/proc")) -> list[Rival]:
             if arguments[0] and _steers(name, arguments[1:]):
                 cgroup = (process / "cgroup").read_text()
                 unit = re.search(r"/system\.slice/(?:\S+/)?([\w@.-]+)\.service$", cgroup, re.M)
-                found.add(Rival(name.replace("timesyn", "timesyncd"), unit[1] if unit else _UNITS[name]))
+                found.add(TimeDaemon(name.replace("timesyn", "timesyncd"), unit[1] if unit else _UNITS[name]))
     return sorted(found)

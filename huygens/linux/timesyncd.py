@@ -1,4 +1,4 @@
-"""Asks systemd-timesyncd, over the system bus, for the last NTP reply that it took."""
+"""Asks systemd-timesyncd, over the system bus, for the last NTP reply that it accepted."""
 
 from typing import Any, NamedTuple
 
@@ -11,22 +11,22 @@ _SIGNATURE = "(uuuuittayttttbtt)"
 _SHORT_FORMAT_NS = SECOND >> 16  # the resolution of root delay and root dispersion
 
 
-class Exchange(NamedTuple):
+class NtpExchange(NamedTuple):
     refid: bytes  # the server's
     received_ns: int  # by the system clock, before it was corrected
-    offset_ns: int  # UTC less the system clock
+    offset_ns: int  # UTC minus the system clock
     error_ns: int  # of that offset: the root distance, with this exchange's own delay
     is_spike: bool  # timesyncd did not correct the clock by it
 
 
-class Report(NamedTuple):
-    exchange: Exchange | None
-    before: clocks.Instant  # it was asked between these
+class TimesyncdReport(NamedTuple):
+    exchange: NtpExchange | None
+    before: clocks.Instant  # the query ran between these two instants
     after: clocks.Instant
 
     @property
     def fault(self) -> str | None:
-        """Why the figures say nothing of UTC, and what to do."""
+        """Why this report gives no estimate of UTC, and how to fix that."""
         if not self.exchange:
             return "systemd-timesyncd has heard from no server: see `timedatectl timesync-status`"
         if self.exchange.refid == OUR_REFID:
@@ -36,13 +36,13 @@ class Report(NamedTuple):
         return None
 
 
-def _exchange(fields: tuple[Any, ...]) -> Exchange | None:
+def _exchange(fields: tuple[Any, ...]) -> NtpExchange | None:
     precision, root_delay_us, root_dispersion_us, refid, *stamps_us, is_spike, count, _ = fields[4:]
     if not count:
         return None
     sent, arrived, answered, received = (each * US for each in stamps_us)
     delay_ns = abs(received - sent - (answered - arrived))
-    return Exchange(
+    return NtpExchange(
         refid=refid,
         received_ns=received,
         offset_ns=(arrived - sent + answered - received) // 2,
@@ -54,13 +54,13 @@ def _exchange(fields: tuple[Any, ...]) -> Exchange | None:
     )
 
 
-class Client:
+class TimesyncdClient:
     """Keeps its connection, since the bus announces each new one to every service."""
 
     def __init__(self) -> None:
         self._connection: Any = None
 
-    def ask(self) -> Report | None:
+    def ask(self) -> TimesyncdReport | None:
         """None if timesyncd does not run, or cannot be reached. Blocks."""
         import jeepney
         from jeepney.io.blocking import open_dbus_connection
@@ -68,19 +68,19 @@ class Client:
         manager = jeepney.DBusAddress(
             "/org/freedesktop/timesync1", "org.freedesktop.timesync1", "org.freedesktop.timesync1.Manager"
         )
-        question = jeepney.Properties(manager).get("NTPMessage")
+        request = jeepney.Properties(manager).get("NTPMessage")
         # The bus would otherwise start timesyncd, and systemd would then stop any other time daemon.
-        question.header.flags |= jeepney.MessageFlag.no_auto_start
+        request.header.flags |= jeepney.MessageFlag.no_auto_start
         try:
             self._connection = self._connection or open_dbus_connection("SYSTEM")
             before = clocks.instant()
-            reply = self._connection.send_and_get_reply(question, timeout=_TIMEOUT_S)
+            reply = self._connection.send_and_get_reply(request, timeout=_TIMEOUT_S)
         except (OSError, ValueError, RuntimeError, jeepney.DBusErrorResponse):
             self.close()
             return None
         match reply.body:
             case [(signature, fields)] if signature == _SIGNATURE:
-                return Report(_exchange(fields), before, clocks.instant())
+                return TimesyncdReport(_exchange(fields), before, clocks.instant())
         return None
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""A seeded world of oscillators and queues that drives the real core, faster than real time."""
+"""A seeded simulation of oscillators and queues that runs the real core, faster than real time."""

@@ -1,4 +1,4 @@
-"""Plainer stand-ins for the estimator's stages, to show what each stage earns."""
+"""Simpler replacements for the estimator's stages, to show what each stage contributes."""
 
 import dataclasses
 
@@ -19,13 +19,13 @@ class _NoPurity(PurityFilter):
         return np.ones(len(stretch_ns), np.bool_)
 
 
-class _NoPace(TxLatency):
+class _NoTxLatency(TxLatency):
     def excess_ns(self, side: int, gap_ns: Floats) -> Floats:
         return np.zeros(len(gap_ns))
 
 
 def _min_filter(above: Points, below: Points, stiffness: float, share: float) -> MarginFit:
-    """The quickest probe each way, as NTP picks them. The SVM still lends the slope and the variance."""
+    """The fastest probe each way, as NTP picks them. The SVM still gives the slope and the variance."""
     fit = fit_margin(above, below, stiffness, share)
     top, bottom = (side.offset_ns - fit.slope_ppb * (side.time_s - fit.time_s) for side in (above, below))
     top_ns, bottom_ns = float(top.min()), float(bottom.max())
@@ -43,7 +43,7 @@ def _spanning_tree(size: int, a: Ints, b: Ints) -> Flags:
 STAGES = {
     "every stage": Method(),
     "no purity filter": Method(purity=_NoPurity),
-    "no pace correction": Method(tx_latency=_NoPace),
+    "no pace correction": Method(tx_latency=_NoTxLatency),
     "min-filter for the SVM": Method(fit=_min_filter),
     "no loop correction": Method(edges=_spanning_tree),
 }

@@ -11,7 +11,7 @@ from huygens._units import MS, SECOND
 from huygens.core.arrays import Floats, Ints
 
 _GRID_NS = 50 * MS
-_CHUNK = 400  # grid points made at a time
+_CHUNK = 400  # grid points generated at a time
 
 Phase = Callable[[Floats], Floats]
 """Nanoseconds added to a clock, for true times in seconds."""

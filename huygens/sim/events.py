@@ -21,7 +21,7 @@ Ppm = Annotated[float, Meta(ge=-1000, le=1000)]
 Names = Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
-class _Event(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
+class ScenarioEvent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
     at_s: Seconds = 0.0
     for_s: Seconds = MAX_SECONDS
 
@@ -36,7 +36,7 @@ class _Event(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         """A change to a clock is complete when it begins."""
 
 
-class HostEvent(_Event, frozen=True, kw_only=True):
+class HostEvent(ScenarioEvent, frozen=True, kw_only=True):
     hosts: Names
 
 
@@ -73,9 +73,11 @@ class WrongStamps(HostEvent, frozen=True, tag="wrong_stamps"):
 
     def begin(self, world: World) -> None:
         for name in self.hosts:
-            world.hosts[name].noise.misread = functools.partial(self._misread, world.spawn(), {})
+            world.hosts[name].noise.stamp_error = functools.partial(self._stamp_error, world.spawn(), {})
 
-    def _misread(self, rng: np.random.Generator, shares: dict[str, float], source: str, count: int) -> Ints:
+    def _stamp_error(
+        self, rng: np.random.Generator, shares: dict[str, float], source: str, count: int
+    ) -> Ints:
         if self.pattern == "random":
             return (self.size_ns * rng.uniform(-1, 1, count)).astype(np.int64)
         share = 1.0 if self.pattern == "constant" else shares.setdefault(source, rng.uniform(-1, 1))
@@ -83,10 +85,10 @@ class WrongStamps(HostEvent, frozen=True, tag="wrong_stamps"):
 
     def end(self, world: World) -> None:
         for name in self.hosts:
-            world.hosts[name].noise.misread = None
+            world.hosts[name].noise.stamp_error = None
 
 
-class Lopsided(_Event, frozen=True, tag="lopsided"):
+class AsymmetricLinks(ScenarioEvent, frozen=True, tag="lopsided"):
     share: Share
     size_ns: Delay
 
@@ -145,4 +147,4 @@ class Kill(HostEvent, frozen=True, tag="kill"):
             world.start(name)
 
 
-Event = Ramp | Slews | Step | WrongStamps | Lopsided | Detour | Congest | Split | Kill
+AnyEvent = Ramp | Slews | Step | WrongStamps | AsymmetricLinks | Detour | Congest | Split | Kill

@@ -27,20 +27,20 @@ class Daemon:
 
 
 @dataclass
-class Host:
+class SimulatedHost:
     settings: Settings
     addresses: tuple[LocalAddress, ...]
     clocks: HostClocks
     noise: StampNoise
     keys: tuple[Key, ...]
     reference_error_ns: int | None = None
-    leap: int = 0  # what its kernel has been told of the coming midnight
+    leap: int = 0  # what its kernel has been told of a leap second at the next midnight
     daemon: Daemon | None = None
     is_on: bool = True
     paused_until_ns: int = 0
     tcp_firewall: Literal["drop", "reject"] | None = None
-    memory: SavedState | None = None  # as the last clean stop saved it
-    page: list[Segment] = field(default_factory=list)  # the last pieces published; it outlives the daemon
+    saved_state: SavedState | None = None  # as the last clean stop saved it
+    page: list[Segment] = field(default_factory=list)  # the last segments published; it outlives the daemon
 
     @property
     def name(self) -> str:

@@ -44,7 +44,7 @@ class PathFault:
     loss: float = 0.0
     extra_ns: int = 0
     probes_only: bool = False
-    mtu: int = MTU  # larger packets vanish
+    mtu: int = MTU  # larger packets are dropped
 
 
 def _leave_ns(
@@ -53,7 +53,7 @@ def _leave_ns(
     """When a first-in first-out port has sent each packet on.
 
     A row is a train. It finds the port in the steady state of an M/M/1 queue, whatever earlier trains
-    found, and a burst may cut in between its packets.
+    found, and a burst may arrive between its packets.
     """
     own_ns, burst_ns = (size + _HEADERS_BYTES) * 8 / gbit_per_s, _BURST_BYTES * 8 / gbit_per_s
     trains, length = arrive_ns.shape
@@ -72,7 +72,7 @@ def _leave_ns(
 
 class Network:
     def __init__(self, rng: np.random.Generator, fabric: Fabric, numbers: dict[str, int]) -> None:
-        """`numbers` gives each address's host. Hosts are dealt out to the sites in turn, then to racks."""
+        """`numbers` gives each address's host. Hosts are assigned round-robin to sites, then racks."""
         self._rng, self._fabric = rng, fabric
         self._sites = {ip: number % fabric.sites for ip, number in numbers.items()}
         self._racks = {ip: number // fabric.sites % fabric.racks for ip, number in numbers.items()}

@@ -1,4 +1,4 @@
-"""Stands in for the probe thread and the kernel's timestamps on one simulated host."""
+"""Simulates the probe thread and the kernel's timestamps on one simulated host."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from huygens.linux.clocks import StampConverter
 from huygens.sim.clocks import HostClocks
 
 _WORDS = PROBE.itemsize // 8
-_READABLE, _MISREAD, _TIME, _EVENT, _DATA = range(5)  # a pending row: two columns of ours, then a record
+_READABLE, _STAMP_ERROR, _TIME, _EVENT, _DATA = range(5)  # a pending row: two columns of ours, then a record
 _SEND_NS = 6 * US  # one system call, apart from its share between the stamp and the wire
 _SEND_SCATTER_NS = 250
 _BEFORE_STAMP_NS = 1500  # from the start of the call to the kernel's stamp
@@ -36,7 +36,7 @@ class StampNoise:
     jitter_ns: float = 10.0  # of receive stamps
     missing: float = 0.0  # share of transmit stamps that never come
     late_ns: int = 0  # they come up to this long after the send, in any order
-    misread: Callable[[str, int], Ints] | None = None  # what is added to so many stamps from one address
+    stamp_error: Callable[[str, int], Ints] | None = None  # errors for a source's next receive stamps
 
     @classmethod
     def hardware(cls) -> "StampNoise":
@@ -44,7 +44,7 @@ class StampNoise:
 
 
 @dataclass
-class _Stream:
+class _TrainQueue:
     route: Route
     stride: int
     next_train: int
@@ -60,19 +60,19 @@ class SimulatedProber:
         self, rng: np.random.Generator, clocks: HostClocks, noise: StampNoise, start_ns: int
     ) -> None:
         self._rng, self._clocks, self._noise = rng, clocks, noise
-        self._streams: dict[int, _Stream] = {}
+        self._streams: dict[int, _TrainQueue] = {}
         self._round_ns, self._rounds, self._slowness = start_ns, 0, 0.0
         self._pending = [np.empty((0, _DATA + _WORDS), np.int64)]
         self._converter = StampConverter()
-        self._heard_ns: dict[str, int] = {}  # by source, until its silence has been announced
+        self._heard_ns: dict[str, int] = {}  # by source, until its silence has raised the alarm
 
     def feed(self, feed: QueueTrains) -> None:
         trains = np.frombuffer(feed.trains, np.int64).reshape(-1, TRAIN_LENGTH, _WORDS)
-        old = self._streams.get(feed.stream) or _Stream(feed.route, 1, feed.first_train, trains[:0])
+        old = self._streams.get(feed.stream) or _TrainQueue(feed.route, 1, feed.first_train, trains[:0])
         kept = feed.first_train - old.next_train
         assert kept <= len(old.trains), "the real thread refuses a gap"
         trains = np.concatenate((old.trains[: max(kept, 0)], trains[max(-kept, 0) :]))
-        self._streams[feed.stream] = _Stream(feed.route, feed.stride, old.next_train, trains)
+        self._streams[feed.stream] = _TrainQueue(feed.route, feed.stride, old.next_train, trains)
 
     def end(self, stream: int) -> None:
         self._streams.pop(stream, None)
@@ -80,16 +80,16 @@ class SimulatedProber:
     def skip_to(self, true_ns: int) -> None:
         self._round_ns = max(self._round_ns, true_ns)
 
-    def _note(
-        self, event: RecordKind, true_ns: Ints, readable_ns: Ints, data: Ints, misread: Ints | int = 0
+    def _record(
+        self, event: RecordKind, true_ns: Ints, readable_ns: Ints, data: Ints, stamp_error: Ints | int = 0
     ) -> None:
         rows = np.empty((true_ns.size, _DATA + _WORDS), np.int64)
-        rows[:, _READABLE], rows[:, _MISREAD] = readable_ns.ravel(), misread
+        rows[:, _READABLE], rows[:, _STAMP_ERROR] = readable_ns.ravel(), stamp_error
         rows[:, _TIME], rows[:, _EVENT], rows[:, _DATA:] = true_ns.ravel(), event, data.reshape(-1, _WORDS)
         self._pending.append(rows)
 
     def run(self, until_ns: int, carry: Carrier) -> None:
-        """Plays every round that starts before then."""
+        """Runs every round that starts before `until_ns`."""
         starts, slownesses, kept = [], [], math.exp(-ROUND_NS / _SPEED_LASTS_NS)
         while self._round_ns < until_ns:
             starts.append(self._round_ns)
@@ -101,7 +101,7 @@ class SimulatedProber:
         starts_ns, numbers = np.array(starts), self._rounds + np.arange(len(starts))
         self._rounds += len(starts)
         ends_ns = starts_ns + _TRAIN_NS * (len(self._streams) + 1)
-        self._note(RecordKind.CLOCKS, ends_ns, ends_ns, np.zeros((len(starts), _WORDS), np.int64))
+        self._record(RecordKind.CLOCKS, ends_ns, ends_ns, np.zeros((len(starts), _WORDS), np.int64))
         streams = list(self._streams.values())
         due = [np.flatnonzero(numbers % each.stride == 0)[: len(each.trains)] for each in streams]
         counts = [len(each) for each in due]
@@ -124,10 +124,10 @@ class SimulatedProber:
         call_ns = stack_ns + _SEND_NS * slowness[:, None] + rng.exponential(_SEND_SCATTER_NS, shape)
         called_ns = first_ns[:, None] + (call_ns.cumsum(axis=1) - call_ns).astype(np.int64)
         stamped_ns = called_ns + _BEFORE_STAMP_NS
-        self._note(RecordKind.SENT, called_ns, called_ns, probes)
+        self._record(RecordKind.SENT, called_ns, called_ns, probes)
         readable_ns = stamped_ns + rng.integers(0, noise.late_ns + 1, shape)
         comes = rng.random(shape) >= noise.missing
-        self._note(RecordKind.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
+        self._record(RecordKind.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
         wire_ns: Ints = stamped_ns + np.rint(stack_ns).astype(np.int64)
         return wire_ns
 
@@ -144,8 +144,8 @@ class SimulatedProber:
             self._heard_ns[source] = int(true_ns[-1])
         jitter_ns = np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns)))
         stamped_ns = true_ns + jitter_ns.astype(np.int64)
-        misread = self._noise.misread(source, len(true_ns)) if self._noise.misread else 0
-        self._note(RecordKind.ARRIVED, stamped_ns, stamped_ns, probes, misread)
+        stamp_error = self._noise.stamp_error(source, len(true_ns)) if self._noise.stamp_error else 0
+        self._record(RecordKind.ARRIVED, stamped_ns, stamped_ns, probes, stamp_error)
 
     def drain(self, true_ns: int) -> Batch:
         """Whole rounds only. Kernel stamps are taken on the system clock, and converted by the real code."""
@@ -163,5 +163,5 @@ class SimulatedProber:
         words = np.ascontiguousarray(rows[:, _TIME:])
         if len(words):
             self._converter.convert(words.data)
-        words[:, 0] += rows[:, _MISREAD] * (words[:, 0] > 0)
+        words[:, 0] += rows[:, _STAMP_ERROR] * (words[:, 0] > 0)
         return Batch(words.view(RECORD).ravel(), self._rounds, 0, 0)

@@ -1,4 +1,4 @@
-"""What every host's clock showed at shared true instants, and the scores drawn from that."""
+"""What every host's clock showed at shared true instants, and the scores computed from that."""
 
 import itertools
 import math

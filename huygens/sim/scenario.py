@@ -1,4 +1,4 @@
-"""A scenario: hosts, a network and events, from a TOML file. See docs/simulator.md."""
+"""A scenario: hosts, a network and events, from a TOML file. See docs/guides/simulator.md."""
 
 import difflib
 import re
@@ -11,7 +11,7 @@ from msgspec import Meta
 from huygens._errors import ConfigError
 from huygens._files import parse_toml, read_text
 from huygens.sim.clocks import Oscillators
-from huygens.sim.events import MAX_SECONDS, Event, HostEvent, Seconds
+from huygens.sim.events import MAX_SECONDS, AnyEvent, HostEvent, Seconds
 from huygens.sim.network import Fabric
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
@@ -35,7 +35,7 @@ class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     settle_s: Seconds = 15.0
     oscillators: Oscillators = Oscillators()
     network: Fabric = Fabric()
-    event: Annotated[tuple[Event, ...], Meta(max_length=100)] = ()
+    event: Annotated[tuple[AnyEvent, ...], Meta(max_length=100)] = ()
 
     def __post_init__(self) -> None:
         if self.seconds < self.settle_s + 1:
@@ -63,5 +63,5 @@ def load(name: str) -> Scenario:
         cause = re.sub(r"\[(\d+)\]", lambda place: f" {int(place[1]) + 1}", str(error)[:300])
         for theirs, ours in _WORDING.items():
             cause = cause.replace(theirs, ours)
-        cause = "".join(letter if letter.isprintable() else "?" for letter in cause)
-        raise ConfigError(f"{name}: {cause}. docs/simulator.md lists the keys.") from None
+        cause = "".join(char if char.isprintable() else "?" for char in cause)
+        raise ConfigError(f"{name}: {cause}. docs/guides/simulator.md lists the keys.") from None

@@ -36,7 +36,7 @@ class Trial:
     bound_violations: int  # from the very start
     synced_share: float
     problems: dict[str, list[str]]  # what each host's `status` shows at the end
-    culprits: set[frozenset[str]]  # the hosts with wrong stamps, and the pairs with a lopsided path
+    faulty: set[frozenset[str]]  # the hosts with wrong stamps, and the pairs with an asymmetric path
     inconsistent: set[frozenset[str]]  # those that some host's `peers` marks at the end
 
 
@@ -58,10 +58,10 @@ def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
 
 
 def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
-    """Hosts that report wrong stamps are not scored: nothing is promised to them."""
+    """Hosts that report wrong stamps are not scored: the bound does not cover them."""
     world = build(scenario, seed, method)
-    liars = {name for event in scenario.event if isinstance(event, WrongStamps) for name in event.hosts}
-    whole = world.run(scenario.seconds).only(*(name for name in world.hosts if name not in liars))
+    wrong_hosts = {name for event in scenario.event if isinstance(event, WrongStamps) for name in event.hosts}
+    whole = world.run(scenario.seconds).only(*(name for name in world.hosts if name not in wrong_hosts))
     scored = whole.during(scenario.settle_s)
     problems = {
         name: status.problems(host.agent, world.raw_ns(name))
@@ -74,15 +74,13 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
         if world.path(*pair).extra_ns != world.path(*pair[::-1]).extra_ns
     }
     inconsistent = {
-        frozenset({name, peer} & liars or {name, peer})
+        frozenset({name, peer} & wrong_hosts or {name, peer})
         for name, host in world.hosts.items()
-        if host.daemon and name not in liars
+        if host.daemon and name not in wrong_hosts
         for peer in host.agent.links.inconsistent(world.raw_ns(name))
     }
-    culprits = asymmetric | {frozenset({name}) for name in liars}
-    return Trial(
-        scored.pairs(), whole.bound_violations, scored.synced_share, problems, culprits, inconsistent
-    )
+    faulty = asymmetric | {frozenset({name}) for name in wrong_hosts}
+    return Trial(scored.pairs(), whole.bound_violations, scored.synced_share, problems, faulty, inconsistent)
 
 
 def score(trials: list[Trial]) -> Score:

@@ -26,7 +26,7 @@ from huygens.core.protocol.transport import Send
 from huygens.core.protocol.wire import PROBE
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks, Oscillators, slew
-from huygens.sim.host import Daemon, Host
+from huygens.sim.host import Daemon, SimulatedHost
 from huygens.sim.network import MTU, Fabric, Network, PathFault
 from huygens.sim.prober import SimulatedProber, StampNoise
 from huygens.sim.record import Record
@@ -75,11 +75,11 @@ class World:
         for name in self.hosts if start else ():
             self.at(int(self._rng.integers(300 * MS)), functools.partial(self.start, name))
 
-    def _make_host(self, number: int) -> Host:
+    def _make_host(self, number: int) -> SimulatedHost:
         setup, rng = self.setup, self.spawn()
         offset_ns = int(rng.uniform(-1, 1) * setup.offset_ns)
         coordinators = tuple(f"h{rank + 1}" for rank in range(min(setup.coordinators, setup.hosts)))
-        return Host(
+        return SimulatedHost(
             Settings(
                 f"h{number}",
                 f"boot-{number}",
@@ -129,14 +129,14 @@ class World:
     def start(self, name: str) -> None:
         host, rng = self.hosts[name], self.spawn()
         last_segment = host.page[-1] if host.page else None
-        node = Node(self.raw_ns(name), host.settings, host.keys, rng.bytes, last_segment, host.memory)
+        node = Node(self.raw_ns(name), host.settings, host.keys, rng.bytes, last_segment, host.saved_state)
         node.agent.set_addresses(host.addresses)
         host.is_on = True
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
         self._locate(host)
         self._act(host)
 
-    def _locate(self, host: Host) -> None:
+    def _locate(self, host: SimulatedHost) -> None:
         for rank, coordinator in enumerate(host.settings.coordinators):
             route = Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT)
             host.agent.client.locate(rank, (route,), "")
@@ -149,14 +149,14 @@ class World:
     def stop(self, name: str) -> None:
         self.hosts[name].agent.stop(self.raw_ns(name))
         self._act(self.hosts[name])
-        self.hosts[name].memory = self.hosts[name].node.saved_state(self.raw_ns(name))
+        self.hosts[name].saved_state = self.hosts[name].node.saved_state(self.raw_ns(name))
         self.kill(name)
 
     def kill(self, name: str, *, reboot: bool = False) -> None:
         host = self.hosts[name]
         if host.daemon:  # a daemon saves these as they change
             kept = host.node.saved_state(self.raw_ns(name))
-            host.memory = (host.memory or SavedState())._replace(
+            host.saved_state = (host.saved_state or SavedState())._replace(
                 baselines=kept.baselines, incidents=kept.incidents
             )
         host.daemon = None
@@ -175,7 +175,7 @@ class World:
             daemon.frozen_until_ns = self.now_ns + round(seconds * SECOND)
 
     def pause(self, name: str, seconds: float) -> None:
-        """As of a virtual machine: nothing runs on it, and its clocks stand still."""
+        """Like a paused virtual machine: nothing runs on it, and its clocks stand still."""
         host = self.hosts[name]
         host.paused_until_ns = self.now_ns + round(seconds * SECOND)
         host.clocks.oscillator_faults.append(slew(self.now_s, -1e6, seconds))
@@ -186,7 +186,7 @@ class World:
     def clone(self, name: str, copy: str, behind_ns: int) -> None:
         """Starts a daemon on a copy of a host, made that long ago, which has the addresses of `copy`."""
         original, host = self.hosts[name], self.hosts[copy]
-        host.settings, host.memory = original.settings, original.memory
+        host.settings, host.saved_state = original.settings, original.saved_state
         host.page = [each for each in original.page if each.start_ns <= self.raw_ns(name) - behind_ns]
         host.clocks.set_raw(self.now_ns, self.raw_ns(name) - behind_ns)
         self.start(copy)
@@ -206,7 +206,7 @@ class World:
         self.network.loads[self.hosts[name].addresses[0].ip] = load
 
     def ask(self, name: str, query: Query | Command, seconds: float = 3) -> Answer | None:
-        """Repeats a question until it is answered, as the daemon does."""
+        """Repeats a query until it is answered, as the daemon does."""
         for _ in range(round(seconds * 10)):
             self.hosts[name].node.ask(self.raw_ns(name), query)
             self._act(self.hosts[name])
@@ -258,7 +258,7 @@ class World:
             arrived = arrive_ns > daemon.frozen_until_ns
             daemon.prober.arrive(route.local, arrive_ns[arrived], probes[arrived])
 
-    def _tick(self, host: Host, daemon: Daemon) -> None:
+    def _tick(self, host: SimulatedHost, daemon: Daemon) -> None:
         if host.daemon is not daemon or daemon.tick_ns != self.now_ns:
             return
         if self.now_ns >= daemon.frozen_until_ns:
@@ -281,7 +281,7 @@ class World:
             host.node.receive(host.clocks.raw_at(self.now_ns), reverse, datagram)
             self._act(host)
 
-    def _act(self, host: Host) -> None:
+    def _act(self, host: SimulatedHost) -> None:
         daemon = host.daemon
         assert daemon
         for action in daemon.node.take_actions():

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from huygens._history import Stop
 from huygens._units import MS, SECOND, US
-from support.histories import NOON, keep, seconds, verb
+from support.histories import NOON, run_cli, seconds, write_history
 
 
 def audit(folder, *flags):
-    result = verb(
+    result = run_cli(
         "audit", folder, *(flags if "--preset" in flags else ("--tolerance=100us", *flags)), "--json"
     )
     report = json.loads(result.stdout)
@@ -21,22 +21,22 @@ def audit(folder, *flags):
     return report
 
 
-def spans(lapses):
+def spans(found):
     return [
         ((each["start_ns"] - NOON) / SECOND, (each["end_ns"] - NOON) / SECOND, *each["causes"])
-        for each in lapses
+        for each in found
     ]
 
 
 def test_every_excursion_and_gap_is_listed(tmp_path):
-    keep(tmp_path, "well", seconds(0, 100))
+    write_history(tmp_path, "well", seconds(0, 100))
     first = (
         seconds(0, 3, state="starting", utc_bound_ns=None)
         + seconds(3, 20)
         + seconds(20, 25, 0, "holdover", 90 * US)
     )
     first += seconds(25, 30, 0, "holdover", 400 * US) + seconds(30, 40) + seconds(40, 45, utc_bound_ns=None)
-    keep(
+    write_history(
         tmp_path,
         "ill",
         [*first, *seconds(45, 50), Stop()],
@@ -63,7 +63,7 @@ def test_every_excursion_and_gap_is_listed(tmp_path):
     assert audit(tmp_path, "--since=2026-03-01T13:00:04+01:00", "--until=2026-03-01 12:00:24")["passes"]
     assert re.search(
         r"excursion +both +2026-03-01T12:00:25.000Z .* 400 us",
-        verb("audit", tmp_path, "--tolerance=100us").stdout,
+        run_cli("audit", tmp_path, "--tolerance=100us").stdout,
     )
 
 
@@ -77,13 +77,13 @@ def test_every_excursion_and_gap_is_listed(tmp_path):
     ],
 )
 def test_time_without_a_record_never_passes(tmp_path, flags):
-    keep(tmp_path, "h1", seconds(0, 10))
+    write_history(tmp_path, "h1", seconds(0, 10))
     assert not audit(tmp_path, *flags)["passes"]
 
 
 def test_both_clocks_must_be_proven_and_the_one_that_fails_is_named(tmp_path):
-    keep(tmp_path, "h1", seconds(0, 10, offset_ns=250 * MS))
-    keep(tmp_path, "h2", seconds(0, 10))
+    write_history(tmp_path, "h1", seconds(0, 10, offset_ns=250 * MS))
+    write_history(tmp_path, "h2", seconds(0, 10))
     report = audit(tmp_path, "--preset", "mifid2-100us")
     assert (report["passes"], report["clock"], report["failed_clocks"]) == (False, "both", ["system"])
     assert [(each["failed_clocks"], each["proven_ns"]) for each in report["hosts"]] == [
@@ -91,7 +91,7 @@ def test_both_clocks_must_be_proven_and_the_one_that_fails_is_named(tmp_path):
         ([], 10 * SECOND),
     ]
     assert report["hosts"][0]["excursions"][0]["worst_ns"] == 250 * MS + 30 * US + 50
-    result = verb("audit", tmp_path, "--preset=mifid2-100us", "--html", page := tmp_path / "report.html")
+    result = run_cli("audit", tmp_path, "--preset=mifid2-100us", "--html", page := tmp_path / "report.html")
     for text in (result.stdout, re.sub("<[^>]*>", " ", page.read_text())):
         assert "Not proven for the system clock on h1." in text
         assert re.search(r"h1 +mesh +pass .*\s+h1 +system +FAIL .* 250 ms", text)
@@ -100,7 +100,7 @@ def test_both_clocks_must_be_proven_and_the_one_that_fails_is_named(tmp_path):
 
 
 def test_one_clock_can_be_audited_alone(tmp_path):
-    keep(tmp_path, "h1", seconds(0, 10, offset_ns=20 * MS))
+    write_history(tmp_path, "h1", seconds(0, 10, offset_ns=20 * MS))
     report = audit(tmp_path, "--clock=mesh")
     assert (report["passes"], "up to 20.0 ms from UTC" in report["warnings"][0]) == (True, True)
     (host,) = audit(tmp_path, "--clock=system")["hosts"]
@@ -109,17 +109,17 @@ def test_one_clock_can_be_audited_alone(tmp_path):
 
 
 def test_each_clock_has_its_own_excursions(tmp_path):
-    keep(tmp_path, "h1", seconds(0, 4, MS) + seconds(4, 6, MS, utc_bound_ns=None) + seconds(6, 9))
+    write_history(tmp_path, "h1", seconds(0, 4, MS) + seconds(4, 6, MS, utc_bound_ns=None) + seconds(6, 9))
     (host,) = audit(tmp_path)["hosts"]
     mesh, system = host["clocks"].values()
     assert (spans(mesh["excursions"]), mesh["proven_ns"]) == ([(4, 6, "no traceable reference")], 7 * SECOND)
     assert spans(system["excursions"]) == [(0, 6, "over the tolerance", "no traceable reference")]
     assert (host["excursions"], host["proven_ns"]) == (system["excursions"], 3 * SECOND)
-    assert "Not proven for either clock on h1." in verb("audit", tmp_path, "--tolerance=100us").stdout
+    assert "Not proven for either clock on h1." in run_cli("audit", tmp_path, "--tolerance=100us").stdout
 
 
 def test_any_line_edited_removed_doubled_or_moved_is_found(tmp_path):
-    paths = keep(tmp_path, "h1", seconds(0, 3), seconds(3, 6), seconds(6, 9))
+    paths = write_history(tmp_path, "h1", seconds(0, 3), seconds(3, 6), seconds(6, 9))
     anchor = "--anchor=" + audit(tmp_path)["hosts"][0]["head"]
     assert audit(tmp_path, anchor)["passes"]
     for path in paths:
@@ -139,7 +139,7 @@ def test_any_line_edited_removed_doubled_or_moved_is_found(tmp_path):
 
 
 def test_copies_as_people_keep_them(tmp_path):
-    paths = keep(tmp_path / "a", "h1", seconds(0, 3), seconds(3, 6))
+    paths = write_history(tmp_path / "a", "h1", seconds(0, 3), seconds(3, 6))
     clean = audit(tmp_path)
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     paths[0].with_suffix(".history.gz").write_bytes(gzip.compress(paths[0].read_bytes()))
@@ -149,9 +149,11 @@ def test_copies_as_people_keep_them(tmp_path):
 
 
 def test_the_report_fetches_nothing_and_keeps_names_as_text(tmp_path):
-    (path,) = keep(tmp_path / "<script>alert(1)\x1b", "h1", seconds(0, 5) + seconds(5, 9, utc_bound_ns=MS))
+    (path,) = write_history(
+        tmp_path / "<script>alert(1)\x1b", "h1", seconds(0, 5) + seconds(5, 9, utc_bound_ns=MS)
+    )
     path.write_bytes(path.read_bytes().replace(b"30000", b"20000", 1))
-    result = verb("audit", tmp_path, "--tolerance=100us", "--html", tmp_path / "report.html")
+    result = run_cli("audit", tmp_path, "--tolerance=100us", "--html", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "\x1b" not in result.stdout
     assert not re.search(r"<script|src=|href=|url\(|http:", page)
@@ -169,13 +171,13 @@ def test_the_report_fetches_nothing_and_keeps_names_as_text(tmp_path):
         (["--tolerance=1ms", "--since=2026-13-01"], "such as 2026-03-01"),
         (["--tolerance=1ms", "--anchor=abc"], "64 hex digits"),
         (["--tolerance=1ms", "absent"], "No such file"),
-        (["--tolerance=1ms", __file__], "is no history"),
+        (["--tolerance=1ms", __file__], "is not a history file"),
         (["--tolerance=1ms", "--html=absent/report.html"], "cannot be written"),
     ],
 )
 def test_wrong_use_names_its_cause(tmp_path, arguments, words):
-    keep(tmp_path, "h1", seconds(0, 3))
-    result = verb("audit", tmp_path, *arguments)
+    write_history(tmp_path, "h1", seconds(0, 3))
+    result = run_cli("audit", tmp_path, *arguments)
     assert (result.exit_code, words in result.stderr) == (2, True)
 
 
@@ -183,8 +185,8 @@ def test_wrong_use_names_its_cause(tmp_path, arguments, words):
 @given(st.integers(0, 900), st.binary(min_size=1, max_size=8), st.integers(0, 9))
 def test_damage_anywhere_is_never_a_pass(tmp_path_factory, place, noise, lost):
     folder = tmp_path_factory.mktemp("damage")
-    first, _ = keep(folder, "h1", seconds(0, 5), seconds(5, 8))
+    first, _ = write_history(folder, "h1", seconds(0, 5), seconds(5, 8))
     whole = first.read_bytes()
     first.write_bytes(changed := whole[:place] + noise + whole[place + lost :])
-    result = verb("audit", folder, "--tolerance=1ms", "--html", folder / "report.html")
+    result = run_cli("audit", folder, "--tolerance=1ms", "--html", folder / "report.html")
     assert result.exit_code or changed.replace(b"\r", b"") == whole

@@ -1,4 +1,4 @@
-"""Captures of imagined hosts, whose packets scapy builds, scored against their true clocks."""
+"""Captures of synthetic hosts, whose packets scapy builds, scored against their true clocks."""
 
 import gzip
 import json
@@ -15,7 +15,7 @@ from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1Q, Ether
 from scapy.utils import RawPcapReader
 
 from huygens._units import DAY, MS, SECOND, US
-from support.histories import NOON, verb
+from support.histories import NOON, run_cli
 
 MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
 LINKS = {
@@ -86,7 +86,7 @@ class Traffic:
 
 
 def analyze(*arguments):
-    result = verb("analyze", *arguments, "--json")
+    result = run_cli("analyze", *arguments, "--json")
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -119,7 +119,7 @@ def test_three_hosts_their_delays_their_plot_and_their_merged_capture(tmp_path, 
             assert first_seen_by.setdefault(data, about.ifname) == data[29:30]  # its source
             times.append(about.tshigh << 32 | about.tslow)
     assert (len(times), times) == (sum(map(len, traffic.seen.values())), sorted(times))
-    assert "+0.000 ppm" in verb("analyze", tmp_path / "a.pcap", tmp_path / "b.pcap").stdout
+    assert "+0.000 ppm" in run_cli("analyze", tmp_path / "a.pcap", tmp_path / "b.pcap").stdout
 
 
 @pytest.mark.parametrize("version", [4, 6])
@@ -161,7 +161,7 @@ def test_offload_and_retransmissions(tmp_path, version):
     assert (report["warnings"], [each["loss"] for each in report["delays"]]) == ([], [0, 0])
 
 
-def test_a_false_match_is_outvoted_and_told_of(tmp_path):
+def test_a_false_match_is_ignored_and_reported(tmp_path):
     traffic = Traffic().mesh("ab", count=1000)
     ns, packet = traffic.seen["b"][100]
     traffic.seen["b"][100] = ns - 50 * MS, packet
@@ -187,12 +187,12 @@ def test_one_packet_each_way_gives_an_offset_and_no_frequency(tmp_path):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_file_cut_short(tmp_path, pack):
+def test_a_truncated_file(tmp_path, pack):
     traffic = Traffic().mesh("ab")
     a, b = traffic.write(tmp_path, "a"), traffic.write(tmp_path, "b")
     b.write_bytes(pack(b.read_bytes())[:-10_001])
     check(report := analyze(a, b))
-    assert "b.pcap is cut short" in report["warnings"][0]
+    assert "b.pcap is truncated" in report["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -207,14 +207,14 @@ def test_a_file_cut_short(tmp_path, pack):
 )
 def test_what_cannot_be_aligned_names_its_cause(tmp_path, make, files, words):
     traffic = make(Traffic())
-    result = verb("analyze", *(traffic.write(tmp_path, each) for each in files))
+    result = run_cli("analyze", *(traffic.write(tmp_path, each) for each in files))
     assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
 
 
-def test_a_copy_and_a_stranger_are_refused(tmp_path):
+def test_a_copy_and_another_kind_of_file_are_refused(tmp_path):
     path = Traffic().mesh("ab").write(tmp_path, "a")
-    assert "are the same capture" in verb("analyze", path, f"b={path}").stderr
-    assert "neither pcap nor pcapng" in verb("analyze", path, __file__).stderr
+    assert "are the same capture" in run_cli("analyze", path, f"b={path}").stderr
+    assert "neither pcap nor pcapng" in run_cli("analyze", path, __file__).stderr
 
 
 @pytest.fixture(scope="module")
@@ -231,7 +231,7 @@ def test_any_damage_is_read_or_refused(small, name, place, noise, is_alone):
     (small / "damaged").write_bytes(
         data[:place] + noise + data[place + len(noise) :] if noise else data[:place]
     )
-    result = verb("analyze", *[small / "a.pcap"] * (not is_alone), small / "damaged")
+    result = run_cli("analyze", *[small / "a.pcap"] * (not is_alone), small / "damaged")
     assert result.exit_code == 0 or result.stderr.startswith("huygens: ")
 
 

@@ -1,4 +1,4 @@
-"""The history says what the clocks truly did, within its budget, and outlasts crashes."""
+"""The history says what the clocks truly did, within its budget, and survives crashes."""
 
 import json
 
@@ -15,7 +15,7 @@ from huygens.core.clock.history_recorder import HistoryRecorder
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import SystemClock
 from support import samples
-from support.histories import NOON, keep, seconds, verb
+from support.histories import NOON, run_cli, seconds, write_history
 
 TICK_NS = 20 * MS
 
@@ -27,7 +27,7 @@ def segment(start_ns, lag_ns=0):
     )
 
 
-def chronicled(raws_ns, system_ns, reference="gps-1"):
+def recorded(raws_ns, system_ns, reference="gps-1"):
     recorder, clock = HistoryRecorder(None), SystemClock()
     recorder.reference = reference
     for batch in range(0, len(raws_ns), 25):
@@ -39,7 +39,7 @@ def chronicled(raws_ns, system_ns, reference="gps-1"):
     return recorder.records
 
 
-def unruly(seed, span_s, steps):
+def disturbed_clock(seed, span_s, steps):
     """A system clock, at every millisecond, that is slewed and stepped at random."""
     rng, raws_ns = np.random.default_rng(seed), np.arange(span_s * 1000) * MS
     rates = rng.choice([0, 20e-6, -200e-6, 500e-6], span_s * 2).repeat(500)
@@ -52,25 +52,25 @@ def unruly(seed, span_s, steps):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_every_reading_is_restated_within_its_bound_through_slews_and_steps(tmp_path, seed):
-    raws_ns, system_ns = unruly(seed, 30, steps=seed)
-    keep(tmp_path, "h1", chronicled(raws_ns[::20], system_ns[::20]))
+def test_every_reading_is_converted_within_its_bound_through_slews_and_steps(tmp_path, seed):
+    raws_ns, system_ns = disturbed_clock(seed, 30, steps=seed)
+    write_history(tmp_path, "h1", recorded(raws_ns[::20], system_ns[::20]))
     clock, bounds_ns = ClockMap(histories.find([tmp_path], pytest.fail)["h1"], pytest.fail), []
     for raw_ns, reading_ns in zip(raws_ns[:-100:3].tolist(), system_ns[:-100:3].tolist(), strict=True):
         true_ns = segment(0).ns_at(raw_ns)
-        nearest = min(clock.restate(reading_ns), key=lambda each: abs(each.ns - true_ns))
+        nearest = min(clock.convert(reading_ns), key=lambda each: abs(each.ns - true_ns))
         assert abs(nearest.ns - true_ns) <= nearest.bound_ns - 9000 + 100  # mesh time itself is exact here
         bounds_ns.append(nearest.bound_ns)
     assert np.median(bounds_ns) < 200 * US
 
 
-@pytest.mark.parametrize(("steps", "most_mb"), [(0, 15), (5000, 20)])
-def test_a_day_takes_at_most_twenty_megabytes_whatever_the_clock_does(steps, most_mb):
-    raws_ns, system_ns = unruly(1, 1200, steps)
-    records = chronicled(raws_ns[::20], system_ns[::20], "r" * 253)
+@pytest.mark.parametrize(("steps", "max_mb"), [(0, 15), (5000, 20)])
+def test_a_day_takes_at_most_twenty_megabytes_whatever_the_clock_does(steps, max_mb):
+    raws_ns, system_ns = disturbed_clock(1, 1200, steps)
+    records = recorded(raws_ns[::20], system_ns[::20], "r" * 253)
     size = sum(len(_history.line("", each)[1]) for each in records)
     burst = 200_000 * bool(steps)
-    assert (size - burst) * DAY / raws_ns[-1] + burst < most_mb * 1e6
+    assert (size - burst) * DAY / raws_ns[-1] + burst < max_mb * 1e6
     stretches = [each for each in records if isinstance(each, Stretch)]
     assert stretches[-1].mesh_span[1] > NOON + 1190 * SECOND or steps
 
@@ -79,19 +79,19 @@ def test_a_day_takes_at_most_twenty_megabytes_whatever_the_clock_does(steps, mos
 def test_a_new_file_says_whether_midnight_or_a_step_began_it(tmp_path, step_ns, why):
     raws_ns = np.arange(300) * TICK_NS
     start_ns = NOON if step_ns else NOON + 12 * HOUR - 3 * SECOND
-    keep(tmp_path, "h1", chronicled(raws_ns, start_ns + raws_ns + step_ns * (raws_ns > 3 * SECOND)))
+    write_history(tmp_path, "h1", recorded(raws_ns, start_ns + raws_ns + step_ns * (raws_ns > 3 * SECOND)))
     assert [each.header.why for each in histories.find([tmp_path], pytest.fail)["h1"]] == ["start", why]
 
 
 @pytest.mark.parametrize("tail", [b"", b"0123abc", bytes(9000)], ids=["none", "half a line", "zeros"])
 @pytest.mark.parametrize("empty_file", [False, True])
 def test_a_crash_breaks_no_chain(tmp_path, tail, empty_file):
-    (path,) = keep(tmp_path, "h1", seconds(0, 10))
+    (path,) = write_history(tmp_path, "h1", seconds(0, 10))
     path.write_bytes(path.read_bytes()[: -30 if tail else None] + tail)
     if empty_file:
         path.with_name("00000002-2026-03-01.history").touch()
-    keep(tmp_path, "h1", seconds(15, 20))
-    (host,) = (report := json.loads(verb("audit", tmp_path, "--tolerance=1ms", "--json").stdout))["hosts"]
+    write_history(tmp_path, "h1", seconds(15, 20))
+    (host,) = (report := json.loads(run_cli("audit", tmp_path, "--tolerance=1ms", "--json").stdout))["hosts"]
     assert (host["breaks"], report["warnings"]) == ([], [])
     assert [(each["end_ns"], each["causes"]) for each in host["gaps"]] == [
         (NOON + 15 * SECOND, ["no record"])
@@ -99,9 +99,9 @@ def test_a_crash_breaks_no_chain(tmp_path, tail, empty_file):
 
 
 def test_the_sample_of_version_one():
-    (host,) = json.loads(verb("audit", samples.FOLDER / "history-1", "--tolerance=100us", "--json").stdout)[
-        "hosts"
-    ]
+    (host,) = json.loads(
+        run_cli("audit", samples.FOLDER / "history-1", "--tolerance=100us", "--json").stdout
+    )["hosts"]
     assert (host["name"], host["references"], host["breaks"], host["gaps"]) == ("gpu-001", ["gps-1"], [], [])
     assert [(each["start_ns"], each["worst_ns"]) for each in host["clocks"]["mesh"]["excursions"]] == [
         (NOON + 2 * SECOND, 200 * US)
@@ -112,7 +112,7 @@ def test_the_sample_of_version_one():
 def test_a_later_releases_fields_are_skipped_and_its_version_is_refused(tmp_path):
     stretch = replace(seconds(0, 1)[0], step_ns=1)
     assert _history.parse(_history.line("", stretch)[1].replace(b"]", b',"new"]'))[2] == stretch
-    (path,) = keep(tmp_path, "h1", seconds(0, 1))
+    (path,) = write_history(tmp_path, "h1", seconds(0, 1))
     path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":2'))
-    result = verb("audit", tmp_path, "--tolerance=1ms")
+    result = run_cli("audit", tmp_path, "--tolerance=1ms")
     assert (result.exit_code, "needs a later release" in result.stderr) == (2, True)

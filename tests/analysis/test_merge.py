@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from huygens._units import HOUR, MS, SECOND
 from huygens.analysis.logs import order
-from support.histories import NOON, keep, seconds, verb
+from support.histories import NOON, run_cli, seconds, write_history
 
 AHEAD_NS = 20 * MS  # b's system clock
 TWO = [NOON + 1_250_000_000, NOON + 2_500_000_000]
@@ -18,10 +18,10 @@ TEXT = "2026-03-01T12:00:01.250Z one\n2026-03-01T12:00:02.500Z two\n"
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     folder = tmp_path_factory.mktemp("history")
-    keep(folder, "a", seconds(0, 100))
-    keep(folder, "b", seconds(0, 100, -AHEAD_NS))
-    keep(folder, "stepped", seconds(0, 10) + seconds(10, 30, 5 * SECOND))
-    keep(
+    write_history(folder, "a", seconds(0, 100))
+    write_history(folder, "b", seconds(0, 100, -AHEAD_NS))
+    write_history(folder, "stepped", seconds(0, 10) + seconds(10, 30, 5 * SECOND))
+    write_history(
         folder, "autumn", seconds(0, 4 * 3600, start_ns=1_792_882_800 * SECOND, each_s=600)
     )  # 2026-10-24T23:00Z
     return folder
@@ -34,7 +34,7 @@ def merge(history, tmp_path):
             (tmp_path / f"{host}.{name}").write_bytes(
                 content if isinstance(content, bytes) else content.encode()
             )
-        return verb(
+        return run_cli(
             "merge", "--history", history, *(f"{host}={tmp_path}/{host}.{name}" for host in logs), *flags
         )
 
@@ -135,23 +135,23 @@ def test_neighbours_are_marked_where_bounds_or_resolution_cannot_decide(merge):
     assert "".join(each["text"] + "~" * each["undecided"] for each in merged) == "12345~678~9"
 
 
-def test_a_line_outside_the_history_is_kept_and_told_of(merge):
+def test_a_line_outside_the_history_is_kept_and_reported(merge):
     result = merge(b=TEXT + "2026-03-01T15:00:00.020Z late\n")
     assert result.stdout.splitlines()[-1] == "2026-03-01T15:00:00.000000000Z ? b late"
     assert "no bound for 1 of 3 entries, from line 3" in result.stderr
 
 
-def test_a_broken_record_is_kept_and_told_of(merge):
+def test_a_broken_record_is_kept_and_reported(merge):
     result = merge(a='{"ts": 1772366401}\n{"ts": 1772366402,}\n{"ts": 1772366403}\n')
     assert (len(result.stdout.splitlines()), "above: 1, from line 2" in result.stderr) == (3, True)
 
 
-def test_a_gzip_file_cut_short_gives_what_it_has(merge):
+def test_a_truncated_gzip_file_gives_what_it_has(merge):
     result = merge(
         a=gzip.compress("".join(f"1772366401.{each:06} x\n" for each in range(20_000)).encode())[:-9000]
     )
     assert len(result.stdout.splitlines()) > 10_000
-    assert "cut short" in result.stderr
+    assert "truncated" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,11 @@ def test_a_time_that_occurred_twice(merge, logs, flags, cause, settled_s):
         ),
         ({"a": "01/03/2026 12:00:01Z one"}, [], "--date-order"),
         ({"a": "2026-03-29 02:30:00 one"}, ["--timezone=Europe/Berlin"], "never occurred"),
-        ({"a": TEXT + "2026-02-30T12:00:01Z three"}, [], "line 3: '2026-02-30T12:00:01Z' is no time"),
+        (
+            {"a": TEXT + "2026-02-30T12:00:01Z three"},
+            [],
+            "line 3: '2026-02-30T12:00:01Z' is not a valid time",
+        ),
         ({"a": '{"sent": 1772366401, "filled": 1772366402}'}, [], "Choose with --time-field"),
         ({"a": CSV + "soon,INFO,three\n"}, [], "line 4: 'time' holds 'soon'"),
         ({"a": CSV}, ["--time-field=when"], "no column 'when'"),
@@ -196,7 +200,7 @@ def test_a_time_that_occurred_twice(merge, logs, flags, cause, settled_s):
         ({"a": TEXT.replace("Z", "+05:00")}, [], "vouches for none"),
         ({"a": "x" * 5_000_000}, [], "longer than 4 MB"),
         ({"z": TEXT}, [], "no history of z"),
-        ({"a": TEXT}, ["--timezone=Mars/Olympus"], "is no time zone"),
+        ({"a": TEXT}, ["--timezone=Mars/Olympus"], "is not a time zone"),
         ({"a": TEXT}, ["--timezone=q=UTC"], "none of the hosts"),
         ({}, ["app.log"], "Name the host"),
         ({}, ["a=absent.log"], "No such file"),
@@ -242,5 +246,5 @@ PIECES = [
 def test_any_file_is_read_or_refused(history, tmp_path_factory, pieces, name):
     path = tmp_path_factory.getbasetemp() / f"any.{name}"
     path.write_text("".join(pieces))
-    result = verb("merge", "--history", history, f"a={path}")
+    result = run_cli("merge", "--history", history, f"a={path}")
     assert result.exit_code == 0 or result.stderr.startswith(f"huygens: {path}")

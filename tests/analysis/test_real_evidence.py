@@ -28,7 +28,7 @@ def plug_in(namespaces, count):
 
 
 def capture(namespaces, fleet, host, *flags):
-    """Gives a function that ends it, and gives its file."""
+    """Returns a function that stops the capture and returns its file."""
     path = fleet.folder / f"{host}.pcap"
     command = [
         program("tcpdump", "Debian: tcpdump"),
@@ -187,12 +187,12 @@ def test_scapy_dissects_what_real_daemons_send(namespaces, fleet):
     assert len(sequences) > 500
     assert sequences == list(range(sequences[0], sequences[0] + len(sequences)))
     assert [each.sequence % wire.TRAIN_LENGTH for each in probes[:3]] == [0, 1, 2]
-    greeted = {
+    sessions = {
         each[HuygensGreeting].session
         for each in packets
         if HuygensGreeting in each and each["IP"].src == address(2)
     }
-    assert {each[HuygensProbe].session for each in probes} <= greeted
+    assert {each[HuygensProbe].session for each in probes} <= sessions
     built = Huygens() / HuygensProbe(session=probes[9].session, sequence=sequences[9], tag=probes[9].tag)
     assert bytes(built) == bytes(probes[9][UDP].payload)
     assert {each["IP"].len for each in packets if HuygensPadded in each} == {1500}
@@ -238,7 +238,7 @@ def test_a_ping_pong_is_put_in_order_and_an_outage_is_the_only_excursion(namespa
             stdout=first,
             check=True,
         )
-    mended_ns = now_ns()
+    replugged_ns = now_ns()
     namespaces.replug("h3")
     eventually(lambda: daemons[2].client.status().state == "synced" and client.status().state == "synced")
     time.sleep(4)
@@ -268,7 +268,7 @@ def test_a_ping_pong_is_put_in_order_and_an_outage_is_the_only_excursion(namespa
     (outage,) = hosts[2]["excursions"]
     # The UTC bound grows by 30 us a second, and comes back with the first solutions.
     assert cut_ns + SECOND < outage["start_ns"] < cut_ns + 7 * SECOND
-    assert mended_ns < outage["end_ns"] < mended_ns + 6 * SECOND
+    assert replugged_ns < outage["end_ns"] < replugged_ns + 6 * SECOND
     assert done.returncode == 1
 
 

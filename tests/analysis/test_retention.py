@@ -19,7 +19,7 @@ from huygensd.storage.retention import Retention
 from huygensd.storage.tuning import STORAGE
 from support import samples
 from support.daemons import eventually
-from support.histories import CONTEXT, NOON, keep, seconds, verb
+from support.histories import CONTEXT, NOON, run_cli, seconds, write_history
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def day(number, length_s=2):
 
 
 def write(folder, *days, length_s=2):
-    return keep(folder.parent, "h1", *(day(each, length_s) for each in days))
+    return write_history(folder.parent, "h1", *(day(each, length_s) for each in days))
 
 
 def numbers(folder):
@@ -41,7 +41,7 @@ def numbers(folder):
 
 
 def audited(folder):
-    (host,) = json.loads(verb("audit", folder, "--tolerance=1ms", "--json").stdout)["hosts"]
+    (host,) = json.loads(run_cli("audit", folder, "--tolerance=1ms", "--json").stdout)["hosts"]
     return host
 
 
@@ -65,8 +65,8 @@ def deletions(caplog):
     return [each.args[0] for each in caplog.records if each.name == "huygensd.storage.retention"]
 
 
-def test_files_turn_at_midnight_and_all_but_todays_are_compressed(folder):
-    paths = keep(folder.parent, "h1", day(0) + day(1) + day(2), day(2))
+def test_files_rotate_at_midnight_and_all_but_todays_are_compressed(folder):
+    paths = write_history(folder.parent, "h1", day(0) + day(1) + day(2), day(2))
     contents, before = [each.read_bytes() for each in paths], audited(folder)
     assert Retention(folder, 1827, 20).apply() == (None, None)
     paths = sorted(folder.iterdir())
@@ -104,10 +104,10 @@ def test_starts_with_a_wrong_date_neither_wipe_the_history_nor_keep_it_for_ever(
     assert numbers(folder) == kept
 
 
-@pytest.mark.parametrize("leap_days", [1, 400])
-def test_a_clock_that_leaps_again_and_again_deletes_nothing(folder, leap_days):
-    leaps = [replace(day(2 + n * leap_days)[0], step_ns=leap_days * DAY) for n in range(1, 11)]
-    keep(folder.parent, "h1", day(0) + day(1) + day(2) + leaps)
+@pytest.mark.parametrize("step_days", [1, 400])
+def test_a_clock_that_is_stepped_repeatedly_deletes_nothing(folder, step_days):
+    steps = [replace(day(2 + n * step_days)[0], step_ns=step_days * DAY) for n in range(1, 11)]
+    write_history(folder.parent, "h1", day(0) + day(1) + day(2) + steps)
     Retention(folder, 2, None).apply()
     assert numbers(folder) == list(range(1, 14))
 
@@ -241,7 +241,7 @@ def test_a_copy_made_day_after_day_is_read_whole(folder, tmp_path):
     assert stale.stat().st_size > whole.stat().st_size
     assert audited(copy) == audited(folder)
     (log := tmp_path / "log").write_text("2026-03-01T12:00:38.5Z late in the day\n")
-    assert json.loads(verb("merge", "--history", copy, f"h1={log}", "--json").stdout)["bound_ns"] == 10_050
+    assert json.loads(run_cli("merge", "--history", copy, f"h1={log}", "--json").stdout)["bound_ns"] == 10_050
     Retention(copy, 30, None).apply()  # as if the host were restored from it
     assert (audited(copy), stale.exists()) == (audited(folder), False)
 
@@ -268,9 +268,9 @@ def test_real_daemons_take_over_an_earlier_releases_history(fleet):
     settings = {}, {"retention": "2d"}, {"retention": "0d"}, {"max_disk_percent": 1}
     folders = [each.folder / "state/history" for each in daemons]
     for daemon, history, folder in zip(daemons, settings, folders, strict=True):
-        keep(daemon.folder / "state", daemon.name, *map(day, range(today - 41, today - 1)))[0].parent.rename(
-            folder
-        )
+        write_history(daemon.folder / "state", daemon.name, *map(day, range(today - 41, today - 1)))[
+            0
+        ].parent.rename(folder)
         daemon.settings["history"] = history
     untouched = sorted(folders[2].iterdir())
     # Sparse, and with a name that is taken, so that it is neither stored nor compressed.

@@ -14,13 +14,13 @@ from huygens._keys import read_keys
 from huygens._units import MS, SECOND, US
 from support.daemons import AGREE_NS, PROGRAMS, cli, eventually, synced
 
-VERBS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay", "simulate"
-VERBS += "install", "uninstall", "doctor", "top"
+COMMANDS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay", "simulate"
+COMMANDS += "install", "uninstall", "doctor", "top"
 
 
-@pytest.mark.parametrize("verb", VERBS)
-def test_help_has_examples(verb):
-    assert re.search(rf"Examples?:\n +(sudo )?huygens {verb}", cli(verb, "--help").stdout)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples(command):
+    assert re.search(rf"Examples?:\n +(sudo )?huygens {command}", cli(command, "--help").stdout)
 
 
 def test_status(mesh):
@@ -123,7 +123,7 @@ def test_the_demo_shows_agreement_and_a_one_way_delay_and_leaves_nothing(tmp_pat
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_demo_takes_its_daemons_along(tmp_path, fleet, number):
+def test_an_interrupted_demo_stops_its_daemons(tmp_path, fleet, number):
     demo = fleet.spawn(
         [PROGRAMS / "huygens", "demo"],
         env=os.environ | {"TMPDIR": str(tmp_path)},

@@ -15,7 +15,7 @@ from huygens import Delay
 from huygens._types import HostClock
 from huygens._units import MS, US
 from huygens.cli.top.ranking import rank
-from huygens.cli.top.screen import View, draw
+from huygens.cli.top.screen import ViewState, draw
 from support.daemons import PROGRAMS, eventually, synced
 
 
@@ -34,13 +34,13 @@ def large_mesh():
     return rank(clocks, paths)
 
 
-def test_culprits_come_first_and_not_their_neighbours():
+def test_faulty_hosts_come_first_and_not_their_neighbours():
     assert [host.name[:8] for host in large_mesh().hosts[:3]] == ["gpu-0900", "gpu-0033", "gpu-0417"]
 
 
 @pytest.mark.parametrize(("width", "height"), [(80, 23), (200, 60), (72, 9)])
 def test_a_thousand_hosts_fit_the_screen(width, height):
-    ranking, view = large_mesh(), View()
+    ranking, view = large_mesh(), ViewState()
     lines = [line.plain for line in draw(ranking, view, width, height)]
     assert (len(lines) <= height, max(map(len, lines)) <= width) == (True, True)
     assert lines[0].startswith("1,000 hosts: 1 holdover, 999 synced")

@@ -1,4 +1,4 @@
-"""`huygens doctor` names each fault and its mend."""
+"""`huygens doctor` names each fault and its fix."""
 
 import json
 import shutil
@@ -29,7 +29,7 @@ def doctor(daemon, *flags):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
-def said(daemon, check):
+def findings_for(daemon, check):
     findings = json.loads(doctor(daemon, "--json").stdout)["findings"]
     assert all(each["mend"] for each in findings if each["level"] != "ok")
     return " ".join(
@@ -37,7 +37,7 @@ def said(daemon, check):
     )
 
 
-def test_a_well_host_and_then_blocked_ports(hosts, namespaces):
+def test_a_healthy_host_and_then_blocked_ports(hosts, namespaces):
     shown = subprocess.run(
         synced(hosts)[1].command(PROGRAMS / "huygens", "doctor"), capture_output=True, text=True
     )
@@ -45,43 +45,45 @@ def test_a_well_host_and_then_blocked_ports(hosts, namespaces):
     assert "eth0 has software timestamps" in shown.stdout
 
     namespaces.drop("h1", "udp dport 4890")
-    assert "is up, but nothing comes back from UDP port 4890: open UDP port" in said(hosts[1], "coordinator")
+    assert "is up, but nothing comes back from UDP port 4890: open UDP port" in findings_for(
+        hosts[1], "coordinator"
+    )
     namespaces.drop("h1")
-    assert "answers neither UDP nor TCP" in said(hosts[1], "coordinator")
+    assert "answers neither UDP nor TCP" in findings_for(hosts[1], "coordinator")
     namespaces.fix("h1")
     namespaces.drop("h2", "udp dport 4890")
     namespaces.drop("h3", "ip saddr 198.18.0.2 udp sport 4890")
     eventually(lambda: "does not answer" in hosts[1].problems() and "h2" in hosts[2].problems())
-    assert "open UDP port 4890 on this host" in said(hosts[1], "coordinator")
-    assert "h2 (198.18.0.2:4890) is up, but nothing comes back" in said(hosts[2], "peer")
+    assert "open UDP port 4890 on this host" in findings_for(hosts[1], "coordinator")
+    assert "h2 (198.18.0.2:4890) is up, but nothing comes back" in findings_for(hosts[2], "peer")
 
 
 def test_before_any_daemon_runs_here(hosts):
     first, second, _ = hosts
-    assert "systemctl start huygens" in said(second, "daemon")
-    assert "refuses UDP port 4890: start huygensd there" in said(second, "coordinator")
+    assert "systemctl start huygens" in findings_for(second, "daemon")
+    assert "refuses UDP port 4890: start huygensd there" in findings_for(second, "coordinator")
     eventually(first.start().client.status)
     key_file = second.settings["key_file"] = str(second.folder / "key")
     Path(key_file).write_text(Key.generate().line())
-    assert "has none of this host's keys" in said(second, "coordinator")
-    assert "chmod o-rw" in said(second, "key")
+    assert "has none of this host's keys" in findings_for(second, "coordinator")
+    assert "chmod o-rw" in findings_for(second, "key")
     Path(key_file).write_text(Key.generate().line() + Path(first.settings["key_file"]).read_text())
-    assert said(second, "coordinator").startswith("ok")
+    assert findings_for(second, "coordinator").startswith("ok")
     second.settings["coordinators"] = ["coordinator.test"]
     second.fake_kernel()
-    assert "cannot be resolved" in said(second, "coordinator")
+    assert "cannot be resolved" in findings_for(second, "coordinator")
     second.settings |= {"timestamping": "hardware", "interface": "eth0"}
-    assert "problem: eth0 has no hardware timestamps" in said(second, "timestamps")
+    assert "problem: eth0 has no hardware timestamps" in findings_for(second, "timestamps")
 
 
-def test_a_missing_right_and_a_rival(hosts, fleet):
+def test_a_missing_capability_and_another_time_daemon(hosts, fleet):
     host = hosts[1]
     host.settings["clock"] = {"mode": "steer"}
     host.drifting_kernel(20)
     eventually(host.start().client.status)
-    assert "problem: huygensd lacks CAP_SYS_TIME" in said(host, "rights")
+    assert "problem: huygensd lacks CAP_SYS_TIME" in findings_for(host, "rights")
     fleet.spawn([shutil.copy(shutil.which("sleep"), fleet.folder / "ntpd"), "30"])
-    assert "ntpd would fight huygensd for the system clock: systemctl disable --now" in said(
+    assert "ntpd would compete with huygensd for the system clock: systemctl disable --now" in findings_for(
         host, "time daemons"
     )
 
@@ -111,4 +113,4 @@ def test_a_slow_clock_source(tmp_path):
 def test_a_wrong_configuration(tmp_path):
     (tmp_path / "huygens.toml").write_text('coordinator = ["a"]\nkey_file = "key"\n')
     shown = cli("--run-dir", tmp_path, "doctor", "--config", tmp_path / "huygens.toml")
-    assert (shown.returncode, "Mend: Did you mean `coordinators" in shown.stdout) == (1, True)
+    assert (shown.returncode, "Fix: Did you mean `coordinators" in shown.stdout) == (1, True)

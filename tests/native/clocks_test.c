@@ -14,15 +14,15 @@ static int64_t system_at(int64_t raw_ns, int64_t change_ns, int64_t step_ns, int
 
 static void check_change(int64_t change_ns, int64_t step_ns, int64_t slew_ppm)
 {
-    struct trail trail = {0};
+    struct bracket_ring ring = {0};
     int refused = 0;
 
-    for (int64_t round = 1; round < 3 * TRAIL_LENGTH; round++) {
+    for (int64_t round = 1; round < 3 * RING_LENGTH; round++) {
         int64_t now_ns = round * ROUND_NS;
 
-        trail_add(&trail, (struct bracket){now_ns, system_at(now_ns, change_ns, step_ns, slew_ppm), 50});
+        bracket_ring_add(&ring, (struct bracket){now_ns, system_at(now_ns, change_ns, step_ns, slew_ppm), 50});
         for (int64_t raw_ns = now_ns - 1000; round > 2 && raw_ns > now_ns - ROUND_NS; raw_ns -= ROUND_NS / 10) {
-            int64_t found_ns = trail_to_raw(&trail, system_at(raw_ns, change_ns, step_ns, slew_ppm));
+            int64_t found_ns = bracket_ring_to_raw(&ring, system_at(raw_ns, change_ns, step_ns, slew_ppm));
 
             refused += !found_ns;
             CHECK(!found_ns || llabs(found_ns - raw_ns) <= 150);
@@ -43,6 +43,6 @@ int main(void)
             check_change(change_ns, 0, slews_ppm[i]);
     }
     CHECK(bracket.width_ns >= 0 && bracket.raw_ns <= clock_raw_ns());
-    CHECK(trail_to_raw(&(struct trail){0}, EPOCH_NS) == 0);
+    CHECK(bracket_ring_to_raw(&(struct bracket_ring){0}, EPOCH_NS) == 0);
     return 0;
 }

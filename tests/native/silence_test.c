@@ -1,10 +1,10 @@
-/* A session that stops is announced once, in its sixth empty round, whatever else arrives. */
+/* A session that stops raises the alarm once, in its sixth empty round, whatever else arrives. */
 #include <string.h>
 
 #include "check.h"
 #include "silence.h"
 
-static bool play(struct silence *silence, enum record_kind kind, uint32_t session)
+static bool run_round(struct silence *silence, enum record_kind kind, uint32_t session)
 {
     struct record records[] = {{.kind = kind}, {.kind = RECORD_ARRIVED}};
     uint32_t steady = 7;
@@ -22,17 +22,17 @@ int main(void)
     silence_expect(&silence, (uint32_t[]){7, 9}, 2);
     for (int outage = 0; outage < 2; outage++) {
         for (int round = 0; round < 50; round++)
-            CHECK(!play(&silence, RECORD_ARRIVED, round % QUIET_ROUNDS ? 1 : 9));
-        CHECK(!play(&silence, RECORD_ARRIVED, 9));
+            CHECK(!run_round(&silence, RECORD_ARRIVED, round % QUIET_ROUNDS ? 1 : 9));
+        CHECK(!run_round(&silence, RECORD_ARRIVED, 9));
         for (int round = 1; round < 50; round++) {
             silence_expect(&silence, round % 2 ? (uint32_t[]){9, 7} : (uint32_t[]){7, 9}, 2);
-            CHECK(play(&silence, RECORD_SENT, 9) == (round == QUIET_ROUNDS));
+            CHECK(run_round(&silence, RECORD_SENT, 9) == (round == QUIET_ROUNDS));
         }
     }
     for (uint32_t i = 0; i < MAX_EXPECTED; i++)
         many[i] = 100 + i;
     silence_expect(&silence, many, MAX_EXPECTED);
     for (int round = 1; round < 50; round++)
-        CHECK(play(&silence, RECORD_ARRIVED, 1) == (round == QUIET_ROUNDS));
+        CHECK(run_round(&silence, RECORD_ARRIVED, 1) == (round == QUIET_ROUNDS));
     return 0;
 }

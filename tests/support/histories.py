@@ -1,4 +1,4 @@
-"""Histories of imagined hosts, written by the daemon's own writer."""
+"""Histories of synthetic hosts, written by the daemon's own writer."""
 
 import signal
 
@@ -30,7 +30,7 @@ def seconds(first, last, offset_ns=0, state="synced", utc_bound_ns=30 * US, star
     ]
 
 
-def keep(folder, host, *runs):
+def write_history(folder, host, *runs):
     """Each run is what one daemon wrote."""
     for run in runs:
         files = Files(folder / host, host, "a-boot")
@@ -39,7 +39,7 @@ def keep(folder, host, *runs):
     return sorted((folder / host).iterdir())
 
 
-def verb(*arguments):
+def run_cli(*arguments):
     handler = signal.getsignal(signal.SIGPIPE)  # after `merge`, a closed pipe would kill the test run
     try:
         return CliRunner().invoke(huygens, list(map(str, arguments)), catch_exceptions=False)

@@ -58,7 +58,7 @@ def test_c_and_python_read_a_segment_alike(tmp_path_factory, rate, lag_ns, bound
 @pytest.mark.parametrize("max_bound_ns", [0, MS, 5 * MS])
 @pytest.mark.parametrize("age_s", [30, 66, 200, 400])
 def test_c_and_python_age_a_segment_alike(tmp_path, max_bound_ns, age_s):
-    """The writer refuses a piece that has begun, so its start is moved back in the file."""
+    """The writer refuses a segment that has begun, so its start is moved back in the file."""
     writer, start_ns = PageWriter(tmp_path), raw_ns() - age_s * SECOND
     changes = {"max_bound_ns": max_bound_ns, "utc_margin_ns": MS, "utc_drift_ppm": 300}
     segment = publish(writer, dataclasses.replace(SEGMENT, synced_until_ns=start_ns + 5 * SECOND, **changes))

@@ -31,9 +31,9 @@ class ChronyRefclock:
         self.is_working, self._mesh_clock = False, mesh_clock
         self._path, self._max_offset_ns = config.refclock_socket, config.max_offset_ns
         self._line, self._allowance_ns = config.refclock_line, config.chrony_allowance_ns
-        self._joined = StepState(config.run_dir, config.state_dir)
+        self._step_state = StepState(config.run_dir, config.state_dir)
         self._threshold_ns = config.step_threshold_ns
-        self._pauses = PauseDetector(self._threshold_ns, self._joined.baseline)
+        self._pauses = PauseDetector(self._threshold_ns, self._step_state.baseline)
 
     def update(self, segment: Segment | None) -> str | None:
         """A sample carries no error, so only those within the refclock's allowance are sent."""
@@ -47,7 +47,7 @@ class ChronyRefclock:
         if abs(offset_ns - self._pauses.paused_ns(segment, now.raw_ns, offset_ns)) > self._max_offset_ns:
             return describe_refusal(offset_ns, self._max_offset_ns)
         if baseline := self._pauses.update(segment, now.raw_ns, offset_ns):
-            self._joined.keep(baseline)
+            self._step_state.keep(baseline)
         if (bound_ns := utc.bound_ns) is None:
             return _UNKNOWN
         if bound_ns + now.width_ns > self._allowance_ns:

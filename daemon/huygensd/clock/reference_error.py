@@ -22,7 +22,7 @@ _PTP_SOCKET = "/var/run/ptp4l"
 _JUMPED = "probes show that this host may have been paused since {} last measured it: wait for its next poll"
 
 
-def _kernel() -> clocks.Discipline | None:
+def _kernel() -> clocks.KernelDiscipline | None:
     with contextlib.suppress(OSError):
         return clocks.discipline()
     return None
@@ -42,7 +42,7 @@ class ReferenceClockError:
         self._faults: dict[str, tuple[int, str]] = {}
         self._wanted, self._needs_timesyncd = asyncio.Event(), asyncio.Event()
         self._has_asked, self._has_ptp = is_simulated, False
-        self._leap, self._midnight_ns = 0, 0  # the last announcement, and when it falls due
+        self._leap, self._midnight_ns = 0, 0  # the last announcement, and when it takes effect
         self._leapt_ns: int | None = None
         now, self._segment = clocks.instant(), restored
         self._jumped_ns = now.raw_ns if restored and restored.void else None
@@ -74,7 +74,7 @@ class ReferenceClockError:
         self._wanted.set()
         if not self._has_asked:
             return None
-        self.assessment = self._assessor.assess(self._evidence(), self.configured_ns)
+        self.assessment = self._assessor.assess(self._facts(), self.configured_ns)
         return self.assessment.error_ns
 
     async def run(self) -> None:
@@ -96,8 +96,8 @@ class ReferenceClockError:
             self._has_asked = True  # even if the bus hangs
 
     async def _poll_timesyncd(self) -> None:
-        """On its own, so that a bus that hangs cannot hold up the questions to chronyd."""
-        client = timesyncd.Client()
+        """On its own, so that a bus that hangs cannot hold up the queries to chronyd."""
+        client = timesyncd.TimesyncdClient()
         while await self._needs_timesyncd.wait():
             self._needs_timesyncd.clear()
             if report := await in_thread(client.ask):
@@ -120,21 +120,21 @@ class ReferenceClockError:
         if self._leap and now.system_ns >= self._midnight_ns:
             self._leap, self._leapt_ns = 0, now.raw_ns
 
-    def _evidence(self) -> ClockFacts:
+    def _facts(self) -> ClockFacts:
         now, kernel = clocks.instant(), None if self._is_simulated else _kernel()
         self._pass_midnight(now)
-        evidence = ClockFacts(now, kernel, None, None, None, self._has_ptp)
+        facts = ClockFacts(now, kernel, None, None, None, self._has_ptp)
         for daemon, (at_ns, fault) in self._faults.items():
             if abs(now.raw_ns - at_ns) < DAEMON.ntp_answer_kept_ns:
-                evidence = evidence._replace(daemon=daemon, fault=fault)
+                facts = facts._replace(daemon=daemon, fault=fault)
         if not self._estimates:
-            return evidence
+            return facts
         daemon, (at_ns, estimate) = max(self._estimates.items(), key=lambda item: item[1][0])
         if abs(now.raw_ns - at_ns) >= DAEMON.ntp_answer_kept_ns:
-            return evidence
+            return facts
         if self._jumped_ns is not None and estimate.sampled_ns < self._jumped_ns:
-            return evidence._replace(daemon=daemon, fault=_JUMPED.format(daemon))
+            return facts._replace(daemon=daemon, fault=_JUMPED.format(daemon))
         error_ns = estimate.error_ns + self._start_gap_ns * (estimate.sampled_ns < self._started_ns)
         # chronyd can be told to ignore a leap second, and then finds it only by measuring.
         error_ns += SECOND * (self._leapt_ns is not None and estimate.sampled_ns < self._leapt_ns)
-        return evidence._replace(daemon=daemon, estimate=estimate._replace(error_ns=error_ns), fault=None)
+        return facts._replace(daemon=daemon, estimate=estimate._replace(error_ns=error_ns), fault=None)

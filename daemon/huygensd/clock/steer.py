@@ -42,7 +42,7 @@ class KernelSteering:
     def __init__(self, config: Config, system_clock: SystemClock) -> None:
         self.is_working, self.steps = False, 0
         self._limits = Limits(config.step_threshold_ns, config.max_slew_ppm / 1e6, config.max_offset_ns)
-        self._system_clock, self._joined = system_clock, StepState(config.run_dir, config.state_dir)
+        self._system_clock, self._step_state = system_clock, StepState(config.run_dir, config.state_dir)
         self._servo: Servo | None = None
         self._rate: float | None = None  # the kernel's rate after our last adjustment, while we steer
         self._stopped: str | None = None
@@ -71,12 +71,12 @@ class KernelSteering:
 
     def _steer(self, segment: Segment | None) -> str | None:
         if not self._servo:
-            steering.check_right()
-            self._servo = Servo(self._limits, self._joined.timescales, self._joined.baseline)
+            steering.check_permission()
+            self._servo = Servo(self._limits, self._step_state.timescales, self._step_state.baseline)
         sample = _sample()
         if evidence := self._servo.interference(sample):
             if self._rate is not None:
-                steering.disown()
+                steering.mark_unsynchronised()
             self.release(segment)
             self._stopped = (
                 f"steering has stopped, since another program {evidence}: stop that program "
@@ -90,7 +90,7 @@ class KernelSteering:
             self._rate = after.rate
         self.is_working = adjustment.tracking
         if adjustment.refused_ns is not None:
-            steering.disown()
+            steering.mark_unsynchronised()
             return describe_refusal(adjustment.refused_ns, self._limits.max_offset_ns)
         if (slew_ns := abs(adjustment.left_ns) / self._limits.max_slew) > DAEMON.long_slew_ns:
             return (
@@ -104,7 +104,7 @@ class KernelSteering:
             steering.take()
             log.info("steering the system clock")
         if adjustment.joins is not None:
-            self._joined.add(adjustment.joins)  # first, so that no crash can cause a second step
+            self._step_state.add(adjustment.joins)  # first, so that no crash can cause a second step
         steering.set_rate(rate)
         if adjustment.step_ns:
             before_ns = clocks.raw_ns()
@@ -119,8 +119,10 @@ class KernelSteering:
                 else f"on first joining timescale {adjustment.joins:016x}",
             )
         if adjustment.baseline:
-            self._joined.keep(adjustment.baseline)  # last, so that no crash can lose the step after a pause
+            self._step_state.keep(
+                adjustment.baseline
+            )  # last, so that no crash can lose the step after a pause
         if adjustment.max_error_ns is None:
-            steering.disown()
+            steering.mark_unsynchronised()
         else:
             steering.vouch(adjustment.max_error_ns, adjustment.estimated_error_ns)

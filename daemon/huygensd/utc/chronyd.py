@@ -1,15 +1,15 @@
 """Turns chronyd's reports into estimates of UTC, allowing for what others have done to the clock.
 
 chronyd reports a correction to the system clock, and does not know if another program has stepped or
-slewed that clock since its last sample. Between updates the corrected clock runs straight against the
+slewed that clock since its last sample. Between updates the corrected clock is linear in the
 oscillator, so whatever else it does is counted as error. Under `chronyd -x` that is all the discipline.
 """
 
 from collections import deque
 
 from huygens._units import SECOND, TOLERANCE, US
-from huygens.linux.chronyd import Report, Tracking
-from huygens.linux.clocks import Discipline
+from huygens.linux.chronyd import ChronydReport, ChronydTracking
+from huygens.linux.clocks import KernelDiscipline
 from huygensd.utc.estimate import UtcEstimate
 
 _CLOCK_ERROR = 1e-6  # chronyd's default `maxclockerror`
@@ -18,13 +18,13 @@ UNNOTICED_STEP_NS = 12 * SECOND
 _LONGEST_GAP_NS = 30 * SECOND
 _RESOLUTION_NS = US
 _MAX_LEVELS = 4096
-_UNWATCHED = (
+_NOT_LAST_WRITER = (
     "the kernel does not show that chronyd was the last to set the clock: wait for its next poll, and "
     "check that it runs without -x and that no other time daemon runs"
 )
 
 
-def _was_last_writer(tracking: Tracking, system_ns: int, kernel: Discipline | None) -> bool:
+def _was_last_writer(tracking: ChronydTracking, system_ns: int, kernel: KernelDiscipline | None) -> bool:
     """Whether `maxerror` is what chronyd wrote at its last update, grown since. A step would clear it."""
     if not kernel or kernel.max_error_ns is None or kernel.has_loop:
         return False
@@ -37,14 +37,14 @@ def _was_last_writer(tracking: Tracking, system_ns: int, kernel: Discipline | No
 class ChronydMonitor:
     def __init__(self, max_drift: float) -> None:
         self._max_drift = max_drift
-        self._last: Report | None = None
+        self._last: ChronydReport | None = None
         self._watched_ns = 0  # since when all that was done to the clock is known
         self._moved_ns = 0  # by others, in all
         self._moving = 0.0  # their present rate
         self._level_ns = 0
         self._levels: deque[tuple[int, int]] = deque()  # until when `_moved_ns` had each earlier value
 
-    def take(self, report: Report, kernel: Discipline | None) -> UtcEstimate | str:
+    def take(self, report: ChronydReport, kernel: KernelDiscipline | None) -> UtcEstimate | str:
         """An estimate, or why there is none."""
         self._watch(report)
         tracking, source, now = report.tracking, report.selected, report.before
@@ -54,7 +54,7 @@ class ChronydMonitor:
         earliest_ns = now.raw_ns - age_ns - UNNOTICED_STEP_NS
         if earliest_ns < self._watched_ns:
             if not _was_last_writer(tracking, now.system_ns, kernel):
-                return _UNWATCHED
+                return _NOT_LAST_WRITER
             self._watched_ns = earliest_ns - 2 * SECOND  # the age is rounded differently each time
         levels = [level_ns for until_ns, level_ns in self._levels if until_ns >= earliest_ns]
         moved_ns = max(abs(self._moved_ns - each) for each in (self._level_ns, *levels)) + _RESOLUTION_NS
@@ -76,7 +76,7 @@ class ChronydMonitor:
             sampled_ns=now.raw_ns - age_ns,
         )
 
-    def _watch(self, report: Report) -> None:
+    def _watch(self, report: ChronydReport) -> None:
         last, self._last, now = self._last, report, report.before
         span_ns = now.raw_ns - last.before.raw_ns if last else 0
         if not last or not 0 <= span_ns <= _LONGEST_GAP_NS:

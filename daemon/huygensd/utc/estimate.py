@@ -1,4 +1,4 @@
-"""UTC as a line on the oscillator, so that no step or slew of the system clock can falsify it."""
+"""UTC as a line on the oscillator, so that no step or slew of the system clock can make it wrong."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class UtcEstimate(NamedTuple):
     sampled_ns: int  # the measurement behind it is no older than this reading of the oscillator
 
     def offset_at(self, now: Instant) -> int:
-        """UTC less the system clock."""
+        """UTC minus the system clock."""
         elapsed_ns = now.raw_ns - self.raw_ns
         return self.utc_ns + elapsed_ns + round(self.rate * elapsed_ns) - now.system_ns
 

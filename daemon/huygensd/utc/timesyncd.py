@@ -7,24 +7,26 @@ rate, so that is measured here, between exchanges.
 from collections import deque
 
 from huygens._units import MS, SECOND, TOLERANCE
-from huygens.linux.clocks import Discipline, Instant
-from huygens.linux.timesyncd import Exchange, Report
+from huygens.linux.clocks import Instant, KernelDiscipline
+from huygens.linux.timesyncd import NtpExchange, TimesyncdReport
 from huygensd.utc.estimate import UtcEstimate
 
 _STEPPED_FROM_NS = 400 * MS  # timesyncd gives a smaller offset to the kernel's loop
 _FASTEST_LOOP_NS = 4 * SECOND  # which takes at most a quarter of it each second
 _RATE_SAMPLES = 4
-_UNWATCHED = (
+_NOT_LAST_WRITER = (
     "the kernel does not show that systemd-timesyncd was the last to set the clock: wait for its next poll, "
     "and check that no other time daemon runs"
 )
 
 
-def _step_ns(exchange: Exchange) -> int:
+def _step_ns(exchange: NtpExchange) -> int:
     return exchange.offset_ns if not exchange.is_spike and abs(exchange.offset_ns) >= _STEPPED_FROM_NS else 0
 
 
-def _watched(exchange: Exchange, before: Instant, after: Instant, kernel: Discipline | None) -> UtcEstimate:
+def _from_new_exchange(
+    exchange: NtpExchange, before: Instant, after: Instant, kernel: KernelDiscipline | None
+) -> UtcEstimate:
     """For an exchange that ended between two instants. All that the clock did between them is error."""
     span_ns, step_ns = after.raw_ns - before.raw_ns, _step_ns(exchange)
     moved_ns = abs(after.gap_ns - before.gap_ns - step_ns) + before.width_ns + after.width_ns
@@ -36,7 +38,9 @@ def _watched(exchange: Exchange, before: Instant, after: Instant, kernel: Discip
     return UtcEstimate(before.raw_ns, utc_ns, error_ns, 0.0, TOLERANCE, before.raw_ns)
 
 
-def _inherited(exchange: Exchange, now: Instant, kernel: Discipline | None) -> UtcEstimate | None:
+def _from_old_exchange(
+    exchange: NtpExchange, now: Instant, kernel: KernelDiscipline | None
+) -> UtcEstimate | None:
     """For one that nobody watched. timesyncd zeroed `maxerror` then, and a later step would clear it."""
     step_ns = _step_ns(exchange)
     age_ns = now.system_ns - exchange.received_ns - step_ns
@@ -52,11 +56,11 @@ def _inherited(exchange: Exchange, now: Instant, kernel: Discipline | None) -> U
 class TimesyncdMonitor:
     def __init__(self, max_drift: float) -> None:
         self._max_drift = max_drift
-        self._last: Report | None = None
+        self._last: TimesyncdReport | None = None
         self._estimate: UtcEstimate | None = None
         self._earlier: deque[UtcEstimate] = deque(maxlen=_RATE_SAMPLES)
 
-    def take(self, report: Report, kernel: Discipline | None) -> UtcEstimate | str:
+    def take(self, report: TimesyncdReport, kernel: KernelDiscipline | None) -> UtcEstimate | str:
         """An estimate, or why there is none."""
         last, self._last, exchange = self._last, report, report.exchange
         if report.fault or not exchange:
@@ -64,12 +68,12 @@ class TimesyncdMonitor:
             return report.fault or ""
         if not last or exchange != last.exchange:
             found = [
-                _inherited(exchange, report.after, kernel),
-                _watched(exchange, last.before, report.after, kernel) if last else None,
+                _from_old_exchange(exchange, report.after, kernel),
+                _from_new_exchange(exchange, last.before, report.after, kernel) if last else None,
             ]
             best = min(filter(None, found), key=lambda each: each.error_at(report.after), default=None)
             self._estimate = self._with_rate(best) if best else None
-        return self._estimate or _UNWATCHED
+        return self._estimate or _NOT_LAST_WRITER
 
     def forget_rate(self) -> None:
         self._earlier.clear()

@@ -8,7 +8,7 @@ from importlib.resources import files
 from huygens._json import rfc3339
 from huygens._units import DAY, MINUTE, format_duration
 from huygens.analysis.audit import report
-from huygens.analysis.audit.examination import Findings
+from huygens.analysis.audit.findings import Findings
 from huygens.analysis.audit.report import Audit, instant
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 960, 240, 64, 950, 10, 210
@@ -45,8 +45,8 @@ def _plot(host: Findings, tolerance_ns: int) -> Iterator[str]:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (math.log10(max(ns, 1)) - low) / (high - low), 1)
 
     yield f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Bounds on the distance from UTC">'
-    for kind, lapses in (("excursion", host.overall.excursions), ("gap", host.gaps)):
-        for left, right in dict.fromkeys((int(x(each.start_ns)), int(x(each.end_ns))) for each in lapses):
+    for kind, spans in (("excursion", host.overall.excursions), ("gap", host.gaps)):
+        for left, right in dict.fromkeys((int(x(each.start_ns)), int(x(each.end_ns))) for each in spans):
             width = max(right - left, 2)
             yield f'<rect class="{kind}" x="{left}" y="{_TOP}" width="{width}" height="{_BOTTOM - _TOP}"/>'
     for decade in range(low, high + 1, 1 + (high - low) // 9):
@@ -79,8 +79,8 @@ def _section(host: Findings, tolerance_ns: int) -> Iterator[str]:
     yield f'<h2>{escape(host.name)}: <span class="{result}">{result}</span>{which}</h2>'
     if host.until_ns > host.since_ns:
         yield from _plot(host, tolerance_ns)
-    if rows := report.lapse_rows(host):
-        yield _table(report.LAPSE_HEADINGS, rows, "lapses")
+    if rows := report.span_rows(host):
+        yield _table(report.SPAN_HEADINGS, rows, "spans")
     for each in host.breaks:
         yield f'<p class="warning">The chain is broken: {escape(str(each))}.</p>'
     steps = [f"{format_duration(ns, signed=True)} at {instant(at_ns)}" for at_ns, ns in host.steps]
@@ -96,7 +96,7 @@ def _section(host: Findings, tolerance_ns: int) -> Iterator[str]:
     yield f"<dl>{items}</dl>"
 
 
-def render(audit: Audit, maker: str) -> str:
+def render(audit: Audit, footer: str) -> str:
     result, answer = "pass" if audit.passes else "FAIL", escape(audit.answer)
     style = files(__package__).joinpath("page.css").read_text()
     parts = [
@@ -108,8 +108,8 @@ def render(audit: Audit, maker: str) -> str:
         f'<p class="answer">{escape(audit.question)} <span class="{result}">{answer}</span></p>',
         *(f'<p class="warning">{escape(each)}</p>' for each in audit.warnings()),
         _table(report.SUMMARY_HEADINGS, audit.summary_rows()),
-        *(part for each in audit.hosts for part in _section(each, audit.terms.tolerance_ns)),
+        *(part for each in audit.hosts for part in _section(each, audit.criteria.tolerance_ns)),
         f"<footer><p>{escape(report.DISCLAIMER)}</p><p>Times are mesh time, in UTC. "
-        f"{escape(maker)}</p></footer></html>",
+        f"{escape(footer)}</p></footer></html>",
     ]
     return "\n".join(parts) + "\n"

@@ -1,12 +1,12 @@
-"""An audit's result, and the words and JSON in which it is told."""
+"""An audit's result, as text and as JSON."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from huygens._json import rfc3339
 from huygens._units import MS, US, format_duration, some
-from huygens.analysis.audit.examination import ClockFindings, Findings, Lapse, Terms
-from huygens.analysis.histories import Break
+from huygens.analysis.audit.findings import ClockFindings, Criteria, Findings, UnprovenSpan
+from huygens.analysis.histories import ChainBreak
 
 PRESETS = {
     "mifid2-100us": (100 * US, "MiFID II, high-frequency trading and the fastest venues"),
@@ -15,9 +15,9 @@ PRESETS = {
     "cat-50ms": (50 * MS, "FINRA CAT, industry members"),
 }
 DISCLAIMER = (
-    "This is evidence, not a certification. It rests on the references' own word for their distance from "
+    "This is evidence, not a certification. It relies on each reference's own report of its distance from "
     "UTC. The hash chain shows edits and removals inside a history. It cannot show that the newest or "
-    "oldest records were cut off, or that someone who could write the files made them all anew, unless a "
+    "oldest records were cut off, or that someone who could write the files rewrote them all, unless a "
     "hash was kept elsewhere."
 )
 CLOCKS = {"mesh": "mesh time", "system": "the system clock"}
@@ -27,16 +27,16 @@ def instant(ns: int) -> str:
     return rfc3339(ns)[:23] + "Z"
 
 
-def _with_twin(name: str, ns: int) -> dict[str, object]:
+def _instant_fields(name: str, ns: int) -> dict[str, object]:
     return {f"{name}_ns": ns, f"{name}_rfc3339": rfc3339(ns)}
 
 
-def _lapse(lapse: Lapse) -> dict[str, object]:
-    ends = _with_twin("start", lapse.start_ns) | _with_twin("end", lapse.end_ns)
+def _span(span: UnprovenSpan) -> dict[str, object]:
+    ends = _instant_fields("start", span.start_ns) | _instant_fields("end", span.end_ns)
     return ends | {
-        "duration_ns": lapse.end_ns - lapse.start_ns,
-        "causes": lapse.causes,
-        "worst_ns": lapse.worst_ns,
+        "duration_ns": span.end_ns - span.start_ns,
+        "causes": span.causes,
+        "worst_ns": span.worst_ns,
     }
 
 
@@ -46,7 +46,7 @@ def _clock(host: Findings, name: str) -> dict[str, object]:
         "passes": name not in host.failed_clocks,
         "proven_ns": clock.proven_ns,
         "worst_ns": clock.worst_ns,
-        "excursions": list(map(_lapse, clock.excursions)),
+        "excursions": list(map(_span, clock.excursions)),
     }
 
 
@@ -55,12 +55,12 @@ def proven_share(host: Findings, clock: ClockFindings) -> str:
     return f"{clock.proven_ns * 100_000 // max(host.until_ns - host.since_ns, 1) / 1000:g} %"
 
 
-def lapse_rows(host: Findings) -> list[list[str]]:
+def span_rows(host: Findings) -> list[list[str]]:
     """What is the same for both clocks gets one row."""
     clocks: dict[tuple[int, int, str, str, str], str] = {}
     for name, clock in host.clocks.items():
-        for kind, lapses in (("excursion", clock.excursions), ("gap", host.gaps)):
-            for each in lapses:
+        for kind, spans in (("excursion", clock.excursions), ("gap", host.gaps)):
+            for each in spans:
                 key = each.start_ns, each.end_ns, kind, ", ".join(each.causes), format_duration(each.worst_ns)
                 clocks[key] = "both" if clocks.get(key, name) != name else name
     return [
@@ -70,26 +70,28 @@ def lapse_rows(host: Findings) -> list[list[str]]:
 
 
 class Audit(NamedTuple):
-    terms: Terms
+    criteria: Criteria
     preset: str | None
     hosts: list[Findings]
-    strays: list[Break]  # files that belong to no host
+    orphans: list[ChainBreak]  # files that belong to no host
     lost_anchors: list[str]
 
     @property
     def passes(self) -> bool:
-        return all(each.passes for each in self.hosts) and not self.strays and not self.lost_anchors
+        return all(each.passes for each in self.hosts) and not self.orphans and not self.lost_anchors
 
     @property
     def failed_clocks(self) -> list[str]:
-        return [name for name in self.terms.clocks if any(name in each.failed_clocks for each in self.hosts)]
+        return [
+            name for name in self.criteria.clocks if any(name in each.failed_clocks for each in self.hosts)
+        ]
 
     @property
     def question(self) -> str:
         rule = f" ({PRESETS[self.preset][1]})" if self.preset else ""
-        verb = "Were" if self.terms.clock == "both" else "Was"
-        clocks = " and ".join(CLOCKS[each] for each in self.terms.clocks)
-        return f"{verb} {clocks} within {format_duration(self.terms.tolerance_ns)} of UTC{rule}?"
+        verb = "Were" if self.criteria.clock == "both" else "Was"
+        clocks = " and ".join(CLOCKS[each] for each in self.criteria.clocks)
+        return f"{verb} {clocks} within {format_duration(self.criteria.tolerance_ns)} of UTC{rule}?"
 
     @property
     def answer(self) -> str:
@@ -120,26 +122,26 @@ class Audit(NamedTuple):
         ]
 
     def warnings(self) -> Iterator[str]:
-        yield from (f"{each.file}: {each.why}." for each in self.strays)
+        yield from (f"{each.file}: {each.why}." for each in self.orphans)
         for each in self.lost_anchors:
             yield (
-                f"No record has the hash {each}: a history was cut short or made anew, or "
+                f"No record has the hash {each}: a history was truncated or rewritten, or "
                 "that file is not here."
             )
-        adrift = {
+        too_far = {
             each.name: ns
             for each in self.hosts
-            if (ns := each.worst_system_ns or 0) > self.terms.tolerance_ns
+            if (ns := each.worst_system_ns or 0) > self.criteria.tolerance_ns
         }
-        if adrift and self.terms.clock == "mesh":
+        if too_far and self.criteria.clock == "mesh":
             yield (
-                f"The system clock of {some(adrift)} may have been up to "
-                f"{format_duration(max(adrift.values()))} from "
+                f"The system clock of {some(too_far)} may have been up to "
+                f"{format_duration(max(too_far.values()))} from "
                 "UTC. This audit leaves it out: if any of your timestamps come from it, drop --clock mesh."
             )
-        elif self.terms.clock == "both" and self.failed_clocks == ["system"]:
+        elif self.criteria.clock == "both" and self.failed_clocks == ["system"]:
             yield (
-                f'Only the system clock failed, on {some(adrift)}. Mode "chrony" or "steer" keeps it on '
+                f'Only the system clock failed, on {some(too_far)}. Mode "chrony" or "steer" keeps it on '
                 "mesh time. If none of your timestamps come from it, audit with --clock mesh."
             )
 
@@ -149,15 +151,15 @@ class Audit(NamedTuple):
                 "name": each.name,
                 "passes": each.passes,
                 "failed_clocks": each.failed_clocks,
-                **_with_twin("since", each.since_ns),
-                **_with_twin("until", each.until_ns),
+                **_instant_fields("since", each.since_ns),
+                **_instant_fields("until", each.until_ns),
                 "proven_ns": each.overall.proven_ns,
                 "worst_utc_bound_ns": each.worst_mesh_ns,
                 "worst_system_utc_bound_ns": each.worst_system_ns,
-                "excursions": list(map(_lapse, each.overall.excursions)),
+                "excursions": list(map(_span, each.overall.excursions)),
                 "clocks": {name: _clock(each, name) for name in each.clocks},
-                "gaps": list(map(_lapse, each.gaps)),
-                "steps": [_with_twin("at", at_ns) | {"step_ns": ns} for at_ns, ns in each.steps],
+                "gaps": list(map(_span, each.gaps)),
+                "steps": [_instant_fields("at", at_ns) | {"step_ns": ns} for at_ns, ns in each.steps],
                 "breaks": [found._asdict() for found in each.breaks],
                 "references": sorted(each.references),
                 "timescales": sorted(each.timescales),
@@ -167,9 +169,13 @@ class Audit(NamedTuple):
             }
             for each in self.hosts
         ]
-        terms = {"tolerance_ns": self.terms.tolerance_ns, "preset": self.preset, "clock": self.terms.clock}
-        verdict = {"passes": self.passes, "failed_clocks": self.failed_clocks}
-        return {**verdict, **terms, "hosts": hosts, "warnings": list(self.warnings())}
+        criteria = {
+            "tolerance_ns": self.criteria.tolerance_ns,
+            "preset": self.preset,
+            "clock": self.criteria.clock,
+        }
+        result = {"passes": self.passes, "failed_clocks": self.failed_clocks}
+        return {**result, **criteria, "hosts": hosts, "warnings": list(self.warnings())}
 
 
 SUMMARY_HEADINGS = (
@@ -184,4 +190,4 @@ SUMMARY_HEADINGS = (
     "Gaps",
     "Breaks",
 )
-LAPSE_HEADINGS = "What", "Clock", "From", "To", "Why", "Lasted", "Worst bound"
+SPAN_HEADINGS = "What", "Clock", "From", "To", "Why", "Lasted", "Worst bound"

@@ -17,7 +17,7 @@ _FRESH_NS = 60 * SECOND
 
 
 class Exchange(NamedTuple):
-    """The outer two are by the capture's clock."""
+    """The first and the last are by the capture's clock."""
 
     sent_ns: int
     received_ns: int
@@ -26,7 +26,7 @@ class Exchange(NamedTuple):
 
     @property
     def offset_ns(self) -> int:
-        """As for any clock: the capture's less the server's."""
+        """As for any clock: the capture's minus the server's."""
         return (self.sent_ns - self.received_ns + self.returned_ns - self.answered_ns) // 2
 
     @property
@@ -34,7 +34,7 @@ class Exchange(NamedTuple):
         return self.received_ns - self.sent_ns + self.returned_ns - self.answered_ns
 
 
-class Party(NamedTuple):
+class Conversation(NamedTuple):
     protocol: str
     server: str
     client: str
@@ -49,16 +49,16 @@ def _port_name(identity: bytes) -> str:
     return f"{identity[:3].hex()}.{identity[3:5].hex()}.{identity[5:8].hex()}-{int.from_bytes(identity[8:])}"
 
 
-class Finder:
+class ExchangeFinder:
     def __init__(self) -> None:
-        self._found: dict[Party, list[Exchange]] = defaultdict(list)
+        self._found: dict[Conversation, list[Exchange]] = defaultdict(list)
         self._requests: dict[bytes, tuple[int, bytes | None]] = {}
         self._earlier: dict[bytes, Exchange] = {}  # by the server's stamp of receipt, for interleaved mode
         self._pending: dict[bytes, tuple[int, int]] = {}  # a two-step Sync's arrival and correction
         self._syncs: dict[bytes, tuple[int, int]] = {}  # each master's latest: when it left, and arrived
         self._ahead_of_utc_ns: dict[str, int] = {}
 
-    def read(self, file: CaptureFile) -> dict[Party, list[Exchange]]:
+    def read(self, file: CaptureFile) -> dict[Conversation, list[Exchange]]:
         for ns, link, length, data in file.frames():
             kind, start = headers.network_layer(link, data)
             if kind == headers.PTP:
@@ -70,10 +70,14 @@ class Finder:
                     self._ptp(ns, payload)
                 elif _NTP_PORT in ports and len(payload) >= 48:
                     self._ntp(ns, found.addresses[:half], found.addresses[half:], payload)
-        return {party: kept for party, each in self._found.items() if (kept := self._in_utc(party, each))}
+        return {
+            conversation: kept
+            for conversation, each in self._found.items()
+            if (kept := self._in_utc(conversation, each))
+        }
 
-    def _in_utc(self, party: Party, exchanges: list[Exchange]) -> list[Exchange]:
-        ahead_ns = self._ahead_of_utc_ns.get(party.server, 0)
+    def _in_utc(self, conversation: Conversation, exchanges: list[Exchange]) -> list[Exchange]:
+        ahead_ns = self._ahead_of_utc_ns.get(conversation.server, 0)
         moved = (
             each._replace(received_ns=each.received_ns - ahead_ns, answered_ns=each.answered_ns - ahead_ns)
             for each in exchanges
@@ -89,12 +93,14 @@ class Finder:
             self._requests[source + target + sent] = ns, None
         elif mode == _NTP_SERVER and stratum and (request := self._requests.pop(key, None)):
             whole = Exchange(request[0], _ntp_ns(received, ns), _ntp_ns(sent, ns), ns)
-            party = Party("ntp", str(ipaddress.ip_address(source)), str(ipaddress.ip_address(target)))
+            conversation = Conversation(
+                "ntp", str(ipaddress.ip_address(source)), str(ipaddress.ip_address(target))
+            )
             if request[1] is None:
-                self._found[party].append(whole)
+                self._found[conversation].append(whole)
             else:  # interleaved: it tells when the reply before it left
                 if earlier := self._earlier.pop(source + request[1], None):
-                    self._found[party].append(earlier._replace(answered_ns=whole.answered_ns))
+                    self._found[conversation].append(earlier._replace(answered_ns=whole.answered_ns))
                 self._earlier[source + received] = whole
 
     def _ptp(self, ns: int, packet: bytes) -> None:
@@ -117,5 +123,5 @@ class Finder:
         elif kind == _DELAY_RESPONSE:
             request = self._requests.pop(domain + packet[44:54] + sequence, None)
             if request and (sync := self._syncs.get(master)) and abs(ns - sync[1]) < _FRESH_NS:
-                party = Party("ptp", _port_name(port), _port_name(packet[44:54]))
-                self._found[party].append(Exchange(request[0], stamp_ns - correction_ns, *sync))
+                conversation = Conversation("ptp", _port_name(port), _port_name(packet[44:54]))
+                self._found[conversation].append(Exchange(request[0], stamp_ns - correction_ns, *sync))

@@ -17,7 +17,7 @@ LINKS |= dict.fromkeys((12, 101, 228, 229), (None, 0))
 _EXTENSIONS, _FRAGMENT = (0, 43, 60), 44
 
 
-class Transport(NamedTuple):
+class TransportHeader(NamedTuple):
     addresses: bytes  # the source, then the destination
     protocol: int
     start: int
@@ -38,14 +38,16 @@ def network_layer(link: int, data: bytes) -> tuple[int, int]:
     return kind, start
 
 
-def transport(link: int, data: bytes, length: int) -> Transport | None:
+def transport(link: int, data: bytes, length: int) -> TransportHeader | None:
     """A packet that is yet to be segmented may give its length as 0. Only a first fragment has a header."""
     kind, at = network_layer(link, data)
     if kind == IPV4 and len(data) >= at + 20:
         if (data[at + 6] & 0x1F) or data[at + 7]:
             return None
         start, end = at + (data[at] & 15) * 4, at + (int.from_bytes(data[at + 2 : at + 4]) or length - at)
-        return Transport(data[at + 12 : at + 20], data[at + 9], start, end - start, data[at + 4 : at + 6])
+        return TransportHeader(
+            data[at + 12 : at + 20], data[at + 9], start, end - start, data[at + 4 : at + 6]
+        )
     if kind == IPV6 and len(data) >= at + 40:
         protocol, start = data[at + 6], at + 40
         end = start + (int.from_bytes(data[at + 4 : at + 6]) or length - start)
@@ -53,5 +55,5 @@ def transport(link: int, data: bytes, length: int) -> Transport | None:
             if protocol == _FRAGMENT and int.from_bytes(data[start + 2 : start + 4]) >> 3:
                 return None
             protocol, start = data[start], start + 8 + 8 * data[start + 1] * (protocol != _FRAGMENT)
-        return Transport(data[at + 8 : at + 40], protocol, start, end - start, b"")
+        return TransportHeader(data[at + 8 : at + 40], protocol, start, end - start, b"")
     return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from huygens._units import SECOND
-from huygens.analysis.captures.sightings import Packets
+from huygens.analysis.captures.fingerprints import Packets
 from huygens.core.arrays import Floats, Ints
 from huygens.core.estimator.svm import Points, fit_margin
 
@@ -15,31 +15,31 @@ _MAX_ROUTES = 64  # pairs of addresses between two hosts, the busiest first
 _SLACK_PPB = 1e7  # a slope as steep as this costs as much as it gains over the whole span
 
 
-class Flight(NamedTuple):
+class OneWayPackets(NamedTuple):
     """Packets in one direction, each end by its own clock."""
 
-    left_ns: Ints
+    departed_ns: Ints
     arrived_ns: Ints
-    missed_ns: Ints  # when those left that should have been seen to arrive, and were not
+    missed_ns: Ints  # departure times of the lost packets
 
 
 @dataclass
-class Edge:
+class CapturePair:
     a: int
     b: int
-    forth: Flight
-    back: Flight
+    forward: OneWayPackets
+    back: OneWayPackets
 
     @property
-    def directions(self) -> list[tuple[int, int, Flight]]:
+    def directions(self) -> list[tuple[int, int, OneWayPackets]]:
         """The sender, the receiver and the packets, for each direction."""
-        return [(self.a, self.b, self.forth), (self.b, self.a, self.back)]
+        return [(self.a, self.b, self.forward), (self.b, self.a, self.back)]
 
 
-class Line(NamedTuple):
+class OffsetLine(NamedTuple):
     """How far b's clock is ahead when a's shows `at_ns`, and its gain.
 
-    Whole numbers, since these may be years.
+    The times are integers, since the offset may be years.
     """
 
     at_ns: int
@@ -48,7 +48,7 @@ class Line(NamedTuple):
     floor_ns: float
 
 
-def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float) -> Line:
+def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float) -> OffsetLine:
     """Each side is a's stamps and b's. Packets from a are above the offset, by their delay."""
     at_ns, ahead_ns = int(above[0][0]), int(above[1][0] - above[0][0])
     sides = []
@@ -65,7 +65,7 @@ def rough_line(above: tuple[Ints, Ints], below: tuple[Ints, Ints], share: float)
         for each, part in zip(sides, (share, 1 - share), strict=True)
     )
     centre_ns, floor_ns = (top_ns + bottom_ns) / 2, (top_ns - bottom_ns) / 2
-    return Line(
+    return OffsetLine(
         at_ns + round(found.time_s * SECOND), ahead_ns + round(centre_ns), found.slope_ppb / SECOND, floor_ns
     )
 
@@ -75,18 +75,20 @@ def interleave(one: Ints | Floats, other: Ints | Floats) -> bool:
     return bool(one.min() < other.max() and other.min() < one.max())
 
 
-def _flight(sender: Packets, receiver: Packets, own: Ints, theirs: Ints, routes: list[int]) -> Flight:
-    taken, missed = np.isin(sender.routes[own], routes), np.isin(sender.routes, routes) & sender.is_lone
+def _one_way(sender: Packets, receiver: Packets, own: Ints, theirs: Ints, routes: list[int]) -> OneWayPackets:
+    taken, missed = np.isin(sender.routes[own], routes), np.isin(sender.routes, routes) & sender.is_unmerged
     missed[own] = False
-    return Flight(sender.first_ns[own[taken]], receiver.last_ns[theirs[taken]], sender.first_ns[missed])
+    return OneWayPackets(
+        sender.first_ns[own[taken]], receiver.last_ns[theirs[taken]], sender.first_ns[missed]
+    )
 
 
-def match(a: int, b: int, one: Packets, other: Packets) -> Edge | int:
-    """Gives the number of shared packets if they do not go both ways.
+def match(a: int, b: int, one: Packets, other: Packets) -> CapturePair | int:
+    """Returns the number of shared packets if they do not go both ways.
 
-    A capture does not say which addresses are its own. But only one of the two answers leaves a corridor.
+    A capture does not say which addresses are its own. But only one of the two answers leaves a margin.
     """
-    _, ours, theirs = np.intersect1d(one.names, other.names, assume_unique=True, return_indices=True)
+    _, ours, theirs = np.intersect1d(one.hashes, other.hashes, assume_unique=True, return_indices=True)
     routes = one.routes[ours]
     counts = dict(zip(*(each.tolist() for each in np.unique(routes, return_counts=True)), strict=True))
     both_ways = sorted(
@@ -105,4 +107,6 @@ def match(a: int, b: int, one: Packets, other: Packets) -> Edge | int:
     if not outward:
         return len(ours)
     inward = [each ^ 1 for each in outward]
-    return Edge(a, b, _flight(one, other, ours, theirs, outward), _flight(other, one, theirs, ours, inward))
+    return CapturePair(
+        a, b, _one_way(one, other, ours, theirs, outward), _one_way(other, one, theirs, ours, inward)
+    )

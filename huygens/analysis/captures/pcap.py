@@ -1,7 +1,7 @@
 """Reads pcap and pcapng, and writes pcapng.
 
-scapy's readers would serve, but they cut packets at 64 kB, ignore an interface's offset in time, and do
-not tell of a file that is cut short.
+scapy's readers would serve, but they truncate packets at 64 kB, ignore an interface's offset in time, and do
+not report a truncated file.
 """
 
 import struct
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from huygens._units import SECOND
-from huygens.analysis.files import CUT_SHORT, InputError, reading
+from huygens.analysis.files import GZIP_ERRORS, InputError, reading
 
 _SECTION = b"\n\r\r\n"
 _PCAP = {b"\xd4\xc3\xb2\xa1": ("<", 1000), b"\xa1\xb2\xc3\xd4": (">", 1000)}
@@ -41,10 +41,10 @@ def _exactly(file: IO[bytes], count: int) -> bytes:
 
 class CaptureFile:
     def __init__(self, path: Path) -> None:
-        self.path, self.resolution_ns, self.is_cut, self.position = path, 1, False, 0
+        self.path, self.resolution_ns, self.is_truncated, self.position = path, 1, False, 0
 
     def frames(self) -> Iterator[Frame]:
-        with reading(self.path) as (file, beneath):
+        with reading(self.path) as (file, raw_file):
             magic = file.read(4)
             if not magic:
                 raise InputError(f"{self.path}: it is empty")
@@ -55,11 +55,11 @@ class CaptureFile:
                 for count, frame in enumerate(frames):
                     if not 0 <= frame.ns < _LATEST_NS:
                         raise _Damaged
-                    if count % 10_000 == 0 and beneath.seekable():
-                        self.position = beneath.tell()
+                    if count % 10_000 == 0 and raw_file.seekable():
+                        self.position = raw_file.tell()
                     yield frame
-            except (_Damaged, struct.error, LookupError, *CUT_SHORT):
-                self.is_cut = True
+            except (_Damaged, struct.error, LookupError, *GZIP_ERRORS):
+                self.is_truncated = True
 
     def _pcap(self, file: IO[bytes], order: str, unit_ns: int) -> Iterator[Frame]:
         link = struct.unpack(f"{order}16xI", _exactly(file, 20))[0] & 0xFFFF

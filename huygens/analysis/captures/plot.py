@@ -1,4 +1,4 @@
-"""Draws each edge's bounds, and the corridor that they leave."""
+"""Draws each edge's bounds, and the margin between them."""
 
 from typing import IO
 
@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 
 from huygens._units import MS, US
 from huygens.analysis.captures.alignment import Alignment
-from huygens.analysis.captures.corridor import innermost
-from huygens.analysis.captures.matching import Edge
+from huygens.analysis.captures.margin import innermost
+from huygens.analysis.captures.matching import CapturePair
 
 FORMATS = "png", "svg", "pdf"
 MAX_EDGES = 12
 _DOTS = 1500
 
 
-def _draw_edge(axes: Axes, alignment: Alignment, edge: Edge) -> None:
+def _draw_edge(axes: Axes, alignment: Alignment, edge: CapturePair) -> None:
     a, b = (alignment.clocks[each].name.replace("$", r"\$") for each in (edge.a, edge.b))
     above, below = alignment.sides(edge)
     reach_ns = 2.5 * max(float(np.percentile(np.abs(each.offset_ns), 30)) for each in (above, below)) + 1
@@ -42,7 +42,7 @@ def _draw_edge(axes: Axes, alignment: Alignment, edge: Edge) -> None:
 
 def draw(alignment: Alignment, file: IO[bytes], kind: str) -> None:
     """The busiest edges, in the order of the files."""
-    busiest = sorted(alignment.edges, key=lambda each: -len(each.forth.left_ns))[:MAX_EDGES]
+    busiest = sorted(alignment.edges, key=lambda each: -len(each.forward.departed_ns))[:MAX_EDGES]
     figure = Figure((10, 2.8 * len(busiest)), layout="constrained")
     busiest.sort(key=lambda each: (each.a, each.b))
     for axes, edge in zip(figure.subplots(len(busiest), squeeze=False)[:, 0], busiest, strict=True):

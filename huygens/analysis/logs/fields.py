@@ -34,6 +34,6 @@ def read(reader: StampReader, name: str, value: str) -> Stamp | None:
     """None only if the field is blank."""
     if not (stamp := reader.read(value)) and value.strip():
         raise Ambiguous(
-            f"{name!r} holds {value[:60]!r}, which is no date and time, nor an epoch time. Check --time-field"
+            f"{name!r} holds {value[:60]!r}, which is not a calendar or epoch time. Check --time-field"
         )
     return stamp

@@ -1,4 +1,4 @@
-"""Cuts a log into entries: text, JSON Lines, the journal's JSON, or CSV."""
+"""Splits a log into entries: text, JSON Lines, the journal's JSON, or CSV."""
 
 import csv
 import itertools
@@ -11,15 +11,15 @@ from huygens.analysis.logs import fields, tables
 from huygens.analysis.logs.stamps import CALENDAR, EPOCH, Ambiguous, Stamp, StampReader, from_epoch
 
 FORMATS = "text", "json", "csv"
-MAX_ENTRY_LETTERS = 4 << 20
+MAX_ENTRY_CHARS = 4 << 20
 _SAMPLE_LINES = 200
-_SEARCHED_LETTERS = 160
+_SEARCHED_CHARS = 160
 _OPENING = re.compile(r"""[\["'<(]?(?:@?(?:time|timestamp|ts)="?)?""")
 _JOURNAL_TIMES = "_SOURCE_REALTIME_TIMESTAMP", "__REALTIME_TIMESTAMP"
 _decode_exactly = json.JSONDecoder(parse_float=str, parse_int=str).decode  # a float would round the stamp
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     """Without a stamp, it belongs to the entry before."""
 
     number: int
@@ -27,15 +27,15 @@ class Line(NamedTuple):
     text: str
 
 
-class Cutter:
+class LogParser:
     def __init__(self, reader: StampReader, field: str | None) -> None:
         self._reader, self._field = reader, field
         self._chosen: str | None = None
         self.number = 0  # of the line being read
-        self.is_text = False  # in which an entry of several lines is nothing to remark on
+        self.is_text = False  # in which an entry of several lines needs no warning
         self.titles: list[str] = []  # rows above a CSV file's header
 
-    def cut(self, lines: Iterator[str], kind: str | None, is_named_csv: bool) -> Iterator[Line]:
+    def parse(self, lines: Iterator[str], kind: str | None, is_named_csv: bool) -> Iterator[LogLine]:
         sample = list(itertools.islice(lines, _SAMPLE_LINES))
         numbered = self._numbered(itertools.chain(sample, lines))
         filled = [each for each in sample if each.strip()]
@@ -54,10 +54,10 @@ class Cutter:
         for self.number, line in enumerate(lines, 1):
             yield line
 
-    def _text(self, lines: Iterator[str], sample: list[str]) -> Iterator[Line]:
+    def _text(self, lines: Iterator[str], sample: list[str]) -> Iterator[LogLine]:
         """If entries begin with their time, then one further into a line is only part of a message."""
         inner = sum(
-            bool(CALENDAR.search(each, 0, _SEARCHED_LETTERS)) for each in sample if not each[:1].isspace()
+            bool(CALENDAR.search(each, 0, _SEARCHED_CHARS)) for each in sample if not each[:1].isspace()
         )
         is_at_start = 4 * sum(map(_opens_entry, sample)) >= max(inner, 1)
         for line in lines:
@@ -67,11 +67,11 @@ class Cutter:
                 if match := CALENDAR.match(line, start) or EPOCH.match(line, start):
                     stamp = from_epoch(match) if match.re is EPOCH else self._reader.from_calendar(match)
                     line = line if start else line[match.end() :].lstrip(" \t")
-            elif not line[:1].isspace() and (match := CALENDAR.search(line, 0, _SEARCHED_LETTERS + 40)):
-                stamp = self._reader.from_calendar(match) if match.start() < _SEARCHED_LETTERS else None
-            yield Line(self.number, stamp, line)
+            elif not line[:1].isspace() and (match := CALENDAR.search(line, 0, _SEARCHED_CHARS + 40)):
+                stamp = self._reader.from_calendar(match) if match.start() < _SEARCHED_CHARS else None
+            yield LogLine(self.number, stamp, line)
 
-    def _json(self, lines: Iterator[str]) -> Iterator[Line]:
+    def _json(self, lines: Iterator[str]) -> Iterator[LogLine]:
         for line in lines:
             line, stamp = line.rstrip("\n"), None
             if (record := _object(line)) and "__REALTIME_TIMESTAMP" in record:
@@ -82,20 +82,20 @@ class Cutter:
                 name = self._field or (self._chosen if self._chosen in record else fields.choose(record))
                 if name and (value := _dig(record, name)) is not None:
                     self._chosen, stamp = name, fields.read(self._reader, name, str(value))
-            yield Line(self.number, stamp, line)
+            yield LogLine(self.number, stamp, line)
 
-    def _csv(self, lines: Iterator[str], layout: tables.Layout) -> Iterator[Line]:
+    def _csv(self, lines: Iterator[str], layout: tables.Layout) -> Iterator[LogLine]:
         above = [each.rstrip("\n") for each in itertools.islice(lines, layout.lines_above)]
         self.titles = [
             each for each in above[: -1 if layout.names else None] if each.strip(f"{layout.delimiter} ")
         ]
-        csv.field_size_limit(MAX_ENTRY_LETTERS)
+        csv.field_size_limit(MAX_ENTRY_CHARS)
         rows, number = None, layout.lines_above + 1
         try:
             for row in csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True):
                 if any(each.strip() for each in row):
                     rows = rows or tables.Rows(layout.names, row, self._reader, self._field)
-                    yield Line(number, *rows.read(row))
+                    yield LogLine(number, *rows.read(row))
                 number = self.number + 1
         except csv.Error as error:
             raise Ambiguous(f"this is not CSV: {error}. Try --format text") from None

@@ -8,20 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from huygens.analysis.files import InputError
-from huygens.analysis.logs.source import Entry
+from huygens.analysis.logs.source import LogEntry
 
 _HELD_BYTES, _BLOCK_BYTES, _ENTRY_BYTES = 40 << 20, 100 << 10, 400
 _MAX_RUNS = 100
 
 
-def _size(entry: Entry) -> int:
+def _size(entry: LogEntry) -> int:
     return _ENTRY_BYTES + entry.text.__sizeof__()
 
 
-def _replay(file: IO[bytes]) -> Iterator[Entry]:
+def _replay(file: IO[bytes]) -> Iterator[LogEntry]:
     file.seek(0)
     while length := int.from_bytes(file.read(8)):
-        yield from map(Entry._make, marshal.loads(file.read(length)))
+        yield from map(LogEntry._make, marshal.loads(file.read(length)))
     file.close()
 
 
@@ -30,10 +30,10 @@ class Sorter:
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack, self._bytes = stack, 0
-        self._held: list[Entry] = []
+        self._held: list[LogEntry] = []
         self._runs: list[IO[bytes]] = []
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LogEntry) -> None:
         self._held.append(entry)
         self._bytes += _size(entry)
         if self._bytes > _HELD_BYTES:
@@ -43,7 +43,7 @@ class Sorter:
             if len(self._runs) >= _MAX_RUNS:
                 self._runs = [self._spill(self.in_order())]
 
-    def _spill(self, entries: Iterable[Entry]) -> IO[bytes]:
+    def _spill(self, entries: Iterable[LogEntry]) -> IO[bytes]:
         block: list[tuple[object, ...]] = []
 
         def flush() -> None:
@@ -64,17 +64,17 @@ class Sorter:
             raise InputError(f"a temporary file cannot be written: {error.strerror}. Set TMPDIR") from None
         return file
 
-    def in_order(self) -> Iterator[Entry]:
+    def in_order(self) -> Iterator[LogEntry]:
         self._held.sort()
         return heapq.merge(self._held, *map(_replay, self._runs))
 
 
-def interval_ns(entry: Entry, bound_ns: int) -> tuple[int, int]:
-    """A logger may have cut its reading short, or rounded it."""
+def interval_ns(entry: LogEntry, bound_ns: int) -> tuple[int, int]:
+    """A logger may have truncated or rounded its reading."""
     return entry.ns - entry.resolution_ns // 2 - bound_ns, entry.ns + entry.resolution_ns + bound_ns
 
 
-def is_undecided(before: Entry, after: Entry, hosts: Sequence[str]) -> bool:
+def is_undecided(before: LogEntry, after: LogEntry, hosts: Sequence[str]) -> bool:
     """A file's own order settles its lines, and one host's bound does not come between its files."""
     if before.source == after.source and before.line < after.line:
         return False

@@ -1,4 +1,4 @@
-"""Reads one log as entries in mesh time, and counts all that is worth telling of it."""
+"""Reads one log as entries in mesh time, and counts what needs a warning."""
 
 import codecs
 import io
@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from huygens._json import rfc3339
-from huygens.analysis.files import CUT_SHORT, InputError, reading
-from huygens.analysis.logs.clock_map import ClockMap, Restated
-from huygens.analysis.logs.formats import MAX_ENTRY_LETTERS, Cutter, Line
+from huygens.analysis.files import GZIP_ERRORS, InputError, reading
+from huygens.analysis.logs.clock_map import ClockMap, Converted
+from huygens.analysis.logs.formats import MAX_ENTRY_CHARS, LogLine, LogParser
 from huygens.analysis.logs.stamps import Ambiguous, Stamp, StampReader
 
 _PROGRESS_LINES = 20_000
 _JITTER_NS = 1_000_000  # by which lines in order may still go backward
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """Entries sort as they are to be printed."""
 
     ns: int
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Source:
+class LogFile:
     host: str
     path: Path
     zone: tzinfo | None = None
@@ -42,83 +42,83 @@ class Source:
     repeated: str | None = None
 
 
-class Reading:
-    def __init__(self, index: int, source: Source, clock: ClockMap, advance: Callable[[int], None]) -> None:
+class LogReader:
+    def __init__(self, index: int, source: LogFile, clock: ClockMap, advance: Callable[[int], None]) -> None:
         self._index, self._source, self._clock, self._advance = index, source, clock, advance
-        self._cutter = Cutter(StampReader(source.zone, source.date_order), source.field)
+        self._parser = LogParser(StampReader(source.zone, source.date_order), source.field)
         self.count = self._unvouched = self._skipped = self._last_ns = 0
         self._first_skipped, self._first_unvouched = "", (0, 0)
         self._untimed = self._first_untimed = 0
-        self._is_cut = False
+        self._is_truncated = False
 
-    def _lines(self, content: io.BufferedReader, beneath: IO[bytes]) -> Iterator[str]:
+    def _lines(self, content: io.BufferedReader, raw_file: IO[bytes]) -> Iterator[str]:
         is_wide = content.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         file = io.TextIOWrapper(content, "utf-16" if is_wide else "utf-8-sig", "backslashreplace")
         count = 0
         try:
-            while line := file.readline(MAX_ENTRY_LETTERS + 1):
-                if len(line) > MAX_ENTRY_LETTERS:
+            while line := file.readline(MAX_ENTRY_CHARS + 1):
+                if len(line) > MAX_ENTRY_CHARS:
                     raise InputError(
                         f"{self._source.path}, line {count + 1}: it is longer than 4 MB. Is this a log?"
                     )
-                if (count := count + 1) % _PROGRESS_LINES == 0 and beneath.seekable():
-                    self._advance(beneath.tell())
+                if (count := count + 1) % _PROGRESS_LINES == 0 and raw_file.seekable():
+                    self._advance(raw_file.tell())
                 yield line
-        except CUT_SHORT:
-            self._is_cut = True
+        except GZIP_ERRORS:
+            self._is_truncated = True
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[LogEntry]:
         source, head, rest, size = self._source, None, list[str](), 0
         is_named_csv = bool({".csv", ".tsv"} & {each.lower() for each in source.path.suffixes})
         with reading(source.path) as files:
             try:
-                for line in self._cutter.cut(self._lines(*files), source.kind, is_named_csv):
+                for line in self._parser.parse(self._lines(*files), source.kind, is_named_csv):
                     if line.stamp:
                         if head:
                             yield _whole(head, rest)
                         head, rest, size = self._entry(line, line.stamp), [], 0
                     elif head:
                         rest.append(line.text)
-                        if not self._cutter.is_text and line.text.strip():
+                        if not self._parser.is_text and line.text.strip():
                             self._untimed += 1
                             self._first_untimed = self._first_untimed or line.number
-                        if (size := size + len(line.text) + 1) > MAX_ENTRY_LETTERS:
+                        if (size := size + len(line.text) + 1) > MAX_ENTRY_CHARS:
                             raise Ambiguous(
                                 f"no time has been found for 4 MB, since line {head.line}. Check --format"
                             )
                     elif line.text.strip():
                         self._skip(line.text)
             except Ambiguous as error:
-                place = f", line {self._cutter.number}" if self._cutter.number else ""
+                place = f", line {self._parser.number}" if self._parser.number else ""
                 raise InputError(f"{source.path}{place}: {error}") from None
         if head:
             yield _whole(head, rest)
-        for each in self._cutter.titles:
+        for each in self._parser.titles:
             self._skip(each)
         self._check()
 
     def _skip(self, text: str) -> None:
         self._skipped, self._first_skipped = self._skipped + 1, self._first_skipped or text
 
-    def _entry(self, line: Line, stamp: Stamp) -> Entry:
-        options = [(each, ns) for ns in stamp.readings_ns for each in self._clock.restate(ns)]
-        restated, system_ns = options[0] if len(options) == 1 else self._settle(options, stamp)
-        self.count, self._last_ns = self.count + 1, restated.ns
-        if restated.bound_ns is None:
+    def _entry(self, line: LogLine, stamp: Stamp) -> LogEntry:
+        options = [(each, ns) for ns in stamp.readings_ns for each in self._clock.convert(ns)]
+        converted, system_ns = options[0] if len(options) == 1 else self._settle(options, stamp)
+        self.count, self._last_ns = self.count + 1, converted.ns
+        if converted.bound_ns is None:
             self._first_unvouched = self._first_unvouched if self._unvouched else (line.number, system_ns)
             self._unvouched += 1
-        figures = restated.bound_ns, stamp.resolution_ns, restated.timescale, system_ns
-        return Entry(restated.ns, self._index, line.number, *figures, line.text)
+        figures = converted.bound_ns, stamp.resolution_ns, converted.timescale, system_ns
+        return LogEntry(converted.ns, self._index, line.number, *figures, line.text)
 
-    def _settle(self, options: list[tuple[Restated, int]], stamp: Stamp) -> tuple[Restated, int]:
+    def _settle(self, options: list[tuple[Converted, int]], stamp: Stamp) -> tuple[Converted, int]:
         match self._source.repeated:
             case "first":
                 return options[0]
             case "last":
                 return options[-1]
             case "in-order":
-                least_ns = self._last_ns - stamp.resolution_ns - _JITTER_NS
-                return next((each for each in options if each[0].ns >= least_ns), options[-1])
+                min_ns = self._last_ns - stamp.resolution_ns - _JITTER_NS
+                return next((each for each in options if each[0].ns >= min_ns), options[-1])
         stepped = f"the clock of {self._source.host} was stepped back"
         cause = "summer time ended" if len(stamp.readings_ns) > 1 else stepped
         raise Ambiguous(f"its time occurred twice, since {cause}. Add --repeated in-order, first or last")
@@ -138,7 +138,7 @@ class Reading:
                 "Check the host, --history and --timezone"
             )
 
-    def remarks(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         if self._skipped:
             yield (
                 f"left out {self._skipped:,} line{'s' * (self._skipped > 1)} above the first time: "
@@ -154,16 +154,16 @@ class Reading:
                 f"records with no time that can be read stay with the entry above: {self._untimed:,}, "
                 f"from line {self._first_untimed}"
             )
-        if self._is_cut:
+        if self._is_truncated:
             yield (
-                f"its gzip data is damaged or cut short after line {self._cutter.number}, "
+                f"its gzip data is damaged or truncated after line {self._parser.number}, "
                 "and the rest is lost"
             )
         if not self.count:
             yield "it is empty"
 
 
-def _whole(head: Entry, rest: list[str]) -> Entry:
+def _whole(head: LogEntry, rest: list[str]) -> LogEntry:
     while rest and not rest[-1].strip():
         rest.pop()
     return head._replace(text="\n".join([head.text, *rest])) if rest else head

@@ -21,7 +21,7 @@ _SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,20})?[Ee]\+?(?:0?9|12|15|18)", re.ASCII
 
 
 class Ambiguous(Exception):
-    """Why a time cannot be read, and what settles it. The caller adds the place."""
+    """Why a time cannot be read, and how to fix that. The caller adds the place."""
 
 
 class Stamp(NamedTuple):
@@ -37,7 +37,9 @@ def parse_zone(text: str) -> tzinfo:
     try:
         return ZoneInfo(text)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{text!r} is no time zone: give one such as UTC, Europe/Berlin or +01:00") from None
+        raise ValueError(
+            f"{text!r} is not a time zone: give one such as UTC, Europe/Berlin or +01:00"
+        ) from None
 
 
 def _fraction(digits: str | None, unit_ns: int) -> tuple[int, int]:
@@ -83,7 +85,7 @@ class StampReader:
                 raise ValueError("a minute has at most 61 seconds")
             starts_ns = self._minute(groups[:9] + groups[11:])
         except ValueError as error:
-            raise Ambiguous(f"{match[0]!r} is no time: {error}") from None
+            raise Ambiguous(f"{match[0]!r} is not a valid time: {error}") from None
         except Ambiguous as error:
             raise Ambiguous(f"{match[0]!r} {error}") from None
         part_ns += int(second or 0) * SECOND

@@ -10,10 +10,10 @@ LOOPBACK = "127.0.0.1"
 @contextlib.contextmanager
 def blackout(port: int) -> Iterator[None]:
     """Enter it as soon as the daemon is dead. A kernel ignores connections to a port whose queue is full."""
-    with socket.socket() as door, socket.socket() as caller:
-        door.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        door.bind((LOOPBACK, port))
-        door.listen(0)
-        caller.setblocking(False)
-        caller.connect_ex((LOOPBACK, port))
+    with socket.socket() as listener, socket.socket() as client:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((LOOPBACK, port))
+        listener.listen(0)
+        client.setblocking(False)
+        client.connect_ex((LOOPBACK, port))
         yield

@@ -14,20 +14,20 @@ from rich.live import Live
 from huygens import HuygensError, Kind, Phase, State
 from huygens._units import MS, format_duration
 from huygens.cli import output
-from huygens.cli.demo import scenes
-from huygens.cli.demo.detour import Detour
-from huygens.cli.demo.fleet import Glance, Host, fleet, glance
+from huygens.cli.demo import screen
+from huygens.cli.demo.delay_relay import DelayRelay
+from huygens.cli.demo.fleet import Host, HostReading, fleet, read_hosts
 
 _SYNC_LIMIT_S = 25
-_CALM_S = 8
+_SYNCED_S = 8
 _SLOW_S = 7
 _LOST_LIMIT_S = 15
-_LAST_PICTURE_S = 2
+_LAST_FRAME_S = 2
 _HOLD_NS = 2 * MS
 _FRAME_S = 0.25
 
 
-def _delays(hosts: list[Host]) -> scenes.Matrix:
+def _delays(hosts: list[Host]) -> screen.Matrix:
     """The last two seconds of every path, each from its receiver."""
     delays = {}
     for dst in hosts:
@@ -37,92 +37,96 @@ def _delays(hosts: list[Host]) -> scenes.Matrix:
     return delays
 
 
-def _spread_ns(glances: list[Glance]) -> int:
-    errors_ns = [each.true_error_ns for each in glances]
+def _spread_ns(readings: list[HostReading]) -> int:
+    errors_ns = [each.true_error_ns for each in readings]
     return max(errors_ns) - min(errors_ns)
 
 
-class _Stage:
-    """Redraws one screen on a terminal; elsewhere, prints a line a second and each act's last picture."""
+class _Display:
+    """Redraws one screen on a terminal; elsewhere, prints a line a second and each step's last frame."""
 
     def __init__(self, hosts: list[Host], live: Live, *, quiet: bool) -> None:
         self._hosts, self._live, self._quiet = hosts, live, quiet
         self._started = time.monotonic()
-        self.delays: scenes.Matrix = {}
+        self.delays: screen.Matrix = {}
 
-    def act(
+    def run_step(
         self, caption: str, seconds: float, *, delays: bool = True, pair: tuple[str, str] | None = None
-    ) -> Iterator[list[Glance]]:
+    ) -> Iterator[list[HostReading]]:
         plain = not self._quiet and not self._live.console.is_terminal
         if plain:
             output.show(f"\n{caption}")
         end, next_second = time.monotonic() + seconds, 0.0
         parts: list[RenderableType] = []
         while (now := time.monotonic()) < end:
-            glances = glance(self._hosts)
+            readings = read_hosts(self._hosts)
             if now >= next_second:
                 next_second, self.delays = now + 1, _delays(self._hosts) if delays else {}
                 if plain:
-                    spread = format_duration(_spread_ns(glances))
+                    spread = format_duration(_spread_ns(readings))
                     output.show(f"  {now - self._started:3.0f} s   clocks differ by {spread}")
-            parts = [scenes.clocks(glances)]
-            parts += [scenes.matrix([host.name for host in self._hosts], self.delays)] if delays else []
-            parts += [scenes.comparison(*pair, self.delays)] if pair else []
+            parts = [screen.clocks(readings)]
+            parts += [screen.matrix([host.name for host in self._hosts], self.delays)] if delays else []
+            parts += [screen.comparison(*pair, self.delays)] if pair else []
             if not self._quiet and not plain:
                 title = f"{caption}  [{now - self._started:.0f} s]"
-                self._live.update(scenes.frame(title, *parts), refresh=True)
-            yield glances
+                self._live.update(screen.frame(title, *parts), refresh=True)
+            yield readings
             time.sleep(_FRAME_S)
         if plain and delays:
-            output.show(*(piece for part in parts for piece in ("", part)))
+            output.show(*(item for part in parts for item in ("", part)))
 
     def show(self, caption: str, part: RenderableType, *, is_last: bool) -> None:
         if not self._quiet and self._live.console.is_terminal:
-            self._live.update(scenes.frame(caption, part), refresh=True)
-            time.sleep(_LAST_PICTURE_S * is_last)
+            self._live.update(screen.frame(caption, part), refresh=True)
+            time.sleep(_LAST_FRAME_S * is_last)
         elif not self._quiet and is_last:
             output.show(f"\n{caption}", "", part)
 
 
-def _lose(victim: Host, watcher: Host, stage: _Stage) -> list[scenes.News]:
-    caption = f"4/4  {victim.name} goes silent, as if unplugged. A program on {watcher.name} watches."
-    news: list[scenes.News] = []
-    stage.show(caption, scenes.timeline(news), is_last=False)
+def _unplug(target: Host, watcher: Host, display: _Display) -> list[screen.Detection]:
+    caption = f"4/4  {target.name} goes silent, as if unplugged. A program on {watcher.name} watches."
+    detections: list[screen.Detection] = []
+    display.show(caption, screen.timeline(detections), is_last=False)
     events = watcher.client.watch(watcher.client.snapshot().cursor, _LOST_LIMIT_S)
     cut_ns = time.monotonic_ns()
-    with victim.unplugged(), contextlib.closing(events):
+    with target.unplugged(), contextlib.closing(events):
         for event in events:
-            if event.host == victim.name and event.phase == Phase.OPENED:
+            if event.host == target.name and event.phase == Phase.OPENED:
                 after_ns = time.monotonic_ns() - cut_ns
-                news.append(scenes.News(after_ns, event.kind, event.host, event.evidence["summary"]))
-                stage.show(caption, scenes.timeline(news), is_last=event.kind == Kind.HOST_DOWN)
+                detections.append(
+                    screen.Detection(after_ns, event.kind, event.host, event.evidence["summary"])
+                )
+                display.show(caption, screen.timeline(detections), is_last=event.kind == Kind.HOST_DOWN)
                 if event.kind == Kind.HOST_DOWN:
-                    return news
-    raise HuygensError(f"{victim.name} was not found to be down: this machine may be too busy")
+                    return detections
+    raise HuygensError(f"{target.name} was not found to be down: this machine may be too busy")
 
 
-def _perform(hosts: list[Host], stage: _Stage) -> scenes.Result:
-    before_ns = _spread_ns(glance(hosts))
+def _run_steps(hosts: list[Host], display: _Display) -> screen.Result:
+    before_ns = _spread_ns(read_hosts(hosts))
     caption = "1/4  Five real daemons start, on simulated clocks that disagree."
-    for glances in stage.act(caption, _SYNC_LIMIT_S, delays=False):
-        times = filter(None, (each.time for each in glances))
+    for readings in display.run_step(caption, _SYNC_LIMIT_S, delays=False):
+        times = filter(None, (each.time for each in readings))
         timescales = [each.timescale for each in times if each.state == State.SYNCED]
         if len(timescales) == len(hosts) and len(set(timescales)) == 1:
             break
     else:
         raise HuygensError(f"the daemons did not sync: {'; '.join(hosts[0].client.status().problems)}")
     caption = "2/4  They share one timescale, so one-way delays can be measured."
-    calm_ns = median_high(map(_spread_ns, stage.act(caption, _CALM_S)))
+    synced_ns = median_high(map(_spread_ns, display.run_step(caption, _SYNCED_S)))
     src, dst = hosts[2], hosts[3]
-    with contextlib.closing(Detour(dst.port, _HOLD_NS / 1e9)) as detour:
-        src.set_detours({dst.port: detour.port})
+    with contextlib.closing(DelayRelay(dst.port, _HOLD_NS / 1e9)) as relay:
+        src.set_detours({dst.port: relay.port})
         caption = f"3/4  Probes from {src.name} to {dst.name} now take a {_HOLD_NS // MS} ms detour."
-        slowed_ns = median_high(map(_spread_ns, stage.act(caption, _SLOW_S, pair=(src.name, dst.name))))
-        news = _lose(hosts[4], hosts[2], stage)
-    there, back = stage.delays.get((src.name, dst.name)), stage.delays.get((dst.name, src.name))
+        slowed_ns = median_high(
+            map(_spread_ns, display.run_step(caption, _SLOW_S, pair=(src.name, dst.name)))
+        )
+        detections = _unplug(hosts[4], hosts[2], display)
+    there, back = display.delays.get((src.name, dst.name)), display.delays.get((dst.name, src.name))
     if not there or not back or there.p50_ns is None or back.p50_ns is None:
         raise HuygensError("no delays were measured on the slowed path: this machine may be too busy")
-    return scenes.Result(before_ns, calm_ns, slowed_ns, there, back, news)
+    return screen.Result(before_ns, synced_ns, slowed_ns, there, back, detections)
 
 
 @click.command()
@@ -142,8 +146,8 @@ def demo(as_json: bool) -> None:
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     live = Live(console=Console(quiet=as_json), auto_refresh=False)
     with fleet() as hosts, live if live.console.is_terminal else contextlib.nullcontext():
-        result = _perform(hosts, _Stage(hosts, live, quiet=as_json))
+        result = _run_steps(hosts, _Display(hosts, live, quiet=as_json))
     if as_json:
         output.print_json(result)
     else:
-        output.show(scenes.verdict(result))
+        output.show(screen.summary(result))

@@ -60,12 +60,12 @@ class Host:
 
     def check(self) -> None:
         if self.process and self.process.poll() is not None:
-            last_words = (self.folder / "log").read_text(errors="replace").strip()[-1000:]
-            raise HuygensError(f"the demo's daemon {self.name} stopped: {last_words}")
+            log_tail = (self.folder / "log").read_text(errors="replace").strip()[-1000:]
+            raise HuygensError(f"the demo's daemon {self.name} stopped: {log_tail}")
 
 
 @dataclass(frozen=True)
-class Glance:
+class HostReading:
     """One host at an instant shared with the others."""
 
     host: Host
@@ -74,18 +74,18 @@ class Glance:
     true_error_ns: int  # of mesh time, from the hosts' mean; of the system clock until there is any
 
 
-def glance(hosts: list[Host]) -> list[Glance]:
+def read_hosts(hosts: list[Host]) -> list[HostReading]:
     instant_ns, times = time.time_ns(), {}
     for host in hosts:
         host.check()
         with contextlib.suppress(HuygensError):
             times[host.name] = host.client.convert(instant_ns)
     mean_ns = sum(each.ns for each in times.values()) // max(len(times), 1)
-    glances = []
+    readings = []
     for host in hosts:
         own, offset_ns = times.get(host.name), host.system_offset_ns() - hosts[0].system_offset_ns()
-        glances.append(Glance(host, own, offset_ns, own.ns - mean_ns if own else offset_ns))
-    return glances
+        readings.append(HostReading(host, own, offset_ns, own.ns - mean_ns if own else offset_ns))
+    return readings
 
 
 def _free_ports(count: int) -> list[int]:

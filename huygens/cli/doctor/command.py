@@ -1,4 +1,4 @@
-"""The verb."""
+"""The `doctor` command, and its output."""
 
 import os
 import sys
@@ -28,10 +28,10 @@ def _wrapped(words: str) -> str:
 @output.json_option
 @click.pass_context
 def doctor(context: click.Context, path: Path | None, as_json: bool) -> None:
-    """Find what keeps this host from syncing well, and how to mend it.
+    """Find why this host does not sync well, and how to fix it.
 
-    Checks the configuration, the key, the clock source, timestamps, the daemon's rights and rival time
-    daemons. Greets each coordinator and each silent neighbour, to tell a blocked port from a wrong key.
+    Checks the configuration, the key, the clock source, timestamps, the daemon's rights and other time
+    daemons. Contacts each coordinator and each silent neighbour, to tell a blocked port from a wrong key.
     The daemon need not be running. Changes nothing, and exits with 1 if it finds a problem.
 
     \b
@@ -39,17 +39,17 @@ def doctor(context: click.Context, path: Path | None, as_json: bool) -> None:
       sudo huygens doctor
       sudo huygens doctor --json | jq '.findings[] | select(.level != "ok")'
     """
-    from huygens.cli.doctor.examination import examine  # brings in numpy
+    from huygens.cli.doctor.checks import run_checks  # brings in numpy
 
     run_dir = context.find_root().params["run_dir"] or os.environ.get("HUYGENS_RUN_DIR")
     findings = []
-    for finding in examine(path, run_dir):
+    for finding in run_checks(path, run_dir):
         findings.append(finding)
         if not as_json:
             level = Text(f"{finding.level:9}", _STYLES[finding.level])
             output.show(Text.assemble(level, f"{finding.check:{_MARGIN - 9}}", _wrapped(finding.detail)))
             if finding.fix:
-                output.show(" " * _MARGIN + _wrapped(f"Mend: {finding.fix}"))
+                output.show(" " * _MARGIN + _wrapped(f"Fix: {finding.fix}"))
     counts = Counter(each.level for each in findings)
     if as_json:
         output.print_json({"ok": not counts["problem"], "findings": [each.to_json() for each in findings]})

@@ -12,12 +12,13 @@ class Finding:
     fix: str | None = None
 
     def to_json(self) -> dict[str, str | None]:
+        """The fix has the key "mend", which scripts rely on."""
         return {"check": self.check, "level": self.level, "detail": self.detail, "mend": self.fix}
 
 
 def from_line(check: str, level: Literal["warning", "problem"], line: str) -> Finding:
-    """The daemon words a problem as its cause, a colon, and its mend."""
-    detail, colon, mend = line.rpartition(": ")
+    """The daemon writes a problem as its cause, a colon, and its fix."""
+    detail, colon, fix = line.rpartition(": ")
     if not colon:
-        return Finding(check, level, line, "see docs/configuration.md")
-    return Finding(check, level, detail, mend)
+        return Finding(check, level, line, "see docs/reference/configuration.md")
+    return Finding(check, level, detail, fix)

@@ -12,7 +12,7 @@ from huygens._config import Config
 from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import nics
 from huygens.linux.run_dir import SOCKET, socket_path
-from huygens.linux.time_daemons import Rival
+from huygens.linux.time_daemons import TimeDaemon
 
 CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0")
 _SLOW_SOURCES = "hpet", "acpi_pm", "jiffies", "refined-jiffies", "pit"
@@ -33,28 +33,28 @@ def clock_source(folder: Path = CLOCK_SOURCES) -> Finding:
     if source not in _SLOW_SOURCES:
         return Finding("clock source", "ok", source)
     available = (_read(folder / "available_clocksource") or "").split()
-    mend = "`dmesg | grep -i tsc` says why the kernel gave up the TSC"
+    fix = "`dmesg | grep -i tsc` says why the kernel gave up the TSC"
     if better := [each for each in available if each not in _SLOW_SOURCES]:
-        mend = f"echo {better[0]} > {folder}/current_clocksource"
-    return Finding("clock source", "warning", f"{source} is slow and coarse, which costs microseconds", mend)
+        fix = f"echo {better[0]} > {folder}/current_clocksource"
+    return Finding("clock source", "warning", f"{source} is slow and coarse, which costs microseconds", fix)
 
 
 def _interface(config: Config, name: str) -> Finding:
     wanted = config.timestamping
     try:
-        found = nics.abilities(name)
+        found = nics.capabilities(name)
     except nics.Unusable as failure:
         return from_line("timestamps", "problem" if config.interfaces else "warning", str(failure))
     if found.clock and wanted != "software":
         return Finding("timestamps", "ok", f"{name} has hardware timestamps, on {found.clock}")
     if wanted == "hardware":
-        return Finding("timestamps", "problem", found.lack, 'set `timestamping` to "auto" or "software"')
+        return Finding("timestamps", "problem", found.reason, 'set `timestamping` to "auto" or "software"')
     if not found.software_transmit:
         detail = f"{name} may not stamp what it sends; if so, the error is microseconds"
-        mend = f"use a driver for which `ethtool -T {name}` lists software-transmit"
-        return Finding("timestamps", "warning", detail, mend)
+        fix = f"use a driver for which `ethtool -T {name}` lists software-transmit"
+        return Finding("timestamps", "warning", detail, fix)
     has_both = 'it has hardware ones too, for `timestamping = "auto"`'
-    other = has_both if found.clock else found.lack.replace(name, "it", 1)
+    other = has_both if found.clock else found.reason.replace(name, "it", 1)
     return Finding("timestamps", "ok", f"{name} has software timestamps; {other}")
 
 
@@ -63,8 +63,8 @@ def timestamps(config: Config, interfaces: list[str]) -> Iterator[Finding]:
         detail = "the kernel withholds transmit timestamps from unprivileged programs"
         yield Finding("timestamps", "problem", detail, "sysctl -w net.core.tstamp_allow_data=1")
     if not interfaces:
-        mend = "check the routes to the coordinators"
-        yield Finding("timestamps", "unknown", "no interface leads to the mesh", mend)
+        fix = "check the routes to the coordinators"
+        yield Finding("timestamps", "unknown", "no interface leads to the mesh", fix)
     yield from (_interface(config, name) for name in interfaces)
 
 
@@ -93,21 +93,21 @@ def rights(config: Config, run_dir: str, *, is_reference: bool) -> Finding:
         return finding("unknown", f"huygensd needs {names}", "start it, and run this again")
     if lacking := [each for each in needed if not held >> _CAPABILITIES[each] & 1]:
         detail = f"huygensd lacks {' and '.join(lacking)}"
-        mend = "run `huygens install` again, as root, or grant that to the container"
-        return finding("problem" if "CAP_SYS_TIME" in lacking else "warning", detail, mend)
+        fix = "run `huygens install` again, as root, or grant that to the container"
+        return finding("problem" if "CAP_SYS_TIME" in lacking else "warning", detail, fix)
     return finding("ok", f"huygensd has {names}")
 
 
-def time_daemons(mode: str, rivals: list[Rival]) -> Finding:
-    """`mode` is the one in force."""
-    names, stop = " and ".join(each.name for each in rivals), " ".join(each.unit for each in rivals)
+def time_daemons(mode: str, daemons: list[TimeDaemon]) -> Finding:
+    """`mode` is the one in effect."""
+    names, stop = " and ".join(each.name for each in daemons), " ".join(each.unit for each in daemons)
     finding = partial(Finding, "time daemons")
-    if mode == "steer" and rivals:
-        mend = f'systemctl disable --now {stop} && systemctl reload huygens; or use mode "chrony"'
-        return finding("problem", f"{names} would fight huygensd for the system clock", mend)
-    if mode == "chrony" and "chronyd" not in (each.name for each in rivals):
+    if mode == "steer" and daemons:
+        fix = f'systemctl disable --now {stop} && systemctl reload huygens; or use mode "chrony"'
+        return finding("problem", f"{names} would compete with huygensd for the system clock", fix)
+    if mode == "chrony" and "chronyd" not in (each.name for each in daemons):
         return finding("warning", "no chronyd steers the system clock", "start chronyd, without -x")
-    if len(rivals) > 1:
+    if len(daemons) > 1:
         return finding("warning", f"{names} both steer the system clock", f"keep one of: {stop}")
     program = names or ("huygensd" if mode == "steer" else "no known program")
     return finding("ok", f"{program} steers the system clock")

@@ -1,4 +1,4 @@
-"""The doctor's checks of the way to other hosts: names, ports and keys."""
+"""The doctor's checks that other hosts are reachable: names, ports and keys."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +8,13 @@ from huygens._keys import Key
 from huygens._types import Peer
 from huygens.cli.doctor.finding import Finding
 from huygens.linux import addresses
-from huygens.linux.reachability import Door, knock
+from huygens.linux.reachability import Reachability, check_reachability
 
 _MAX_PEERS = 16
 
 
 def interfaces(config: Config) -> list[str]:
-    """Those that probes leave by."""
+    """The interfaces that probes are sent from."""
     ips = [each.ip for each in addresses.addresses_in(config.networks, config.listen).values()]
     for endpoint in () if config.networks else config.coordinators:
         with contextlib.suppress(OSError):
@@ -22,7 +22,7 @@ def interfaces(config: Config) -> list[str]:
     return list(config.interfaces) or addresses.interfaces_of(ips)
 
 
-def _visit(
+def _check_host(
     config: Config, keys: tuple[Key, ...], check: str, who: str, endpoint: Endpoint, unheard: bool
 ) -> Finding:
     """`unheard`: the running daemon gets no answer from there."""
@@ -31,41 +31,43 @@ def _visit(
     except OSError as error:
         detail = f"{who} cannot be resolved: {error.strerror}"
         return Finding(check, "problem", detail, "check the name, or give an address")
-    doors = [knock(each, keys) for each in remotes]
-    port, door = endpoint.port, min(doors, key=list(Door).index, default=Door.SILENT)
-    if door == Door.OPEN and not unheard:
+    results = [check_reachability(each, keys) for each in remotes]
+    port, result = endpoint.port, min(results, key=list(Reachability).index, default=Reachability.SILENT)
+    if result == Reachability.OPEN and not unheard:
         return Finding(check, "ok", f"{who} answers, and shares a key")
     own = config.listen.port
-    detail, mend = {
-        Door.OPEN: (
+    detail, fix = {
+        Reachability.OPEN: (
             f"{who} answers on another port, but not on this host's port {own}",
             f"open UDP port {own} on this host, both ways",
         ),
-        Door.TCP_BLOCKED: (
+        Reachability.TCP_BLOCKED: (
             f"{who} answers on UDP but not on TCP, so its loss would never be `host_down`",
             f"open TCP port {port} there",
         ),
-        Door.OTHER_KEY: (
+        Reachability.OTHER_KEY: (
             f"{who} answers, but has none of this host's keys",
             f"copy the mesh's key to {config.key_file} on both",
         ),
-        Door.CLOSED: (
+        Reachability.CLOSED: (
             f"{who} refuses UDP port {port}",
             "start huygensd there; if it runs, a firewall rejects that port",
         ),
-        Door.UDP_BLOCKED: (
+        Reachability.UDP_BLOCKED: (
             f"{who} is up, but nothing comes back from UDP port {port}",
             f"open UDP port {port} both ways; if it is open, huygensd there is frozen",
         ),
-        Door.SILENT: (
+        Reachability.SILENT: (
             f"{who} answers neither UDP nor TCP on port {port}",
             f"check that the host is up, and open port {port} both ways",
         ),
-    }[door]
-    return Finding(check, "problem", detail, mend)
+    }[result]
+    return Finding(check, "problem", detail, fix)
 
 
-def visits(config: Config, keys: tuple[Key, ...], peers: list[Peer], problems: list[str]) -> list[Finding]:
+def reachability(
+    config: Config, keys: tuple[Key, ...], peers: list[Peer], problems: list[str]
+) -> list[Finding]:
     """Every coordinator, and the neighbours that have gone silent."""
     calls = []
     for endpoint in config.coordinators:
@@ -75,4 +77,4 @@ def visits(config: Config, keys: tuple[Key, ...], peers: list[Peer], problems: l
         host, _, port = peer.address.rpartition(":")
         calls.append(("peer", f"{peer.name} ({peer.address})", Endpoint(host.strip("[]"), int(port)), True))
     with ThreadPoolExecutor(len(calls)) as pool:
-        return list(pool.map(lambda call: _visit(config, keys, *call), calls))
+        return list(pool.map(lambda call: _check_host(config, keys, *call), calls))

@@ -1,4 +1,4 @@
-"""The doctor's checks of UTC: who vouches for a reference's clock, and what a fed chronyd has been told."""
+"""The doctor's checks of UTC: who vouches for a reference's clock, and how chronyd's refclock is set up."""
 
 import contextlib
 from collections.abc import Iterator
@@ -34,12 +34,12 @@ def _without_daemon(config: Config) -> Finding:
         port = chronyd.port()
     except ConfigError as failure:
         return Finding("reference", "problem", *str(failure).rsplit(". ", 1))
-    with contextlib.closing(timesyncd.Client()) as client:
+    with contextlib.closing(timesyncd.TimesyncdClient()) as client:
         reports = {"chronyd": chronyd.ask(port), "systemd-timesyncd": client.ask()}
     for name, report in reports.items():
         if report and not report.fault:
             return Finding("reference", "ok", f"{name} is synchronised, and can vouch for {SUBJECT}")
-    fault = next((each.fault for each in reports.values() if each), chronyd.NOBODY_ANSWERS)
+    fault = next((each.fault for each in reports.values() if each), chronyd.NO_NTP_DAEMON)
     return from_line("reference", "problem", f"nobody vouches for {SUBJECT}, since {fault}")
 
 
@@ -53,7 +53,7 @@ def refclock(config: Config) -> Iterator[Finding]:
         if source.is_ours and source.error_ns:
             detail = f"chronyd allows {format_duration(source.error_ns)} for mesh time's distance from UTC"
             if source.error_ns < 0.999 * config.chrony_allowance_ns:  # its figures are rounded
-                mend = f"run `huygens install`, or make the line `{config.refclock_line}`"
-                yield Finding("refclock", "problem", f"{detail}, less than `chrony_allowance`", mend)
+                fix = f"run `huygens install`, or make the line `{config.refclock_line}`"
+                yield Finding("refclock", "problem", f"{detail}, less than `chrony_allowance`", fix)
             else:
                 yield Finding("refclock", "ok", detail)

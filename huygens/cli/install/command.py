@@ -1,4 +1,4 @@
-"""The verbs."""
+"""The `install` and `uninstall` commands."""
 
 import os
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ import click
 from huygens._config import MODES
 from huygens._errors import ConfigError, NotPermitted
 from huygens.cli import output
-from huygens.cli.install.starter import starter
+from huygens.cli.install.first_config import first_config
 
 
-def _carry_out(steps: Iterator[str]) -> None:
+def _run_steps(steps: Iterator[str]) -> None:
     if os.geteuid() != 0:
         raise NotPermitted("run this as root.")
     try:
@@ -20,7 +20,7 @@ def _carry_out(steps: Iterator[str]) -> None:
             click.echo(line)
     except OSError as error:
         raise ConfigError(
-            f"{error.filename or 'a step failed'}: {error.strerror}. Mend that, and run this again."
+            f"{error.filename or 'a step failed'}: {error.strerror}. Fix that, and run this again."
         ) from None
 
 
@@ -54,10 +54,10 @@ def install(
 
     if not coordinators and (mode or references or metrics):
         raise click.UsageError(
-            "those options shape a first configuration, with --coordinators. To change one, edit it."
+            "those options make a first configuration, with --coordinators. To change one, edit it."
         )
-    text = starter(coordinators, references, mode, metrics) if coordinators else None
-    _carry_out(host.install(text, key, start=not no_start))
+    text = first_config(coordinators, references, mode, metrics) if coordinators else None
+    _run_steps(host.install(text, key, start=not no_start))
 
 
 @click.command()
@@ -74,4 +74,4 @@ def uninstall(purge: bool) -> None:
     """
     from huygens.cli.install import host
 
-    _carry_out(host.uninstall(purge=purge))
+    _run_steps(host.uninstall(purge=purge))

@@ -1,4 +1,4 @@
-"""Puts the service on this host, and takes it off."""
+"""Installs and removes the service on this host."""
 
 import contextlib
 import grp
@@ -63,19 +63,19 @@ def _has_group() -> bool:
     return False
 
 
-def _config(starter: str | None) -> Config:
+def _config(first_config: str | None) -> Config:
     if DEFAULT_PATH.exists():
-        if starter and DEFAULT_PATH.read_bytes() != starter.encode():
+        if first_config and DEFAULT_PATH.read_bytes() != first_config.encode():
             raise ConfigError(
                 f"{DEFAULT_PATH} exists, and is left as it is. Edit it, and run this again "
                 "without those options."
             )
         return load_config(DEFAULT_PATH)
-    if not starter:
+    if not first_config:
         raise ConfigError("name the coordinators, as in: --coordinators gpu-001,gpu-002")
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, DEFAULT_PATH.name)
-        draft.write_bytes(starter.encode(errors="replace"))
+        draft.write_bytes(first_config.encode(errors="replace"))
         try:
             return load_config(draft)
         except ConfigError as error:
@@ -100,13 +100,13 @@ def _check(config: Config, mode: str, *, start: bool) -> None:
     if start and mode == "steer" and (found := time_daemons.running()):
         names, stop = " and ".join(each.name for each in found), " ".join(each.unit for each in found)
         raise ConfigError(
-            f'{names} steers this clock, and mode "steer" would fight it. '
+            f'{names} steers this clock, and mode "steer" would compete with it. '
             f'Run `systemctl disable --now {stop}` first, or use mode "chrony".'
         )
 
 
 def _new_keys(config: Config, source: Path | None) -> tuple[Key, ...]:
-    """Those to write. A key file that exists is never replaced."""
+    """The keys to write. A key file that exists is never replaced."""
     given = read_keys(source) if source else ()
     if not config.key_file.exists():
         return given or (Key.generate(),)
@@ -119,10 +119,10 @@ def _new_keys(config: Config, source: Path | None) -> tuple[Key, ...]:
     return ()
 
 
-def install(starter: str | None, key_source: Path | None, *, start: bool) -> Iterator[str]:
+def install(first_config: str | None, key_source: Path | None, *, start: bool) -> Iterator[str]:
     """Checks everything before it changes anything. Yields what it has done."""
     os.umask(0o022)
-    config = _config(starter)
+    config = _config(first_config)
     mode = "observe" if role.is_reference(config) else config.mode
     _check(config, mode, start=start)
     keys = _new_keys(config, key_source)
@@ -132,8 +132,8 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
         no_login = "--no-create-home", "--home-dir", "/", "--shell", "/usr/sbin/nologin"
         _run("useradd", "--system", *group, *no_login, _USER)
         yield f"Added the user {_USER}."
-    if starter and not DEFAULT_PATH.exists():
-        _write(DEFAULT_PATH, starter, 0o644)
+    if first_config and not DEFAULT_PATH.exists():
+        _write(DEFAULT_PATH, first_config, 0o644)
         yield f"Wrote {DEFAULT_PATH}."
     if keys:
         _write(config.key_file, "".join(key.line() for key in keys), 0o600)
@@ -147,21 +147,21 @@ def install(starter: str | None, key_source: Path | None, *, start: bool) -> Ite
         _LINK.parent.mkdir(parents=True, exist_ok=True)
         _LINK.symlink_to(_PROGRAMS / "huygens")
 
-    texts, fed_chronyd = units.needed(config, mode, _PROGRAMS), units.chrony_drop_in()
+    texts, old_drop_in = units.needed(config, mode, _PROGRAMS), units.chrony_drop_in()
     for path in units.SOURCES:
         if path in texts:
             _write(path, texts[path], 0o644)
         else:
             _remove(path)
-    # A daemon that only observes has no business holding up a boot.
+    # A daemon that only observes must not delay the boot.
     enabled = units.UNITS[:1] if mode == "observe" else units.UNITS
     _run("systemctl", "enable", *enabled)
     why = "" if mode == config.mode else ", since this host is a reference"
     yield f'Enabled {" and ".join(enabled)}, in mode "{mode}"{why}.'
     if mode == "chrony":
-        yield from _feed_chronyd(config, is_new=fed_chronyd != units.chrony_drop_in(), start=start)
-    elif fed_chronyd:
-        yield from _stop_feeding_chronyd(start=start)
+        yield from _add_refclock(config, is_new=old_drop_in != units.chrony_drop_in(), start=start)
+    elif old_drop_in:
+        yield from _remove_refclock(start=start)
     if start:
         yield from _start(udev=units.UDEV_RULES in texts)
 
@@ -175,7 +175,7 @@ def _restart_chronyd() -> Iterator[str]:
             return
 
 
-def _feed_chronyd(config: Config, *, is_new: bool, start: bool) -> Iterator[str]:
+def _add_refclock(config: Config, *, is_new: bool, start: bool) -> Iterator[str]:
     """`is_new`: the drop-in that hands over the socket has changed."""
     if not (main := refclock.main_file()):
         yield f"Found no chrony.conf. Add `{config.refclock_line}` to it, and restart chronyd."
@@ -186,7 +186,7 @@ def _feed_chronyd(config: Config, *, is_new: bool, start: bool) -> Iterator[str]
         yield from _restart_chronyd()
 
 
-def _stop_feeding_chronyd(*, start: bool) -> Iterator[str]:
+def _remove_refclock(*, start: bool) -> Iterator[str]:
     if not (main := refclock.main_file()):
         yield "Found no chrony.conf. Take the `refclock SOCK` line out of it, and restart chronyd."
         return
@@ -210,14 +210,14 @@ def _start(*, udev: bool) -> Iterator[str]:
     yield "Started huygensd. Next: huygens wait-sync && huygens status; if it does not sync, huygens doctor."
 
 
-def purge_folders(folders: list[Path], spared: Path) -> None:
+def purge_folders(folders: list[Path], excluded: Path) -> None:
     for folder in folders:
         for path in folder.iterdir():
-            if path.is_dir() and not path.is_symlink() and path != spared:
+            if path.is_dir() and not path.is_symlink() and path != excluded:
                 shutil.rmtree(path)
-            elif path != spared:
+            elif path != excluded:
                 path.unlink()
-        with contextlib.suppress(OSError):  # it holds what is spared, or is a mount point
+        with contextlib.suppress(OSError):  # it holds the excluded path, or is a mount point
             folder.rmdir()
 
 
@@ -233,7 +233,7 @@ def uninstall(*, purge: bool) -> Iterator[str]:
     if any(path.name == "steer.conf" for path in installed):
         yield "Nothing steers the system clock now: start chrony or systemd-timesyncd."
     if any(units.SOURCES[path] == "chrony.conf" for path in installed):
-        yield from _stop_feeding_chronyd(start=_systemd_runs())
+        yield from _remove_refclock(start=_systemd_runs())
 
     kept = [each for each in (DEFAULT_PATH.parent, Config.state_dir) if each.is_dir()]
     shutil.rmtree(Config.run_dir, ignore_errors=True)
@@ -253,7 +253,7 @@ def uninstall(*, purge: bool) -> Iterator[str]:
         if not purge:
             yield f"Kept {folders}, with the key. Delete them if you are not coming back."
         elif history.exists():
-            yield f"Removed {folders}, but for {history}. Audits rest on it, so delete it yourself."
+            yield f"Removed {folders}, except {history}. Audits need it, so delete it yourself."
         else:
             yield f"Removed {folders}."
     if _LINK.is_symlink() and _LINK.readlink() == _PROGRAMS / "huygens":

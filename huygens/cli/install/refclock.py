@@ -44,7 +44,7 @@ def _arguments(path: Path, directive: str) -> list[str]:
 
 
 def _files(main: Path) -> list[Path]:
-    """All that chronyd reads."""
+    """Every configuration file that chronyd reads."""
     found = [main.resolve()]
     for path in found:
         patterns = [f"{glob.escape(folder)}/*.conf" for folder in _arguments(path, "confdir")]
@@ -70,16 +70,16 @@ def add(main: Path, config: Config) -> list[Path]:
     """Returns the files that changed. A line that is there already is brought up to date in place."""
     texts = {path: _lines(path) for path in _files(main)}
     if any(_OURS.fullmatch(line) for lines in texts.values() for line in lines):
-        news = {path: [_updated(line, config) for line in lines] for path, lines in texts.items()}
+        updated = {path: [_updated(line, config) for line in lines] for path, lines in texts.items()}
     else:
         folders = [each for each in map(Path, _arguments(main, "confdir")) if each.is_dir()]
         path = (folders[0] / _OWN_NAME if folders else main).resolve()
         lines = texts.get(path, [])
         unended = ["\n"] if lines and not lines[-1].endswith("\n") else []
-        news = {path: [*lines, *unended, _COMMENT, f"{config.refclock_line}\n"]}
-    changed = [path for path, lines in news.items() if lines != texts.get(path)]
+        updated = {path: [*lines, *unended, _COMMENT, f"{config.refclock_line}\n"]}
+    changed = [path for path, lines in updated.items() if lines != texts.get(path)]
     for path in changed:
-        _write(path, news[path])
+        _write(path, updated[path])
     return changed
 
 

@@ -35,7 +35,7 @@ def chrony_drop_in() -> bytes | None:
 
 
 def needed(config: Config, mode: str, programs: Path) -> dict[Path, str]:
-    """`mode` is the one in force on this host."""
+    """`mode` is the one in effect on this host."""
     paths = [_SYSTEM / unit for unit in UNITS]
     paths += {"steer": [_STEER], "chrony": _CHRONY}.get(mode, [])
     paths += [_HARDWARE, UDEV_RULES] if config.timestamping != "software" else []

@@ -1,4 +1,4 @@
-"""The verb."""
+"""The `top` command."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ import click
 from huygens import Client
 from huygens.cli import output
 from huygens.cli.top.ranking import Ranking, rank
-from huygens.cli.top.screen import View, draw
+from huygens.cli.top.screen import ViewState, draw
 
 
 @click.command()
@@ -36,7 +36,7 @@ def top(client: Client, network: str | None, interval: int, once: bool, as_json:
     if as_json:
         output.print_json(fetch())
     elif once or not (os.isatty(0) and os.isatty(1)):
-        output.show(*draw(fetch(), View(), *shutil.get_terminal_size((110, 40))))
+        output.show(*draw(fetch(), ViewState(), *shutil.get_terminal_size((110, 40))))
     else:
         from huygens.cli.top.live import watch
 

@@ -1,4 +1,4 @@
-"""Keeps the screen fresh and answers keys, even while the daemon is slow to answer."""
+"""Refreshes the screen and handles keys, even while the daemon is slow to answer."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from rich.text import Text
 
 from huygens import HuygensError
 from huygens.cli.top.ranking import Ranking
-from huygens.cli.top.screen import FIGURES, View, draw
+from huygens.cli.top.screen import FIGURES, ViewState, draw
 
 _HELP = "q quit   j k, space b, g G scroll   f figure"
 _KEY = re.compile(r"\x1b[\[O][0-9]*[A-Z~]|.", re.S)
@@ -30,7 +30,7 @@ _STALE_S = 5
 class _Fetcher:
     def __init__(self, fetch: Callable[[], Ranking], interval_s: float) -> None:
         self.latest: tuple[float, Ranking] | None = None
-        self.trouble: str | None = None
+        self.error: str | None = None
         threading.Thread(target=self._run, args=(fetch, interval_s), daemon=True).start()
 
     def _run(self, fetch: Callable[[], Ranking], interval_s: float) -> None:
@@ -38,10 +38,10 @@ class _Fetcher:
             started = time.monotonic()
             try:
                 ranking = fetch()
-                self.latest, self.trouble = (time.monotonic(), ranking), None
+                self.latest, self.error = (time.monotonic(), ranking), None
             except HuygensError as error:
-                self.trouble = str(error)
-            # In a large mesh an answer is real work for the coordinator, so it gets twice as long to rest.
+                self.error = str(error)
+            # In a large mesh an answer is costly for the coordinator, so wait twice as long as it took.
             time.sleep(max(interval_s, 2 * min(time.monotonic() - started, _STALE_S)))
 
 
@@ -58,7 +58,7 @@ def _single_keys() -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSAFLUSH, before)
 
 
-def _press(view: View, key: str) -> None:
+def _press(view: ViewState, key: str) -> None:
     key = _NAMED.get(key[2:], key)
     moves = {"j": 1, "k": -1, " ": view.rows, "b": -view.rows, "g": -view.first, "G": sys.maxsize}
     view.first += moves.get(key, 0)
@@ -68,14 +68,14 @@ def _press(view: View, key: str) -> None:
 
 def _footer(fetcher: _Fetcher, interval_s: float) -> Text:
     age_s = time.monotonic() - fetcher.latest[0] if fetcher.latest else 0
-    if fetcher.trouble or age_s > interval_s + _STALE_S:
+    if fetcher.error or age_s > interval_s + _STALE_S:
         age = f"This is {age_s:.0f} s old: " if fetcher.latest else ""
-        return Text(age + (fetcher.trouble or "waiting for huygensd"), "bold red")
+        return Text(age + (fetcher.error or "waiting for huygensd"), "bold red")
     return Text(_HELP if fetcher.latest else "Asking huygensd...", "dim")
 
 
 def watch(fetch: Callable[[], Ranking], interval_s: float) -> None:
-    console, fetcher, view = Console(), _Fetcher(fetch, interval_s), View()
+    console, fetcher, view = Console(), _Fetcher(fetch, interval_s), ViewState()
     drawn: object = None
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:

@@ -12,7 +12,7 @@ _NOTABLE_LOSS = 0.005  # less does not outrank a long delay
 
 @dataclass(frozen=True)
 class Row:
-    """Delays and losses are those of a host's median path, so that a culprit outranks its neighbours."""
+    """Delays and losses are those of a host's median path, so that a faulty host ranks above its peers."""
 
     name: str
     state: str

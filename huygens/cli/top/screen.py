@@ -19,7 +19,7 @@ _OTHER_LINES = 6  # the summary, the headings and titles, and the gaps
 
 
 @dataclass
-class View:
+class ViewState:
     """What the keys change."""
 
     first: int = 0
@@ -48,7 +48,7 @@ def _host_cells(host: Row) -> list[str]:
 
 
 def _hosts(hosts: list[Row], width: int) -> list[Text]:
-    """A narrow screen gives up the error, and then the offset."""
+    """A narrow screen drops the error column, and then the offset."""
     longest = max(len(each) for each in ("HOST", *(host.name for host in hosts)))
     columns = list(range(len(_HEADINGS)))
     for column in (1, 0):
@@ -97,7 +97,7 @@ def _matrix(ranking: Ranking, names: list[str], figure: str, name_width: int) ->
     return lines
 
 
-def draw(ranking: Ranking, view: View, width: int, height: int) -> list[Text]:
+def draw(ranking: Ranking, view: ViewState, width: int, height: int) -> list[Text]:
     """Also keeps the view's scrolling within the list."""
     name_width = min(max((len(host.name) for host in ranking.hosts), default=4), max(width // 6, 4))
     room = max(height - _OTHER_LINES, 1)

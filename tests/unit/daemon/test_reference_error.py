@@ -32,7 +32,7 @@ class Host:
         return clocks.Instant(self.raw_ns, self.system_ns, 50)
 
     def discipline(self):
-        return clocks.Discipline(
+        return clocks.KernelDiscipline(
             self.rate, self.max_error_ns, self.max_error_ns is not None, self.has_loop, self.leap
         )
 
@@ -66,12 +66,12 @@ class Host:
                     await asyncio.sleep(0)
 
     @property
-    def said(self):
+    def message(self):
         return self.own.assessment.text
 
 
 class Chronyd:
-    """It believes half of each sample's news, as a regression over earlier samples does."""
+    """It applies half of each sample's offset, as a regression over earlier samples does."""
 
     def __init__(self, host, *, steers=True, poll_s=64):
         self.host, self.steers, self.poll_s, host.chronyd = host, steers, poll_s, self
@@ -101,12 +101,15 @@ class Chronyd:
 
     def report(self):
         grown_ns = round((self.skew + 1e-6) * self.age_s * SECOND)
-        tracking = chronyd.Tracking(
+        tracking = chronyd.ChronydTracking(
             *(self.refid, self.is_synchronised, self.leap, self.updated_ns, self.correction_ns),
             *(-self.left_ns, self.updates, self.rate, 0.0, self.skew, DISTANCE_NS + grown_ns),
         )
-        source, now = chronyd.Source(True, False, self.age_s, self.left_ns, DISTANCE_NS), self.host.instant()
-        return None if self.is_frozen else chronyd.Report(tracking, (source,), now, now)
+        source, now = (
+            chronyd.ChronydSource(True, False, self.age_s, self.left_ns, DISTANCE_NS),
+            self.host.instant(),
+        )
+        return None if self.is_frozen else chronyd.ChronydReport(tracking, (source,), now, now)
 
 
 class Timesyncd:
@@ -120,7 +123,9 @@ class Timesyncd:
     def poll(self):
         host, offset_ns = self.host, self.host.measured_ns + self.spike_ns
         error_ns, self.age_s = DISTANCE_NS + abs(self.spike_ns), 0
-        self.exchange = timesyncd.Exchange(b"GPS\0", host.system_ns, offset_ns, error_ns, bool(self.spike_ns))
+        self.exchange = timesyncd.NtpExchange(
+            b"GPS\0", host.system_ns, offset_ns, error_ns, bool(self.spike_ns)
+        )
         if not self.spike_ns:
             step_ns = offset_ns if abs(offset_ns) >= 400 * MS else 0
             host.system_ns, host.max_error_ns, self.slewing_ns = (
@@ -136,7 +141,7 @@ class Timesyncd:
             self.poll()
 
     def report(self):
-        return timesyncd.Report(self.exchange, self.host.instant(), self.host.instant())
+        return timesyncd.TimesyncdReport(self.exchange, self.host.instant(), self.host.instant())
 
 
 @pytest.fixture
@@ -153,7 +158,9 @@ def host(monkeypatch):
     monkeypatch.setattr(clocks, "raw_ns", lambda: made.raw_ns)
     monkeypatch.setattr(clocks, "discipline", made.discipline)
     monkeypatch.setattr(chronyd, "ask", lambda _: made.chronyd and made.chronyd.report())
-    monkeypatch.setattr(timesyncd.Client, "ask", lambda _: made.timesyncd and made.timesyncd.report())
+    monkeypatch.setattr(
+        timesyncd.TimesyncdClient, "ask", lambda _: made.timesyncd and made.timesyncd.report()
+    )
     yield made
     for task in made.tasks:
         task.cancel()
@@ -169,7 +176,7 @@ def segment_at(host, mesh_ns, **changes):
 def test_the_kernels_figure_alone_proves_nothing(host):
     host.max_error_ns = 0
     assert host.start().run(3) is None
-    assert "neither chronyd nor systemd-timesyncd answers" in host.said
+    assert "neither chronyd nor systemd-timesyncd answers" in host.message
 
 
 def test_under_chronyd_it_is_small_from_the_start_and_between_the_longest_polls(host):
@@ -177,12 +184,12 @@ def test_under_chronyd_it_is_small_from_the_start_and_between_the_longest_polls(
     host.run(700)
     host.start().run(1100)
     assert max(host.figures[1:]) < 2 * MS
-    assert host.said == "chronyd vouches for this reference's clock"
+    assert host.message == "chronyd vouches for this reference's clock"
 
 
 @pytest.mark.parametrize("daemon", [Chronyd, Timesyncd])
 @pytest.mark.parametrize("step_ns", [3 * MS, -200 * MS, 5 * SECOND])
-def test_a_step_behind_the_daemons_back_is_covered_until_it_is_corrected(host, daemon, step_ns):
+def test_a_step_by_another_program_is_covered_until_it_is_corrected(host, daemon, step_ns):
     daemon(host)
     host.start().run(70)
     host.step(step_ns)
@@ -196,7 +203,7 @@ def test_a_step_before_huygensd_started_leaves_it_unknown_until_the_next_poll(ho
     host.run(5)
     host.step(200 * MS)
     assert host.start().run(20) is None
-    assert "wait for its next poll" in host.said
+    assert "wait for its next poll" in host.message
     assert host.run(50) is not None
 
 
@@ -212,7 +219,7 @@ def test_a_chronyd_that_does_not_steer_answers_for_what_another_program_does(hos
     assert host.run(200) is not None
 
 
-def test_a_chronyd_that_freezes_in_a_fast_slew_is_outlasted_by_half_a_minute(host):
+def test_a_chronyd_that_freezes_in_a_fast_slew_is_trusted_for_half_a_minute(host):
     host.step(-3 * SECOND)
     daemon = Chronyd(host)
     host.start().run(20)
@@ -232,7 +239,7 @@ def test_a_chronyd_that_freezes_in_a_fast_slew_is_outlasted_by_half_a_minute(hos
 def test_a_chronyd_with_no_outside_source_does_not_vouch(host, change, words):
     vars(Chronyd(host)).update(change)
     assert host.start().run(80) is None
-    assert words in host.said
+    assert words in host.message
 
 
 @pytest.mark.parametrize("ahead_ns", [390 * MS, -390 * MS, HOUR])
@@ -285,13 +292,13 @@ def test_a_leap_second_is_announced_and_not_in_the_figure_unless_it_may_have_bee
 
 def test_a_stated_error_holds_only_while_the_kernel_is_synchronised(host):
     assert host.start(2 * US).run(2, scored=False) == 2 * US
-    assert "though no time daemon has ever synchronised it" in host.said
+    assert "though no time daemon has ever synchronised it" in host.message
     host.rate, host.max_error_ns = 1 / (1 + PPM) - 1, 0
     host.system_ns = host.true_ns
     assert host.run(5) == 2 * US
     host.step(SECOND)
     assert host.run(5) is None
-    assert "`reference_error` does not hold" in host.said
+    assert "`reference_error` does not hold" in host.message
 
 
 def test_a_stated_error_waits_for_linuxptp_and_grows_when_that_stops(host, monkeypatch, tmp_path):
@@ -301,7 +308,7 @@ def test_a_stated_error_waits_for_linuxptp_and_grows_when_that_stops(host, monke
     host.system_ns, host.rate, host.max_error_ns = host.true_ns, -PPM + 3e-6, 0
     assert host.run(5) == 50 * US
     assert host.run(600) < 10 * MS
-    assert "linuxptp has stopped" in host.said
+    assert "linuxptp has stopped" in host.message
 
 
 def test_a_stated_error_gives_way_to_a_daemon_that_disproves_it(host):

@@ -11,7 +11,7 @@ def _names(text: str) -> str:
     return _quoted([each.strip() for each in text.split(",") if each.strip()])
 
 
-def starter(coordinators: str, references: str | None, mode: str | None, metrics: str | None) -> str:
+def first_config(coordinators: str, references: str | None, mode: str | None, metrics: str | None) -> str:
     return f"""\
 # The same file works on every host. `huygens check-config` checks it.
 # After changing coordinators or references:  systemctl reload huygens

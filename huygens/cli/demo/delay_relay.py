@@ -1,4 +1,4 @@
-"""A slow stretch of road: holds real datagrams for a while, then sends them on."""
+"""A UDP relay that delays each datagram by a fixed time."""
 
 import select
 import socket
@@ -9,7 +9,7 @@ from collections import deque
 from huygens.cli.demo.blackout import LOOPBACK
 
 
-class Detour:
+class DelayRelay:
     def __init__(self, to_port: int, hold_s: float) -> None:
         self._to_port, self._hold_s = to_port, hold_s
         self._socket = socket.socket(type=socket.SOCK_DGRAM)

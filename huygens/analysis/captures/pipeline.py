@@ -1,4 +1,4 @@
-"""From capture files to an alignment, or to the reason why there is none; and to one merged capture."""
+"""Reads and aligns capture files, or explains why that fails, and writes the merged capture."""
 
 import heapq
 import itertools
@@ -10,10 +10,10 @@ from typing import IO
 import numpy as np
 
 from huygens._units import some
-from huygens.analysis.captures import matching, sightings
+from huygens.analysis.captures import fingerprints, matching
 from huygens.analysis.captures.alignment import Alignment, Clock
-from huygens.analysis.captures.exchanges import Exchange, Finder, Party
-from huygens.analysis.captures.matching import Edge, Flight
+from huygens.analysis.captures.exchanges import Conversation, Exchange, ExchangeFinder
+from huygens.analysis.captures.matching import CapturePair, OneWayPackets
 from huygens.analysis.captures.pcap import CaptureFile, Frame, Writer
 from huygens.analysis.files import InputError
 
@@ -21,9 +21,11 @@ MAX_CLOCKS = 64
 _BATCH = 2000  # frames; a capture of several queues is out of order by fewer
 
 
-def _cut_warnings(files: Sequence[CaptureFile]) -> list[str]:
+def _truncation_warnings(files: Sequence[CaptureFile]) -> list[str]:
     return [
-        f"{each.path} is cut short or damaged, and was read as far as that" for each in files if each.is_cut
+        f"{each.path} is truncated or damaged, and was read up to that point"
+        for each in files
+        if each.is_truncated
     ]
 
 
@@ -31,23 +33,25 @@ class Captures:
     def __init__(self, paths: dict[str, Path], advance: Callable[[int], None]) -> None:
         self._files, pairs = [CaptureFile(each) for each in paths.values()], dict[bytes, int]()
         seen = [
-            sightings.sight(file, pairs, lambda: advance(sum(each.position for each in self._files)))
+            fingerprints.scan(file, pairs, lambda: advance(sum(each.position for each in self._files)))
             for file in self._files
         ]
         clocks = [
             Clock(name, each.file.resolution_ns, each.span_ns) for name, each in zip(paths, seen, strict=True)
         ]
         self._links, detail_bytes = [each.links for each in seen], min(each.detail_bytes for each in seen)
-        packets = [sightings.name_packets(seen.pop(0), detail_bytes) for _ in clocks]
+        packets = [fingerprints.fingerprint(seen.pop(0), detail_bytes) for _ in clocks]
         matches = {
             (a, b): matching.match(a, b, packets[a], packets[b])
             for a, b in itertools.combinations(range(len(clocks)), 2)
         }
         _check_connected(list(paths), matches)
-        self.alignment = Alignment(clocks, [each for each in matches.values() if isinstance(each, Edge)])
-        self.alignment.warnings += _cut_warnings(self._files)
+        self.alignment = Alignment(
+            clocks, [each for each in matches.values() if isinstance(each, CapturePair)]
+        )
+        self.alignment.warnings += _truncation_warnings(self._files)
 
-    def _restated(self, index: int) -> Iterator[tuple[int, int, Frame]]:
+    def _converted_frames(self, index: int) -> Iterator[tuple[int, int, Frame]]:
         frames, clock = self._files[index].frames(), self.alignment.clocks[index]
         held: list[tuple[int, int, Frame]] = []
         while batch := list(itertools.islice(frames, _BATCH)):
@@ -63,14 +67,14 @@ class Captures:
         for name, links in zip(names, self._links, strict=True):
             for link in sorted(links):
                 writer.declare(name, link)
-        for _, index, frame in heapq.merge(*map(self._restated, range(len(names)))):
+        for _, index, frame in heapq.merge(*map(self._converted_frames, range(len(names)))):
             writer.write(names[index], frame)
 
 
-def _check_connected(names: list[str], matches: dict[tuple[int, int], Edge | int]) -> None:
-    edges, placed = [each for each in matches.values() if isinstance(each, Edge)], {0}
+def _check_connected(names: list[str], matches: dict[tuple[int, int], CapturePair | int]) -> None:
+    edges, placed = [each for each in matches.values() if isinstance(each, CapturePair)], {0}
     for each in edges:
-        if np.array_equal(each.forth.left_ns, each.forth.arrived_ns):
+        if np.array_equal(each.forward.departed_ns, each.forward.arrived_ns):
             raise InputError(
                 f"{names[each.a]} and {names[each.b]} are the same capture. Take one on each host"
             )
@@ -94,9 +98,9 @@ def _check_connected(names: list[str], matches: dict[tuple[int, int], Edge | int
     )
 
 
-def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Party, list[Exchange]]]:
+def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Conversation, list[Exchange]]]:
     """Each server is a clock, as if it had made a capture too."""
-    found = Finder().read(file := CaptureFile(path))
+    found = ExchangeFinder().read(file := CaptureFile(path))
     if not found:
         raise InputError(
             f"{path} holds no whole NTP or PTP exchange (of PTP, only end-to-end ones count). "
@@ -107,14 +111,16 @@ def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Party, list[E
     tables = [np.array(each).T for each in busiest.values()]
     span_ns = min(int(each[0].min()) for each in tables), max(int(each[3].max()) for each in tables)
     clocks = [Clock(name, file.resolution_ns, span_ns)]
-    for party, (sent_ns, received_ns, answered_ns, returned_ns) in zip(busiest, tables, strict=True):
-        label = f"{party.protocol} {party.server}" + f" for {party.client}" * (clients[party[:2]] > 1)
-        requests = Flight(sent_ns, received_ns, sent_ns[:0])
-        replies = Flight(answered_ns, returned_ns, sent_ns[:0])
-        edges.append(Edge(0, len(clocks), requests, replies))
+    for conversation, (sent_ns, received_ns, answered_ns, returned_ns) in zip(busiest, tables, strict=True):
+        label = f"{conversation.protocol} {conversation.server}" + f" for {conversation.client}" * (
+            clients[conversation[:2]] > 1
+        )
+        requests = OneWayPackets(sent_ns, received_ns, sent_ns[:0])
+        replies = OneWayPackets(answered_ns, returned_ns, sent_ns[:0])
+        edges.append(CapturePair(0, len(clocks), requests, replies))
         clocks.append(Clock(label, 1, (int(received_ns.min()), int(answered_ns.max()))))
     alignment = Alignment(clocks, edges)
-    alignment.warnings += _cut_warnings([file])
+    alignment.warnings += _truncation_warnings([file])
     if len({each[::2] for each in found}) > len({each.protocol for each in found}):
         alignment.warnings.append(
             "several clients are in this capture. Only figures for the host that made it mean anything"

@@ -16,12 +16,12 @@ from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import time_daemons
 from huygens.linux.run_dir import CONFIG, DEFAULT
 
-_VISITED = "coordinator ", "nothing is heard from "  # the daemon's problems that a visit explains better
+_RECHECKED = "coordinator ", "nothing is heard from "  # problems that the reachability checks explain better
 
 
-def _mistake(check: str, line: str) -> Finding:
-    detail, stop, mend = line.partition(". ")
-    return Finding(check, "problem", detail, mend if stop else "mend the file")
+def _config_error(check: str, line: str) -> Finding:
+    detail, stop, fix = line.partition(". ")
+    return Finding(check, "problem", detail, fix if stop else "fix the file")
 
 
 def _keys(config: Config) -> tuple[tuple[Key, ...], Finding]:
@@ -32,7 +32,7 @@ def _keys(config: Config) -> tuple[tuple[Key, ...], Finding]:
     try:
         keys = config.read_keys()
     except ConfigError as error:
-        return (), _mistake("key", str(error))
+        return (), _config_error("key", str(error))
     if exposure_warning(path):
         return keys, Finding("key", "warning", f"{path} is open to every user", f"chmod o-rw {path}")
     return keys, Finding("key", "ok", ", ".join(key.id.hex() for key in keys))
@@ -43,28 +43,28 @@ def _daemon(client: Client) -> tuple[Status | None, list[Peer], Finding]:
         status, peers = client.status(), client._peers()
     except HuygensError as error:
         verb = "start" if isinstance(error, NotRunning) else "restart"
-        mend = f"systemctl {verb} huygens; `journalctl -u huygens` says why it stopped"
-        return None, [], Finding("daemon", "problem", str(error).partition(". ")[0], mend)
+        fix = f"systemctl {verb} huygens; `journalctl -u huygens` says why it stopped"
+        return None, [], Finding("daemon", "problem", str(error).partition(". ")[0], fix)
     if status.state != State.SYNCED:
-        mend = "see the findings below; joining takes a few seconds"
-        return status, peers, Finding("daemon", "problem", f"the state is {status.state}", mend)
+        fix = "see the findings below; joining takes a few seconds"
+        return status, peers, Finding("daemon", "problem", f"the state is {status.state}", fix)
     detail = f"synced with {len(status.hosts) - 1} others, bound {format_duration(status.bound_ns)}"
     return status, peers, Finding("daemon", "ok", detail)
 
 
-def _daemons_file(run_dir: str | None) -> Path:
+def _daemon_config_path(run_dir: str | None) -> Path:
     link = os.path.join(run_dir or DEFAULT, CONFIG)
     return Path(os.readlink(link)) if os.path.islink(link) and os.path.isfile(link) else DEFAULT_PATH
 
 
-def examine(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
+def run_checks(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
     """`run_dir` overrides the configuration's."""
-    path, config, keys = path or _daemons_file(run_dir), None, tuple[Key, ...]()
+    path, config, keys = path or _daemon_config_path(run_dir), None, tuple[Key, ...]()
     try:
         config = load_config(path)
     except ConfigError as error:
         lines = str(error).splitlines()
-        yield from (_mistake("configuration", line) for line in lines if not line.startswith(" "))
+        yield from (_config_error("configuration", line) for line in lines if not line.startswith(" "))
     else:
         yield Finding("configuration", "ok", f"{path} is valid")
         keys, finding = _keys(config)
@@ -77,9 +77,9 @@ def examine(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
     if config:
         yield from _configured(config, run_dir, status)
     if config and keys:
-        yield from mesh.visits(config, keys, peers, problems)
+        yield from mesh.reachability(config, keys, peers, problems)
     for line in problems:
-        if not (keys and line.startswith(_VISITED)):
+        if not (keys and line.startswith(_RECHECKED)):
             yield from_line("reference" if utc.SUBJECT in line else "status", "problem", line)
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from huygens import Delay
 from huygens._units import US, format_duration
 from huygens.cli import output
-from huygens.cli.demo.fleet import Glance
+from huygens.cli.demo.fleet import HostReading
 
 Matrix = dict[tuple[str, str], Delay]
 
@@ -18,7 +18,7 @@ _MARKS_PER_DECADE = 3
 
 
 @dataclass(frozen=True)
-class News:
+class Detection:
     after_ns: int  # from the host's going silent until a watcher had the event
     kind: str
     host: str
@@ -27,14 +27,14 @@ class News:
 
 @dataclass(frozen=True)
 class Result:
-    """The gap between the two clocks furthest apart in each act, the slowed path, and the lost host."""
+    """The gap between the two clocks furthest apart in each step, the slowed path, and the lost host."""
 
     spread_at_start_ns: int
     spread_synced_ns: int
     spread_slowed_ns: int
     there: Delay
     back: Delay
-    lost: list[News]
+    lost: list[Detection]
 
 
 def _bar(error_ns: int) -> Text:
@@ -42,7 +42,7 @@ def _bar(error_ns: int) -> Text:
     return Text("#" * (1 + round(_MARKS_PER_DECADE * math.log10(max(abs(error_ns), 1)))), style)
 
 
-def clocks(glances: list[Glance]) -> RenderableType:
+def clocks(readings: list[HostReading]) -> RenderableType:
     rows = [
         (
             each.host.name,
@@ -52,9 +52,9 @@ def clocks(glances: list[Glance]) -> RenderableType:
             Text(format_duration(each.true_error_ns, signed=True), "bold"),
             _bar(each.true_error_ns),
         )
-        for each in glances
+        for each in readings
     ]
-    table = output.table(["HOST", "STATE", "CRYSTAL", "OWN CLOCK", "TRUE ERROR", "(log scale)"], rows, 2)
+    table = output.table(["HOST", "STATE", "FREQUENCY", "OWN CLOCK", "TRUE ERROR", "(log scale)"], rows, 2)
     table.columns[1].min_width, table.columns[-1].justify = 8, "left"
     return table
 
@@ -82,9 +82,9 @@ def comparison(src: str, dst: str, delays: Matrix) -> RenderableType:
     return output.table(["PATH", "ONE-WAY (Huygens)", "RTT/2 (ping)"], rows, 1)
 
 
-def timeline(news: list[News]) -> RenderableType:
+def timeline(detections: list[Detection]) -> RenderableType:
     lines = []
-    for each in news:
+    for each in detections:
         headline = f"{each.kind} {each.host}", "bold red"
         after = f"{format_duration(each.after_ns):>8}  "
         lines.append(Text.assemble(after, headline, f"\n{'':10}{each.evidence}"))
@@ -92,11 +92,11 @@ def timeline(news: list[News]) -> RenderableType:
 
 
 def frame(caption: str, *parts: RenderableType) -> RenderableType:
-    spaced = [piece for part in parts for piece in (Text(), part)]
+    spaced = [item for part in parts for item in (Text(), part)]
     return Group(Text(caption, "bold cyan"), *spaced)
 
 
-def verdict(result: Result) -> str:
+def summary(result: Result) -> str:
     there, back, down = result.there, result.back, result.lost[-1]
     assert there.p50_ns is not None
     assert back.p50_ns is not None

@@ -1,4 +1,4 @@
-"""The soft-margin SVM of core/svm.py, solved offline by cvxpy for a line that may bend at given instants."""
+"""The soft-margin SVM of core/estimator/svm.py, solved by cvxpy for a piecewise linear offset."""
 
 import warnings
 from typing import Any
@@ -17,7 +17,7 @@ _BEND_COST, _SIZE_COST = 1e-3, 1e-7
 
 
 def innermost(points: Points, side: int, bins: int = _BINS) -> Points:
-    """The one nearest to the corridor from each slice of time."""
+    """The point nearest to the margin from each slice of time."""
     span_s = max(float(np.ptp(points.time_s)), 1e-9)
     slices = ((points.time_s - points.time_s.min()) * bins / span_s).astype(np.int64)
     order = np.lexsort((side * points.offset_ns, slices))
@@ -26,9 +26,9 @@ def innermost(points: Points, side: int, bins: int = _BINS) -> Points:
 
 
 def fit(above: Points, below: Points, knots_s: Floats) -> Floats:
-    """The corridor's centre at each knot.
+    """The margin's centre at each knot.
 
-    Ordinary traffic comes near the least delay only in rare bursts, and a soft margin would give those up.
+    Ordinary traffic comes near the minimum delay only in rare bursts, and a soft margin would ignore those.
     So it is softened only if packets contradict each other, as a false match does.
     """
     centre_ns, is_open = _solve(above, below, knots_s, 0.0)
@@ -44,7 +44,7 @@ def _solve(above: Points, below: Points, knots_s: Floats, share: float) -> tuple
     for side, points in sides:
         weights = np.array([np.interp(points.time_s, knots_s, each) for each in np.eye(len(knots_s))]).T
         inside = margin - side * (np.clip(points.offset_ns / unit_ns, -1e6, 1e6) - weights @ centre)
-        # A hair more than the support's share, which picks one of the equally good margins.
+        # Slightly more than the support's share, which picks one of the equally good margins.
         cost += program.sum(program.pos(inside)) * 1.001 / support_size(len(points.time_s), share)
     if len(knots_s) > 2:
         cost += _BEND_COST * program.norm1(program.diff(centre, 2))

@@ -1,4 +1,4 @@
-"""The verbs for setting a host up."""
+"""The commands for setting up a host: `keygen`, `check-config` and `wait-sync`."""
 
 import os
 import sys

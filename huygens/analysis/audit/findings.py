@@ -1,6 +1,4 @@
-"""Goes through one host's history, and finds every moment that it does not prove to be within the
-tolerance.
-"""
+"""Finds the times that one host's history does not prove to be within the tolerance."""
 
 from array import array
 from collections.abc import Callable, Collection, Iterator
@@ -9,15 +7,15 @@ from typing import NamedTuple
 
 from huygens._history import NO_HASH, Context, Header, Stop, Stretch
 from huygens.analysis import histories
-from huygens.analysis.histories import Break, Volume
+from huygens.analysis.histories import ChainBreak, HistoryFile
 
 MAX_BREAKS = 1000
 NO_RECORD, STOPPED, UNWRITTEN = "no record", "huygensd was stopped", "the history could not be written"
 OVER, UNTRACEABLE = "over the tolerance", "no traceable reference"
-_SEAM_NS = 1000  # rounding, where two stretches meet
+_ROUNDING_NS = 1000  # rounding, where two stretches meet
 
 
-class Terms(NamedTuple):
+class Criteria(NamedTuple):
     tolerance_ns: int
     clock: str  # "mesh", "system" or "both"
     since_ns: int | None = None
@@ -29,7 +27,7 @@ class Terms(NamedTuple):
 
 
 @dataclass
-class Lapse:
+class UnprovenSpan:
     """An excursion or a gap, in mesh time."""
 
     start_ns: int
@@ -40,7 +38,7 @@ class Lapse:
 
 @dataclass
 class Trace:
-    """The worst of each few seconds, for a plot. Their length doubles as the history grows."""
+    """The worst bounds in each bin of time, for a plot. The bins double in length as the history grows."""
 
     bin_ns: int = 1
     bins: dict[int, list[int]] = field(default_factory=dict)
@@ -58,7 +56,7 @@ class Trace:
 class ClockFindings:
     proven_ns: int = 0
     worst_ns: int | None = None
-    excursions: list[Lapse] = field(default_factory=list)
+    excursions: list[UnprovenSpan] = field(default_factory=list)
 
 
 @dataclass
@@ -70,9 +68,9 @@ class Findings:
     records: int = 0
     worst_mesh_ns: int | None = None
     worst_system_ns: int | None = None
-    gaps: list[Lapse] = field(default_factory=list)
+    gaps: list[UnprovenSpan] = field(default_factory=list)
     steps: list[tuple[int, int]] = field(default_factory=list)  # when, and by how much
-    breaks: list[Break] = field(default_factory=list)
+    breaks: list[ChainBreak] = field(default_factory=list)
     references: set[str] = field(default_factory=set)
     timescales: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
@@ -96,24 +94,24 @@ class Findings:
         return not self.failed_clocks
 
 
-def _extend(lapses: list[Lapse], new: Lapse) -> None:
-    last = lapses[-1] if lapses else None
-    if not last or not last.start_ns <= new.start_ns <= last.end_ns + _SEAM_NS:
-        lapses.append(new)
+def _extend(spans: list[UnprovenSpan], new: UnprovenSpan) -> None:
+    last = spans[-1] if spans else None
+    if not last or not last.start_ns <= new.start_ns <= last.end_ns + _ROUNDING_NS:
+        spans.append(new)
         return
     last.end_ns, last.causes = max(last.end_ns, new.end_ns), list(dict.fromkeys(last.causes + new.causes))
     last.worst_ns = max(filter(None, (last.worst_ns, new.worst_ns)), default=None)
 
 
-class _Examination:
-    def __init__(self, name: str, terms: Terms, anchors: Collection[str]) -> None:
-        self.found = Findings(name, {each: ClockFindings() for each in terms.clocks})
-        self._terms, self._anchors = terms, anchors
+class _HostAuditor:
+    def __init__(self, name: str, criteria: Criteria, anchors: Collection[str]) -> None:
+        self.found = Findings(name, {each: ClockFindings() for each in criteria.clocks})
+        self._criteria, self._anchors = criteria, anchors
         self._context, self._offset_ns = Context(), 0
         self._starts_ns, self._ends_ns = array("q"), array("q")  # of unbroken runs of records
         self._causes: dict[int, str] = {}  # of the gap after each run
 
-    def _note_break(self, found: Break) -> None:
+    def _note_break(self, found: ChainBreak) -> None:
         if len(self.found.breaks) < MAX_BREAKS:
             self.found.breaks.append(found)
 
@@ -121,39 +119,39 @@ class _Examination:
         if self._ends_ns:
             self._causes[self._ends_ns[-1]] = cause
 
-    def read(self, volume: Volume, before: Header | None) -> None:
-        found, header, name = self.found, volume.header, volume.path.name
+    def read(self, history: HistoryFile, before: Header | None) -> None:
+        found, header, name = self.found, history.header, history.path.name
         if before and before.chain == header.chain and header.previous != found.head:
             is_next = header.number == before.number + 1
             what = "records were removed from the end of the file" if is_next else "files are missing"
-            self._note_break(Break(str(volume.path), 1, f"{what} before this one"))
+            self._note_break(ChainBreak(str(history.path), 1, f"{what} before this one"))
         elif before and before.chain != header.chain:
             found.notes.append(f"a new chain begins with {name}, and nothing ties it to the one before")
         elif not before and header.previous != NO_HASH:
             found.notes.append(f"the files before {name} were not given, or are past their retention")
         if header.why == "resume":
             self._explain_gap(UNWRITTEN)
-        for found.head, record in histories.read(volume, self._note_break):
+        for found.head, record in histories.read(history, self._note_break):
             found.records += 1
             if record and found.head in self._anchors:
                 found.anchors.add(found.head)
             if isinstance(record, Stretch):
-                self._weigh(record)
+                self._check_stretch(record)
             elif isinstance(record, Context):
                 self._context = record
             elif isinstance(record, Stop):
                 self._explain_gap(STOPPED)
 
-    def _weigh(self, stretch: Stretch) -> None:
-        found, terms, (start_ns, end_ns) = self.found, self._terms, stretch.mesh_span
-        if stretch.state == "starting":  # it has no mesh time, so the last offset stands in
+    def _check_stretch(self, stretch: Stretch) -> None:
+        found, criteria, (start_ns, end_ns) = self.found, self._criteria, stretch.mesh_span
+        if stretch.state == "starting":  # it has no mesh time, so the last offset is used
             start_ns, end_ns = start_ns + self._offset_ns, end_ns + self._offset_ns
         else:
             self._offset_ns = stretch.offset_ns + stretch.gain_ns
-        start_ns, end_ns = max(start_ns, terms.since_ns or 0), min(end_ns, terms.until_ns or 1 << 62)
+        start_ns, end_ns = max(start_ns, criteria.since_ns or 0), min(end_ns, criteria.until_ns or 1 << 62)
         if end_ns <= start_ns:
             return
-        if self._ends_ns and self._starts_ns[-1] <= start_ns <= self._ends_ns[-1] + _SEAM_NS:
+        if self._ends_ns and self._starts_ns[-1] <= start_ns <= self._ends_ns[-1] + _ROUNDING_NS:
             self._ends_ns[-1] = max(self._ends_ns[-1], end_ns)
         else:
             self._starts_ns.append(start_ns)
@@ -173,43 +171,47 @@ class _Examination:
             causes.append(UNTRACEABLE)
         for name, clock in found.clocks.items():
             bound_ns = mesh_ns if name == "mesh" else system_ns
-            if bound_ns is not None and bound_ns > terms.tolerance_ns:
+            if bound_ns is not None and bound_ns > criteria.tolerance_ns:
                 over = [OVER, *["holdover"] * (stretch.state == "holdover"), *causes]
-                _extend(clock.excursions, Lapse(start_ns, end_ns, over, bound_ns))
+                _extend(clock.excursions, UnprovenSpan(start_ns, end_ns, over, bound_ns))
             elif causes:
-                _extend(clock.excursions, Lapse(start_ns, end_ns, list(causes), bound_ns))
+                _extend(clock.excursions, UnprovenSpan(start_ns, end_ns, list(causes), bound_ns))
 
-    def _gaps(self) -> Iterator[Lapse]:
+    def _gaps(self) -> Iterator[UnprovenSpan]:
         reached_ns = self.found.since_ns
         runs = sorted(zip(self._starts_ns, self._ends_ns, strict=True))
         for start_ns, end_ns in [*runs, (self.found.until_ns, 0)]:
-            if start_ns > reached_ns + _SEAM_NS:
-                yield Lapse(reached_ns, start_ns, [self._causes.get(reached_ns, NO_RECORD)])
+            if start_ns > reached_ns + _ROUNDING_NS:
+                yield UnprovenSpan(reached_ns, start_ns, [self._causes.get(reached_ns, NO_RECORD)])
             reached_ns = max(reached_ns, end_ns)
 
-    def conclude(self) -> Findings:
-        found, terms = self.found, self._terms
-        found.since_ns = terms.since_ns or min(self._starts_ns, default=terms.until_ns or 0)
-        found.until_ns = terms.until_ns or max(self._ends_ns, default=found.since_ns)
+    def finish(self) -> Findings:
+        found, criteria = self.found, self._criteria
+        found.since_ns = criteria.since_ns or min(self._starts_ns, default=criteria.until_ns or 0)
+        found.until_ns = criteria.until_ns or max(self._ends_ns, default=found.since_ns)
         found.gaps = list(self._gaps())
         for name, clock in found.clocks.items():
             unordered, clock.excursions = clock.excursions, []
             for each in sorted(unordered, key=lambda each: each.start_ns):
                 _extend(clock.excursions, each)
-            lapsed_ns = sum(each.end_ns - each.start_ns for each in clock.excursions + found.gaps)
-            clock.proven_ns = max(found.until_ns - found.since_ns - lapsed_ns, 0)
+            unproven_ns = sum(each.end_ns - each.start_ns for each in clock.excursions + found.gaps)
+            clock.proven_ns = max(found.until_ns - found.since_ns - unproven_ns, 0)
             clock.worst_ns = found.worst_mesh_ns if name == "mesh" else found.worst_system_ns
         if not self._starts_ns:
             found.notes.append("no record falls in the period")
         return found
 
 
-def examine(
-    name: str, volumes: list[Volume], terms: Terms, anchors: Collection[str], advance: Callable[[], None]
+def audit_host(
+    name: str,
+    files: list[HistoryFile],
+    criteria: Criteria,
+    anchors: Collection[str],
+    advance: Callable[[], None],
 ) -> Findings:
-    examination, before = _Examination(name, terms, anchors), None
-    for volume in map(histories.best_copy, volumes):
-        examination.read(volume, before)
-        before = volume.header
+    auditor, before = _HostAuditor(name, criteria, anchors), None
+    for history in map(histories.best_copy, files):
+        auditor.read(history, before)
+        before = history.header
         advance()
-    return examination.conclude()
+    return auditor.finish()

@@ -1,7 +1,7 @@
-"""Reduces a capture to when it saw each packet, under a name that the packet has in every capture.
+"""Reduces a capture to each packet's time and a fingerprint that is the same in every capture.
 
-The name leaves out what changes on the way: link headers, hop counts, checksums, and the length, since
-offload cuts and joins segments. A large segment so has the name of the first piece that is cut from it.
+The fingerprint omits what changes on the way: link headers, hop counts, checksums, and the length, since
+offload splits and merges segments. So a large segment has the same fingerprint as its first part.
 """
 
 from array import array
@@ -20,13 +20,13 @@ from huygens.core.arrays import Flags, Ints
 
 MAX_PACKETS = 20_000_000
 DETAIL_BYTES = 64  # of a datagram's payload, or a segment's options
-_ECHO_NS = 200 * US  # `-i any` sees a packet on a bond, a bridge or a VLAN, and again on its port
+_DUPLICATE_NS = 200 * US  # `-i any` sees a packet on a bond, a bridge or a VLAN, and again on its port
 _SYN_FIN_RST = 0x07
 _MIXERS = np.random.default_rng(0).integers(1 << 63, size=DETAIL_BYTES // 8, dtype=np.uint64) * 2 + 1
 
 
 @dataclass
-class Sightings:
+class ScannedCapture:
     file: CaptureFile
     links: set[int]
     span_ns: tuple[int, int]
@@ -34,22 +34,22 @@ class Sightings:
     heads: Ints  # a hash of the headers
     details: NDArray[np.uint8]
     routes: Ints  # twice the number of its pair of addresses, and one more in one of the two directions
-    is_lone: Flags  # offload never joins it to another
+    is_unmerged: Flags  # offload never merges it with another
     detail_bytes: int  # that the snap length left of every packet
 
 
 @dataclass
 class Packets:
-    """Those that one capture saw once, in the order of their names."""
+    """The packets that one capture saw only once, sorted by fingerprint."""
 
-    names: NDArray[np.uint64]
+    hashes: NDArray[np.uint64]
     first_ns: Ints
     last_ns: Ints
     routes: Ints
-    is_lone: Flags
+    is_unmerged: Flags
 
 
-def sight(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]) -> Sightings:
+def scan(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]) -> ScannedCapture:
     """`pairs` numbers the routes, alike for all captures."""
     rows, details, links, detail_bytes = array("q"), bytearray(), set(), DETAIL_BYTES
     reached: dict[bytes, int] = {}
@@ -67,13 +67,13 @@ def sight(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None
             continue
         addresses, protocol, at, size, identification = found
         if protocol == UDP and len(data) >= at + 4:
-            head, start, wanted, is_lone = data[at : at + 4], at + 8, size - 8, True
+            head, start, wanted, is_unmerged = data[at : at + 4], at + 8, size - 8, True
         elif protocol == TCP and len(data) >= at + 14:
             start, wanted = at + 20, (data[at + 12] >> 4) * 4 - 20
             carried, flags = size - 20 - wanted, data[at + 13] & _SYN_FIN_RST
-            head, is_lone = data[at : at + 12] + bytes([carried > 0 or flags << 1]), carried <= 0
+            head, is_unmerged = data[at : at + 12] + bytes([carried > 0 or flags << 1]), carried <= 0
             flow, sequence = addresses + head[:4], int.from_bytes(head[4:8])
-            if carried > 0 and _is_sent_again(reached, flow, sequence, carried):
+            if carried > 0 and _is_retransmission(reached, flow, sequence, carried):
                 continue
         else:
             continue
@@ -83,14 +83,14 @@ def sight(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None
         if (route := pairs.get(addresses)) is None:
             half = len(addresses) // 2
             route = pairs[addresses] = pairs.get(addresses[half:] + addresses[:half], 2 * len(pairs) + 1) ^ 1
-        rows.extend((ns, hash(addresses + head + identification), route, is_lone))
+        rows.extend((ns, hash(addresses + head + identification), route, is_unmerged))
         details += detail.ljust(DETAIL_BYTES, b"\0")
     if not rows:
         raise InputError(f"{file.path}: {_why_none(count, links)}")
-    ns_column, heads, routes, lone = np.frombuffer(rows, np.int64).reshape(-1, 4).T
+    ns_column, heads, routes, unmerged = np.frombuffer(rows, np.int64).reshape(-1, 4).T
     table = np.frombuffer(details, np.uint8).reshape(-1, DETAIL_BYTES)
-    return Sightings(
-        file, links, (first_ns, last_ns), ns_column, heads, table, routes, lone > 0, detail_bytes
+    return ScannedCapture(
+        file, links, (first_ns, last_ns), ns_column, heads, table, routes, unmerged > 0, detail_bytes
     )
 
 
@@ -102,10 +102,10 @@ def _why_none(count: int, links: set[int]) -> str:
     return "it has no packets"
 
 
-def _is_sent_again(reached: dict[bytes, int], flow: bytes, sequence: int, carried: int) -> bool:
+def _is_retransmission(reached: dict[bytes, int], flow: bytes, sequence: int, carried: int) -> bool:
     """Whether it starts below the flow's furthest byte.
 
-    A first copy inside a larger segment has another name.
+    A first copy inside a larger segment has another fingerprint.
     """
     furthest, end = reached.get(flow), (sequence + carried) & 0xFFFFFFFF
     behind = 0 if furthest is None else (furthest - sequence) & 0xFFFFFFFF
@@ -114,19 +114,19 @@ def _is_sent_again(reached: dict[bytes, int], flow: bytes, sequence: int, carrie
     return 0 < behind < 1 << 26
 
 
-def name_packets(seen: Sightings, detail_bytes: int) -> Packets:
-    """A name that comes again later cannot be matched safely, and is dropped."""
+def fingerprint(seen: ScannedCapture, detail_bytes: int) -> Packets:
+    """A fingerprint that repeats later cannot be matched safely, and is dropped."""
     seen.details[:, detail_bytes:] = 0
-    names = seen.heads.astype(np.uint64)
+    hashes = seen.heads.astype(np.uint64)
     for column, mixer in zip(seen.details.view(np.uint64).T, _MIXERS, strict=True):
-        names = (names ^ column) * mixer
-        names ^= names >> np.uint64(32)
-    order = np.lexsort((seen.ns, names))
-    names, ns = names[order], seen.ns[order]
-    firsts = np.flatnonzero(np.concatenate(([True], names[1:] != names[:-1])))
-    lasts = np.append(firsts[1:], len(names)) - 1
-    once = ns[lasts] - ns[firsts] <= _ECHO_NS
+        hashes = (hashes ^ column) * mixer
+        hashes ^= hashes >> np.uint64(32)
+    order = np.lexsort((seen.ns, hashes))
+    hashes, ns = hashes[order], seen.ns[order]
+    firsts = np.flatnonzero(np.concatenate(([True], hashes[1:] != hashes[:-1])))
+    lasts = np.append(firsts[1:], len(hashes)) - 1
+    once = ns[lasts] - ns[firsts] <= _DUPLICATE_NS
     firsts, lasts = firsts[once], lasts[once]
     return Packets(
-        names[firsts], ns[firsts], ns[lasts], seen.routes[order[firsts]], seen.is_lone[order[firsts]]
+        hashes[firsts], ns[firsts], ns[lasts], seen.routes[order[firsts]], seen.is_unmerged[order[firsts]]
     )

@@ -1,4 +1,4 @@
-"""The verbs that show what the daemon knows."""
+"""The commands that show the daemon's state: `status`, `peers` and `delay`."""
 
 import sys
 
@@ -89,8 +89,8 @@ def peers(client: Client, as_json: bool) -> None:
     """Show the neighbours that this host probes.
 
     \b
-    STATE      `lopsided` if the asymmetry stands out; `impossible` if probes arrive before they left
-    ASYMMETRY  the unqueued delay to the peer, less that from it
+    STATE      `lopsided` if the link is asymmetric; `impossible` if probes arrive before they left
+    ASYMMETRY  the unqueued delay to the peer, minus that from it
     FLOOR      half of the unqueued round trip
     PURE       probe pairs that met no queue
     IN         the path from the peer to this host, over the last 10 s
