@@ -18,7 +18,7 @@ from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top
 
 
-class _Commands(click.Group):
+class _MainGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -31,7 +31,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_MainGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.option(
     "--run-dir", metavar="DIR", help="The daemon's run_dir. Default: $HUYGENS_RUN_DIR, else /run/huygens."

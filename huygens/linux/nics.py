@@ -19,11 +19,11 @@ _TX_OFF, _TX_ON, _FILTER_ALL = 0, 1, 1
 METHODS = "precise", "extended", "basic"  # enum nic_method of ext/nic_clock.h
 
 
-class Unusable(Exception):
+class NicError(Exception):
     """An interface gives no hardware timestamps. The message says why, and how to fix it."""
 
 
-class Incapable(Unusable):
+class NicUnsupported(NicError):
     """The NIC or its driver lacks support, so there is no fix."""
 
 
@@ -53,8 +53,10 @@ def capabilities(name: str) -> Capabilities:
         answer = _ioctl(name, _SIOCETHTOOL, _TS_INFO.pack(_ETHTOOL_GET_TS_INFO, 0, 0, 0, 0))
     except OSError as error:
         if error.errno == errno.ENODEV:
-            raise Unusable(f"there is no interface {name}: check `interface` against `ip link`") from None
-        raise Incapable(f"{name} does not report its timestamping capabilities: {error.strerror}") from None
+            raise NicError(f"there is no interface {name}: check `interface` against `ip link`") from None
+        raise NicUnsupported(
+            f"{name} does not report its timestamping capabilities: {error.strerror}"
+        ) from None
     _, flags, clock, transmit_types, filters = _TS_INFO.unpack(answer)
     reason = ""
     if flags & _ALL_HARDWARE != _ALL_HARDWARE or clock < 0 or not transmit_types >> _TX_ON & 1:
@@ -70,7 +72,7 @@ def switch_on(name: str) -> None:
         flags, transmit, receive = _SETTING.unpack(_ioctl(name, _SIOCGHWTSTAMP, bytes(_SETTING.size)))
     except OSError as error:
         # Setting it without reading it could turn ptp4l's one-step stamping off.
-        raise Incapable(f"{name} does not report its timestamp setting: {error.strerror}") from None
+        raise NicUnsupported(f"{name} does not report its timestamp setting: {error.strerror}") from None
     if transmit != _TX_OFF and receive == _FILTER_ALL:
         return
     try:
@@ -78,24 +80,24 @@ def switch_on(name: str) -> None:
         wanted = _SETTING.pack(flags, transmit or _TX_ON, _FILTER_ALL)
         _, transmit, receive = _SETTING.unpack(_ioctl(name, _SIOCSHWTSTAMP, wanted))
     except PermissionError:
-        raise Unusable(
+        raise NicError(
             f"switching on {name}'s timestamps needs CAP_NET_ADMIN: run `huygens install` again, as root"
         ) from None
     except OSError as error:
-        raise Incapable(f"{name} refuses to stamp every packet: {error.strerror}") from None
+        raise NicUnsupported(f"{name} refuses to stamp every packet: {error.strerror}") from None
     if transmit == _TX_OFF or receive != _FILTER_ALL:
-        raise Incapable(f"{name} was asked to stamp every packet, and set itself to stamp fewer")
+        raise NicUnsupported(f"{name} was asked to stamp every packet, and set itself to stamp fewer")
 
 
 def open_nic(name: str) -> Nic:
     """Changes nothing. The caller closes the clock."""
     found = capabilities(name)
     if not found.clock:
-        raise Incapable(found.reason)
+        raise NicUnsupported(found.reason)
     try:
         index, clock = socket.if_nametoindex(name), os.open(found.clock, os.O_RDONLY | os.O_CLOEXEC)
     except OSError as error:
-        raise Unusable(
+        raise NicError(
             f"{name}'s clock, {found.clock}, cannot be opened: {error.strerror}. "
             "Run `huygens install` again, as root, or let the daemon's user read it"
         ) from None
@@ -103,7 +105,7 @@ def open_nic(name: str) -> Nic:
         return Nic(name, index, clock, METHODS[_native.nic_method(clock)])
     except OSError as error:
         os.close(clock)
-        raise Unusable(f"{name}'s clock, {found.clock}, cannot be read: {error.strerror}") from None
+        raise NicError(f"{name}'s clock, {found.clock}, cannot be read: {error.strerror}") from None
 
 
 def is_current(nic: Nic) -> bool:

@@ -16,7 +16,7 @@ from huygens._units import MS, format_duration
 from huygens.cli import output
 from huygens.cli.demo import screen
 from huygens.cli.demo.delay_relay import DelayRelay
-from huygens.cli.demo.fleet import Host, HostReading, fleet, read_hosts
+from huygens.cli.demo.fleet import DemoHost, HostReading, fleet, read_hosts
 
 _SYNC_LIMIT_S = 25
 _SYNCED_S = 8
@@ -27,7 +27,7 @@ _HOLD_NS = 2 * MS
 _FRAME_S = 0.25
 
 
-def _delays(hosts: list[Host]) -> screen.Matrix:
+def _delays(hosts: list[DemoHost]) -> screen.Matrix:
     """The last two seconds of every path, each from its receiver."""
     delays = {}
     for dst in hosts:
@@ -45,7 +45,7 @@ def _spread_ns(readings: list[HostReading]) -> int:
 class _Display:
     """Redraws one screen on a terminal; elsewhere, prints a line a second and each step's last frame."""
 
-    def __init__(self, hosts: list[Host], live: Live, *, quiet: bool) -> None:
+    def __init__(self, hosts: list[DemoHost], live: Live, *, quiet: bool) -> None:
         self._hosts, self._live, self._quiet = hosts, live, quiet
         self._started = time.monotonic()
         self.delays: screen.Matrix = {}
@@ -84,7 +84,7 @@ class _Display:
             output.show(f"\n{caption}", "", part)
 
 
-def _unplug(target: Host, watcher: Host, display: _Display) -> list[screen.Detection]:
+def _unplug(target: DemoHost, watcher: DemoHost, display: _Display) -> list[screen.Detection]:
     caption = f"4/4  {target.name} goes silent, as if unplugged. A program on {watcher.name} watches."
     detections: list[screen.Detection] = []
     display.show(caption, screen.timeline(detections), is_last=False)
@@ -103,7 +103,7 @@ def _unplug(target: Host, watcher: Host, display: _Display) -> list[screen.Detec
     raise HuygensError(f"{target.name} was not found to be down: this machine may be too busy")
 
 
-def _run_steps(hosts: list[Host], display: _Display) -> screen.Result:
+def _run_steps(hosts: list[DemoHost], display: _Display) -> screen.Result:
     before_ns = _spread_ns(read_hosts(hosts))
     caption = "1/4  Five real daemons start, on simulated clocks that disagree."
     for readings in display.run_step(caption, _SYNC_LIMIT_S, delays=False):

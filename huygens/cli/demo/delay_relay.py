@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 
-from huygens.cli.demo.blackout import LOOPBACK
+from huygens.cli.demo.blackhole import LOOPBACK
 
 
 class DelayRelay:

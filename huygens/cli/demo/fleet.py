@@ -15,7 +15,7 @@ from pathlib import Path
 from huygens import Client, HuygensError, Time
 from huygens._files import replace
 from huygens._keys import Key
-from huygens.cli.demo.blackout import LOOPBACK, blackout
+from huygens.cli.demo.blackhole import LOOPBACK, blackhole
 from huygens.linux.clocks import raw_ns, withhold_clock_setting
 
 # Each host's system clock starts this far off, in milliseconds, and gains this many ppm.
@@ -29,7 +29,7 @@ _OSCILLATORS = {
 
 
 @dataclass
-class Host:
+class DemoHost:
     name: str
     port: int
     folder: Path
@@ -52,7 +52,7 @@ class Host:
             self.process.kill()
             self.process.communicate()
         self.process = None
-        with blackout(self.port):
+        with blackhole(self.port):
             yield
 
     def system_offset_ns(self) -> int:
@@ -68,13 +68,13 @@ class Host:
 class HostReading:
     """One host at an instant shared with the others."""
 
-    host: Host
+    host: DemoHost
     time: Time | None
     system_offset_ns: int  # from the reference's system clock
     true_error_ns: int  # of mesh time, from the hosts' mean; of the system clock until there is any
 
 
-def read_hosts(hosts: list[Host]) -> list[HostReading]:
+def read_hosts(hosts: list[DemoHost]) -> list[HostReading]:
     instant_ns, times = time.time_ns(), {}
     for host in hosts:
         host.check()
@@ -101,7 +101,7 @@ def _free_ports(count: int) -> list[int]:
         return ports
 
 
-def _start(host: Host, hosts: list[Host]) -> subprocess.Popen[bytes]:
+def _start(host: DemoHost, hosts: list[DemoHost]) -> subprocess.Popen[bytes]:
     host.folder.mkdir()
     host.set_detours({})
     (host.folder / "huygens.toml").write_text(
@@ -121,7 +121,7 @@ def _start(host: Host, hosts: list[Host]) -> subprocess.Popen[bytes]:
         )
 
 
-def _stop(hosts: list[Host]) -> None:
+def _stop(hosts: list[DemoHost]) -> None:
     processes = [host.process for host in hosts if host.process]
     for process in processes:
         process.terminate()
@@ -134,7 +134,7 @@ def _stop(hosts: list[Host]) -> None:
 
 
 @contextlib.contextmanager
-def fleet() -> Iterator[list[Host]]:
+def fleet() -> Iterator[list[DemoHost]]:
     withhold_clock_setting()
     with tempfile.TemporaryDirectory(prefix="huygens-demo-") as name:
         folder, since_ns = Path(name), raw_ns()
@@ -142,7 +142,7 @@ def fleet() -> Iterator[list[Host]]:
         hosts, ports = [], _free_ports(len(_OSCILLATORS))
         for (name, (offset_ms, ppm)), port in zip(_OSCILLATORS.items(), ports, strict=True):
             client = Client(folder / name / "run")
-            hosts.append(Host(name, port, folder / name, round(offset_ms * 1e6), ppm, since_ns, client))
+            hosts.append(DemoHost(name, port, folder / name, round(offset_ms * 1e6), ppm, since_ns, client))
         try:
             for host in hosts:
                 host.process = _start(host, hosts)

@@ -43,7 +43,7 @@ def _interface(config: Config, name: str) -> Finding:
     wanted = config.timestamping
     try:
         found = nics.capabilities(name)
-    except nics.Unusable as failure:
+    except nics.NicError as failure:
         return from_line("timestamps", "problem" if config.interfaces else "warning", str(failure))
     if found.clock and wanted != "software":
         return Finding("timestamps", "ok", f"{name} has hardware timestamps, on {found.clock}")

@@ -8,7 +8,7 @@ LOOPBACK = "127.0.0.1"
 
 
 @contextlib.contextmanager
-def blackout(port: int) -> Iterator[None]:
+def blackhole(port: int) -> Iterator[None]:
     """Enter it as soon as the daemon is dead. A kernel ignores connections to a port whose queue is full."""
     with socket.socket() as listener, socket.socket() as client:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
