@@ -1,1 +1,1 @@
-"""Measurements that judge the targets of docs/benchmarks.md. They build on tests/support."""
+"""Measurements that check the targets of docs/internals/benchmarks.md. They build on tests/support."""

@@ -16,7 +16,7 @@ if __name__ == "__main__":
     if options.only in (None, "races"):
         race.check_targets(targets, options.runs)
     if options.only in (None, "scenarios"):
-        simulated.judge_scenarios(targets, options.seeds)
+        simulated.check_scenarios(targets, options.seeds)
     if options.only in (None, "studies"):
-        simulated.judge_studies(targets, options.seeds)
+        simulated.check_studies(targets, options.seeds)
     targets.finish()

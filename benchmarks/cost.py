@@ -38,7 +38,7 @@ def _counters(daemon):
     return np.array([time.monotonic(), daemon.cpu_s(), int(fields[0]), int(fields[8])])
 
 
-def _judge_daemon(targets, daemon):
+def _check_daemon(targets, daemon):
     assert len(daemon.client.status().peers) == _HOSTS - 1
     before = _counters(daemon)
     time.sleep(_MEASURED_S)
@@ -52,7 +52,7 @@ def _judge_daemon(targets, daemon):
         )
 
 
-def _judge_reads(targets, daemon):
+def _check_reads(targets, daemon):
     """On the machine's own clocks: the simulated ones would slow every call alike, and flatter ours."""
     environment = os.environ | {"HUYGENS_RUN_DIR": str(daemon.run_dir)}
     heavy, cost_ns = json.loads(subprocess.check_output([sys.executable, "-c", _READS], env=environment))
@@ -63,7 +63,7 @@ def _judge_reads(targets, daemon):
         targets.check(f"{call} over time.time_ns()", f"{most} at most", reached, ratio <= most)
 
 
-def _judge_restarts(targets, daemons):
+def _check_restarts(targets, daemons):
     """From the signal that stops one daemon until the next is synced, wherever in the cycle that falls."""
     for role, daemon in (("a host", daemons[-1]), ("the leader", daemons[0])):
         spans_s = []
@@ -114,12 +114,12 @@ if __name__ == "__main__":
         report.progress(f"measuring one of {_HOSTS} daemons for {_SETTLE_S + _MEASURED_S} s")
         lab = Lab(network, fleet, _HOSTS, 1, minutes * 60 + _SETTLE_S + _MEASURED_S + 180)
         time.sleep(_SETTLE_S)
-        _judge_daemon(targets, lab.daemons[-1])
+        _check_daemon(targets, lab.daemons[-1])
         _soak(targets, lab.daemons, minutes)
         report.progress("restarting daemons")
-        _judge_restarts(targets, lab.daemons)
+        _check_restarts(targets, lab.daemons)
     with isolated() as (network, fleet):
         report.progress("timing the client")
         (alone,) = fleet.on_loopback(1)
-        _judge_reads(targets, wait_synced([alone.start()])[0])
+        _check_reads(targets, wait_synced([alone.start()])[0])
     targets.finish()

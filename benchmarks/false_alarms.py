@@ -11,7 +11,7 @@ from benchmarks.lab import Lab, isolated
 from huygens._units import MS, SECOND
 from huygens.sim.world import Setup
 from support.daemons import eventually, wait_synced
-from support.sketch import Sketch
+from support.fast_world import FastWorld
 from support.watchers import Watcher
 
 _HOSTS, _LOSS_PERCENT = 10, 1
@@ -65,7 +65,7 @@ def soak(targets, minutes):
 
 
 def _upset(world, rng, name):
-    """One thing that is no host's death. Returns what mends it."""
+    """One thing that is no host's death. Returns what fixes it."""
     host, other = world.hosts[name], rng.choice([each for each in world.hosts if each != name])
     match rng.choice(["stop", "kill", "freeze", "congest", "loss", "cut", "firewall", "blip"]):
         case "stop" | "kill" as how:
@@ -100,7 +100,7 @@ def _upset(world, rng, name):
 
 def _host_hour(seed):
     """Returns the incidents that any host was told of, and whether the death at the end was found."""
-    world = Sketch(Setup(seed=seed, hosts=_HOSTS))
+    world = FastWorld(Setup(seed=seed, hosts=_HOSTS))
     rng, busy, end_s = world.spawn(), set(), _SETTLE_S + 3600 / _HOSTS
     world.network.loss = _LOSS_PERCENT / 100
     world.run(_SETTLE_S)

@@ -34,7 +34,7 @@ def sleep_until(true_ns):
 
 
 def _read_page(path, raws_ns):
-    """Laid out as in docs/formats.md. A race is too short for the ring to wrap."""
+    """Laid out as in docs/reference/formats.md. A race is too short for the ring to wrap."""
     page = path.read_bytes()
     count = int.from_bytes(page[48:56], sys.byteorder)
     segments = [Segment(*each) for each in SEGMENT.iter_unpack(page[64 : 64 + count * SEGMENT.size])]

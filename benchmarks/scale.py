@@ -54,15 +54,15 @@ def _table(daemon):
 
 
 def _recovery_ns(daemon, crowd):
-    """Freezes it. Returns how long after the thaw a run of three fully answered seconds began, if one did."""
+    """Freezes it. Returns how long after it resumes three fully answered seconds began, if they did."""
     daemon.process.send_signal(signal.SIGSTOP)
     time.sleep(_FROZEN_S)
     daemon.process.send_signal(signal.SIGCONT)
-    thawed, run = time.monotonic(), []
+    resumed, run = time.monotonic(), []
     for ended, answered in map(json.loads, crowd.stdout):
-        run = [*run, ended] if ended > thawed and answered >= 0.99 else []
+        run = [*run, ended] if ended > resumed and answered >= 0.99 else []
         if len(run) == 3:
-            return (run[0] - thawed) * SECOND
+            return (run[0] - resumed) * SECOND
     return None
 
 

@@ -55,7 +55,7 @@ class Serf:
         )
 
     def stop(self, index):
-        """An agent that was cut off would come back with rumours of the others' deaths."""
+        """An agent that was cut off would come back with false reports of the others' deaths."""
         self._agents[index].kill()
         self._agents[index].wait()
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from queue import SimpleQueue
 
-from huygens.cli.demo.fleet import Host, fleet
+from huygens.cli.demo.fleet import DemoHost, fleet
 
 TRAINER = Path(__file__).with_name("train_transformer.py")
 CUT_AT = "rank 0, step 100:"
@@ -34,7 +34,7 @@ def free_ports() -> int:
 
 
 @contextlib.contextmanager
-def running(host: Host, lines: SimpleQueue[tuple[Host, str]], *command: object) -> Iterator[int]:
+def running(host: DemoHost, lines: SimpleQueue[tuple[DemoHost, str]], *command: object) -> Iterator[int]:
     environment = os.environ | {"HUYGENS_RUN_DIR": str(host.folder / "run"), "OMP_NUM_THREADS": "1"}
     process = subprocess.Popen(
         [sys.executable, *map(str, command)],
@@ -59,10 +59,10 @@ def running(host: Host, lines: SimpleQueue[tuple[Host, str]], *command: object) 
         process.wait()
 
 
-def train(hosts: list[Host], *, cuts: bool) -> set[str]:
+def train(hosts: list[DemoHost], *, cuts: bool) -> set[str]:
     """Returns the final weights' fingerprint, from each rank."""
     controller, *workers = hosts
-    address, lines, weights = f"127.0.0.1:{free_ports()}", SimpleQueue[tuple[Host, str]](), list[str]()
+    address, lines, weights = f"127.0.0.1:{free_ports()}", SimpleQueue[tuple[DemoHost, str]](), list[str]()
     with contextlib.ExitStack() as stack:
         stack.enter_context(
             running(controller, lines, "-m", "huygens.cli", "migrate", "--ranks=3", "--listen", address)

@@ -59,7 +59,7 @@ class EventLog:
         self._floor = self._next_cursor()
         self._events.clear()
 
-    def opening(self) -> list[Event]:
+    def open_incidents(self) -> list[Event]:
         """The open incidents, for a reader that knows of none."""
         return _as_opened(self.open.values(), self.cursor)
 

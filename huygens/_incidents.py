@@ -102,9 +102,14 @@ class Snapshot:
     cursor: str
 
 
-SILENCES = Kind.HOST_DOWN, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
+SILENT_KINDS = Kind.HOST_DOWN, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
 # What `host_down` supersedes.
-UNDER_HOST_DOWN = set(Kind) - {Kind.HOST_DOWN, Kind.HOST_DRAINING, Kind.HOST_RESTARTED, Kind.PARTITION}
+SUPERSEDED_BY_HOST_DOWN = set(Kind) - {
+    Kind.HOST_DOWN,
+    Kind.HOST_DRAINING,
+    Kind.HOST_RESTARTED,
+    Kind.PARTITION,
+}
 # The first of these that is open for a host decides its health.
 _HEALTHS = {
     Kind.HOST_DOWN: Health.DOWN,
@@ -116,7 +121,7 @@ _HEALTHS = {
 }
 
 
-def gravest(incidents: Iterable[Event]) -> dict[str, Event]:
+def most_severe(incidents: Iterable[Event]) -> dict[str, Event]:
     """The incident that decides the health of each host that is not healthy."""
     order = list(_HEALTHS)
     relevant = sorted(
@@ -125,7 +130,7 @@ def gravest(incidents: Iterable[Event]) -> dict[str, Event]:
     return {each.host: each for each in relevant if each.host}
 
 
-def health_given(incident: Event | None, *, is_heard: bool) -> Health:
+def health_from(incident: Event | None, *, is_heard: bool) -> Health:
     return _HEALTHS[incident.kind] if incident else Health.HEALTHY if is_heard else Health.UNKNOWN
 
 
@@ -156,7 +161,7 @@ def check_watch_timeout(timeout: float | None) -> None:
         raise ValueError(f"timeout must be at least 0 seconds, or None, not {timeout}")
 
 
-def tidy_reason(reason: str) -> str:
+def sanitize_reason(reason: str) -> str:
     """One line. A health check's output is truncated rather than refused, since the drain matters more."""
     line = " ".join(re.sub(f"[{_UNSAFE}]", " ", reason[:100_000]).split())
     return line if len(line) <= MAX_REASON_CHARS else line[: MAX_REASON_CHARS - 3] + "..."

@@ -19,8 +19,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# Tests in real time mostly wait, so four lanes of about equal length share two cores. A file or folder that is
-# in no lane only computes: those come last, a file at a time, and at the lowest priority.
+# Tests in real time mostly wait, so four lanes of about equal length share two cores. What is in no lane
+# only computes: it comes last, a file at a time, and at the lowest priority.
 _LANES = (
     ("guest",),
     ("namespaces", "peers", "test_real_evidence.py"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from huygens._errors import HuygensError, NotPermitted, UnknownHost
-from huygens._incidents import SILENCES, Event, Health, Kind, Snapshot, gravest, headline, health_given
+from huygens._incidents import SILENT_KINDS, Event, Health, Kind, Snapshot, headline, health_from, most_severe
 from huygens.client._blocking import Client
 
 _LIST_EVERY_S = 15.0
@@ -158,7 +158,7 @@ class Bridge:
         return self._dry_run_nodes.get(name, node) if node else None
 
     def _forget_removed(self, snapshot: Snapshot, *, is_split: bool) -> None:
-        silent = {each.host for each in snapshot.incidents if each.kind in SILENCES}
+        silent = {each.host for each in snapshot.incidents if each.kind in SILENT_KINDS}
         for host in snapshot.hosts:
             name = host.name
             was_node = name in self._known_nodes or self._options.forgets_unknown
@@ -183,10 +183,10 @@ class Bridge:
 
     def _wanted(self, snapshot: Snapshot) -> Iterator[tuple[str, NodeMark | None]]:
         """Marks to clear come first, to make room under the cap. A host of unknown health stays as it is."""
-        worst, marks = gravest(filter(self._is_relevant, snapshot.incidents)), []
+        worst, marks = most_severe(filter(self._is_relevant, snapshot.incidents)), []
         for host in snapshot.hosts:
             incident = worst.get(host.name)
-            health = health_given(incident, is_heard=host.health != Health.UNKNOWN)
+            health = health_from(incident, is_heard=host.health != Health.UNKNOWN)
             if health == Health.HEALTHY:
                 yield host.name, None
             elif incident and health in _UNHEALTHY:

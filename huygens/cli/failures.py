@@ -9,7 +9,7 @@ import click
 from rich.text import Text
 
 from huygens import Client, CursorExpired, Event, Health, HuygensError, Kind, NotRunning, Phase, StreamStale
-from huygens._incidents import DEFAULT_SOURCE, check_watch_timeout, gravest, headline, health_given
+from huygens._incidents import DEFAULT_SOURCE, check_watch_timeout, headline, health_from, most_severe
 from huygens._json import rfc3339, to_json
 from huygens._units import SECOND, parse_duration_ns, some
 from huygens.cli import output
@@ -82,10 +82,10 @@ def _health_of(client: Client, host: str | None) -> tuple[str, Health, str]:
     """The host, its health and why. It needs no table of the mesh, since every host may ask often."""
     incidents, status = list(client.watch(timeout=0)), client.status()
     host = host or status.name
-    worst = gravest(incidents).get(host)
+    worst = most_severe(incidents).get(host)
     is_split = any(each.kind == Kind.PARTITION for each in incidents)
     is_member = host in status.hosts
-    health = health_given(worst, is_heard=is_member and not is_split)
+    health = health_from(worst, is_heard=is_member and not is_split)
     if worst:
         where = [worst.direction, worst.source, worst.kind if health == Health.UNKNOWN else None]
         return host, health, ": ".join(filter(None, [*where, worst.evidence.get("summary")]))

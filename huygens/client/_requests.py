@@ -17,7 +17,7 @@ from huygens._errors import (
     Unavailable,
     UnknownHost,
 )
-from huygens._incidents import Snapshot, check_drain_arguments, tidy_reason
+from huygens._incidents import Snapshot, check_drain_arguments, sanitize_reason
 from huygens._json import from_json
 from huygens._types import Delay, HostClock, Peer, Status, check_delay_arguments
 from huygens.client._http import HttpConnection
@@ -114,7 +114,7 @@ def control_socket() -> Request[str]:
 def command(route: str, host: str, source: str, reason: str = "", ttl: float | None = None) -> Request[None]:
     """An admin command. It is sent once `control_socket` is filled in."""
     check_drain_arguments(source, ttl)
-    query = {"host": str(host)[:300], "source": source, "reason": tidy_reason(reason), "ttl": ttl}
+    query = {"host": str(host)[:300], "source": source, "reason": sanitize_reason(reason), "ttl": ttl}
     return Request(route, lambda _: None, 8.0, query)
 
 

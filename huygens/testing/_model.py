@@ -10,16 +10,16 @@ from huygens._errors import NotSynced, StreamStale, Unavailable, UnknownHost
 from huygens._event_log import EventLog
 from huygens._incidents import (
     DEFAULT_SOURCE,
-    SILENCES,
-    UNDER_HOST_DOWN,
+    SILENT_KINDS,
+    SUPERSEDED_BY_HOST_DOWN,
     Event,
     Host,
     Kind,
     Phase,
     Resolution,
     Snapshot,
-    gravest,
-    health_given,
+    health_from,
+    most_severe,
 )
 from huygens._types import Delay, State, Status, Time
 from huygens._units import MS, SECOND, US
@@ -123,7 +123,7 @@ class Model:
                 replace(event, incident=incident, boot_id=boot_id, since_ns=self.now_ns, source=source)
             )
             for lesser in self._incidents_of(host) if event.kind == Kind.HOST_DOWN else ():
-                if lesser.kind in UNDER_HOST_DOWN:
+                if lesser.kind in SUPERSEDED_BY_HOST_DOWN:
                     self.resolve(lesser.incident, Resolution.SUPERSEDED)
             return incident
 
@@ -137,10 +137,13 @@ class Model:
     def snapshot(self) -> Snapshot:
         with self.lock:
             self._check_not_stale()
-            incidents, hosts = self.log.opening(), []
-            worst, silent = gravest(incidents), {each.host for each in incidents if each.kind in SILENCES}
+            incidents, hosts = self.log.open_incidents(), []
+            worst, silent = (
+                most_severe(incidents),
+                {each.host for each in incidents if each.kind in SILENT_KINDS},
+            )
             for name, state in sorted(self.states.items()):
-                health = health_given(worst.get(name), is_heard=True)
+                health = health_from(worst.get(name), is_heard=True)
                 seen_ns = worst[name].since_ns if name in silent else self.now_ns
                 address = f"fd00::{list(self._boots).index(name) + 1:x}"
                 known_state = None if name in silent else state
@@ -149,7 +152,7 @@ class Model:
 
     def events(self, after: str | None) -> tuple[list[Event], str]:
         with self.lock:
-            events = self.log.opening() if after is None else self.log.after(after)
+            events = self.log.open_incidents() if after is None else self.log.after(after)
             if self.is_stale:
                 raise StreamStale(_STALE)
             return events, self.log.cursor
@@ -183,7 +186,7 @@ class Model:
         with self.lock:
             self._check_not_stale()
             incidents = self._incidents_of(self.member(host))
-            if not any(each.host == host and each.kind in SILENCES for each in incidents):
+            if not any(each.host == host and each.kind in SILENT_KINDS for each in incidents):
                 raise Unavailable(f"huygensd runs on {host}, and would join again at once: stop it first")
             for each in incidents:
                 self.resolve(each.incident, Resolution.REMOVED)

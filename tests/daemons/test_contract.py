@@ -9,7 +9,7 @@ import time
 import pytest
 
 import huygens
-from huygens.cli.demo.blackout import blackout
+from huygens.cli.demo.blackhole import blackhole
 from huygens.testing import FakeMesh
 from support.daemons import Fleet, eventually, synced
 
@@ -32,7 +32,7 @@ class Real:
     def unplug(self, host):
         daemon = self._daemons[NAMES.index(host)]
         daemon.kill()
-        self._stack.enter_context(blackout(int(daemon.settings["listen"].partition(":")[2])))
+        self._stack.enter_context(blackhole(int(daemon.settings["listen"].partition(":")[2])))
 
     def lose_coordinators(self):
         self._daemons[0].kill(), self._daemons[1].kill()

@@ -70,7 +70,7 @@ def test_a_restarted_coordinator_remembers_a_silent_member(fleet):
     assert "no network is shared" not in first.log()
 
 
-def test_a_wrong_key_is_explained_at_both_ends_and_mended_without_a_restart(fleet):
+def test_a_wrong_key_is_explained_at_both_ends_and_fixed_without_a_restart(fleet):
     first, stranger = fleet.on_loopback(2, coordinators=1)
     key, key_file = Key.generate(), stranger.folder / "key"
     key_file.write_text(key.line())

@@ -29,7 +29,7 @@ DROP_INS = "/etc/systemd/system/huygens.service.d"
 AS_REFERENCE = f'coordinators = ["{INSIDE}"]\nkey_file = "/etc/huygens/key"'
 SERVER_AHEAD_NS, SERVER_ADMITS_NS = 4 * MS, 5 * MS
 # Only a step moves the system clock against the monotonic one. This also tells the time to whoever asks.
-WITNESS = """
+STEP_MONITOR = """
 import json, socket, time
 def gap():
     tries = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
@@ -110,21 +110,21 @@ class Site:
     def set_up(self):
         self.guest.await_boot()
         self.guest.run(f"ip address add {INSIDE}/24 dev eth0 && ip link set eth0 up")
-        self.guest.write("/witness.py", WITNESS)
+        self.guest.write("/monitor.py", STEP_MONITOR)
 
     def spoil_clock(self):
-        """Two seconds and 100 ppm wrong, with a witness to all that happens to it next."""
-        self.guest.run("systemctl stop witness; systemd-run --unit witness python3 /witness.py")
-        self.await_witness()
+        """Two seconds and 100 ppm wrong, with a monitor of all that happens to it next."""
+        self.guest.run("systemctl stop monitor; systemd-run --unit monitor python3 /monitor.py")
+        self.await_monitor()
         shift_ns = 2 * SECOND - self.look()[0]
         self.guest.run(f"python3 -c 'import time; time.clock_settime_ns(0, time.time_ns() + {shift_ns})'")
         self.guest.run(TIMEX.format(modes=2, freq=100 << 16))
-        self.guest.run("systemctl restart witness")
-        self.await_witness()
+        self.guest.run("systemctl restart monitor")
+        self.await_monitor()
         ahead_ns, _, steps = self.look()
         assert (ahead_ns, steps) == (pytest.approx(2 * SECOND, abs=100 * MS), [])
 
-    def await_witness(self):
+    def await_monitor(self):
         eventually(lambda: self.guest.run("ss -Hlun sport = 7000"), 60)
 
     def look(self):

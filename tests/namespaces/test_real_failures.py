@@ -17,7 +17,7 @@ def watching(daemons):
     return Watcher(daemons[2].client)
 
 
-def grave(watcher):
+def severe(watcher):
     """A busy machine can stall a daemon for long enough to be missed."""
     return [
         (each.kind, each.host)
@@ -40,7 +40,7 @@ def test_a_silent_host_is_down_and_so_is_one_that_powers_off_cleanly(hosts, name
         assert watcher.wait_for("agent_stopped", "h5")[0]
         namespaces.unplug("h5")
         assert watcher.wait_for("host_down", "h5")[0]
-    assert grave(watcher) == [("host_down", "h1"), ("agent_stopped", "h5"), ("host_down", "h5")]
+    assert severe(watcher) == [("host_down", "h1"), ("agent_stopped", "h5"), ("host_down", "h5")]
 
 
 def test_a_daemon_frozen_past_its_backlog_is_not_down(hosts, namespaces):
@@ -50,7 +50,7 @@ def test_a_daemon_frozen_past_its_backlog_is_not_down(hosts, namespaces):
         daemons[3].process.send_signal(signal.SIGSTOP)
         assert watcher.wait_for("agent_lost", "h4")[0]
         time.sleep(4)
-    assert grave(watcher) == []
+    assert severe(watcher) == []
 
 
 def test_a_firewall_cannot_cause_a_verdict_and_doctor_says_why(hosts, namespaces):
@@ -67,7 +67,7 @@ def test_a_firewall_cannot_cause_a_verdict_and_doctor_says_why(hosts, namespaces
             daemons[2].command(PROGRAMS / "huygens", "doctor"), capture_output=True, text=True
         )
     assert "open TCP port 4890" in " ".join(doctor.stdout.split())
-    assert grave(watcher) == []
+    assert severe(watcher) == []
 
 
 @pytest.mark.parametrize("direction", ["tx", "rx"])
@@ -95,4 +95,4 @@ def test_loss_an_mtu_black_hole_and_a_lost_network_are_each_named(hosts, namespa
         ("rail0", "both", ("mtu",)),
         ("rail1", "both", ("unreachable",)),
     ]
-    assert len(grave(watcher)) == 3
+    assert len(severe(watcher)) == 3

@@ -44,8 +44,8 @@ def test_slews_by_another_daemon_cost_little():
 
 
 @pytest.mark.parametrize("name", ["wrong-stamps", "lopsided"])
-def test_culprits_are_named_and_the_rest_unharmed(name):
-    assert played(name).inconsistent == played(name).culprits != set()
+def test_faulty_hosts_are_named_and_the_rest_unharmed(name):
+    assert played(name).inconsistent == played(name).faulty != set()
     assert trial.score([played(name)]).rms_ns < CALM_NS / 2
 
 
@@ -60,7 +60,7 @@ def test_nobody_is_blamed_for_load_heat_or_an_outage(name):
 
 
 @pytest.mark.parametrize("stage", ["no purity filter", "no pace correction"])
-def test_stages_earn_their_place(stage):
+def test_each_stage_lowers_the_error(stage):
     without = trial.run(scenario.load("busy"), SEED, STAGES[stage])
     assert trial.score([without]).rms_ns > 1.5 * trial.score([played("busy")]).rms_ns
 

@@ -135,7 +135,7 @@ def test_a_host_that_loses_its_paths_and_then_dies_is_down():
 
 
 @pytest.mark.parametrize("starved", ["h1", "h2", "h5"])
-def test_a_starved_observer_accuses_nobody_and_is_not_down(starved):
+def test_a_starved_observer_reports_nobody_and_is_not_down(starved):
     world = watched()
     for _ in range(4):
         world.freeze(starved, 2)
@@ -261,7 +261,7 @@ def test_a_split_is_a_partition_on_both_sides_and_no_verdict(hosts, side):
         assert (still_open(world, name), is_current(world, name)) == ([], True)
 
 
-def test_a_coordinator_that_is_cut_off_accuses_nobody():
+def test_a_coordinator_that_is_cut_off_reports_nobody():
     world = watched()
     world.split(["h1"])
     world.run(10)
@@ -270,12 +270,12 @@ def test_a_coordinator_that_is_cut_off_accuses_nobody():
 
 
 @pytest.mark.parametrize("loss", [0.8, 0.95, 1.0])
-@pytest.mark.parametrize("deaf", ["h1", "h5"])
-def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, deaf):
+@pytest.mark.parametrize("lossy", ["h1", "h5"])
+def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, lossy):
     world = watched()
-    degrade(world, deaf, "rx", loss=loss)
+    degrade(world, lossy, "rx", loss=loss)
     world.run(20)
-    assert opened(world) == [f"host_degraded {deaf} rx"]
+    assert opened(world) == [f"host_degraded {lossy} rx"]
 
 
 def test_two_bad_observers_among_a_hundred_get_nobody_else_a_verdict():

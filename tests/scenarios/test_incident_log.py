@@ -8,7 +8,7 @@ import pytest
 from huygens import CursorExpired
 from huygens._units import SECOND, US
 from huygens.core.incidents.tuning import INCIDENTS
-from support.incidents import history, is_current, log, opened, order, still_open, story, watched
+from support.incidents import command, history, is_current, log, opened, still_open, story, watched
 from support.worlds import members
 
 
@@ -20,14 +20,14 @@ def ids(world, name):
 def test_incidents_keep_their_ids_through_a_change_of_coordinator(how):
     world = watched()
     world.power_off("h5")
-    assert order(world, "h4", "drain", "h6").outcome == "ok"
+    assert command(world, "h4", "drain", "h6").outcome == "ok"
     world.run(7)
     before, cursor = ids(world, "h3"), log(world).cursor
     assert len(before) == 2
     getattr(world, how)("h1")
     world.run(15)
     assert world.hosts["h3"].agent.replica.log.leader == "h2"
-    world.hosts["h1"].memory = None  # it comes back with a new disk
+    world.hosts["h1"].saved_state = None  # it comes back with a new disk
     world.start("h1")
     world.run(25)
     assert world.hosts["h3"].agent.replica.log.leader == "h1"
@@ -35,8 +35,8 @@ def test_incidents_keep_their_ids_through_a_change_of_coordinator(how):
     assert {each.host for each in log(world).after(cursor)} == {"h1"}
 
 
-def test_a_returning_judge_undoes_nothing_that_its_deputy_wrote_last():
-    """Synced coordinators take their steps at the same instant, which a sketch's do not."""
+def test_a_returning_leader_undoes_nothing_that_its_standby_wrote_last():
+    """Synced coordinators take their steps at the same instant, which a FastWorld's do not."""
     world = watched(4, timed=True)
     world.path("h2", "h1").extra_ns = world.path("h1", "h2").extra_ns = 100 * US  # so news is on its way
     for away_s in (2.0, 2.3, 2.6, 2.9):
@@ -51,10 +51,10 @@ def test_a_returning_judge_undoes_nothing_that_its_deputy_wrote_last():
 
 def test_a_sole_coordinator_that_lost_its_disk_takes_the_incident_log_from_the_hosts():
     world = watched(5, coordinators=1)
-    order(world, "h4", "drain", "h5")
+    command(world, "h4", "drain", "h5")
     world.run(2)
     world.kill("h1")
-    world.hosts["h1"].memory = None
+    world.hosts["h1"].saved_state = None
     world.run(4)
     assert not is_current(world, "h3")
     world.start("h1")
@@ -65,9 +65,9 @@ def test_a_sole_coordinator_that_lost_its_disk_takes_the_incident_log_from_the_h
 
 def test_a_drain_survives_the_restart_of_every_daemon_and_clears_by_source():
     world = watched(5)
-    order(world, "h4", "drain", "h5", "dcgm", "ECC errors")
-    order(world, "h2", "drain", "h5", "operator")
-    order(world, "h2", "drain", "h5", "operator")
+    command(world, "h4", "drain", "h5", "dcgm", "ECC errors")
+    command(world, "h2", "drain", "h5", "operator")
+    command(world, "h2", "drain", "h5", "operator")
     world.run(2)
     assert [(each.phase, each.source) for each in history(world)] == [
         ("opened", "dcgm"),
@@ -82,14 +82,14 @@ def test_a_drain_survives_the_restart_of_every_daemon_and_clears_by_source():
     world.run(25)
     assert ids(world, "h3") == before
     assert not before & {each.incident for each in log(world).after(cursor)}
-    order(world, "h5", "undrain", "h5", "operator")
+    command(world, "h5", "undrain", "h5", "operator")
     world.run(2)
     assert [each.evidence["reason"] for each in log(world).open.values()] == ["ECC errors"]
 
 
-def test_a_drain_ends_with_its_ttl_under_another_judge():
+def test_a_drain_ends_with_its_ttl_under_another_leader():
     world = watched(5)
-    order(world, "h4", "drain", "h5", ttl_s=10)
+    command(world, "h4", "drain", "h5", ttl_s=10)
     world.stop("h1")
     world.run(8)
     assert "host_draining h5" in still_open(world)
@@ -99,21 +99,21 @@ def test_a_drain_ends_with_its_ttl_under_another_judge():
 
 def test_orders_that_cannot_be_carried_out():
     world = watched(5)
-    assert order(world, "h3", "drain", "nobody").outcome == "unknown"
-    assert order(world, "h3", "forget", "h5") is None  # pending for as long as it runs
-    assert {order(world, "h3", "drain", "h5", f"s{number}").outcome for number in range(16)} == {"ok"}
-    assert "16 sources" in order(world, "h3", "drain", "h5", "another").reason
+    assert command(world, "h3", "drain", "nobody").outcome == "unknown"
+    assert command(world, "h3", "forget", "h5") is None  # pending for as long as it runs
+    assert {command(world, "h3", "drain", "h5", f"s{number}").outcome for number in range(16)} == {"ok"}
+    assert "16 sources" in command(world, "h3", "drain", "h5", "another").reason
     world.split(["h3"])
-    assert order(world, "h3", "drain", "h4") is None
+    assert command(world, "h3", "drain", "h4") is None
 
 
 def test_a_host_is_forgotten_even_by_a_coordinator_that_was_away_and_may_return():
     world = watched()
     world.power_off("h5")
-    order(world, "h3", "drain", "h5")
+    command(world, "h3", "drain", "h5")
     world.stop("h2")
     world.run(3)
-    assert order(world, "h3", "forget", "h5").outcome == "ok"
+    assert command(world, "h3", "forget", "h5").outcome == "ok"
     world.start("h2")
     world.run(10)
     assert still_open(world) == []
@@ -132,7 +132,7 @@ def test_silence_ends_in_removal_but_a_drain_waits_for_its_host():
     for name in ("h1", "h2"):
         coordinator = world.hosts[name].node.coordinator
         coordinator._settings = dataclasses.replace(coordinator._settings, forget_after_ns=8 * SECOND)
-    order(world, "h3", "drain", "h5")
+    command(world, "h3", "drain", "h5")
     world.power_off("h5")
     world.run(20)
     assert story(world)[-1] == "removed host_down h5"
@@ -143,7 +143,7 @@ def test_a_host_that_was_away_is_told_what_opened_and_resolved_meanwhile():
     world = watched(5)
     cursor = log(world).cursor
     world.stop("h3")
-    order(world, "h4", "drain", "h5"), order(world, "h4", "undrain", "h5")
+    command(world, "h4", "drain", "h5"), command(world, "h4", "undrain", "h5")
     world.start("h3")
     world.run(6)
     assert [each.phase for each in log(world).after(cursor) if each.host == "h5"] == ["opened", "resolved"]
@@ -155,7 +155,10 @@ def test_a_host_that_missed_too_much_expires_its_cursors(monkeypatch):
     cursor = log(world).cursor
     world.stop("h3")
     for number in range(6):
-        order(world, "h4", "drain", "h5", f"s{number}"), order(world, "h4", "undrain", "h5", f"s{number - 1}")
+        (
+            command(world, "h4", "drain", "h5", f"s{number}"),
+            command(world, "h4", "undrain", "h5", f"s{number - 1}"),
+        )
     world.start("h3")
     world.run(8)
     with pytest.raises(CursorExpired):
@@ -166,9 +169,9 @@ def test_a_host_that_missed_too_much_expires_its_cursors(monkeypatch):
 def test_a_incident_log_of_many_pages_reaches_a_new_host():
     world = watched(5)
     world.stop("h3")
-    world.hosts["h3"].memory = None
+    world.hosts["h3"].saved_state = None
     for number in range(40):
-        order(world, "h4", "drain", f"h{number % 5 + 1}", f"s{number}", "long " * 50)
+        command(world, "h4", "drain", f"h{number % 5 + 1}", f"s{number}", "long " * 50)
     world.start("h3")
     world.run(15)
     assert ids(world, "h3") == ids(world, "h1")
@@ -191,7 +194,7 @@ def test_after_any_upheaval_all_hosts_agree_and_every_log_is_well_formed(seed):
         for name in names if fault in ("kill", "stop") else ():
             world.start(name)
         world.run(rng.uniform(0.2, 4))
-        if order(world, "h6", "drain", "h4", f"s{step}"):
+        if command(world, "h6", "drain", "h4", f"s{step}"):
             drained.add(f"s{step}")
     world.run(75)
     for name in world.hosts:

@@ -94,8 +94,8 @@ def test_most_neighbours_are_near_and_every_site_is_one_long_hop_away():
         site = list(world.hosts)[first::3]
         assert record.only(*site).worst_ns < 4 * CALM_NS
         for name in site:
-            dealt = [each.name for each in world.hosts[name].agent.links.neighbours]
-            assert len(set(dealt) & set(site)) >= max(len(dealt) / 2, 3)
+            assigned = [each.name for each in world.hosts[name].agent.links.neighbours]
+            assert len(set(assigned) & set(site)) >= max(len(assigned) / 2, 3)
             assert status(world, name).bound_ns < 2.2 * MS
 
 

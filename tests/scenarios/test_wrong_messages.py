@@ -33,8 +33,8 @@ def garble(value, rng, share):
 @pytest.mark.parametrize("seed", range(12))
 def test_no_daemon_falls(seed):
     world, rng = settled(hosts=4, seed=seed, seconds=7), np.random.default_rng(seed)
-    culprit = f"h{seed % 3 + 1}"
-    transport, garbled = world.hosts[culprit].agent.transport, []
+    faulty = f"h{seed % 3 + 1}"
+    transport, garbled = world.hosts[faulty].agent.transport, []
 
     def send(now_ns, route, message, send=transport.send):
         fields = msgspec.msgpack.decode(messages.encode(message))

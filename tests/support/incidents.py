@@ -1,11 +1,11 @@
-"""Reads what a simulated host tells its programs, and gives orders from it."""
+"""Reads what a simulated host tells its programs, and gives admin commands from it."""
 
 import itertools
 
 from huygens._units import SECOND
 from huygens.core.protocol.messages import Command
 from huygens.sim.world import Setup
-from support.sketch import Sketch
+from support.fast_world import FastWorld
 from support.worlds import settled
 
 _NUMBERS = itertools.count(1)
@@ -16,7 +16,7 @@ def watched(hosts=7, *, timed=False, **setup):
     if timed:
         world = settled(hosts=hosts, alarms=True, **setup)
     else:
-        (world := Sketch(Setup(hosts=hosts, **setup))).run(10)
+        (world := FastWorld(Setup(hosts=hosts, **setup))).run(10)
     assert all(is_current(world, name) and not history(world, name) for name in world.hosts)
     return world
 
@@ -58,7 +58,7 @@ def story(world, name="h3"):
     ]
 
 
-def order(world, asker, verb, host, source="test", reason="", ttl_s=None):
+def command(world, asker, verb, host, source="test", reason="", ttl_s=None):
     return world.ask(asker, Command(next(_NUMBERS), verb, host, source, reason, ttl_s and ttl_s * SECOND), 4)
 
 

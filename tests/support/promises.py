@@ -17,7 +17,9 @@ from support.worlds import problems
 RECOVERY_S, FOLLOWING_S = 30, 120
 _MOVING = "slew", "step", "lie", "unvouched", "pause"
 _STEP_S = 0.23
-_NOTICED_S = 4  # a jump is in the first solution whose probes are all later, unless it voids the piece first
+_NOTICED_S = (
+    4  # a jump is in the first solution whose probes are all later, unless it voids the segment first
+)
 _LIE_LASTS_S = 15  # a solution this long after a lie can still rest on it
 
 

@@ -10,7 +10,7 @@ FOLDER = Path(__file__).parents[1] / "samples"
 NS = 1_800_000_000 * SECOND
 TIMESCALE = 0x0123456789ABCDEF
 MEMBER = m.Member("gpu-001", "a-boot", 4890, (("rail0", "10.8.0.1"), ("front", "fd00::1")))
-LINE, STANDING = m.Line(5 * SECOND, NS, 12e-6), m.SolutionId(TIMESCALE, NS, 5)
+LINE, SOLUTION_ID = m.Line(5 * SECOND, NS, 12e-6), m.SolutionId(TIMESCALE, NS, 5)
 SEGMENT = Segment(
     SECOND, NS, 12e-6, 40, 200 * MS, 9000, 15e-6, 20, 1e-9, 4, 6 * SECOND, MS, 70, TIMESCALE, NS, 5, False
 )
@@ -26,10 +26,23 @@ CASE = m.Incident(
 )
 LOG_UPDATE = m.LogUpdate("gpu-001", True, m.Position(), POSITION, 3, 0, 1, (CASE,))
 REPORT = m.Report(
-    *(MEMBER, 11, 13, 5 * SECOND, STANDING, LINE, True, 9000, m.Reference(0, LINE, 2000), b"", b"\x90", 17),
+    *(
+        MEMBER,
+        11,
+        13,
+        5 * SECOND,
+        SOLUTION_ID,
+        LINE,
+        True,
+        9000,
+        m.Reference(0, LINE, 2000),
+        b"",
+        b"\x90",
+        17,
+    ),
     health=HEALTH,
 )
-TARGET = m.Target(STANDING, LINE, 9000, 4 * SECOND, 15e-6, 20, 1e-9, 70)
+TARGET = m.Target(SOLUTION_ID, LINE, 9000, 4 * SECOND, 15e-6, 20, 1e-9, 70)
 MESSAGES = [
     m.Stamps(
         "gpu-001",
@@ -53,7 +66,7 @@ MESSAGES = [
         log_update=LOG_UPDATE,
     ),
     m.Forward(REPORT),
-    m.Goodbye("gpu-001", 11, STANDING),
+    m.Goodbye("gpu-001", 11, SOLUTION_ID),
     m.Query(29, m.PathQuestion("gpu-002", "gpu-001", None, 10 * SECOND, MEMBER)),
     HEALTH,
     LOG_UPDATE,

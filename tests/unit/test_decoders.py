@@ -113,7 +113,7 @@ def test_incident_files(folder, data):
     (folder / "incidents.json").write_bytes(data)
     replica = Replica(2, StateFiles(folder).load()[3])
     assert replica.events.after(replica.events.cursor) == []
-    assert all(headline(each) for each in replica.events.opening())
+    assert all(headline(each) for each in replica.events.open_incidents())
     if replica.log.leader:
         assert messages.decode(
             messages.encode(replica.log.update_after(messages.Position(), from_leader=True))
@@ -181,7 +181,8 @@ def test_http_responses(data, request):
 
 @given(
     damaged(
-        b'HTTP/1.1 200 OK\r\n\r\n{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
+        b"HTTP/1.1 200 OK\r\n\r\n"
+        b'{"cursor":"a-1","incident":"b","phase":"opened","kind":"new"}\n{"heartbeat":1}\n',
         b'HTTP/1.0 410 No\r\n\r\n{"error":"CursorExpired","message":"no"}\n',
         b'HTTP/1.0 200 OK\r\n\r\n["incident"]\n"error"\n7\n',
     ),

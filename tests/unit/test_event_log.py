@@ -24,7 +24,7 @@ def test_a_reader_that_is_cut_off_anywhere_misses_nothing(turns):
             change(log, *each)
         if restarts:
             log = EventLog(f"run{number}", log.saved())
-        for event in (log.opening() if cursor is None else log.after(cursor))[:count]:
+        for event in (log.open_incidents() if cursor is None else log.after(cursor))[:count]:
             assert event.phase == "opened" or event.incident in known
             (known.discard if event.phase == "resolved" else known.add)(event.incident)
             cursor = event.cursor

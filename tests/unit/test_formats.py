@@ -61,7 +61,7 @@ def test_incidents(tmp_path):
     replica = Replica(2, StateFiles(tmp_path).load()[3])
     assert replica.log.update_after(messages.Position(), from_leader=True) == samples.LOG_UPDATE
     (event,) = replica.events.after("0000000001-0")
-    assert replica.events.opening() == [event]
+    assert replica.events.open_incidents() == [event]
     assert (event.kind, event.host, event.direction, event.since_ns) == ("host_degraded", "gpu-002", "tx", NS)
     assert event.evidence["summary"] == samples.EVIDENCE["summary"]
 

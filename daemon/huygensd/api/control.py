@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from huygens._errors import UnknownHost
-from huygens._incidents import DEFAULT_SOURCE, check_drain_arguments, tidy_reason
+from huygens._incidents import DEFAULT_SOURCE, check_drain_arguments, sanitize_reason
 from huygens._types import NAME_PATTERN
 from huygens._units import SECOND
 from huygens.core.protocol.messages import Command
@@ -78,6 +78,11 @@ class Control:
             raise UnknownHost(f"the mesh has no host named {asked.host[:300]!r}")
         ttl_ns = None if asked.ttl is None else round(asked.ttl * SECOND)
         command = Command(
-            secrets.randbits(62), _VERBS[path], asked.host, asked.source, tidy_reason(asked.reason), ttl_ns
+            secrets.randbits(62),
+            _VERBS[path],
+            asked.host,
+            asked.source,
+            sanitize_reason(asked.reason),
+            ttl_ns,
         )
         return {"cursor": await self._watch.cursor_after(await self._queries.command(command))}

@@ -1,4 +1,4 @@
-"""The Prometheus metrics, read from the core at each scrape. See docs/metrics.md."""
+"""The Prometheus metrics, read from the core at each scrape. See docs/reference/metrics.md."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The JSON API under /v1/. Everything in it only reads. See docs/api.md."""
+"""The JSON API under /v1/. Everything in it only reads. See docs/reference/api.md."""
 
 import re
 

@@ -9,7 +9,7 @@ from typing import cast
 import msgspec
 
 from huygens._errors import CursorExpired, HuygensError, StreamStale, Unavailable
-from huygens._incidents import Event, Host, Snapshot, gravest, health_given
+from huygens._incidents import Event, Host, Snapshot, health_from, most_severe
 from huygens._json import error_to_json, to_json
 from huygens._types import State
 from huygens.core.detector.reporter import HealthReporter
@@ -78,10 +78,10 @@ class Watch:
         if not self._is_current():
             raise Unavailable(_NO_VIEW)
         # Nothing is awaited from here on, so health, incidents and cursor are of one instant.
-        incidents, now_ns = self._log.opening(), self._now_ns()
-        worst, is_partitioned = gravest(incidents), self._reporter.is_partitioned(now_ns)
+        incidents, now_ns = self._log.open_incidents(), self._now_ns()
+        worst, is_partitioned = most_severe(incidents), self._reporter.is_partitioned(now_ns)
         hosts = [
-            Host(name, None, [], None, health_given(worst.get(name), is_heard=False), None) for name in names
+            Host(name, None, [], None, health_from(worst.get(name), is_heard=False), None) for name in names
         ]
         for member, age_ns, is_heard, clock_summary in rows:
             hosts.append(
@@ -92,7 +92,7 @@ class Watch:
                     cast(State, clock_summary.state if clock_summary else State.STARTING)
                     if is_heard
                     else None,
-                    health_given(worst.get(member.name), is_heard=is_heard and not is_partitioned),
+                    health_from(worst.get(member.name), is_heard=is_heard and not is_partitioned),
                     self._to_mesh(now_ns - age_ns),
                 )
             )
@@ -111,7 +111,9 @@ class Watch:
         beat = -API.heartbeat_s
         while True:
             try:
-                events: list[Event] = self._log.opening() if cursor is None else self._log.after(cursor)
+                events: list[Event] = (
+                    self._log.open_incidents() if cursor is None else self._log.after(cursor)
+                )
             except CursorExpired as error:
                 yield _line(error_to_json(error))
                 return

@@ -11,7 +11,7 @@ from huygens._config import Config
 from huygens._errors import ConfigError
 from huygens.core.links.table import LinkTable
 from huygens.linux import addresses, nics
-from huygens.linux.nics import Incapable, Nic, Unusable
+from huygens.linux.nics import Nic, NicError, NicUnsupported
 from huygens.linux.sockets import Port
 from huygensd.host.tuning import HOST
 from huygensd.notices import Notices
@@ -20,7 +20,7 @@ from huygensd.threads import in_thread
 log = logging.getLogger(__name__)
 
 
-def _explain(causes: Sequence[Unusable]) -> str | None:
+def _explain(causes: Sequence[NicError]) -> str | None:
     return f"software timestamps are used, since {'; and '.join(map(str, causes))}" if causes else None
 
 
@@ -28,7 +28,7 @@ class NicWatch:
     def __init__(self, config: Config, links: LinkTable, port: Port, notices: Notices) -> None:
         self._config, self._links, self._port, self._notices = config, links, port, notices
         self._nics: dict[str, Nic] = {}
-        self._refusals: dict[str, tuple[float, Incapable]] = {}
+        self._refusals: dict[str, tuple[float, NicUnsupported]] = {}
         if config.timestamping == "hardware":
             found, failures = self._check([])
             if failures:
@@ -48,9 +48,9 @@ class NicWatch:
                 self._use(*await in_thread(functools.partial(self._check, ips)))
             await asyncio.sleep(HOST.nic_check_s if ips or self._config.interfaces else HOST.await_address_s)
 
-    def _check(self, ips: list[str]) -> tuple[dict[str, Nic], list[Unusable]]:
+    def _check(self, ips: list[str]) -> tuple[dict[str, Nic], list[NicError]]:
         """May block: these calls wait for whoever is configuring the network."""
-        found, failures = {}, list[Unusable]()
+        found, failures = {}, list[NicError]()
         for name in self._config.interfaces or addresses.interfaces_of(ips):
             if (refusal := self._refusals.get(name)) and time.monotonic() - refusal[0] < HOST.nic_ask_again_s:
                 failures.append(refusal[1])
@@ -61,22 +61,22 @@ class NicWatch:
                     nic = nics.open_nic(name)
                 nics.switch_on(name)
                 found[name] = nic
-            except Unusable as failure:
+            except NicError as failure:
                 failures.append(failure)
-                if isinstance(failure, Incapable):
+                if isinstance(failure, NicUnsupported):
                     self._refusals[name] = time.monotonic(), failure
                 if nic and nic is not known:
                     os.close(nic.clock)
         return found, failures
 
-    def _use(self, found: dict[str, Nic], failures: list[Unusable]) -> None:
+    def _use(self, found: dict[str, Nic], failures: list[NicError]) -> None:
         if found != self._nics:
             before = set(self._nics.values())
             try:
                 self._port.use_nics(list(found.values()))
                 self._nics = found
             except OSError as error:
-                failures.append(Unusable(f"the kernel refuses hardware timestamps: {error.strerror}"))
+                failures.append(NicError(f"the kernel refuses hardware timestamps: {error.strerror}"))
             for nic in (before | set(found.values())) - set(self._nics.values()):
                 os.close(nic.clock)
             for nic in set(self._nics.values()) - before:
@@ -86,7 +86,9 @@ class NicWatch:
                     nic.method,
                 )
         expected = [
-            each for each in failures if isinstance(each, Incapable) and self._config.timestamping == "auto"
+            each
+            for each in failures
+            if isinstance(each, NicUnsupported) and self._config.timestamping == "auto"
         ]
         wrong = [each for each in failures if each not in expected]
         self._notices.set("nics", _explain(wrong), _explain(expected))

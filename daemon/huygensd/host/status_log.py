@@ -88,7 +88,7 @@ class StatusLog:
         try:
             changes = events.after(self._cursor)
         except CursorExpired:
-            changes = events.opening()
+            changes = events.open_incidents()
         self._cursor, name = events.cursor, agent.settings.name
         is_coordinator = agent.role.reported_ns is not None
         changes = [

@@ -1,4 +1,4 @@
-"""What a daemon hands on to the next: the mesh as it knew it, and the incidents. See docs/formats.md."""
+"""What a daemon hands on to the next: the members and the incidents. See docs/reference/formats.md."""
 
 import asyncio
 import functools

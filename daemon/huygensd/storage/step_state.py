@@ -1,4 +1,4 @@
-"""Remembers the timescales that the system clock has been steered to since boot. See docs/formats.md.
+"""Remembers the timescales that the system clock has followed since boot. See docs/reference/formats.md.
 
 Each gets one step on joining. The record is kept in both directories, so losing one does not allow another.
 It also holds the baseline by which a pause is recognised, so that one is recognised across a restart.

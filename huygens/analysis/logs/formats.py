@@ -102,8 +102,8 @@ class LogParser:
 
 
 def _start(line: str) -> int:
-    opening = _OPENING.match(line)
-    return opening.end() if opening else 0
+    open_incidents = _OPENING.match(line)
+    return open_incidents.end() if open_incidents else 0
 
 
 def _opens_entry(line: str) -> bool:

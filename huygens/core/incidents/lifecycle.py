@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from huygens._incidents import UNDER_HOST_DOWN, Direction, Kind, Resolution
+from huygens._incidents import SUPERSEDED_BY_HOST_DOWN, Direction, Kind, Resolution
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.incidents.candidate import Candidate
@@ -33,7 +33,7 @@ def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
         case Kind.PARTITION:
             return minor.kind == Kind.HOST_SUSPECT
         case Kind.HOST_DOWN:
-            return minor.kind in UNDER_HOST_DOWN
+            return minor.kind in SUPERSEDED_BY_HOST_DOWN
         case Kind.HOST_DEGRADED if minor.kind == Kind.HOST_SUSPECT:
             return "flapping" in severe.causes
         case Kind.HOST_DEGRADED:

@@ -1,4 +1,4 @@
-"""The messages that travel inside sessions, as MessagePack arrays. See docs/protocol.md.
+"""The messages that travel inside sessions, as MessagePack arrays. See docs/internals/protocol.md.
 
 Adjacent releases interoperate because a field is only ever added last, with a default, and because a
 decoder skips trailing fields that it does not know.
@@ -219,7 +219,7 @@ LOST_OR_DEAD = Silence.LOST, Silence.DEAD
 
 
 class LinkFinding(_Struct, frozen=True):
-    """What a host finds wrong with one of its links. See docs/failure-detection.md."""
+    """What a host finds wrong with one of its links. See docs/guides/failure-detection.md."""
 
     peer: Name
     network: Network

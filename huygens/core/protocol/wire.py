@@ -1,4 +1,4 @@
-"""The layout of datagrams, and of the records that the probe thread hands over. See docs/protocol.md."""
+"""The layout of datagrams, and of the probe thread's records. See docs/internals/protocol.md."""
 
 import struct
 from enum import IntEnum, StrEnum

@@ -167,19 +167,19 @@ def _choose(
     if not best:
         return None, []
     agreed = [each for each in best if 2 * sum(map(each.agrees_with, best)) > len(best)]
-    rivals = [each for each in agreed if not all(map(each.agrees_with, agreed))] if agreed else best
-    if rivals:
+    disputed = [each for each in agreed if not all(map(each.agrees_with, agreed))] if agreed else best
+    if disputed:
         # No majority settles it, so mesh time stays with the one that it is on, unless all are elsewhere.
-        followed = min(rivals, key=lambda each: abs(each.ahead_ns - expected_ns))
+        followed = min(disputed, key=lambda each: abs(each.ahead_ns - expected_ns))
         if (
             abs(followed.ahead_ns - expected_ns) > REFERENCES.far_ns
             and _majority_over_mesh(followed, best, expected_ns) < 2
         ):
-            return None, rivals if all(followed.quality) else []
+            return None, disputed if all(followed.quality) else []
     else:
         precise = [each for each in agreed if not any(_gives_way(each, other) for other in agreed)]
         followed = _median(precise, tracking.followed) if len(precise) >= 3 else min(precise, key=_rank)
-    return followed, (rivals or [followed]) if all(followed.quality) else []
+    return followed, (disputed or [followed]) if all(followed.quality) else []
 
 
 def _rank(each: ReferenceSample) -> tuple[int, str]:

@@ -22,7 +22,7 @@ class Crowd:
         settings = Settings("leader", "", 4890, ("leader",))
         self.node = Node(NOW_NS, settings, (KEY,), np.random.default_rng(0).bytes)
         self.ends = {Route("10.0.0.2", "10.0.0.1", 5000 + port): End(1, seed=port) for port in range(count)}
-        self.greetings = self.welcomes = 0
+        self.hellos = self.welcomes = 0
 
     def deliver(self, now_ns):
         for action in self.node.take_actions():
@@ -38,7 +38,7 @@ class Crowd:
             end.send(Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0), now_ns)
             while datagrams := end.take():
                 for datagram in datagrams:
-                    self.greetings += wire.kind_of(datagram) == wire.DatagramKind.HELLO
+                    self.hellos += wire.kind_of(datagram) == wire.DatagramKind.HELLO
                     self.node.receive(now_ns, route, datagram)
                 self.deliver(now_ns)
         self.node.tick(start_ns + 900 * MS, NO_PROBES, ())
@@ -47,12 +47,12 @@ class Crowd:
 
 @pytest.mark.parametrize("count", [200, 1500])
 def test_reports_do_not_crowd_out_replies(count):
-    """Hosts that go unanswered greet again and repeat themselves, which would keep it overloaded."""
+    """Hosts that go unanswered send hellos again and repeat themselves, which would keep it overloaded."""
     crowd = Crowd(count)
     for second in range(6):
         crowd.play_second(NOW_NS + second * SECOND)
     assert min(len(end.heard) for end in crowd.ends.values()) >= 5
-    assert crowd.greetings == count
+    assert crowd.hellos == count
 
 
 def test_after_a_stall_only_those_who_need_a_session_are_welcomed():
@@ -69,7 +69,7 @@ def test_after_a_stall_only_those_who_need_a_session_are_welcomed():
     assert min(len(end.heard) for end in crowd.ends.values()) >= 2
 
 
-def test_a_hurry_does_not_hold_up_a_change_of_key():
+def test_a_overload_does_not_hold_up_a_change_of_key():
     new = Key(bytes(32))
     host, coordinator = End(1), End(2, keys=(KEY, new))
     host.send(Goodbye("h1", 1, None))

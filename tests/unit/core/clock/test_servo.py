@@ -23,7 +23,7 @@ class Host:
         self.raw_ns, self.system_ns = SEGMENT.start_ns, SEGMENT.mesh_ns - behind_ns
         self.rate, self.bias, self.has_loop = rate, bias, False
         self.servo, self.rng = Servo(LIMITS, list(joined)), random.Random(1)
-        self.steps, self.adjustments, self.rivals, self.connected = [], [], [], True
+        self.steps, self.adjustments, self.interference, self.connected = [], [], [], True
 
     @property
     def behind_ns(self):
@@ -41,7 +41,7 @@ class Host:
                 line = {"start_ns": self.raw_ns, "mesh_ns": self.segment.ns_at(self.raw_ns)}
                 self.segment = dataclasses.replace(self.segment, synced_until_ns=self.raw_ns + SECOND, **line)
             sample = self.sample()
-            self.rivals += filter(None, [self.servo.interference(sample)])
+            self.interference += filter(None, [self.servo.interference(sample)])
             self.adjustments.append(adjustment := self.servo.adjustment(sample, self.segment))
             if adjustment.rate is not None:
                 self.rate, self.has_loop = adjustment.rate, False
@@ -58,7 +58,7 @@ def test_one_step_on_joining(behind_ns):
     host = Host(behind_ns).run(5)
     assert host.steps == [pytest.approx(behind_ns, abs=100 * US)]
     assert abs(host.behind_ns) < 100
-    assert not host.rivals
+    assert not host.interference
 
 
 @pytest.mark.parametrize(("behind_ns", "joined"), [(90 * MS, []), (-90 * MS, []), (150 * MS, [TIMESCALE])])
@@ -67,11 +67,11 @@ def test_otherwise_it_slews_at_a_limited_rate_and_does_not_overshoot(behind_ns, 
     for _ in range(340):
         assert host.run(1).behind_ns * behind_ns / abs(behind_ns) > -100
     assert max(abs(adjustment.rate - SEGMENT.rate) for adjustment in host.adjustments) < 500.1e-6
-    assert (host.steps, host.rivals) == ([], [])
+    assert (host.steps, host.interference) == ([], [])
     assert abs(host.behind_ns) < 100
 
 
-def test_a_new_timescale_earns_one_more_step_and_a_return_to_the_old_one_none():
+def test_a_new_timescale_allows_one_more_step_and_a_return_to_the_old_one_none():
     host = Host(2 * SECOND).run(5)
     for timescale, jump_ns in ((7, 9 * SECOND), (TIMESCALE, -9 * SECOND)):
         host.segment = dataclasses.replace(
@@ -85,7 +85,7 @@ def test_a_kernel_that_runs_a_little_off_the_rate_it_was_given_leaves_no_offset(
     assert abs(Host(0, bias=1e-6).run(120).behind_ns) < 100
 
 
-def test_an_absurd_offset_is_refused_and_the_step_is_kept_for_when_it_is_mended():
+def test_an_absurd_offset_is_refused_and_the_step_is_kept_for_when_it_is_fixed():
     host = Host(-HOUR).run(5)
     assert {adjustment.rate for adjustment in host.adjustments} == {None}
     assert host.adjustments[-1].refused_ns == pytest.approx(-HOUR, abs=MS)
@@ -93,14 +93,14 @@ def test_an_absurd_offset_is_refused_and_the_step_is_kept_for_when_it_is_mended(
     assert [round(each / SECOND) for each in host.run(2).steps] == [3]
 
 
-def test_steps_by_others_are_slewed_back_or_refused_and_make_no_rival():
+def test_steps_by_others_are_slewed_back_or_refused_and_make_no_interference():
     host = Host(0).run(5)
     host.system_ns += 50 * US
     assert abs(host.run(20).behind_ns) < 100
     host.system_ns += HOUR
     adjustment = host.run(5).adjustments[-1]
     assert (adjustment.max_error_ns, adjustment.rate) == (None, pytest.approx(SEGMENT.rate, abs=1e-7))
-    assert (host.steps, host.rivals) == ([], [])
+    assert (host.steps, host.interference) == ([], [])
 
 
 def test_holdover_coasts_with_a_growing_error_and_unsynced_stops_vouching():
@@ -134,10 +134,10 @@ def test_without_utc_the_clock_is_steered_but_not_vouched_for():
 def test_another_daemon_is_noticed(attribute, change, words):
     host = Host(0).run(5)
     setattr(host, attribute, getattr(host, attribute) + change)
-    assert words in host.run(3).rivals[0]
+    assert words in host.run(3).interference[0]
 
 
-def test_what_a_stopped_daemon_left_behind_is_no_rival():
+def test_what_a_stopped_daemon_left_behind_is_no_interference():
     host = Host(0, bias=500e-6)
     host.has_loop, host.connected, host.segment = (
         True,
@@ -146,11 +146,11 @@ def test_what_a_stopped_daemon_left_behind_is_no_rival():
     )
     host.run(5)
     host.connected, host.bias = True, 0.0
-    assert not host.run(10).rivals
+    assert not host.run(10).interference
 
 
 def pause(host, pause_ns):
-    """The oscillator and the system clock stop. Probes void the piece, and the next one has caught up."""
+    """The oscillator and the system clock stop. Probes void the segment, and the next one has caught up."""
     caught_up = dataclasses.replace(host.segment, mesh_ns=host.segment.mesh_ns + pause_ns)
     host.segment = dataclasses.replace(host.segment, void=True)
     host.run(2).segment = caught_up
@@ -161,12 +161,12 @@ def steps_s(host):
     return [round(each / SECOND) for each in host.steps]
 
 
-def test_each_pause_earns_one_step_forward_however_long_it_was():
+def test_each_pause_allows_one_step_forward_however_long_it_was():
     host = Host(0).run(5)
     for pause_ns in (30 * SECOND, HOUR):
         assert abs(pause(host, pause_ns).run(5).behind_ns) < 100
     host.system_ns -= SECOND  # by another program
-    assert (steps_s(host.run(5)), host.rivals) == ([30, 3600], [])
+    assert (steps_s(host.run(5)), host.interference) == ([30, 3600], [])
 
 
 @pytest.mark.parametrize("pause_ns", [90 * MS, -3 * SECOND])

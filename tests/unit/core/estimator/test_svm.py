@@ -21,7 +21,7 @@ def window(rng, counts, slope_ppb, floor_ns=2000, offset_ns=0):
 
 
 def reference(above, below, stiffness, share, slope_ppb=None):
-    """The best objective and its slope; with a slope given, the best walls for that one."""
+    """The best objective and its slope; with a slope given, the best boundaries for that one."""
     f, a, b = cp.Variable(), cp.Variable(), cp.Variable()
     over, under = (cp.Variable(len(side.time_s), nonneg=True) for side in (above, below))
     slack = cp.sum(over) / support_size(over.size, share) + cp.sum(under) / support_size(under.size, share)

@@ -1,4 +1,4 @@
-"""The ledger against a plain model, on batches that are tidy and on ones that are not."""
+"""The buffer against a plain model, on batches that are tidy and on ones that are not."""
 
 import numpy as np
 from hypothesis import given

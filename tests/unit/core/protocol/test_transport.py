@@ -83,7 +83,7 @@ def test_probes_are_genuine_only_with_their_own_number_and_direction(pair):
 
 
 @given(st.data())
-def test_each_probe_is_judged_alone_whatever_came_with_it(data):
+def test_each_probe_is_checked_alone_whatever_came_with_it(data):
     one, other = End(1), End(2)
     one.send(SHORT)
     converse(one, other)
@@ -106,7 +106,7 @@ def test_any_key_that_both_hold_will_do(keys, heard):
     assert bool(other.heard) == heard
 
 
-def test_greetings_that_are_never_followed_up_are_forgotten(pair, monkeypatch):
+def test_hellos_that_are_never_followed_up_are_forgotten(pair, monkeypatch):
     monkeypatch.setitem(vars(PROTOCOL), "max_half_open", 10)
     _, other, _ = pair
     strangers = [End(1, seed=seed) for seed in range(1, 31)]
@@ -119,7 +119,7 @@ def test_greetings_that_are_never_followed_up_are_forgotten(pair, monkeypatch):
     assert (len(other.heard), other.rejected) == (10, {"unknown_session": 20})
 
 
-def test_a_peer_that_thaws_can_still_use_its_old_session(pair):
+def test_a_peer_that_resumes_can_still_use_its_old_session(pair):
     one, other, _ = pair
     for second in range(2, 6):
         one.send(SHORT, NOW_NS + second * SECOND)

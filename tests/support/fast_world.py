@@ -1,6 +1,6 @@
 """A mesh for failure detection alone, many times quicker to simulate than a full one.
 
-The nodes, their sessions, messages, kernel checks and judges are the real ones. Probes are not: each round
+The nodes, their sessions, messages, kernel checks and leaders are the real ones. Probes are not: each round
 only draws which trains arrive. So there are no delays, and no host ever syncs.
 """
 
@@ -113,7 +113,7 @@ class _Clocks:
         return round((raw_ns - self._start_ns) / self._rate)
 
 
-class Sketch(World):
+class FastWorld(World):
     def __init__(self, setup):
         super().__init__(dataclasses.replace(setup, alarms=False))
         self.places = {
