@@ -42,7 +42,7 @@ class Targets:
         self._rows = []
 
     def check(self, what, target, figure, met):
-        self._rows.append([what, target, figure, "met" if met else "MISSED"])
+        self._rows.append([what, str(target), str(figure), "met" if met else "MISSED"])
 
     def finish(self):
         table("Targets", ["WHAT", "TARGET", "REACHED", ""], self._rows, 4)

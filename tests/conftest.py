@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 
 # Tests in real time mostly wait, so four lanes of about equal length share two cores. What is in no lane
-# only computes: it comes last, a file at a time, and at the lowest priority.
+# only computes: it comes last, and at the lowest priority.
 _LANES = (
     ("guest",),
     ("namespaces", "peers", "test_real_evidence.py"),
@@ -39,8 +39,10 @@ def _lane(item):
 def pytest_collection_modifyitems(items):
     items.sort(key=_lane)
     for item in items:
-        group = f"lane{_lane(item)}" if _lane(item) < len(_LANES) else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        if _lane(item) < len(_LANES):
+            item.add_marker(pytest.mark.xdist_group(f"lane{_lane(item)}"))
+        elif item.path.parent.name != "scenarios" or item.path.name == "test_built_in.py":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))  # its tests share their set-up
     gc.freeze()  # collection has imported large libraries, which each full garbage collection would search
 
 

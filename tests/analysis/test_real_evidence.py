@@ -197,7 +197,7 @@ def test_scapy_dissects_what_real_daemons_send(namespaces, fleet):
     assert bytes(built) == bytes(probes[9][UDP].payload)
     assert {each["IP"].len for each in packets if HuygensPadded in each} == {1500}
     words = {each.summary().split("Huygens message: ")[-1].split()[0] for each in packets}
-    assert {"Stamps", "Report", "Reply", "FullSize"} <= words
+    assert {"Stamps", "Report", "Reply", "MtuProbe"} <= words
 
 
 def effects_before_causes(lines):

@@ -9,7 +9,7 @@ from support.worlds import SYNCED
 
 @pytest.mark.parametrize("direction", ["tx", "rx", "both"])
 @pytest.mark.parametrize(("fault", "cause"), [({"extra_ns": MS}, "delay"), ({"loss": 0.05}, "loss")])
-def test_one_hosts_problem_has_its_direction(direction, fault, cause):
+def test_one_hosts_fault_has_its_direction(direction, fault, cause):
     world = watched(5, timed=cause == "delay")
     degrade(world, "h5", direction, **fault)
     world.run(10)
@@ -45,7 +45,7 @@ def test_a_little_loss_is_degraded_at_most(loss):
 
 
 @pytest.mark.parametrize("fault", [{"extra_ns": 700 * US}, {"loss": 0.05}, {"loss": 0.025}])
-def test_problem_everywhere_blames_nobody_and_hides_no_death(fault):
+def test_a_fault_everywhere_blames_nobody_and_hides_no_death(fault):
     world = watched(timed="extra_ns" in fault)
     for name in world.hosts:
         degrade(world, name, "tx", **fault)
@@ -85,7 +85,7 @@ def test_half_of_the_hosts_behind_queues_do_not_incriminate_the_rest():
         ("h6 h4", {"mtu": 1400}, "path_degraded h6 h4 tx"),
     ],
 )
-def test_one_paths_problem_is_no_hosts(ends, fault, incident):
+def test_one_paths_fault_is_no_hosts(ends, fault, incident):
     world = watched(6, timed="extra_ns" in fault)
     paths = [world.path(*each.split()) for each in ends.split(",")]
     for path in paths:

@@ -166,7 +166,7 @@ def test_a_host_that_missed_too_much_expires_its_cursors(monkeypatch):
     assert [each.source for each in log(world).open.values()] == ["s5"]
 
 
-def test_a_incident_log_of_many_pages_reaches_a_new_host():
+def test_an_incident_log_of_many_pages_reaches_a_new_host():
     world = watched(5)
     world.stop("h3")
     world.hosts["h3"].saved_state = None
@@ -179,7 +179,7 @@ def test_a_incident_log_of_many_pages_reaches_a_new_host():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_after_any_upheaval_all_hosts_agree_and_every_log_is_well_formed(seed):
+def test_after_any_faults_all_hosts_agree_and_every_log_is_well_formed(seed):
     world, rng = watched(6, seed=seed, coordinators=3), np.random.default_rng(seed)
     drained = set()
     for step in range(10):

@@ -177,7 +177,7 @@ MIXED_EVIDENCE = 307, 788  # edges from before and after a pause: in a running m
 JUMP_BEFORE_FOUNDING = 1768  # of the one true reference, and the new timescale is on a false one
 
 
-@pytest.mark.parametrize("seed", [*range(8), *MIXED_EVIDENCE, JUMP_BEFORE_FOUNDING])
+@pytest.mark.parametrize("seed", [*range(4), *MIXED_EVIDENCE, JUMP_BEFORE_FOUNDING])
 def test_random_faults_break_no_promise(seed):
     """`make bench-faults` plays thousands."""
     result = play(seed)

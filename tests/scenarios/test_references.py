@@ -276,7 +276,7 @@ def unlike_references(*references, **setup):
         (200 * MS, [(0, MS), (0, 300 * MS)]),
     ],
 )
-def test_a_coarse_reference_is_a_reporter_for_the_mesh_and_never_for_a_jump(size_ns, others):
+def test_a_coarse_reference_votes_for_the_mesh_and_never_for_a_jump(size_ns, others):
     world = unlike_references((0, MS // 2), *others)
     move(world, "h1", step(10, size_ns))
     world.run(70)

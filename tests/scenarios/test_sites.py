@@ -71,7 +71,7 @@ def test_tight_bounds_return_to_the_site_of_the_reference():
     assert_sound(world.record)
 
 
-def test_a_new_anchor_across_a_asymmetric_route_keeps_the_bounds_of_the_hosts_that_were_lost():
+def test_a_new_anchor_across_an_asymmetric_route_keeps_the_bounds_of_the_hosts_that_were_lost():
     """Mesh time in the far site is wrong by 1 ms, which only its wide bounds covered."""
     world = World(Setup())
     for near, far in itertools.product(("h1", "h3"), ("h2", "h4", "h5")):

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +171,11 @@ class Daemon:
 
     def scrape(self):
         url = f"http://{self.settings.get('metrics', {}).get('listen', '127.0.0.1:9890')}/metrics"
+        if not self.prefix:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                url, timeout=5
+            ) as response:
+                return response.read().decode()
         return subprocess.check_output([*self.prefix, sys.executable, "-c", _SCRAPE, url], text=True)
 
     def samples(self):

@@ -46,7 +46,7 @@ def _run(*command, **options):
 
 
 @functools.cache
-def _system():
+def base_system():
     """A minimal Debian 12, kept under build/ for the next run. Nothing in it is started on this machine."""
     folder = ROOT / "build" / f"guest-{hashlib.sha256((_PACKAGES + _HOOK).encode()).hexdigest()[:8]}"
     if not folder.exists():
@@ -69,7 +69,7 @@ def _system():
 def _disk(folder):
     """The system, with a clone of this project in /src and its wheels in /wheels."""
     tree, disk = folder / "tree", folder / "disk"
-    _run("cp", "-a", _system(), tree)
+    _run("cp", "-a", base_system(), tree)
     (tree / "src").mkdir()
     _run("cp", "-R", *_SOURCES.split(), tree / "src", cwd=ROOT)
     _run(sys.executable, "-m", "pip", "wheel", "--wheel-dir", tree / "wheels", tree / "src")
@@ -90,7 +90,7 @@ class Guest:
     """Its one interface is the device `tap` of the namespace that `prefix` enters."""
 
     def __init__(self, folder, prefix, tap):
-        system, disk, self._console = _system(), _disk(folder), folder / "console"
+        system, disk, self._console = base_system(), _disk(folder), folder / "console"
         arguments = (
             "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off clocksource=tsc tsc=reliable"
         )

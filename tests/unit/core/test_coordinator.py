@@ -69,7 +69,7 @@ def test_after_a_stall_only_those_who_need_a_session_are_welcomed():
     assert min(len(end.heard) for end in crowd.ends.values()) >= 2
 
 
-def test_a_overload_does_not_hold_up_a_change_of_key():
+def test_an_overload_does_not_hold_up_a_change_of_key():
     new = Key(bytes(32))
     host, coordinator = End(1), End(2, keys=(KEY, new))
     host.send(Goodbye("h1", 1, None))

@@ -20,7 +20,7 @@ def update(link_state, now_ns):
 
 @pytest.mark.parametrize("silence", LOST_OR_DEAD)
 @pytest.mark.parametrize("sign", _SIGNS_OF_LIFE)
-def test_a_sign_of_life_clears_an_loss_at_once(silence, sign):
+def test_a_sign_of_life_clears_a_loss_at_once(silence, sign):
     """A firewall that opens qualifies an observer, which must not then vote with what it found before."""
     link_state = LinkState(0)
     link_state.note_probe(0, 1, 0, 0)
