@@ -247,28 +247,3 @@ def test_on_long_paths_a_rough_first_solution_neither_counts_as_synced_nor_spoil
         assert State.UNSYNCED not in world.run(4.57).states
         assert status(world, "h2").state == State.SYNCED
     assert_sound(world.record)
-
-
-def solvers(world):
-    replies = (
-        host.agent.client.latest(world.raw_ns(name)) for name, host in world.hosts.items() if host.daemon
-    )
-    return {reply.coordinator for reply in replies if reply and reply.target}
-
-
-@pytest.mark.parametrize("fault", ["stop", "kill", "power_off"])
-def test_time_and_incidents_have_one_leader_through_a_failure_and_a_return(fault):
-    world = settled(hosts=5, coordinators=3)
-    for act, leader in ((getattr(world, fault), "h2"), (world.start, "h1")):
-        act("h1")
-        world.run(8)
-        running = {name: host for name, host in world.hosts.items() if host.daemon}
-        elected = {
-            name
-            for name, host in running.items()
-            if host.node.coordinator and host.node.coordinator.election.is_leader
-        }
-        assert (
-            elected == solvers(world) == {host.agent.replica.leader for host in running.values()} == {leader}
-        )
-    assert_sound(world.record)

@@ -94,7 +94,10 @@ class Election:
         """Call once a second."""
         present, self.running = len(census.present), census.running
         wins_ties = self._wins_ties(now_ns, failures)
-        is_informed = self.has_listened(now_ns) or (bool(self._log.leader) and 1 < present == self.running)
+        if present == self.running:
+            is_informed = self.has_listened(now_ns) or (bool(self._log.leader) and present > 1)
+        else:
+            is_informed = self.has_listened(now_ns, CLUSTER.listen_for_missing_ns)
         hears_most = is_majority(present, self.running, wins_ties=wins_ties)
         self._has_quorum, self.is_minority = is_informed and hears_most, is_informed and not hears_most
         if self.term:
@@ -104,7 +107,11 @@ class Election:
                 self._log.lead(now_ns, self._name, self.term)
         elif self._must_take_over(now_ns, failures):
             self._begin_term(now_ns, max(census.newest_log()[0], self._log.committed).term)
-        elif self._has_quorum and is_majority(census.votes, self.running, wins_ties=wins_ties):
+        elif (
+            self.has_votes
+            and self._has_quorum
+            and is_majority(census.votes, self.running, wins_ties=wins_ties)
+        ):
             self._prepare_term(now_ns, *census.newest_log())
         else:
             self._elected_ns = None

@@ -22,6 +22,7 @@ class ClusterTuning:
 
     # election.py
     listen_ns: int = 2500 * MS  # before leading: every running host reports within this of our start
+    listen_for_missing_ns: int = 500 * MS  # more, before hosts that have not reported count as a partition
     catch_up_ns: int = 2 * SECOND  # the longest wait for a newer copy of the log, whose host may have failed
     handover_ns: int = 400 * MS  # coordinators step at one instant, so the last leader's writes are in flight
     standing_by_ns: int = 5 * SECOND  # only a standby that heard the leader this lately takes over unelected
