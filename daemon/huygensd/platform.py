@@ -15,18 +15,12 @@ from huygensd.notices import Notices
 class Platform:
     is_simulated = False
     now_ns: Callable[[], int] = staticmethod(raw_ns)
+    publisher: Callable[[PageWriter, ReferenceClockError, HistoryRecorder | None, Notices], Publisher] = (
+        Publisher
+    )
 
     def open_port(self, listen: Endpoint) -> Port:
         return Port(listen)
-
-    def publisher(
-        self,
-        page: PageWriter,
-        reference_error: ReferenceClockError,
-        recorder: HistoryRecorder | None,
-        notices: Notices,
-    ) -> Publisher:
-        return Publisher(page, reference_error, recorder, notices)
 
     def start(self, stop: Callable[[], None]) -> None:
         """Takes the call that stops the daemon."""

@@ -6,28 +6,26 @@ FILE` every reading is converted on its way into the core, and what the core pub
 
 import asyncio
 import dataclasses
+import functools
 import logging
 import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from huygens._config import Endpoint
-from huygens.core.clock.history_recorder import HistoryRecorder
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import Knot
 from huygens.core.probing.records import Batch
 from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol.wire import RecordKind
 from huygens.linux.clocks import raw_ns
-from huygens.linux.page_writer import PageWriter
 from huygens.linux.sockets import Port
 from huygensd.clock.publisher import Publisher
-from huygensd.clock.reference_error import ReferenceClockError
-from huygensd.notices import Notices
 from huygensd.platform import Platform
 
 log = logging.getLogger(__name__)
@@ -49,6 +47,7 @@ class SimulatedPlatform(Platform):
         self.rate = self.script.frequency_ppm / 1e6
         self.offset_ns = self.script.offset_ns - round(self.rate * self.script.since_ns)
         self.now_ns = lambda: self.to_simulated(raw_ns())
+        self.publisher = functools.partial(_SimulatedPublisher, self)
         log.warning("this host's clocks are simulated, %+.1f ppm", self.script.frequency_ppm)
 
     def to_simulated(self, ns: int) -> int:
@@ -59,17 +58,6 @@ class SimulatedPlatform(Platform):
 
     def open_port(self, listen: Endpoint) -> Port:
         return _SimulatedPort(listen, self)
-
-    def publisher(
-        self,
-        page: PageWriter,
-        reference_error: ReferenceClockError,
-        recorder: HistoryRecorder | None,
-        notices: Notices,
-    ) -> Publisher:
-        publisher = _SimulatedPublisher(page, reference_error, recorder, notices)
-        publisher.clock = self
-        return publisher
 
     def start(self, stop: Callable[[], None]) -> None:
         """A parent that holds our standard input as a pipe stops us when it ends, however that happens."""
@@ -105,7 +93,9 @@ def _converted(segment: Segment, convert: Callable[[int], int], rate: float) -> 
 
 
 class _SimulatedPublisher(Publisher):
-    clock: SimulatedPlatform
+    def __init__(self, clock: SimulatedPlatform, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.clock = clock
 
     def restored(self) -> Segment | None:
         last, clock = super().restored(), self.clock

@@ -14,7 +14,7 @@ class DaemonTuning:
     gc_objects_per_host: int = 10  # more than a solve makes
 
     # service.py
-    close_connections_s: float = 2.0  # strangers' TCP connections, long before the backlog fills
+    close_connections_s: float = 2.0  # other programs' TCP connections, long before the backlog fills
     listen_retry_s: int = 5  # for a port or socket that could not be had
 
     # status.py

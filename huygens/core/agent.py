@@ -115,7 +115,7 @@ class Agent:
         self.client.broadcast(now_ns, goodbye)
         for link in self.links.all.values():
             self.transport.send(now_ns, link.route, goodbye)
-        self.mesh_clock.coast(now_ns)
+        self.mesh_clock.enter_holdover(now_ns)
 
     def _draw(self) -> int:
         return int.from_bytes(self._entropy(8)) >> 2 | 1
@@ -148,7 +148,7 @@ class Agent:
     def report(self, now_ns: int, take_turn_for_paths: Callable[[], bool]) -> None:
         self.transport.sweep(now_ns)
         if not self.records.is_running:
-            self.mesh_clock.coast(now_ns)
+            self.mesh_clock.enter_holdover(now_ns)
             return
         own, settings = self.own(now_ns), self.settings
         addresses = tuple((each.network, each.ip) for each in self.links.addresses)
@@ -195,13 +195,8 @@ class Agent:
             self._neighbours_digest = reply.neighbours_digest
             self.links.assign(reply.neighbours)
         # A target for another report may be that of another host with this name.
-        is_ours = reply.target and reply.target.line.raw_ns in self._reported_ns
-        if (
-            reply.target
-            and is_ours
-            and self.records.is_running
-            and self.mesh_clock.follow(now_ns, reply.target)
-        ):
+        is_ours = (target := reply.target) and target.line.raw_ns in self._reported_ns
+        if is_ours and target and self.records.is_running and self.mesh_clock.follow(now_ns, target):
             self.client.followed(now_ns, route, reply)
 
     def _keep_out(self, now_ns: int) -> None:

@@ -4,7 +4,6 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from huygens._units import SECOND
 from huygens.core.agent import Agent
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
@@ -58,12 +57,8 @@ class Coordinator:
                 self._clash = now_ns, text(why)
                 self._refuse(now_ns, route, report, self._clash[1], clash=True)
         elif not self.membership.admit(now_ns, route, report):
-            self._refuse(
-                now_ns,
-                route,
-                report,
-                f"the mesh is full, with {CLUSTER.max_hosts} hosts: lower `forget_after`",
-            )
+            why = f"the mesh is full, with {CLUSTER.max_hosts} hosts: lower `forget_after`"
+            self._refuse(now_ns, route, report, why)
         else:
             if report.health:
                 self.incidents.observations.take(now_ns, report.health)
@@ -88,7 +83,7 @@ class Coordinator:
     def _is_stalled(self, now_ns: int) -> bool:
         """After a stall, old messages look fresh, and hosts whose messages are unread look silent."""
         if abs(now_ns - self._ran_ns) > CORE.stalled_ns:
-            self._ran_ns, self._stalled_until_ns = now_ns, now_ns + SECOND // 2
+            self._ran_ns, self._stalled_until_ns = now_ns, now_ns + CORE.after_stall_ns
         return now_ns < self._stalled_until_ns
 
     def evaluate_alarms(self, now_ns: int) -> None:

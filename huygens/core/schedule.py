@@ -18,7 +18,7 @@ def _spread_ns(hosts: int) -> int:
 
 
 def report_phase_ns(host_id: int, hosts: int) -> int:
-    return 100 * MS + _spread_ns(hosts) * (host_id % 1024) // 1024
+    return CORE.task_gap_ns + _spread_ns(hosts) * (host_id % 1024) // 1024
 
 
 def carries_paths(host_id: int, report: int, hosts: int) -> bool:
@@ -34,7 +34,7 @@ class Schedule:
         self._due_ns = dict.fromkeys((Task.EXCHANGE, Task.MEASURE, Task.REPORT), now_ns)
 
     def add(self, now_ns: int, task: Task) -> None:
-        self._due_ns[task] = now_ns + 100 * MS
+        self._due_ns[task] = now_ns + CORE.task_gap_ns
 
     @property
     def next_ns(self) -> int:
@@ -49,9 +49,9 @@ class Schedule:
         """The tasks to run now, in order. Each is then scheduled for its next place in the cycle."""
         plan = {
             Task.EXCHANGE: (SECOND // 2, 0),
-            Task.MEASURE: (SECOND // 2, 100 * MS),
+            Task.MEASURE: (SECOND // 2, CORE.task_gap_ns),
             Task.REPORT: (SECOND, report_phase_ns(self._host_id, self.hosts)),
-            Task.SOLVE: (SECOND, 200 * MS + _spread_ns(self.hosts)),
+            Task.SOLVE: (SECOND, 2 * CORE.task_gap_ns + _spread_ns(self.hosts)),
         }
         # The second test catches an oscillator that jumped back.
         due = [task for task, due_ns in self._due_ns.items() if not 2 * MS < due_ns - now_ns < 2 * SECOND]

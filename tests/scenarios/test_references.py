@@ -97,7 +97,7 @@ def test_a_moment_of_holdover_does_not_hand_mesh_time_to_the_rougher_of_two_host
     world.run(1)
     world.hosts["h2"].clocks.oscillator_faults.append(slew(world.now_s, -5))
     for _ in range(30):
-        world.hosts["h1"].agent.mesh_clock.coast(world.raw_ns("h1"))
+        world.hosts["h1"].agent.mesh_clock.enter_holdover(world.raw_ns("h1"))
         world.run(0.1)
     assert_sound(world.run(6))
     assert abs(status(world, "h1").frequency_ppm) < 0.3

@@ -157,7 +157,7 @@ def test_http_requests(data):
             ours.sendall(data)
             ours.shutdown(socket.SHUT_WR)
             reader, writer = await asyncio.open_connection(sock=theirs)
-            await http._Server(handler).converse(reader, writer)
+            await http._Server(handler).serve_request(reader, writer)
             writer.close()
             await writer.wait_closed()
             return ours.recv(1 << 16)

@@ -77,12 +77,6 @@ class Control:
         if not re.search(NAME_PATTERN, asked.host):
             raise UnknownHost(f"the mesh has no host named {asked.host[:300]!r}")
         ttl_ns = None if asked.ttl is None else round(asked.ttl * SECOND)
-        command = Command(
-            secrets.randbits(62),
-            _VERBS[path],
-            asked.host,
-            asked.source,
-            sanitize_reason(asked.reason),
-            ttl_ns,
-        )
+        reason = sanitize_reason(asked.reason)
+        command = Command(secrets.randbits(62), _VERBS[path], asked.host, asked.source, reason, ttl_ns)
         return {"cursor": await self._watch.cursor_after(await self._queries.command(command))}

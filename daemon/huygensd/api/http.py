@@ -41,7 +41,7 @@ class _Server:
         self.open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._streams: set[asyncio.StreamWriter] = set()
 
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_request(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection, method = h11.Connection(h11.SERVER, max_incomplete_event_size=API.max_request_bytes), b""
         try:
             request = await asyncio.wait_for(_read_request(connection, reader), API.read_timeout_s)
@@ -91,9 +91,9 @@ class _Server:
         finally:
             self._streams.discard(writer)
 
-    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_quietly(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError):  # time-outs too
-            await self.converse(reader, writer)
+            await self.serve_request(reader, writer)
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         def finish(task: asyncio.Task[None]) -> None:
@@ -105,7 +105,7 @@ class _Server:
             oldest = next(task for task, its in self.open.items() if its not in self._streams)
             del self.open[oldest]
             oldest.cancel()
-        task = asyncio.create_task(self._attend(reader, writer))
+        task = asyncio.create_task(self._serve_quietly(reader, writer))
         self.open[task] = writer
         task.add_done_callback(finish)
 

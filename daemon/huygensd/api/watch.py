@@ -36,12 +36,8 @@ class Watch:
         now_ns: Callable[[], int],
         to_mesh: Callable[[int], int],
     ) -> None:
-        self._name, self._reporter, self._log, self._queries = (
-            name,
-            reporter,
-            reporter.replica.events,
-            queries,
-        )
+        self._name, self._queries, self._reporter = name, queries, reporter
+        self._log = reporter.replica.events
         self._changes, self._flush, self._now_ns, self._to_mesh = changes, flush, now_ns, to_mesh
 
     def _is_current(self) -> bool:

@@ -16,7 +16,7 @@ from huygensd.clock.steer import KernelSteering
 from huygensd.notices import Notices
 
 
-class _Mode(Protocol):
+class _Method(Protocol):
     is_working: bool
 
     def update(self, segment: Segment | None) -> str | None:
@@ -36,7 +36,7 @@ class Discipline:
     ) -> None:
         self._mode, self._published, self._notices = config.mode, published, notices
         self._steering = KernelSteering(config, system_clock) if config.mode == "steer" else None
-        self._method: _Mode | None = (
+        self._method: _Method | None = (
             ChronyRefclock(config, mesh_clock) if config.mode == "chrony" else self._steering
         )
 
@@ -62,7 +62,7 @@ class Discipline:
         finally:
             self._method.release(self._published())
 
-    def _update(self, method: _Mode, role: ReferenceRole, now_ns: int) -> None:
+    def _update(self, method: _Method, role: ReferenceRole, now_ns: int) -> None:
         """Mesh time follows a reference's clock, so that clock must not follow mesh time."""
         self._notices.mode = "observe" if role.is_reference(now_ns) else self._mode
         problem = note = None

@@ -36,12 +36,8 @@ class Publisher:
         recorder: HistoryRecorder | None,
         notices: Notices,
     ) -> None:
-        self._page, self._reference_error, self._recorder, self._notices = (
-            page,
-            reference_error,
-            recorder,
-            notices,
-        )
+        self._page, self._reference_error = page, reference_error
+        self._recorder, self._notices = recorder, notices
 
     def restored(self) -> Segment | None:
         """The last segment that an earlier daemon published."""

@@ -66,7 +66,7 @@ class KernelSteering:
         """Ends any slew. The kernel goes on widening `maxerror` by itself."""
         with contextlib.suppress(OSError):
             if segment and self._servo and clocks.discipline().rate == self._rate:
-                steering.set_rate(self._servo.coasting_rate(segment))
+                steering.set_rate(self._servo.holdover_rate(segment))
         self._servo, self._rate, self.is_working = None, None, False
 
     def _steer(self, segment: Segment | None) -> str | None:

@@ -26,20 +26,16 @@ class RateLimit(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         now = time.monotonic()
-        self._allowed, self._counted = (
-            min(self._allowed + (now - self._counted) * HOST.log_lines_per_s, HOST.log_burst_lines),
-            now,
-        )
+        regained, self._counted = (now - self._counted) * HOST.log_lines_per_s, now
+        self._allowed = min(self._allowed + regained, HOST.log_burst_lines)
         if not _is_essential(record):
             if self._allowed < 1:
                 self._left_out += 1
                 return False
             self._allowed -= 1
         if self._left_out:
-            record.msg, record.args = (
-                f"{record.getMessage()} ({self._left_out} earlier lines were left out)",
-                None,
-            )
+            record.msg = f"{record.getMessage()} ({self._left_out} earlier lines were left out)"
+            record.args = None
             self._left_out = 0
         return True
 

@@ -85,10 +85,7 @@ class NicWatch:
                     nic.name,
                     nic.method,
                 )
-        expected = [
-            each
-            for each in failures
-            if isinstance(each, NicUnsupported) and self._config.timestamping == "auto"
-        ]
+        is_auto = self._config.timestamping == "auto"
+        expected = [each for each in failures if isinstance(each, NicUnsupported) and is_auto]
         wrong = [each for each in failures if each not in expected]
         self._notices.set("nics", _explain(wrong), _explain(expected))

@@ -28,12 +28,8 @@ class Reloader:
         notices: Notices,
     ) -> None:
         self._started = self._config = config
-        self._reconfigure, self._key_watch, self._resolver, self._notices = (
-            reconfigure,
-            key_watch,
-            resolver,
-            notices,
-        )
+        self._reconfigure, self._notices = reconfigure, notices
+        self._key_watch, self._resolver = key_watch, resolver
 
     def reload(self) -> None:
         problem = None

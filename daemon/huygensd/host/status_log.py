@@ -38,16 +38,10 @@ class StatusLog:
 
     def _log_state(self) -> None:
         agent, now_ns = self._agent, self._now_ns()
-        segment, state, reply = (
-            agent.mesh_clock.segment,
-            agent.mesh_clock.state(now_ns),
-            agent.client.latest(now_ns),
-        )
-        current = (
-            state,
-            segment.timescale if segment else None,
-            reply.coordinator if reply and reply.target else self._shown[2],
-        )
+        segment, state = agent.mesh_clock.segment, agent.mesh_clock.state(now_ns)
+        reply = agent.client.latest(now_ns)
+        leader = reply.coordinator if reply and reply.target else self._shown[2]
+        current = state, segment.timescale if segment else None, leader
         if segment and current != self._shown:
             log.log(
                 logging.INFO if state == State.SYNCED else logging.WARNING,

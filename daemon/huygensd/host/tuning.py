@@ -27,7 +27,7 @@ class HostTuning:
     lasting_checks: int = 6  # of another reference; longer than a reference's restart
     events_per_check: int = 20  # a mass failure is summed up in one line
     problem_repeat_s: float = 300.0  # a lasting problem is logged again this seldom
-    max_problems: int = 200  # logged in that time, whatever strangers send
+    max_problems: int = 200  # logged in that time, whatever other hosts send
 
     # log_setup.py
     log_burst_lines: int = 100  # enough for a start or an outage

@@ -134,9 +134,6 @@ class StateWriter:
             data, started = self._incidents_data(), time.monotonic()
             if await self._save_in_thread(self._files.incidents, data):
                 saved = version
-            pause_s = (
-                min(len(data) / STORAGE.incident_bytes_per_s, 30)
-                if saved == version
-                else STORAGE.save_every_s
-            )
+            budget_s = min(len(data) / STORAGE.incident_bytes_per_s, STORAGE.max_incident_pause_s)
+            pause_s = budget_s if saved == version else STORAGE.save_every_s
             await asyncio.sleep(pause_s - (time.monotonic() - started))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class StorageTuning:
     # state.py
     save_every_s: float = 5.0  # the state only spares a restart a few seconds
+    max_incident_pause_s: int = 30  # bounds what a crash can lose of a large log
     incident_bytes_per_s: int = 100_000  # on average; a small file is so written at once
 
     # step_state.py
@@ -22,7 +23,7 @@ class StorageTuning:
     # retention.py
     warning_days: int = 30  # before the disk's share forces a deletion
     min_notice_days: int = 7  # also if the history is over its share at once, as on a smaller disk
-    hour_bytes: int = 200_000  # of records, compressed
+    hour_bytes: int = 200_000  # compressed: a date that a step led to is a day only with so much
     spare_bytes: int = 1 << 20  # that compression leaves free for the file being written
     today_as_days: int = 3  # today's plain file and its compressed copy, in compressed days
 

@@ -15,9 +15,9 @@ from huygensd.utc.estimate import UtcEstimate
 _CLOCK_ERROR = 1e-6  # chronyd's default `maxclockerror`
 # A step back makes a sample look younger by its size. chronyd drops its samples at one of over about 10 s.
 UNNOTICED_STEP_NS = 12 * SECOND
-_LONGEST_GAP_NS = 30 * SECOND
+_LONGEST_GAP_NS = 30 * SECOND  # between two reports, over which the clock is still followed
 _RESOLUTION_NS = US
-_MAX_LEVELS = 4096
+_MAX_LEVELS = 4096  # past values of others' adjustments; bounds the memory
 _NOT_LAST_WRITER = (
     "the kernel does not show that chronyd was the last to set the clock: wait for its next poll, and "
     "check that it runs without -x and that no other time daemon runs"

@@ -13,7 +13,7 @@ from huygensd.utc.estimate import UtcEstimate
 
 _STEPPED_FROM_NS = 400 * MS  # timesyncd gives a smaller offset to the kernel's loop
 _FASTEST_LOOP_NS = 4 * SECOND  # which takes at most a quarter of it each second
-_RATE_SAMPLES = 4
+_RATE_SAMPLES = 4  # exchanges, between which the rate is measured
 _NOT_LAST_WRITER = (
     "the kernel does not show that systemd-timesyncd was the last to set the clock: wait for its next poll, "
     "and check that no other time daemon runs"

@@ -81,12 +81,8 @@ def _joined(intervals: list[_Interval]) -> Stretch:
 
 
 def _kind(interval: _Interval) -> object:
-    return (
-        interval.state,
-        interval.timescale,
-        interval.utc_bound_ns is None,
-        interval.uncertainty_ns > CLOCK.min_step_ns,
-    )
+    is_stepped = interval.uncertainty_ns > CLOCK.min_step_ns
+    return interval.state, interval.timescale, interval.utc_bound_ns is None, is_stepped
 
 
 class HistoryRecorder:
@@ -136,10 +132,8 @@ class HistoryRecorder:
         for ends in itertools.pairwise([raw_ns, *inner, raw_ns + span_ns]):
             segment = next((each for each in reversed(self._segments) if each.start_ns <= ends[0]), None)
             first_ns, last_ns = (system_ns + (each - raw_ns) * moved_ns // span_ns for each in ends)
-            interval, step_ns = (
-                _interval(segment, ends, (first_ns, last_ns), uncertainty_ns)._replace(step_ns=step_ns),
-                0,
-            )
+            interval = _interval(segment, ends, (first_ns, last_ns), uncertainty_ns)._replace(step_ns=step_ns)
+            step_ns = 0
             if self._open and _kind(interval) != _kind(self._open[-1]):
                 self._close_if_able()
             self._open.append(interval)

@@ -101,7 +101,7 @@ class MeshClock:
         )
         self._rough_left = self._rough_left - 1 if is_rough else 0
         if is_rough:
-            if self._can_coast(now_ns, wanted.timescale):
+            if self._can_hold_over(now_ns, wanted.timescale):
                 return False
             wanted = dataclasses.replace(wanted, synced_until_ns=now_ns, max_bound_ns=0)
         self.target = target
@@ -139,7 +139,7 @@ class MeshClock:
             utc_drift_ppm=min(utc_drift_ppm, MAX_UTC_DRIFT_PPM),
         )
 
-    def _can_coast(self, now_ns: int, timescale: int) -> bool:
+    def _can_hold_over(self, now_ns: int, timescale: int) -> bool:
         clock = self.clock(now_ns + CLOCK.next_target_ns)
         return clock is not None and clock.timescale == timescale
 
@@ -167,7 +167,7 @@ class MeshClock:
             )
             self._publish(now_ns, voided)
 
-    def coast(self, now_ns: int) -> None:
+    def enter_holdover(self, now_ns: int) -> None:
         """Tells readers at once that no more solutions are coming."""
         if self.segment and self.segment.synced_until_ns > now_ns:
             self._publish(now_ns, dataclasses.replace(self.segment, synced_until_ns=now_ns))

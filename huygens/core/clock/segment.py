@@ -75,10 +75,8 @@ class Segment:
     def error_at(self, raw_ns: int) -> int:
         age_ns = self._age_ns(raw_ns)
         wandered = math.sqrt(self.wander * (age_ns / SECOND) ** 3 / 3)
-        return (
-            math.floor(math.hypot(self.error_ns + self.error_rate * age_ns, self._lag_at(raw_ns), wandered))
-            + 1
-        )
+        drifted = self.error_ns + self.error_rate * age_ns
+        return math.floor(math.hypot(drifted, self._lag_at(raw_ns), wandered)) + 1
 
     def utc_bound_at(self, raw_ns: int) -> int | None:
         if self.utc_margin_ns < 0:

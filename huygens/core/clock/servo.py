@@ -98,10 +98,8 @@ class Servo:
         if not self._steering or span_ns <= 0:
             return None
         residual_ns = sample.system_ns - last.system_ns - span_ns - last.rate * span_ns
-        if (
-            abs(residual_ns)
-            > CLOCK.max_kernel_bias * span_ns + CLOCK.sample_noise_ns + sample.width_ns + last.width_ns
-        ):
+        noise_ns = CLOCK.sample_noise_ns + sample.width_ns + last.width_ns
+        if abs(residual_ns) > CLOCK.max_kernel_bias * span_ns + noise_ns:
             self._slewed += 1
         else:
             self._slewed = 0
@@ -112,7 +110,7 @@ class Servo:
         """Takes a sample from just after a rate was applied."""
         self._last, self._steering = sample, True
 
-    def coasting_rate(self, segment: Segment) -> float:
+    def holdover_rate(self, segment: Segment) -> float:
         """Mesh time's own, with no correction of phase in it: the one to leave behind."""
         return segment.rate - self._bias
 
@@ -120,7 +118,7 @@ class Servo:
         if not segment:
             return Adjustment()
         state, joined = segment.state_at(sample.raw_ns), segment.timescale in self._joined
-        hold = Adjustment(self.coasting_rate(segment) if self._steering or joined else None)
+        hold = Adjustment(self.holdover_rate(segment) if self._steering or joined else None)
         if segment.void or state == State.UNSYNCED or (state == State.HOLDOVER and not joined):
             return hold
         offset_ns, limits = segment.ns_at(sample.raw_ns) - sample.system_ns, self._limits
@@ -134,7 +132,7 @@ class Servo:
         slew = min(max(left_ns / CLOCK.servo_time_constant_ns, -limits.max_slew), limits.max_slew)
         utc_ns = segment.utc_bound_at(sample.raw_ns + CLOCK.servo_period_ns)
         return Adjustment(
-            rate=self.coasting_rate(segment) + slew,
+            rate=self.holdover_rate(segment) + slew,
             step_ns=step_ns,
             joins=None if joined else segment.timescale,
             baseline=self._pauses.update(segment, sample.raw_ns, left_ns),

@@ -29,10 +29,8 @@ def _breakpoints(raw_ns: Ints, offset_ns: Ints) -> list[int]:
     breakpoints, spans = {0, len(raw_ns) - 1}, [(0, len(raw_ns) - 1)]
     while spans:
         first, last = spans.pop()
-        elapsed, gained = (
-            raw_ns[first : last + 1] - raw_ns[first],
-            offset_ns[first : last + 1] - offset_ns[first],
-        )
+        elapsed = raw_ns[first : last + 1] - raw_ns[first]
+        gained = offset_ns[first : last + 1] - offset_ns[first]
         miss = np.abs(gained - elapsed * (gained[-1] / elapsed[-1]))
         worst = first + int(miss.argmax())
         if first < worst < last and miss[worst - first] > CLOCK.straight_ns:
@@ -76,10 +74,8 @@ class SystemClock:
         """Takes paired readings of the two clocks, about fifty a second."""
         if self._last:
             earlier = np.array([(self._last.raw_ns, self._last.system_ns), *self._held])
-            raw_ns, system_ns = (
-                np.concatenate((earlier[:, 0], raw_ns)),
-                np.concatenate((earlier[:, 1], system_ns)),
-            )
+            raw_ns = np.concatenate((earlier[:, 0], raw_ns))
+            system_ns = np.concatenate((earlier[:, 1], system_ns))
         if len(raw_ns) < 2:
             return []
         later = np.concatenate(([True], raw_ns[1:] > np.maximum.accumulate(raw_ns)[:-1]))
@@ -111,14 +107,8 @@ class SystemClock:
                 early_ns = round(span_ns * (own - after) / (before - after))
                 if 0 < early_ns < span_ns:
                     kink_ns = raws[first] + early_ns
-                    knots.append(
-                        Knot(
-                            kink_ns,
-                            kink_ns + offsets[first] + round(before * early_ns),
-                            uncertainty_ns,
-                            after,
-                        )
-                    )
+                    system_at_ns = kink_ns + offsets[first] + round(before * early_ns)
+                    knots.append(Knot(kink_ns, system_at_ns, uncertainty_ns, after))
             knots.append(Knot(raws[last], raws[last] + offsets[last], uncertainty_ns, rate))
         self._last = knots[-1]
         return knots

@@ -25,7 +25,7 @@ class Census:
         self.present: list[MemberState] = []
         self.stopped: list[MemberState] = []
         self.lost: list[str] = []
-        self.unheard: list[str] = []  # they do not report, and nothing says why
+        self.unexplained: list[str] = []  # they do not report, and nothing says why
         for name, entry in membership.entries.items():
             if entry.departed:
                 self.stopped.append(entry)
@@ -38,13 +38,13 @@ class Census:
             elif entry.is_fresh(now_ns):
                 self.present.append(entry)
             else:
-                self.unheard.append(name)
+                self.unexplained.append(name)
         self.reports = [entry.report for entry in self.present if entry.report]
         self.votes = sum(report.vote for report in self.reports)
-        self.running = len(self.present) + len(self.lost) + len(self.unheard)
+        self.running = len(self.present) + len(self.lost) + len(self.unexplained)
 
     def followed_term(self) -> int:
-        """The latest whose leader some host hears."""
+        """The latest term whose leader some host hears."""
         healths = filter(None, (report.health for report in self.reports))
         return max((each.position.term for each in healths if each.current), default=0)
 

@@ -63,7 +63,7 @@ class CoordinatorClient:
 
     def latest(self, now_ns: int) -> Reply | None:
         """The leader's last reply, or else that of the coordinator voted for."""
-        if self._led and now_ns - self._led[0] < CLUSTER.fresh_ns:
+        if self._led and self.is_led(now_ns):
             return self._led[1]
         return self._coordinators[self.vote(now_ns)].fresh_reply(now_ns)
 
@@ -93,11 +93,8 @@ class CoordinatorClient:
         return self._led_directly_ns is not None and now_ns - self._led_directly_ns < CLUSTER.direct_ns
 
     def _route_to_log(self, now_ns: int) -> Route | None:
-        return (
-            self._log_source[1]
-            if self._log_source and now_ns - self._log_source[0] < CLUSTER.direct_ns
-            else None
-        )
+        source = self._log_source
+        return source[1] if source and now_ns - source[0] < CLUSTER.direct_ns else None
 
     def can_relay(self, now_ns: int) -> bool:
         return self._is_led_directly(now_ns) or self._route_to_log(now_ns) is not None

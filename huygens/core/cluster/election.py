@@ -69,7 +69,7 @@ class Election:
 
     @property
     def term(self) -> int:
-        """The one in which this coordinator writes the log, or 0. It ends when a later leader is heard."""
+        """The term in which this coordinator writes the log, or 0. It ends when a later one is heard."""
         if self._log.position.term != self._term:
             self._term = 0
         return self._term
@@ -99,6 +99,7 @@ class Election:
         else:
             is_informed = self.has_listened(now_ns, CLUSTER.listen_for_missing_ns)
         hears_most = is_majority(present, self.running, wins_ties=wins_ties)
+        has_votes_of_most = is_majority(census.votes, self.running, wins_ties=wins_ties)
         self._has_quorum, self.is_minority = is_informed and hears_most, is_informed and not hears_most
         if self.term:
             if not hears_most or census.followed_term() > self.term:
@@ -107,11 +108,7 @@ class Election:
                 self._log.lead(now_ns, self._name, self.term)
         elif self._must_take_over(now_ns, failures):
             self._begin_term(now_ns, max(census.newest_log()[0], self._log.committed).term)
-        elif (
-            self.has_votes
-            and self._has_quorum
-            and is_majority(census.votes, self.running, wins_ties=wins_ties)
-        ):
+        elif self.has_votes and self._has_quorum and has_votes_of_most:
             self._prepare_term(now_ns, *census.newest_log())
         else:
             self._elected_ns = None

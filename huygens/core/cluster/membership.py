@@ -124,10 +124,8 @@ class Membership:
         entry = self.entries.get(report.member.name)
         if not entry or entry.is_sender(route, report):
             return None
-        if (
-            entry.challenged_ns is not None
-            and now_ns - CLUSTER.fresh_ns < entry.challenged_ns < entry.seen_ns
-        ):
+        challenged_ns = entry.challenged_ns
+        if challenged_ns is not None and now_ns - CLUSTER.fresh_ns < challenged_ns < entry.seen_ns:
             entry.contested_ns = now_ns
         entry.challenged_ns = now_ns
         if not entry.is_contested():
@@ -226,8 +224,6 @@ class Membership:
             if entry.neighbours_key != neighbours_key:
                 row = rows[index].tolist() + (live_rows[places[index]].tolist() if is_live[index] else [])
                 neighbours = [everyone[each] for each in dict.fromkeys(row) if each >= 0][:MAX_NEIGHBOURS]
-                entry.neighbours_key, entry.neighbours = (
-                    neighbours_key,
-                    tuple([each.member for each in neighbours]),
-                )
+                entry.neighbours_key = neighbours_key
+                entry.neighbours = tuple([each.member for each in neighbours])
                 entry.neighbours_digest = sum([each.digest for each in neighbours]) & _LOW_62

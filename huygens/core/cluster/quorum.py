@@ -40,13 +40,8 @@ class Electorate:
 
 def _counted(entries: list[MemberState], newest: SolutionId) -> int:
     """How many of them a solution surely counted."""
-    return sum(
-        1
-        for entry in entries
-        if entry.solution_id
-        and entry.solution_id.timescale == newest.timescale
-        and entry.solution_id.solved_ns >= newest.solved_ns
-    )
+    ids = filter(None, (entry.solution_id for entry in entries))
+    return sum(each.timescale == newest.timescale and each.solved_ns >= newest.solved_ns for each in ids)
 
 
 def _keepers(heard: list[MemberState]) -> dict[int, list[MemberState]]:

@@ -14,14 +14,14 @@ class ClusterTuning:
     name_reserved_ns: int = 20 * SECOND  # a contested name is kept for its holder, while that one restarts
 
     # census.py
-    missed_report_ns: int = 1500 * MS  # one report is missing, so the neighbours' word counts
+    missed_report_ns: int = 1500 * MS  # one report is missing, so the neighbours' findings count
 
     # neighbours.py
-    site_ns: int = 500 * US  # hosts that are nearer than this, one way, are in one site
-    max_sites_tried: int = 6  # by a host that has few neighbours of its own; bounds its links
+    site_ns: int = 500 * US  # hosts that are nearer than this, by delay or by bound, are in one site
+    max_sites_tried: int = 6  # by the hosts of a small site; bounds their links
 
     # election.py
-    listen_ns: int = 2500 * MS  # before leading: every running host reports within this of our start
+    listen_ns: int = 2500 * MS  # before leading: two reports from each running host
     listen_for_missing_ns: int = 500 * MS  # more, before hosts that have not reported count as a partition
     catch_up_ns: int = 2 * SECOND  # the longest wait for a newer copy of the log, whose host may have failed
     handover_ns: int = 400 * MS  # coordinators step at one instant, so the last leader's writes are in flight
@@ -39,7 +39,7 @@ class ClusterTuning:
     max_relayed: int = 64  # hosts; twice as many as can be neighbours
 
     # reference_role.py
-    no_reports_ns: int = 3 * SECOND  # every running host reports to each of its coordinators within this
+    no_reports_ns: int = 3 * SECOND  # a coordinator gets three from each running host in this time
     role_unknown_ns: int = 10 * SECOND  # before `status` says that this host's role is unknown
     reading_age_ns: int = 1200 * MS  # the system clock was read at most this long before a report
 

@@ -21,6 +21,10 @@ class TcpResult(Enum):
     UNABLE = auto()  # this host could not even try
 
 
+def _gap_ns(sent: int) -> int:
+    return DETECTOR.connects_ns[sent] - DETECTOR.connects_ns[sent - 1]
+
+
 class LinkState:
     def __init__(self, now_ns: int) -> None:
         self.silence: Silence | None = Silence.NEW
@@ -49,11 +53,8 @@ class LinkState:
 
     def is_flapping(self, now_ns: int) -> bool:
         lapses_ns = self._lapses_ns
-        return (
-            len(lapses_ns) == DETECTOR.flaps_per_minute
-            and now_ns - lapses_ns[0] < MINUTE
-            and self.has_lapsed(now_ns)
-        )
+        is_often = len(lapses_ns) == DETECTOR.flaps_per_minute and now_ns - lapses_ns[0] < MINUTE
+        return is_often and self.has_lapsed(now_ns)
 
     def note_probe(self, now_ns: int, session: int, round_number: int, rounds: int) -> None:
         if self._round is None or round_number >= self._round:
@@ -104,11 +105,7 @@ class LinkState:
 
     def _update_live(self, now_ns: int) -> bool:
         self.silence, self._is_unable = None, False
-        gap_ns = (
-            DETECTOR.tcp_check_every_ns
-            if self.qualified or self.is_blocked
-            else DETECTOR.tcp_check_every_ns // 2
-        )
+        gap_ns = DETECTOR.tcp_check_every_ns // (1 if self.qualified or self.is_blocked else 2)
         if self._checking or now_ns - self._connected_ns < gap_ns * 9 // 10:
             return False
         self._checking = True
@@ -119,11 +116,7 @@ class LinkState:
         if not count:
             wait_ns = DETECTOR.answered_gap_ns if self.silence else 0
         elif count < _DEAD_AT:
-            wait_ns = (
-                DETECTOR.connects_ns[count]
-                - DETECTOR.connects_ns[count - 1]
-                + slack_ns * (count == DETECTOR.lost_at_connects - 1)
-            )
+            wait_ns = _gap_ns(count) + slack_ns * (count == DETECTOR.lost_at_connects - 1)
         else:
             wait_ns = DETECTOR.dead_gap_ns
         connects = not 0 <= now_ns - self._connected_ns < wait_ns
@@ -135,9 +128,5 @@ class LinkState:
         else:
             self.silence = Silence.STOPPED if departed else Silence.QUIET
         if 0 < count < _DEAD_AT:
-            self.due_ns = (
-                now_ns + DETECTOR.connects_ns[count] - DETECTOR.connects_ns[count - 1]
-                if connects
-                else self._connected_ns + wait_ns
-            )
+            self.due_ns = now_ns + _gap_ns(count) if connects else self._connected_ns + wait_ns
         return connects

@@ -7,7 +7,7 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from huygens._units import MS, SECOND
+from huygens._units import SECOND
 from huygens.core.arrays import Ints
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.probing.timestamp_buffer import Probes
@@ -46,14 +46,10 @@ class LossMonitor:
         self._intervals.append((lost, arrivals))
         usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals]
         lost, sent = sum(each[0] for each in usual), sum(map(sum, usual))
-        self.is_high = lost >= DETECTOR.min_lost_probes and (
-            lost
-            >= (
-                DETECTOR.still_lossy_share * sent
-                if self.is_high
-                else max(DETECTOR.lossy_share * sent, 2 * DETECTOR.min_lost_probes)
-            )
-        )
+        if self.is_high:
+            self.is_high = lost >= max(DETECTOR.still_lossy_share * sent, DETECTOR.min_lost_probes)
+        else:
+            self.is_high = lost >= max(DETECTOR.lossy_share * sent, 2 * DETECTOR.min_lost_probes)
         if self.is_high:
             self.share = sum(each[0] for each in self._intervals) / sum(map(sum, self._intervals))
 
@@ -73,10 +69,8 @@ class DelayMonitor:
         self._measured_ns = self._normal_ns = 0
 
     def is_slow(self, now_ns: int) -> bool:
-        return (
-            bool(self.baseline and self.baseline.is_slow)
-            and now_ns - self._measured_ns < DETECTOR.delay_fresh_ns
-        )
+        is_fresh = now_ns - self._measured_ns < DETECTOR.delay_fresh_ns
+        return is_fresh and bool(self.baseline and self.baseline.is_slow)
 
     def forget_clocks(self) -> None:
         self._clocks = None
@@ -98,7 +92,7 @@ class DelayMonitor:
             left_ns, delivered_ns = clocks.theirs.at(left_ns), clocks.theirs.at(delivered_ns)
         in_ns, out_ns, error_ns = arrived_ns - left_ns, delivered_ns - sent_ns, self._error_ns(now_ns)
         self.round_trip_ns, self._measured_ns = max(in_ns + out_ns, 0), now_ns
-        is_timed = error_ns < 100 * MS and max(abs(in_ns), abs(out_ns)) < 100 * SECOND
+        is_timed = error_ns < DETECTOR.max_clock_error_ns and max(abs(in_ns), abs(out_ns)) < 100 * SECOND
         self.delay_ns, self.error_ns = (in_ns, round(error_ns)) if is_timed else (None, None)
         if not self._normal_ns or not (self.baseline and self.baseline.is_slow):
             self._normal_ns = now_ns
@@ -116,10 +110,8 @@ class DelayMonitor:
         if usual.is_slow:
             self._slow.append(min(queued_ns, excess_ns + error_ns) > limit_ns / 2)
         else:
-            self._slow.append(
-                min(queued_ns, excess_ns - error_ns) > limit_ns
-                and self._intervals > DETECTOR.baseline_intervals
-            )
+            is_settled = self._intervals > DETECTOR.baseline_intervals
+            self._slow.append(is_settled and min(queued_ns, excess_ns - error_ns) > limit_ns)
         usual_in_ns, usual_out_ns, was_slow = usual
         if error_ns < limit_ns / 4:
             usual_in_ns = _follow(usual_in_ns, in_ns, limit_ns)

@@ -31,7 +31,7 @@ class DetectorTuning:
     mtu_misses: int = 8  # in a row; random loss seldom causes so many
 
     # quality.py
-    loss_intervals: int = 10  # 750 probes, enough to see 2 %
+    loss_intervals: int = 10  # 600 probes count, enough to see 2 %
     ignored_intervals: int = 2  # the worst of them: one outage is not loss
     lossy_share: float = 0.02  # well above a healthy fabric's, and enough to slow TCP
     still_lossy_share: float = 0.012  # lower, against flapping
@@ -46,10 +46,11 @@ class DetectorTuning:
     baseline_fall_gain: float = 0.25  # in each interval: a lower delay is the truer one
     baseline_rise_gain: float = 1 / 1200  # in each interval: ten minutes, so it does not follow a queue
     new_baseline_ns: int = DAY  # a path that is slow for so long has changed for good
+    max_clock_error_ns: int = 100 * MS  # with more, the clocks cannot tell the direction of a queue
     delay_fresh_ns: int = 3 * SECOND  # a path with no later measurement is not called slow
 
     # reporter.py
-    watched_ns: int = 3 * SECOND  # after a program last asked, which it does every second
+    watched_ns: int = 3 * SECOND  # after the last call of `watch`, which each open stream repeats
     update_overdue_ns: int = 1200 * MS  # an update was lost, so a host that is watched asks for another
     max_pages_per_interval: int = 500  # of the log, that one host serves to others
     # With no leader; before the view goes stale, so that a reader is told why.

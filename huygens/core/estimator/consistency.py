@@ -8,11 +8,8 @@ Fault = Literal["lopsided", "impossible"]
 
 
 def is_asymmetric(asymmetry_ns: float, error_ns: float, floor_ns: float) -> bool:
-    return abs(asymmetry_ns) > max(
-        ESTIMATOR.asymmetry_sigmas * error_ns,
-        ESTIMATOR.min_asymmetry_ns,
-        ESTIMATOR.usual_asymmetry_share * floor_ns,
-    )
+    usual_ns = max(ESTIMATOR.min_asymmetry_ns, ESTIMATOR.usual_asymmetry_share * floor_ns)
+    return abs(asymmetry_ns) > max(ESTIMATOR.asymmetry_sigmas * error_ns, usual_ns)
 
 
 class ConsistencyCheck:

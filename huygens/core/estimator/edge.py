@@ -52,10 +52,8 @@ class EdgeEstimator:
         offset = self.filter.at(now_ns)
         if not offset:
             return None
-        out, back = (
-            self._bounding_probe(now_ns, offset, outbound, 1),
-            self._bounding_probe(now_ns, offset, inbound, -1),
-        )
+        out = self._bounding_probe(now_ns, offset, outbound, 1)
+        back = self._bounding_probe(now_ns, offset, inbound, -1)
         if not out or not back:
             return None
         # A stamp taken before the system call adds its length to one direction only.

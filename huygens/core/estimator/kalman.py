@@ -77,10 +77,9 @@ class FilterBank:
         for prediction, probability in zip(self._predictions(time_s), self._probabilities, strict=True):
             total = prediction.variance_ns2 + variance_ns2
             miss = (offset_ns - prediction.offset_ns) ** 2 / total
+            freedom = ESTIMATOR.tail_freedom
             probabilities.append(
-                probability
-                * (1 + miss / ESTIMATOR.tail_freedom) ** (-(ESTIMATOR.tail_freedom + 1) / 2)
-                / math.sqrt(total)
+                probability * (1 + miss / freedom) ** (-(freedom + 1) / 2) / math.sqrt(total)
             )
             filters.append(prediction.given(offset_ns, variance_ns2))
         overall, scale = _blend(filters, probabilities), (1 - ESTIMATOR.switch_chance) / sum(probabilities)

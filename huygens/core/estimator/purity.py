@@ -25,10 +25,8 @@ class PurityFilter:
         """
         size = np.abs(stretch_ns)
         quickest = delay_ns.argsort()[: ESTIMATOR.noise_pairs]
-        noise_ns, delays_ns = (
-            median(size[quickest].tolist()),
-            delay_ns[quickest[: ESTIMATOR.cluster_points]].tolist(),
-        )
+        noise_ns = median(size[quickest].tolist())
+        delays_ns = delay_ns[quickest[: ESTIMATOR.cluster_points]].tolist()
         if len(delays_ns) == ESTIMATOR.cluster_points:
             # Under heavy load even those met a queue with one packet. Then the closest delays tell.
             noise_ns = min(noise_ns, ESTIMATOR.noise_per_spread * (delays_ns[-1] - delays_ns[0]))

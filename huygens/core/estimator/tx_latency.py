@@ -16,11 +16,8 @@ from huygens.core.estimator.tuning import ESTIMATOR
 
 def _significant(value: float, variance: float) -> float:
     """Zero unless the value stands out from its noise, and nearly all of it once it does (a garrote)."""
-    return (
-        value - ESTIMATOR.latency_sigmas**2 * variance / value
-        if value**2 > ESTIMATOR.latency_sigmas**2 * variance
-        else 0.0
-    )
+    noise = ESTIMATOR.latency_sigmas**2 * variance
+    return value - noise / value if value**2 > noise else 0.0
 
 
 def _total(values: Floats) -> float:

@@ -11,6 +11,8 @@ from huygens.core.incidents.observations import Observations
 from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import MAX_VALUE, Answer, Command, Incident, text
 
+_COMMAND_KEY = "order"  # in the evidence, as version 1 of the stored log has it
+
 
 class Commands:
     def __init__(
@@ -20,21 +22,14 @@ class Commands:
         observations: Observations,
         to_mesh: Callable[[int], int],
     ) -> None:
-        self._log, self._lifecycle, self._observations, self._to_mesh = (
-            log,
-            lifecycle,
-            observations,
-            to_mesh,
-        )
+        self._log, self._lifecycle = log, lifecycle
+        self._observations, self._to_mesh = observations, to_mesh
 
     def execute(self, now_ns: int, command: Command) -> Answer:
         incidents = self._lifecycle.about(command.host)
         drains = {incident.source: incident for incident in incidents if incident.kind == Kind.HOST_DRAINING}
-        if (
-            command.host not in self._observations.membership.entries
-            and not incidents
-            and not self._repeats(command)
-        ):
+        is_member = command.host in self._observations.membership.entries
+        if not is_member and not incidents and not self._repeats(command):
             return Answer(command.id, "unknown", reason=text(f"the mesh has no host named {command.host}"))
         if command.verb == "forget":
             if self._observations.fresh(now_ns, command.host):
@@ -54,7 +49,7 @@ class Commands:
         return Answer(command.id, "ok", edition=self._log.position.serial)
 
     def _repeats(self, command: Command) -> bool:
-        return any(incident.evidence.get("order") == command.id for incident in self._log.incidents())
+        return any(incident.evidence.get(_COMMAND_KEY) == command.id for incident in self._log.incidents())
 
     def _drain(self, now_ns: int, command: Command, incident: Incident | None) -> None:
         mesh_ns = self._to_mesh(now_ns)
@@ -75,7 +70,7 @@ class Commands:
             self._lifecycle.resolve(incident, Resolution.REMOVED)
         if not self._repeats(command):
             notice = Incident(
-                0, FORGOTTEN, 0, 0, self._to_mesh(now_ns), command.host, evidence={"order": command.id}
+                0, FORGOTTEN, 0, 0, self._to_mesh(now_ns), command.host, evidence={_COMMAND_KEY: command.id}
             )
             self._lifecycle.open(now_ns, replace(notice, resolution=Resolution.REMOVED))
 

@@ -54,7 +54,7 @@ class Evaluator:
         """Once a second."""
         self.commands.expire(now_ns)
         candidates, localizer = list(self._reboots(now_ns)), None
-        unobserved = [name for name in census.unheard if not liveness.is_observed(name)]
+        unobserved = [name for name in census.unexplained if not liveness.is_observed(name)]
         unsynced = {each.member.name: each for each in census.reports if _is_unsynced(each)}
         if is_mass_loss(len(missing := sorted(census.lost + unobserved)), census.running):
             candidates.append(self._partition(now_ns, missing, census.running))
@@ -86,11 +86,8 @@ class Evaluator:
         announced = {(each.host, each.boot_id) for each in logged if each.kind == Kind.HOST_RESTARTED}
         for entry in rebooted:
             name, rebooted_ns, entry.rebooted_ns = entry.member.name, entry.rebooted_ns, None
-            if (
-                rebooted_ns
-                and now_ns - rebooted_ns < INCIDENTS.reboot_report_ns
-                and (name, entry.member.boot_id) not in announced
-            ):
+            is_recent = rebooted_ns and now_ns - rebooted_ns < INCIDENTS.reboot_report_ns
+            if rebooted_ns and is_recent and (name, entry.member.boot_id) not in announced:
                 for incident in self.lifecycle.about(name):
                     if incident.kind == Kind.HOST_RESTARTED:
                         self.lifecycle.resolve(incident, Resolution.SUPERSEDED)

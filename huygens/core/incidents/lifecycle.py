@@ -152,29 +152,16 @@ class Lifecycle:
         )
         del self._pending[key], self._waited_ns[key]
         evidence = {"summary": candidate.summary, **candidate.figures}
-        incident = Incident(
-            0,
-            candidate.kind,
-            0,
-            0,
-            since_ns,
-            candidate.host,
-            None,
-            candidate.peer,
-            candidate.network,
-            candidate.direction,
-        )
+        subject = candidate.host, None, candidate.peer, candidate.network, candidate.direction
+        incident = Incident(0, candidate.kind, 0, 0, since_ns, *subject)
         incident = self.open(now_ns, replace(incident, causes=candidate.causes, evidence=evidence))
         for minor in {each.id: each for each in self._near(incident) if _covers(incident, each)}.values():
             self.resolve(minor, Resolution.SUPERSEDED)
         return True
 
     def _update(self, now_ns: int, incident: Incident, candidate: Candidate | None) -> None:
-        state, relapsed, updated = (
-            self._states[_key(incident)],
-            self._relapse(now_ns, _key(incident)),
-            incident,
-        )
+        state, updated = self._states[_key(incident)], incident
+        relapsed = self._relapse(now_ns, _key(incident))
         if candidate:
             direction = candidate.direction
             if candidate.host != incident.host:

@@ -68,10 +68,8 @@ class Localizer:
             return
         if (sender := self._observations.reports.get(peer)) and sender.health.stalled:
             return  # it may have sent nothing
-        is_cut = (
-            finding.silence not in ("", Silence.NEW, Silence.STOPPED)
-            and finding.silent_ns >= INCIDENTS.cut_ns
-        )
+        is_unexpected = finding.silence not in ("", Silence.NEW, Silence.STOPPED)
+        is_cut = is_unexpected and finding.silent_ns >= INCIDENTS.cut_ns
         for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
             self._groups[network, FAMILIES[cause]][ends].append(_Symptom(*ends, cause, observer, finding))
@@ -90,11 +88,9 @@ class Localizer:
     def is_degraded(self, host: str, peer: str | None, network: str) -> bool:
         """Whether a path, or most of a host's, is still degraded, whichever host is at fault."""
         degraded = self._degraded.get((host, network), set())
-        return (
-            peer in degraded
-            if peer
-            else bool(degraded) and 2 * len(degraded) > len(self._peers(host, network))
-        )
+        if peer:
+            return peer in degraded
+        return bool(degraded) and 2 * len(degraded) > len(self._peers(host, network))
 
     def _path_count(self, network: str, degraded: int) -> int:
         """Exact only where it could matter: every host has at least two paths."""

@@ -33,11 +33,8 @@ class IncidentLog:
         self._store(incidents)
 
     def saved(self) -> SavedLog | None:
-        return (
-            SavedLog(self.leader, self.position, self.floor, tuple(self._all.values()))
-            if self.leader
-            else None
-        )
+        incidents = tuple(self._all.values())
+        return SavedLog(self.leader, self.position, self.floor, incidents) if self.leader else None
 
     def get(self, number: int) -> Incident | None:
         return self._all.get(number)

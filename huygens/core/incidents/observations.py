@@ -18,7 +18,7 @@ class Observations:
     def __init__(self, membership: Membership) -> None:
         self.membership = membership
         self.reports: dict[str, ReceivedReport] = {}
-        self._with_findings: dict[str, ReceivedReport] = {}  # those with findings
+        self._with_findings: dict[str, ReceivedReport] = {}
         self._watched: set[str] = set()
 
     def take(self, now_ns: int, health: HealthReport) -> bool:

@@ -58,7 +58,7 @@ class Replica:
         self.heard_ns: int | None = None  # when the copy was last known to be whole and up to date
         self.on_forgotten: Callable[[str], None] = lambda _: None  # a coordinator drops that member
         self._draft: _Draft | None = None
-        self._own_term: int | None = None  # the last that this host wrote, of which no other knows more
+        self._own_term: int | None = None  # the last term that this host wrote; no other has more of it
 
     def saved(self) -> SavedReplica:
         return SavedReplica(self.log.saved(), self.events.saved())
@@ -102,9 +102,7 @@ class Replica:
         draft = self._draft = self._draft or _Draft(position, whole=False)
         if reaches.term != draft.position.term or reaches.serial > draft.position.serial:
             draft.incidents |= {
-                incident.id: incident
-                for incident in update.incidents
-                if incident.serial > draft.position.serial
+                each.id: each for each in update.incidents if each.serial > draft.position.serial
             }
             draft.position = reaches
         if draft.position.serial < update.latest:

@@ -200,11 +200,8 @@ class LinkTable:
 
     def _authentic(self, arrivals: Arrivals) -> list[tuple[Session, slice | Ints]]:
         """Each session, with the rows of the probes that its peer made."""
-        sequences, tags, rejections = (
-            arrivals.sequences.tolist(),
-            arrivals.tags.tobytes(),
-            self._transport.rejections,
-        )
+        sequences, tags = arrivals.sequences.tolist(), arrivals.tags.tobytes()
+        rejections = self._transport.rejections
         found: list[tuple[Session, slice | Ints]] = []
         for number, rows in arrivals.sessions:
             if not (session := self._transport.session_numbered(number)):

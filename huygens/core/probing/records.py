@@ -69,11 +69,9 @@ class RecordQueue:
     @property
     def nic_uncertainty_ns(self) -> int | None:
         """How wrong reading a NIC's clock can have made a recent stamp. None if no NIC stamps."""
-        return (
-            None
-            if self.last.nic_uncertainty_ns is None
-            else max(uncertainty_ns for _, uncertainty_ns in self._nic_uncertainties)
-        )
+        if self.last.nic_uncertainty_ns is None:
+            return None
+        return max(uncertainty_ns for _, uncertainty_ns in self._nic_uncertainties)
 
     @property
     def is_running(self) -> bool:
@@ -87,10 +85,8 @@ class RecordQueue:
         """These are wanted at any moment, to see who has gone quiet."""
         words, self._unread = _words(self._unread), []
         records, events = words.view(RECORD).ravel(), words[:, 1]
-        arrived, ends = (
-            (events == RecordKind.ARRIVED.value).nonzero()[0],
-            (events == RecordKind.CLOCKS.value).nonzero()[0],
-        )
+        arrived = (events == RecordKind.ARRIVED.value).nonzero()[0]
+        ends = (events == RecordKind.CLOCKS.value).nonzero()[0]
         order, sessions = group(records["session"][arrived].astype(np.int64))
         arrived, nic_ns = arrived[order], np.zeros(len(events), np.int64)
         if len(seconds := (events == RecordKind.NIC_ARRIVED.value).nonzero()[0]):

@@ -109,12 +109,8 @@ class TimestampBuffer:
         trains = ((self._timed[1::TRAIN_LENGTH] & self._timed[2::TRAIN_LENGTH]) > paired).nonzero()[0]
         paired[trains] = True
         sent_ns, arrived_ns = self._sent_ns, self._arrived_ns
-        return Pairs(
-            sent_ns[1::TRAIN_LENGTH][trains],
-            arrived_ns[1::TRAIN_LENGTH][trains],
-            sent_ns[2::TRAIN_LENGTH][trains],
-            arrived_ns[2::TRAIN_LENGTH][trains],
-        )
+        first, second = trains * TRAIN_LENGTH + 1, trains * TRAIN_LENGTH + 2
+        return Pairs(sent_ns[first], arrived_ns[first], sent_ns[second], arrived_ns[second])
 
     def discard(self) -> None:
         """Nothing sent so far will be taken: one of the clocks has jumped."""

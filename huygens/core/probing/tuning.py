@@ -25,7 +25,7 @@ class ProbingTuning:
     nic_uncertainty_kept_ns: int = 4 * SECOND  # longer than a probe serves as evidence for the bound
 
     # path_stats.py
-    silent_ns: int = 1200 * MS  # two exchanges have been missed
+    silent_ns: int = 1200 * MS  # two exchanges are missed; also how long what one says is taken as current
     counted_silence_ns: int = 5 * SECOND  # a counter cannot fall, so it waits for a frozen sender to return
     histogram_batch: int = 30  # intervals that are added at once, to save calls into numpy
 

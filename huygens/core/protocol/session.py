@@ -102,11 +102,8 @@ class Session:
     def find_forged(self, sequences: list[int], tags: bytes) -> list[int]:
         """The places of those probes that the peer did not make. Takes one or more, their tags joined."""
         first, end = sequences[0], sequences[0] + len(sequences)
-        if (
-            first >= 0
-            and len(sequences) <= PROTOCOL.max_trains_checked
-            and sequences == list(range(first, end))
-        ):
+        is_checkable = first >= 0 and len(sequences) <= PROTOCOL.max_trains_checked
+        if is_checkable and sequences == list(range(first, end)):
             run = _train_tags(self._receiving, range(first // TRAIN_LENGTH, (end - 1) // TRAIN_LENGTH + 1))
             if hmac.compare_digest(run[first % TRAIN_LENGTH * TAG_BYTES :][: len(tags)], tags):
                 return []

@@ -181,12 +181,8 @@ class Transport:
             raise Rejected(Reject.REPLAY)
         # A peer that was frozen answers every hello at once, which would push out the session of its probes.
         needed = attempt.generation == self._contacts[attempt.route].generation
-        if (
-            kind == DatagramKind.WELCOME
-            and needed
-            and attempt.key == key
-            and attempt.number not in self._sessions
-        ):
+        is_welcome = kind == DatagramKind.WELCOME and attempt.key == key
+        if is_welcome and needed and attempt.number not in self._sessions:
             session = Session(
                 key, attempt.route, attempt.number, peer_number, answered + nonce, initiator=True
             )
@@ -198,12 +194,9 @@ class Transport:
         if self._overloaded_ns is None or abs(now_ns - self._overloaded_ns) > PROTOCOL.overload_ns:
             return False
         contact = self._contacts.get(route)
-        return bool(
-            contact
-            and contact.sessions
-            and contact.sessions[-1].key == key
-            and abs(now_ns - contact.agreed_ns) < PROTOCOL.session_proven_ns
-        )
+        if not contact or not contact.sessions or contact.sessions[-1].key != key:
+            return False
+        return abs(now_ns - contact.agreed_ns) < PROTOCOL.session_proven_ns
 
     def _welcome(self, route: Route, key: Key, peer_number: int, nonce: bytes) -> None:
         if nonce in self._answered:

@@ -13,7 +13,7 @@ class ProtocolTuning:
     max_half_open: int = 16_384
     kept_per_contact: int = 4  # sessions, hellos and waiting messages: enough for handshakes that cross
     quiet_ns: int = 1600 * MS  # every message is answered within a second, so the peer may have restarted
-    hello_gap_ns: int = 400 * MS  # between hellos to one address; longer than any round trip
+    hello_gap_ns: int = 400 * MS  # between hellos to one address; longer than a round trip between continents
     session_proven_ns: int = 100 * MS  # a session that was used this lately needs no renewal
     overload_ns: int = 2 * SECOND  # for which a host that is behind ignores needless hellos
     idle_ns: int = 2 * MINUTE  # then a contact is dropped; longer than any link or query lasts unused

@@ -101,13 +101,9 @@ class QueryRouter:
         receiving = question.dst == own.name
         name = question.src if receiving else question.dst
         link = self._link_to(name, question)
-        routes = (
-            {link.network: link.route}
-            if link
-            else self._links.routes_to(question.other)
-            if question.other
-            else {}
-        )
+        routes = {link.network: link.route} if link else {}
+        if not link and question.other:
+            routes = self._links.routes_to(question.other)
         network = question.network or next(iter(routes), None)
         if network is None or network not in routes:
             if not question.other:

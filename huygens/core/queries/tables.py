@@ -2,7 +2,6 @@
 
 import zlib
 
-from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.protocol.messages import Answer, Query, encode
 from huygens.core.queries.tuning import QUERIES
@@ -26,7 +25,7 @@ class Tables:
             edition = now_ns
             self._editions[edition] = title, zlib.compress(_compile(now_ns, subject, membership), 1)
             for made_ns in sorted(self._editions):
-                if len(self._editions) > QUERIES.max_editions or now_ns - made_ns > 30 * SECOND:
+                if len(self._editions) > QUERIES.max_editions or now_ns - made_ns > QUERIES.edition_kept_ns:
                     del self._editions[made_ns]
         if edition not in self._editions:
             return Answer(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from huygens._units import MS
+from huygens._units import MS, SECOND
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class QueriesTuning:
     # tables.py
     edition_ns: int = 500 * MS  # for which a table is shared by all who ask, since it is costly to build
     small_mesh_hosts: int = 1000  # up to which a change of members is worth a new edition at once
+    edition_kept_ns: int = 30 * SECOND  # longer than reading the largest table takes
     max_editions: int = 8  # two of each table, so that a slow reader can finish
 
 

@@ -127,10 +127,8 @@ def _majority_over_mesh(candidate: ReferenceSample, voters: list[ReferenceSample
     """
     half_ns, majority = abs(candidate.ahead_ns - expected_ns) / 2, 0
     for each in voters:
-        from_candidate_ns, from_mesh_ns = (
-            abs(each.ahead_ns - candidate.ahead_ns),
-            abs(each.ahead_ns - expected_ns),
-        )
+        from_candidate_ns = abs(each.ahead_ns - candidate.ahead_ns)
+        from_mesh_ns = abs(each.ahead_ns - expected_ns)
         if each.jumped or min(from_candidate_ns, from_mesh_ns) <= half_ns:
             majority += 1 if from_candidate_ns < from_mesh_ns else -1
     return majority
@@ -171,10 +169,8 @@ def _choose(
     if disputed:
         # No majority settles it, so mesh time stays with the one that it is on, unless all are elsewhere.
         followed = min(disputed, key=lambda each: abs(each.ahead_ns - expected_ns))
-        if (
-            abs(followed.ahead_ns - expected_ns) > REFERENCES.far_ns
-            and _majority_over_mesh(followed, best, expected_ns) < 2
-        ):
+        is_far = abs(followed.ahead_ns - expected_ns) > REFERENCES.far_ns
+        if is_far and _majority_over_mesh(followed, best, expected_ns) < 2:
             return None, disputed if all(followed.quality) else []
     else:
         precise = [each for each in agreed if not any(_gives_way(each, other) for other in agreed)]

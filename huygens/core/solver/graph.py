@@ -59,10 +59,8 @@ class Graph:
         if floors_ns.max(initial=0) > SOLVER.long_edge_extra_ns:
             for ends in (self.a, self.b):
                 np.minimum.at(shortest_ns, ends, floors_ns)
-        limits_ns = (
-            SOLVER.long_edge_ratio * np.minimum(shortest_ns[self.a], shortest_ns[self.b])
-            + SOLVER.long_edge_extra_ns
-        )
+        nearest_ns = np.minimum(shortest_ns[self.a], shortest_ns[self.b])
+        limits_ns = SOLVER.long_edge_ratio * nearest_ns + SOLVER.long_edge_extra_ns
         is_long: Flags = floors_ns > limits_ns
         return is_long
 

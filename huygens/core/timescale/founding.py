@@ -28,10 +28,8 @@ def first_solution(hosts: Reporters, founder: int, settings: Settings) -> Soluti
 
     solution = solve_at(system := reference.system)
     beyond_most = float(np.median(solution.lines.rate))
-    if (
-        min(abs(system.rate), abs(beyond_most)) > TIMESCALE.slew_rate
-        and history.watched_ns < TIMESCALE.slew_lasts_ns
-    ):
+    is_slewing = min(abs(system.rate), abs(beyond_most)) > TIMESCALE.slew_rate
+    if is_slewing and history.watched_ns < TIMESCALE.slew_lasts_ns:
         rate = min(max(system.rate - beyond_most, -MAX_RATE), MAX_RATE)
         return solve_at(Line(system.raw_ns, system.ns, rate))
     return solution

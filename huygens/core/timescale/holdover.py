@@ -55,17 +55,10 @@ class Holdover:
         """These hosts are about to be sent a solution, which may not reach them."""
         held = self._held
         for report in reports:
-            name, solution_id, lasts_ns = (
-                report.member.name,
-                report.solution_id,
-                report.holdover_ns + TIMESCALE.late_ns,
-            )
-            if (
-                solution_id
-                and solution_id.timescale == timescale
-                and solved_ns - solution_id.solved_ns < lasts_ns
-            ):
-                oldest_ns = solution_id.solved_ns
+            name, last = report.member.name, report.solution_id
+            lasts_ns = report.holdover_ns + TIMESCALE.late_ns
+            if last and last.timescale == timescale and solved_ns - last.solved_ns < lasts_ns:
+                oldest_ns = last.solved_ns
             else:
                 oldest_ns = (
                     max(held[name].solved_ns, solved_ns - TIMESCALE.late_ns) if name in held else solved_ns

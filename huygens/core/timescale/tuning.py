@@ -13,7 +13,7 @@ class TimescaleTuning:
     in_flight_ns: int = 200 * MS  # a report that comes this soon after a founding is of the old timescale
     no_quorum_ns: int = 10 * MINUTE  # before the old timescale is given up; most splits heal sooner
     uncounted_ns: int = 10 * SECOND  # the same, if most hosts are here but too few of them may vote
-    resumed_within_ns: int = 10 * SECOND  # a coordinator that restarts within this need not listen first
+    resumed_within_ns: int = 10 * SECOND  # of being synced: such a coordinator need not listen first
 
     # timescale.py
     max_echoes: int = 64  # hosts that keep the tracking for the next leader; all would enlarge every report
