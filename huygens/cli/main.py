@@ -6,13 +6,13 @@ import click
 
 from huygens import Client, HuygensError
 from huygens.cli import failures, host_setup, status
-from huygens.cli.analyze import analyze
-from huygens.cli.audit import audit
+from huygens.cli.analysis.analyze import analyze
+from huygens.cli.analysis.audit import audit
+from huygens.cli.analysis.merge import merge
 from huygens.cli.bridge import bridge
 from huygens.cli.demo.command import demo
 from huygens.cli.doctor.command import doctor
 from huygens.cli.install.command import install, uninstall
-from huygens.cli.merge import merge
 from huygens.cli.migrate import migrate
 from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top

@@ -40,7 +40,7 @@ def migrate(context: click.Context, ranks: int, listen: str, on_delay: bool, as_
     client: Client = context.obj
     client.status()  # before the slow import, in case no daemon runs
     try:
-        from huygens.migration._controller import Controller
+        from huygens.migration._controller.server import Controller
         from huygens.migration._protocol import parse_address
     except ModuleNotFoundError as error:
         raise HuygensError(str(error)) from None

@@ -14,13 +14,13 @@ import torch.distributed as dist
 
 from huygens import Client
 from huygens.migration import _transfer
-from huygens.migration._checkpoints import Checkpoints
+from huygens.migration._checkpoints.resume import resume
+from huygens.migration._checkpoints.store import Checkpoints
 from huygens.migration._gradients import Gradients
 from huygens.migration._group import Group
 from huygens.migration._protocol import NO_STEP, MigrationError, StartPoint, parse_address
 from huygens.migration._rank_state import RankState
 from huygens.migration._replicated_state import ReplicatedState, Stateful
-from huygens.migration._resume import resume
 from huygens.migration._worker_session import Abandoned, WorkerSession
 
 log = logging.getLogger("huygens.migration")

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
-from huygens.migration._finite import FiniteCheck
+from huygens.migration._checkpoints.finite import FiniteCheck
 from huygens.migration._protocol import MigrationError
 
 _SHARDED = {"FullyShardedDataParallel", "FSDPModule", "DTensor", "ShardedTensor", "ZeroRedundancyOptimizer"}

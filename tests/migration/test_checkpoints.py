@@ -15,11 +15,12 @@ import torch
 from torch import nn
 from torch.utils.serialization import config
 
-from huygens.migration import MigrationError, _archive, _lease
-from huygens.migration._checkpoints import Checkpoints
+from huygens.migration import MigrationError
+from huygens.migration._checkpoints import archive, lease
+from huygens.migration._checkpoints.resume import resume
+from huygens.migration._checkpoints.store import Checkpoints
 from huygens.migration._rank_state import RankState
 from huygens.migration._replicated_state import ReplicatedState
-from huygens.migration._resume import resume
 from support import samples
 
 RANK_SNAPSHOTS = [b"0", b"1"]
@@ -51,7 +52,7 @@ class Rank:
 
 @pytest.fixture
 def join(tmp_path, monkeypatch):
-    monkeypatch.setattr(_lease, "RENEW_S", 0.01)
+    monkeypatch.setattr(lease, "RENEW_S", 0.01)
     with contextlib.ExitStack() as stack:
 
         def join(job="a", folder=tmp_path, **options):
@@ -258,7 +259,7 @@ def test_a_save_that_fails_changes_nothing(join, tmp_path, fault):
 def test_what_a_crash_left_half_written_is_removed(join, tmp_path, monkeypatch, job, step):
     rank, left = join(), []
     with monkeypatch.context() as patch:
-        patch.setattr(_archive, "write", lambda path, _: left.append(path))
+        patch.setattr(archive, "write", lambda path, _: left.append(path))
         with pytest.raises(MigrationError):
             rank.save(1)
     left[0].write_bytes(b"PK")
@@ -298,8 +299,8 @@ def join_without_expiry(join, monkeypatch):
 
     def join_without_expiry(job):
         with monkeypatch.context() as patch:
-            patch.setattr(_lease, "_EXPIRY", 3000)
-            patch.setattr(_lease, "_EXPIRY_IF_RELEASED", 3000)
+            patch.setattr(lease, "_EXPIRY", 3000)
+            patch.setattr(lease, "_EXPIRY_IF_RELEASED", 3000)
             return join(job)
 
     return join_without_expiry
@@ -317,7 +318,7 @@ def test_another_job_is_refused_while_any_rank_lives(join, join_without_expiry, 
 
 
 def test_of_jobs_that_start_together_one_gets_the_folder(join, monkeypatch):
-    monkeypatch.setattr(_lease, "_EXPIRY", 3000)
+    monkeypatch.setattr(lease, "_EXPIRY", 3000)
     with ThreadPoolExecutor(6) as pool:
         refusals = [each.exception() for each in [pool.submit(join, job) for job in "aabbcc"]]
     winners = [job for job, error in zip("aabbcc", refusals, strict=True) if not error]

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from huygens import Event
-from huygens.migration._mesh_monitor import MeshView
-from huygens.migration._planner import Planner
+from huygens.migration._controller.mesh_monitor import MeshView
+from huygens.migration._controller.planner import Planner
 from huygens.migration._protocol import VERSION, Hello, Worker, WorkerReport
 
 

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from huygens.migration import Job, _lease
+from huygens.migration import Job
+from huygens.migration._checkpoints import lease
 
 
 class ProgressLog:
@@ -60,7 +61,7 @@ def fingerprint(model, optimizer):
 def train(controller, folder, name, steps, ballast=64, spare=False, saved=None, saves=(), renew_s=None):
     """A short `renew_s` shortens the wait for the lease of a job that is known to be gone."""
     progress, saved = ProgressLog(folder, name), saved or folder / "saved"
-    _lease.RENEW_S = renew_s or _lease.RENEW_S
+    lease.RENEW_S = renew_s or lease.RENEW_S
     torch.set_num_threads(1)
     torch.manual_seed(0 if not spare else os.getpid())
     model, data = Model(ballast), Noisy()

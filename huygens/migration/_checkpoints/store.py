@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from huygens.migration import _archive
-from huygens.migration._archive import UnusableCheckpoint
-from huygens.migration._checkpoint_directory import CheckpointDirectory
+from huygens.migration._checkpoints import archive
+from huygens.migration._checkpoints.archive import UnusableCheckpoint
+from huygens.migration._checkpoints.directory import CheckpointDirectory
+from huygens.migration._checkpoints.lease import FolderLease
 from huygens.migration._group import as_bytes, as_tensor
-from huygens.migration._lease import FolderLease
 from huygens.migration._protocol import NO_STEP, MigrationError
 from huygens.migration._replicated_state import ReplicatedState
 
@@ -41,7 +41,7 @@ def _reporting_errors(message: str) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, UnusableCheckpoint) as error:
-        raise MigrationError(f"{message}: {_archive.reason(error)}") from None
+        raise MigrationError(f"{message}: {archive.reason(error)}") from None
 
 
 class Checkpoints:
@@ -101,7 +101,7 @@ class Checkpoints:
             folder = self._destination(lease, is_rescue=is_rescue)
             partial = folder / f".{lease.job}-{step}-{secrets.token_hex(4)}.partial"
             try:
-                _archive.write(partial, header | {"ranks": list(map(as_tensor, rank_snapshots))} | state)
+                archive.write(partial, header | {"ranks": list(map(as_tensor, rank_snapshots))} | state)
                 # Again, since another job may have taken the folder during the write.
                 directory = self._directory(self._destination(lease, is_rescue=is_rescue))
                 path = directory.add(partial, step, is_finite=not problem)
@@ -138,7 +138,7 @@ class Checkpoints:
         """
         path = self.folder / candidate.name
         try:
-            contents = _archive.read(path)
+            contents = archive.read(path)
         except PermissionError as error:
             raise MigrationError(f"{path} cannot be read: {error.strerror}") from None
         self._check(path, contents, size)

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from huygens.migration import _archive
-from huygens.migration._archive import UnusableCheckpoint
+from huygens.migration._checkpoints import archive
+from huygens.migration._checkpoints.archive import UnusableCheckpoint
 
 log = logging.getLogger("huygens.migration")
 
@@ -34,7 +34,7 @@ class _MarkerFile(NamedTuple):
 
 def _has_fingerprint(path: Path, fingerprint: str) -> bool:
     try:
-        return _archive.fingerprint(path) == fingerprint
+        return archive.fingerprint(path) == fingerprint
     except (UnusableCheckpoint, PermissionError):
         return False
 
@@ -79,7 +79,7 @@ class CheckpointDirectory:
         status = path.stat()
         if self._verified.get(path) != (status.st_size, status.st_mtime_ns):
             try:
-                _archive.verify(path)
+                archive.verify(path)
             except UnusableCheckpoint as error:
                 log.warning("huygens: %s is left where it is, and no longer counts: %s", path, error)
                 self.pin(path)
@@ -89,7 +89,7 @@ class CheckpointDirectory:
 
     def add(self, partial: Path, step: int, *, is_finite: bool) -> Path:
         """Renames a verified file into place. It replaces only ours, and never finite with non-finite."""
-        fingerprint, status = _archive.fingerprint(partial), partial.stat()
+        fingerprint, status = archive.fingerprint(partial), partial.stat()
         for copy in itertools.count(1):
             path = self.folder / f"step-{step:09}{f'-{copy}' * (copy > 1)}.pt"
             if not os.path.lexists(path):

@@ -21,7 +21,7 @@ from huygens.analysis.audit.report import PRESETS, Audit
 from huygens.analysis.files import writing
 from huygens.analysis.logs.stamps import Ambiguous, StampReader
 from huygens.cli import output
-from huygens.cli.progress import progress
+from huygens.cli.analysis.progress import progress
 
 DEFAULT_HISTORY = Config.state_dir / "history"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from huygens.migration._faults import Faults
-from huygens.migration._mesh_monitor import MeshView
+from huygens.migration._controller.faults import Faults
+from huygens.migration._controller.mesh_monitor import MeshView
 from huygens.migration._protocol import (
     NO_STEP,
     SILENCE_TIMEOUT_S,

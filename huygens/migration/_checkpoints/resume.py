@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from huygens.migration._archive import UnusableCheckpoint
-from huygens.migration._checkpoints import Checkpoints, ResumeCandidate
+from huygens.migration._checkpoints.archive import UnusableCheckpoint
+from huygens.migration._checkpoints.store import Checkpoints, ResumeCandidate
 from huygens.migration._protocol import MigrationError
 
 

@@ -11,8 +11,8 @@ from torch.distributed import TCPStore
 
 from huygens import AsyncClient
 from huygens.migration import _protocol
-from huygens.migration._mesh_monitor import MeshMonitor
-from huygens.migration._planner import Planner
+from huygens.migration._controller.mesh_monitor import MeshMonitor
+from huygens.migration._controller.planner import Planner
 from huygens.migration._protocol import Dismissal, Heartbeat, Hello, MigrationError, Plan, WorkerReport
 
 _HELLO_TIMEOUT_S = 10.0

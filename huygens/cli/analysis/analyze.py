@@ -14,7 +14,7 @@ from huygens._units import format_duration
 from huygens.analysis.captures.exchanges import Conversation, Exchange
 from huygens.analysis.files import writing
 from huygens.cli import output
-from huygens.cli.progress import progress
+from huygens.cli.analysis.progress import progress
 
 if TYPE_CHECKING:
     from huygens.analysis.captures.alignment import Alignment

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from huygens import Event, Kind
-from huygens.migration._mesh_monitor import MeshView
+from huygens.migration._controller.mesh_monitor import MeshView
 from huygens.migration._protocol import Worker
 
 

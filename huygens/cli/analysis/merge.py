@@ -22,8 +22,8 @@ from huygens.analysis.logs.formats import FORMATS
 from huygens.analysis.logs.source import LogEntry, LogFile, LogReader
 from huygens.analysis.logs.stamps import parse_zone
 from huygens.cli import output
-from huygens.cli.audit import DEFAULT_HISTORY
-from huygens.cli.progress import progress
+from huygens.cli.analysis.audit import DEFAULT_HISTORY
+from huygens.cli.analysis.progress import progress
 
 _MAX_BREAKS_SHOWN = 5
 

@@ -1,0 +1,1 @@
+"""The commands that read histories, logs and captures."""

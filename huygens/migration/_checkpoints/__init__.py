@@ -1,0 +1,1 @@
+"""Saves a job's checkpoints, and resumes from them."""

@@ -1,0 +1,1 @@
+"""The process that decides which worker holds which rank."""
