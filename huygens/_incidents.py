@@ -22,11 +22,14 @@ class Kind(StrEnum):
 
     HOST_SUSPECT = "host_suspect"
     HOST_DOWN = "host_down"
+    HOST_LEFT = "host_left"
     HOST_DEGRADED = "host_degraded"
+    HOST_CONGESTED = "host_congested"
     HOST_DRAINING = "host_draining"
     HOST_RESTARTED = "host_restarted"
     PATH_DOWN = "path_down"
     PATH_DEGRADED = "path_degraded"
+    NETWORK_DOWN = "network_down"
     PARTITION = "partition"
     AGENT_STOPPED = "agent_stopped"
     AGENT_LOST = "agent_lost"
@@ -102,17 +105,20 @@ class Snapshot:
     cursor: str
 
 
-SILENT_KINDS = Kind.HOST_DOWN, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
-# What `host_down` supersedes.
+OFF_KINDS = Kind.HOST_DOWN, Kind.HOST_LEFT
+SILENT_KINDS = *OFF_KINDS, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
+# What `host_down` supersedes. So does `host_left`, but for itself.
 SUPERSEDED_BY_HOST_DOWN = set(Kind) - {
     Kind.HOST_DOWN,
     Kind.HOST_DRAINING,
     Kind.HOST_RESTARTED,
+    Kind.NETWORK_DOWN,
     Kind.PARTITION,
 }
 # The first of these that is open for a host decides its health.
 _HEALTHS = {
     Kind.HOST_DOWN: Health.DOWN,
+    Kind.HOST_LEFT: Health.DOWN,
     Kind.HOST_DRAINING: Health.DRAINING,
     Kind.HOST_DEGRADED: Health.DEGRADED,
     Kind.HOST_SUSPECT: Health.UNKNOWN,
