@@ -8,13 +8,16 @@ from support.worlds import SYNCED
 
 
 @pytest.mark.parametrize("direction", ["tx", "rx", "both"])
-@pytest.mark.parametrize(("fault", "cause"), [({"extra_ns": MS}, "delay"), ({"loss": 0.05}, "loss")])
-def test_one_hosts_fault_has_its_direction(direction, fault, cause):
+@pytest.mark.parametrize(
+    ("fault", "cause", "kind"),
+    [({"extra_ns": MS}, "delay", "host_congested"), ({"loss": 0.05}, "loss", "host_degraded")],
+)
+def test_one_hosts_fault_has_its_direction(direction, fault, cause, kind):
     world = watched(5, timed=cause == "delay")
     degrade(world, "h5", direction, **fault)
     world.run(10)
-    assert still_open(world) == [f"host_degraded h5 {direction}"]
-    (event,) = (each for each in log(world).open.values() if each.kind == "host_degraded")
+    assert still_open(world) == [f"{kind} h5 {direction}"]
+    (event,) = (each for each in log(world).open.values() if each.kind == kind)
     assert (event.causes, event.network) == ((cause,), "default")
     if cause == "loss":
         assert 0.02 < event.evidence["loss"] < 0.08
@@ -25,7 +28,7 @@ def test_one_hosts_fault_has_its_direction(direction, fault, cause):
     degrade(world, "h5", direction, extra_ns=0, loss=0.0)
     world.run(25)
     assert [each for each in story(world) if "clock" not in each] == [
-        f"{word} host_degraded h5 {direction}" for word in ("opened", "recovered")
+        f"{word} {kind} h5 {direction}" for word in ("opened", "recovered")
     ]
 
 
@@ -70,7 +73,7 @@ def test_half_of_the_hosts_behind_queues_do_not_incriminate_the_rest():
     for name in ("h2", "h4", "h5"):
         world.congest(name, 0.9)
     world.run(15)
-    assert sorted(opened(world)) == [f"host_degraded {name} rx" for name in ("h2", "h4", "h5")]
+    assert sorted(opened(world)) == [f"host_congested {name} rx" for name in ("h2", "h4", "h5")]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +135,8 @@ def test_no_restart_during_a_fault_shows_health(how, fault):
         world.start(name)
         world.run(5)
     world.run(20)
-    assert [each for each in story(world) if "degraded" in each] == ["opened host_degraded h5 rx"]
+    kind = "host_congested" if "extra_ns" in fault else "host_degraded"
+    assert [each for each in story(world) if "host_" in each] == [f"opened {kind} h5 rx"]
 
 
 def test_a_clock_that_cannot_be_trusted_is_an_incident_of_its_own():

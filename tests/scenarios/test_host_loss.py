@@ -200,7 +200,7 @@ def test_a_rolling_restart_migrates_nothing(how):
 
 
 @pytest.mark.parametrize(
-    ("down_s", "up_s", "kind"), [(1.5, 4, "host_down h5"), (0.4, 1.7, "host_degraded h5 both")]
+    ("down_s", "up_s", "kind"), [(1.5, 4, "host_down h5"), (0.3, 1.7, "host_degraded h5 both")]
 )
 def test_a_flapping_link_is_one_incident_held_until_it_is_steady(down_s, up_s, kind):
     world = watched()

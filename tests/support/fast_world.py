@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 
+from huygens.core.detector.loss import Gaps
 from huygens.core.links.link import Link
 from huygens.core.links.table import LinkTable
 from huygens.core.probing.records import Batch, RecordQueue
@@ -43,7 +44,7 @@ class _Link(Link):
         counts, before = self.prober.counts(self.route.remote), self.counted
         self.counted = counts
         if before and not stalled and not self.departed and counts[0] > before[0]:
-            self.health.loss.add(arrived := counts[0] - before[0], counts[1] - before[1] - arrived)
+            self.health.loss.add(arrived := counts[0] - before[0], counts[1] - before[1] - arrived, Gaps())
 
 
 class _LinkTable(LinkTable):

@@ -99,6 +99,7 @@ class Membership:
         self.sites, self._sites_assigned = Sites(), 0
         self.changes = 0  # to who the members are, or where
         self._live: set[str] = set()
+        self._hosts_on: dict[str, list[str]] = {}  # by network, until the members change
         self._changed = True
         for member, silent_ns in remembered[: CLUSTER.max_hosts]:
             self._add(member, now_ns - silent_ns)
@@ -114,7 +115,14 @@ class Membership:
         return entry
 
     def _note_change(self) -> None:
-        self._changed, self.changes = True, self.changes + 1
+        self._changed, self.changes, self._hosts_on = True, self.changes + 1, {}
+
+    def hosts_on(self, network: str) -> list[str]:
+        if network not in self._hosts_on:
+            self._hosts_on[network] = [
+                name for name, entry in self.entries.items() if network in dict(entry.member.addresses)
+            ]
+        return self._hosts_on[network]
 
     def holder(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
         """Another host with the reporter's name, which it keeps for as long as it reports.

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from huygens.core.detector.link_state import LinkState, TcpResult
+from huygens.core.detector.delay import Baseline, DelayMonitor
+from huygens.core.detector.link_state import LinkState, PathQuality, TcpResult
+from huygens.core.detector.loss import LossMonitor
 from huygens.core.detector.mtu_probe import MtuProbes
-from huygens.core.detector.quality import Baseline, DelayMonitor, LossMonitor
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence, Stamps, span
@@ -39,14 +40,17 @@ class LinkHealth:
             self.mtu.received = 0
         self.state.note_alive(now_ns)
         self.mtu.acknowledge(stamps.mtu_probe)
-        if stamps.slowed:
+        if stamps.slowed or self.delay.is_queued:
             self.mtu.ignore_misses()
 
     def finding(self, now_ns: int, peer: str, network: str, *, everywhere: bool) -> LinkFinding | None:
         state, delay = self.state, self.delay
+        is_lossy = self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns
+        is_slow = delay.is_slow(now_ns)
+        is_queue_full = is_lossy and self.loss.is_explained_by_queue(is_slow=is_slow)
         checks = {
-            "loss": self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns,
-            "delay": delay.is_slow(now_ns),
+            "loss": is_lossy,
+            "delay": is_slow or is_queue_full,
             "flapping": state.is_flapping(now_ns),
             "mtu": self.mtu.are_lost and not state.silence,
         }
@@ -69,6 +73,7 @@ class LinkHealth:
             error_ns=delay.error_ns,
             unanswered_ns=span(now_ns - state.answered_ns),
             check_failed=state.has_failed_check,
+            beyond_queue=is_lossy and not is_queue_full,
         )
 
 
@@ -92,7 +97,7 @@ class LinkMonitor:
     def take_answers(self, now_ns: int, answers: Iterable[tuple[int, TcpResult]]) -> None:
         for number, outcome in answers:
             if probe := self._pending.pop(number, None):
-                probe[1].take_answer(now_ns, outcome)
+                probe[1].take_answer(now_ns, outcome, sent_ns=probe[0])
 
     def update(self, now_ns: int, rounds: int) -> bool:
         """Call with every arrival taken. Returns whether the coordinators must be told at once."""
@@ -100,9 +105,9 @@ class LinkMonitor:
             key: each for key, each in self._pending.items() if abs(now_ns - each[0]) < DETECTOR.tcp_answer_ns
         }
         for link in self._links:
-            state, round_trip_ns = link.health.state, link.health.delay.round_trip_ns
-            slowed = bool(link.peer and link.peer.slowed)
-            if state.update(now_ns, rounds, round_trip_ns, slowed=slowed, departed=link.departed):
+            health, slowed = link.health, bool(link.peer and link.peer.slowed)
+            state, path = health.state, PathQuality(health.delay.round_trip_ns, health.loss.recent_share)
+            if state.update(now_ns, rounds, path, slowed=slowed, departed=link.departed):
                 self._number += 1
                 self._pending[self._number] = now_ns, state
                 self._emit(TcpProbe(self._number, link.route))

@@ -4,15 +4,15 @@ A TCP connection is answered by the kernel even when the daemon is frozen or dea
 refuse it, so its failure counts only from an observer for whom it worked while the peer was healthy.
 """
 
+import math
 from collections import deque
 from enum import Enum, auto
+from typing import NamedTuple
 
 from huygens._units import MINUTE
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.protocol.messages import LOST_OR_DEAD, Silence
 from huygens.core.protocol.wire import QUIET_ROUNDS, ROUND_NS
-
-_DEAD_AT = len(DETECTOR.connects_ns)
 
 
 class TcpResult(Enum):
@@ -21,8 +21,18 @@ class TcpResult(Enum):
     UNABLE = auto()  # this host could not even try
 
 
-def _gap_ns(sent: int) -> int:
-    return DETECTOR.connects_ns[sent] - DETECTOR.connects_ns[sent - 1]
+class PathQuality(NamedTuple):
+    """What was measured before a silence. The waits follow it."""
+
+    round_trip_ns: int = 0
+    loss: float = 0.0
+
+
+def _connects_until_dead(loss: float) -> int:
+    """Enough for one to be answered, if the path goes on losing as much each way. The last is not waited for."""
+    failing = min(1 - (1 - loss) ** 2, 0.99)
+    needed = math.ceil(math.log(DETECTOR.unlucky_chance, failing)) if failing else 0
+    return min(max(needed + 1, DETECTOR.min_dead_at_connects), DETECTOR.max_dead_at_connects)
 
 
 class LinkState:
@@ -38,6 +48,8 @@ class LinkState:
         self._connected_ns = now_ns - DETECTOR.tcp_check_every_ns
         self._checking, self._failures = False, 0  # a check made while the peer was healthy
         self._unanswered, self._is_unable = 0, False
+        self._dead_at = DETECTOR.min_dead_at_connects
+        self._tcp_round_trip_ns = 0  # during a silence, when probes measure nothing
         self._lapses_ns: deque[int] = deque(maxlen=DETECTOR.flaps_per_minute)
 
     @property
@@ -68,7 +80,7 @@ class LinkState:
         if self.silence in LOST_OR_DEAD:
             self.silence = Silence.QUIET
 
-    def take_answer(self, now_ns: int, outcome: TcpResult) -> None:
+    def take_answer(self, now_ns: int, outcome: TcpResult, sent_ns: int) -> None:
         if outcome == TcpResult.OPENED:
             self.qualified, self._checking, self._failures = True, False, 0
         self._is_unable = outcome == TcpResult.UNABLE
@@ -77,10 +89,12 @@ class LinkState:
             return
         self.answered_ns = now_ns
         if self.silence:
+            self._tcp_round_trip_ns = now_ns - sent_ns if sent_ns > self.probed_ns else 0
             self.note_alive(now_ns)
 
-    def update(self, now_ns: int, rounds: int, round_trip_ns: int, *, slowed: bool, departed: bool) -> bool:
+    def update(self, now_ns: int, rounds: int, path: PathQuality, *, slowed: bool, departed: bool) -> bool:
         """Brings `silence` up to date. Returns whether to send a TCP probe."""
+        round_trip_ns = max(path.round_trip_ns, self._tcp_round_trip_ns)
         slack_ns, self.due_ns = 2 * min(round_trip_ns, DETECTOR.max_round_trip_ns), None
         if self._checking and self.probed_ns - self._connected_ns > DETECTOR.tcp_check_timeout_ns + slack_ns:
             self.qualified, self._checking, self._failures = False, False, self._failures + 1
@@ -91,7 +105,7 @@ class LinkState:
         if self._round is not None and rounds - self._round < limit and not departed:
             connects = self._update_live(now_ns)
         else:
-            connects = self._update_silent(now_ns, slack_ns, departed)
+            connects = self._update_silent(now_ns, slack_ns, path.loss, departed)
         if was_lost and self.silence not in LOST_OR_DEAD and self.qualified:
             self._lapses_ns.append(now_ns)
         # A loss is reported again with every TCP probe, since a report may be lost too.
@@ -104,29 +118,33 @@ class LinkState:
         return connects
 
     def _update_live(self, now_ns: int) -> bool:
-        self.silence, self._is_unable = None, False
+        self.silence, self._is_unable, self._tcp_round_trip_ns = None, False, 0
         gap_ns = DETECTOR.tcp_check_every_ns // (1 if self.qualified or self.is_blocked else 2)
         if self._checking or now_ns - self._connected_ns < gap_ns * 9 // 10:
             return False
         self._checking = True
         return True
 
-    def _update_silent(self, now_ns: int, slack_ns: int, departed: bool) -> bool:
-        count, self._checking = self._unanswered, False
-        if not count:
-            wait_ns = DETECTOR.answered_gap_ns if self.silence else 0
-        elif count < _DEAD_AT:
-            wait_ns = _gap_ns(count) + slack_ns * (count == DETECTOR.lost_at_connects - 1)
-        else:
-            wait_ns = DETECTOR.dead_gap_ns
-        connects = not 0 <= now_ns - self._connected_ns < wait_ns
-        count = self._unanswered = count + connects
+    def _wait_ns(self, slack_ns: int) -> int:
+        """From the last connection to the next. Before each verdict, the answers get time to come back."""
+        if not (count := self._unanswered):
+            return DETECTOR.answered_gap_ns if self.silence else 0
+        if count >= self._dead_at:
+            return DETECTOR.dead_gap_ns
+        return DETECTOR.connect_gap_ns + slack_ns * (count + 1 in (DETECTOR.lost_at_connects, self._dead_at))
+
+    def _update_silent(self, now_ns: int, slack_ns: int, loss: float, departed: bool) -> bool:
+        self._checking = False
+        if not self._unanswered:
+            self._dead_at = _connects_until_dead(loss)
+        connects = not 0 <= now_ns - self._connected_ns < self._wait_ns(slack_ns)
+        count = self._unanswered = self._unanswered + connects
         if count >= DETECTOR.lost_at_connects:
-            self.silence, self._is_unable = Silence.DEAD if count >= _DEAD_AT else Silence.LOST, False
+            self.silence, self._is_unable = Silence.DEAD if count >= self._dead_at else Silence.LOST, False
         elif self._is_unable:
             self.silence = Silence.UNCHECKED
         else:
             self.silence = Silence.STOPPED if departed else Silence.QUIET
-        if 0 < count < _DEAD_AT:
-            self.due_ns = now_ns + _gap_ns(count) if connects else self._connected_ns + wait_ns
+        if 0 < count < self._dead_at:
+            self.due_ns = (now_ns if connects else self._connected_ns) + self._wait_ns(slack_ns)
         return connects

@@ -21,7 +21,7 @@ class MtuProbes:
             self._misses += 1
 
     def ignore_misses(self) -> None:
-        """The path loses small datagrams too."""
+        """The path loses small datagrams too, or has a queue, which drops large ones first."""
         if not self.are_lost:
             self._misses = 0
 

@@ -13,9 +13,11 @@ class DetectorTuning:
     tcp_check_every_ns: int = SECOND  # of a healthy peer, so that a new firewall is not taken for its death
     tcp_check_timeout_ns: int = 200 * MS  # beyond two round trips; a kernel answers at once
     tcp_failures_to_block: int = 6  # in a row; packet loss seldom causes so many
-    # To a silent peer: the first few find a loss quickly, and the last outlasts a link's flap.
-    connects_ns: tuple[int, ...] = tuple(ms * MS for ms in (0, 35, 70, 170, 280, 390, 500, 610))
-    lost_at_connects: int = 3  # it is then lost; after all of them, dead
+    connect_gap_ns: int = 38 * MS  # between connections to a silent peer; a kernel answers far sooner
+    lost_at_connects: int = 3  # it is then lost
+    min_dead_at_connects: int = 8  # and then dead: 0.39 s after its last probe, which outlasts a failover
+    max_dead_at_connects: int = 24  # on a lossy path; it bounds the wait, to a second
+    unlucky_chance: float = 1e-6  # that a path's usual loss takes every connection of one observer
     answered_gap_ns: int = 400 * MS  # between connections to a kernel whose daemon is silent
     dead_gap_ns: int = 900 * MS  # between those to a dead host: one in every report
     max_round_trip_ns: int = 500 * MS  # allowed for; more is a queue, and must not delay a verdict
@@ -30,12 +32,19 @@ class DetectorTuning:
     mtu_every_intervals: int = 10  # seldom, since they are large; one that is missed is repeated in each
     mtu_misses: int = 8  # in a row; random loss seldom causes so many
 
-    # quality.py
+    # loss.py
     loss_intervals: int = 10  # 600 probes count, enough to see 2 %
     ignored_intervals: int = 2  # the worst of them: one outage is not loss
     lossy_share: float = 0.02  # well above a healthy fabric's, and enough to slow TCP
     still_lossy_share: float = 0.012  # lower, against flapping
     min_lost_probes: int = 6  # two trains to stay lossy, and four to become so
+    peak_quantile: float = 0.95  # of an interval's delays: a queue that drops probes is full about so often
+    near_peak_share: float = 0.5  # of that queue; TCP halves its window at most
+    full_gaps_share: float = 0.6  # of the gaps, to blame the queue; random loss in a busy one gives a third
+    max_queue_loss: float = 1 / 3  # senders that back off lose less, even in their hundreds
+
+    # delay.py
+    full_queue_share: float = 1 / 3  # of the excess that is slow: a 100 Gbit/s port is full at about 0.1 ms
     delay_intervals: int = 8  # longer than a burst of traffic
     slow_intervals: int = 6  # of those, to be slow
     still_slow_intervals: int = 3  # fewer, against flapping

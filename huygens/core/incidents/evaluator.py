@@ -110,16 +110,19 @@ class Evaluator:
         incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]
     ) -> bool:
         """It takes evidence of health, not just the lack of a candidate. In a partition nothing resolves."""
-        if not incident.host or incident.kind == Kind.HOST_RESTARTED:
+        if incident.kind in (Kind.PARTITION, Kind.HOST_RESTARTED):
             return True
-        if not localizer:
-            return False
+        if not localizer or not incident.host:
+            return localizer is not None
         if incident.kind in (Kind.HOST_DOWN, Kind.HOST_SUSPECT) and incident.host in liveness.absent:
             return True
         if not all(liveness.is_heard(name) for name in (incident.host, incident.peer) if name):
             return False
         if incident.network:
-            return not localizer.is_degraded(incident.host, incident.peer, incident.network)
+            is_congested = incident.kind == Kind.HOST_CONGESTED
+            return not localizer.is_degraded(
+                incident.host, incident.peer, incident.network, is_congested=is_congested
+            )
         return incident.kind != Kind.CLOCK_UNSYNCED or incident.host not in unsynced
 
     def remove(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:

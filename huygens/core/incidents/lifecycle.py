@@ -10,7 +10,7 @@ from huygens._incidents import SUPERSEDED_BY_HOST_DOWN, Direction, Kind, Resolut
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.incidents.candidate import Candidate
-from huygens.core.incidents.localization import FAMILIES
+from huygens.core.incidents.localization import FAMILIES, Family
 from huygens.core.incidents.log import IncidentLog
 from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Incident, digest
@@ -28,19 +28,31 @@ def _key(subject: Incident | Candidate) -> _Key:
 
 
 def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
-    """Whether one says all that the other would. They share a host, unless the first is a partition."""
+    """Whether one says all that the other would. They share a host, unless the first has none."""
     match severe.kind:
         case Kind.PARTITION:
             return minor.kind == Kind.HOST_SUSPECT
         case Kind.HOST_DOWN:
             return minor.kind in SUPERSEDED_BY_HOST_DOWN
+        case Kind.HOST_LEFT:
+            return minor.kind in SUPERSEDED_BY_HOST_DOWN and minor.kind != Kind.HOST_LEFT
+        case Kind.NETWORK_DOWN:
+            # A host that was degraded before stays so: it must not look healthy while nothing can be measured.
+            is_symptom = minor.peer is not None or (isinstance(minor, Candidate) and minor.host is not None)
+            return minor.network == severe.network and is_symptom
         case Kind.HOST_DEGRADED if minor.kind == Kind.HOST_SUSPECT:
             return "flapping" in severe.causes
         case Kind.HOST_DEGRADED:
-            is_lossy = any(FAMILIES.get(cause) == "loss" for cause in severe.causes)
+            is_lossy = any(FAMILIES.get(cause) == Family.LOSS for cause in severe.causes)
             return minor.network == severe.network and (
-                minor.kind == Kind.PATH_DEGRADED or (minor.kind == Kind.PATH_DOWN and is_lossy)
+                minor.kind in (Kind.HOST_CONGESTED, Kind.PATH_DEGRADED)
+                or (minor.kind == Kind.PATH_DOWN and is_lossy)
             )
+        case Kind.HOST_CONGESTED:
+            return (minor.kind, minor.network) == (
+                Kind.PATH_DEGRADED,
+                severe.network,
+            ) and "delay" in minor.causes
         case Kind.PATH_DOWN:
             return minor.kind == Kind.PATH_DEGRADED and _key(minor)[1:] == _key(severe)[1:]
         case Kind.AGENT_STOPPED:
@@ -113,9 +125,10 @@ class Lifecycle:
         self._log.write(replace(incident, resolution=resolution))
 
     def _near(self, subject: Incident | Candidate) -> list[Incident]:
-        if subject.kind == Kind.PARTITION:
+        if not subject.host:
             return list(self._log.open.values())
-        return self.about(subject.host) + (self.about(subject.peer) if subject.peer else [])
+        near = self.about(subject.host) + (self.about(subject.peer) if subject.peer else [])
+        return near + self.about(None) if subject.network else near
 
     def _relapse(self, now_ns: int, key: _Key) -> bool:
         """A subject that fails again must then be healthy for longer than it was this time."""

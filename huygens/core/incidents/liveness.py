@@ -169,7 +169,7 @@ class Liveness:
             len(votes) >= INCIDENTS.min_observers
             and 2 * len(votes) > len(voters)
             and 2 * len(reporters) > len(observers)
-            and 4 * len(silent) <= len(observers)
+            and not silent
         )
         check = (
             "its kernel stopped answering"

@@ -1,7 +1,8 @@
 """Explains degraded paths by as few hosts as it can. A fault of the whole network is put on no host."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from enum import StrEnum, auto
 from statistics import median_low
 from typing import NamedTuple
 
@@ -13,8 +14,18 @@ from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Figures, LinkFinding, Silence
 
 UNREACHABLE = "unreachable"
-# Each family is explained by itself, so that load on every path does not hide one host's loss.
-FAMILIES = {UNREACHABLE: "loss", "loss": "loss", "flapping": "loss", "delay": "delay", "mtu": "mtu"}
+
+
+class Family(StrEnum):
+    """Each is explained by itself, so that load on every path does not hide one host's loss."""
+
+    LOSS = auto()
+    QUEUE = auto()  # with the loss of a full one
+    MTU = auto()
+
+
+FAMILIES = dict.fromkeys((UNREACHABLE, "loss", "flapping"), Family.LOSS)
+FAMILIES |= {"delay": Family.QUEUE, "mtu": Family.MTU}
 
 
 class _Symptom(NamedTuple):
@@ -23,6 +34,15 @@ class _Symptom(NamedTuple):
     cause: str
     observer: str
     finding: LinkFinding
+
+
+class _Subject(NamedTuple):
+    """A path, a host, or with neither end the network itself."""
+
+    network: str
+    host: str | None = None
+    peer: str | None = None
+    is_congested: bool = False
 
 
 _Paths = dict[tuple[str, str], list[_Symptom]]
@@ -52,12 +72,17 @@ def _describe(symptoms: list[_Symptom]) -> tuple[str, Figures]:
     return "; ".join(words), figures
 
 
+def _is_widespread(paths: int, total: int) -> bool:
+    return paths >= INCIDENTS.min_widespread_paths and paths > INCIDENTS.widespread_share * total
+
+
 class Localizer:
     def __init__(self, now_ns: int, observations: Observations, gone: Collection[str]) -> None:
         """`gone`: hosts whose silence is explained already."""
         self._now_ns, self._observations, self._gone = now_ns, observations, gone
-        self._groups: dict[tuple[str, str], _Paths] = defaultdict(lambda: defaultdict(list))
-        self._degraded: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._groups: dict[tuple[str, Family], _Paths] = defaultdict(lambda: defaultdict(list))
+        # By host and network, then by family: the peers at the other end.
+        self._degraded: dict[tuple[str, str], dict[Family, set[str]]] = defaultdict(lambda: defaultdict(set))
         for received in observations.with_findings(now_ns):
             for finding in received.health.findings:
                 self._add(received.health.name, finding)
@@ -70,78 +95,113 @@ class Localizer:
             return  # it may have sent nothing
         is_unexpected = finding.silence not in ("", Silence.NEW, Silence.STOPPED)
         is_cut = is_unexpected and finding.silent_ns >= INCIDENTS.cut_ns
+        is_queue_full = "delay" in finding.causes and not finding.beyond_queue
         for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
-            self._groups[network, FAMILIES[cause]][ends].append(_Symptom(*ends, cause, observer, finding))
-            self._degraded[observer, network].add(peer)
-            self._degraded[peer, network].add(observer)
+            family = Family.QUEUE if cause == "loss" and is_queue_full else FAMILIES[cause]
+            self._groups[network, family][ends].append(_Symptom(*ends, cause, observer, finding))
+            self._degraded[observer, network][family].add(peer)
+            self._degraded[peer, network][family].add(observer)
 
-    def _peers(self, host: str, network: str) -> set[str]:
-        return self._degraded.get((host, network), set()) | {
+    def _degraded_peers(self, host: str, network: str, families: Iterable[Family] = Family) -> set[str]:
+        by_family = self._degraded.get((host, network), {})
+        return {peer for family in families for peer in by_family.get(family, ())}
+
+    def _degree(self, host: str, network: str) -> int:
+        """How many hosts it probes on that network."""
+        linked = {
             each.name
             for each in self._observations.membership.entries[host].neighbours
             if each.name not in self._gone
             and self._observations.fresh(self._now_ns, each.name)
             and any(name == network for name, _ in each.addresses)
         }
+        return len(linked | self._degraded_peers(host, network))
 
-    def is_degraded(self, host: str, peer: str | None, network: str) -> bool:
+    def is_degraded(self, host: str, peer: str | None, network: str, *, is_congested: bool) -> bool:
         """Whether a path, or most of a host's, is still degraded, whichever host is at fault."""
-        degraded = self._degraded.get((host, network), set())
         if peer:
-            return peer in degraded
-        return bool(degraded) and 2 * len(degraded) > len(self._peers(host, network))
+            return peer in self._degraded_peers(host, network)
+        families = [Family.QUEUE] if is_congested else [Family.LOSS, Family.MTU]
+        count = len(self._degraded_peers(host, network, families))
+        return count > 0 and 2 * count > self._degree(host, network)
 
     def _path_count(self, network: str, degraded: int) -> int:
         """Exact only where it could matter: every host has at least two paths."""
-        entries = self._observations.membership.entries
-        if len(entries) > 100 and degraded < len(entries) / 10:
-            return 2 * len(entries)
-        return sum(
-            len(self._peers(name, network))
-            for name, entry in entries.items()
-            if name not in self._gone and any(each == network for each, _ in entry.member.addresses)
-        )
+        hosts = self._observations.membership.hosts_on(network)
+        if len(hosts) > 100 and degraded < len(hosts) / 10:
+            return 2 * len(hosts)
+        return sum(self._degree(name, network) for name in hosts if name not in self._gone)
 
-    def _explain(self, network: str, paths: _Paths) -> Iterator[tuple[str, str | None, list[_Symptom]]]:
-        """Each fault with its symptoms: a host, or the two ends of a path."""
+    def _explain(
+        self, network: str, family: Family, paths: _Paths
+    ) -> Iterator[tuple[_Subject, list[_Symptom]]]:
+        """Each fault with its symptoms."""
         sides: dict[tuple[str, int], list[tuple[str, str]]] = defaultdict(list)
         for ends in paths:
             for side, host in enumerate(ends):
                 sides[host, side].append(ends)
-        degrees = {host: len(self._peers(host, network)) for host, _ in sides}
+        degrees = {host: self._degree(host, network) for host, _ in sides}
         total, left, faulty = self._path_count(network, len(paths)), dict(paths), []
-        for host, side in sorted(sides, key=lambda key: (-len(sides[key]) / degrees[key[0]], key)):
+        for host, side in sorted(
+            sides, key=lambda key: (-len(sides[key]) / degrees[key[0]], -degrees[key[0]], key)
+        ):
             own = [ends for ends in sides[host, side] if ends in left]
             unexplained = degrees[host] - len(sides[host, side]) + len(own)
             elsewhere = len(paths) - sum(len(sides.get((host, each), ())) for each in (0, 1))
             stands_out = elsewhere <= INCIDENTS.max_elsewhere_share * (total - 2 * degrees[host])
             if len(own) >= max(INCIDENTS.min_observers, INCIDENTS.common_share * unexplained) and stands_out:
-                faulty.append((host, [each for ends in own for each in left.pop(ends)]))
-        if len(left) >= INCIDENTS.min_widespread_paths and len(left) > INCIDENTS.widespread_share * total:
+                subject = _Subject(network, host, is_congested=family == Family.QUEUE)
+                faulty.append((subject, [each for ends in own for each in left.pop(ends)]))
+        if not _is_widespread(len(left), total):
+            yield from faulty
+            yield from (
+                (_Subject(network, min(ends), max(ends)), symptoms) for ends, symptoms in left.items()
+            )
             return
-        yield from ((host, None, symptoms) for host, symptoms in faulty)
-        yield from ((min(ends), max(ends), symptoms) for ends, symptoms in left.items())
+        cuts = [each for symptoms in left.values() for each in symptoms if each.cause == UNREACHABLE]
+        heard_elsewhere = sum(not each.finding.everywhere for each in cuts)
+        if _is_widespread(heard_elsewhere, total) or len(cuts) >= INCIDENTS.whole_network_share * total:
+            yield _Subject(network), cuts
 
     def candidates(self) -> list[Candidate]:
-        found: dict[tuple[str, str | None, str], list[_Symptom]] = defaultdict(list)
-        for (network, _), paths in sorted(self._groups.items()):
-            for host, peer, symptoms in self._explain(network, paths):
-                found[host, peer, network] += symptoms
-        return [self._candidate(*subject, symptoms) for subject, symptoms in found.items()]
+        found: dict[_Subject, list[_Symptom]] = defaultdict(list)
+        for (network, family), paths in sorted(self._groups.items()):
+            for subject, symptoms in self._explain(network, family, paths):
+                found[subject] += symptoms
+        return [
+            self._candidate(subject.host, subject, symptoms)
+            if subject.host
+            else self._network_down(subject.network, symptoms)
+            for subject, symptoms in found.items()
+        ]
 
-    def _candidate(self, host: str, peer: str | None, network: str, symptoms: list[_Symptom]) -> Candidate:
+    def _network_down(self, network: str, cuts: list[_Symptom]) -> Candidate:
+        total, hosts = self._path_count(network, len(cuts)), {each.observer for each in cuts}
+        return Candidate(
+            Kind.NETWORK_DOWN,
+            self._now_ns - median_low(each.finding.silent_ns for each in cuts),
+            f"no probes arrive on {len(cuts)} of its {total} paths, while {len(hosts)} hosts still report",
+            network=network,
+            causes=(UNREACHABLE,),
+            figures={"observers": tuple(sorted(hosts))[:MAX_NAMED], "count": len(cuts), "paths": total},
+            wait_ns=INCIDENTS.host_wait_ns,
+        )
+
+    def _candidate(self, host: str, subject: _Subject, symptoms: list[_Symptom]) -> Candidate:
+        network, peer = subject.network, subject.peer
         cuts = [each for each in symptoms if each.cause == UNREACHABLE]
-        kind = Kind.HOST_DEGRADED if not peer else Kind.PATH_DOWN if cuts else Kind.PATH_DEGRADED
-        if kind == Kind.PATH_DOWN:
-            symptoms = cuts
+        if peer:
+            kind, symptoms = (Kind.PATH_DOWN, cuts) if cuts else (Kind.PATH_DEGRADED, symptoms)
+        else:
+            kind = Kind.HOST_CONGESTED if subject.is_congested else Kind.HOST_DEGRADED
         if peer and all(each.src == peer for each in symptoms):
             host, peer = peer, host
         sides = {Direction.TX if each.src == host else Direction.RX for each in symptoms}
         summary, figures = _describe(symptoms)
         if not peer:
             count = len({each.dst if each.src == host else each.src for each in symptoms})
-            summary += f", with {count} of {len(self._peers(host, network))} neighbours"
+            summary += f", with {count} of {self._degree(host, network)} neighbours"
         wait_ns = INCIDENTS.path_wait_ns if kind == Kind.PATH_DEGRADED else INCIDENTS.host_wait_ns
         return Candidate(
             kind,

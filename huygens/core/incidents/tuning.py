@@ -21,6 +21,7 @@ class IncidentsTuning:
     max_elsewhere_share: float = 0.5  # of the other paths; with more, it does not stand out
     widespread_share: float = 0.25  # of all paths, unexplained: the fault is then the network's
     min_widespread_paths: int = 4  # so that one bad pair in a small mesh is still named
+    whole_network_share: float = 0.9  # of its paths, down, where hosts have no other: some may still be new
     mtu_wait_ns: int = 4 * SECOND  # more, since links send their full-size probes at different times
     notice_ns: int = 3 * SECOND  # about how long an observer takes to be sure of loss or delay
     host_wait_ns: int = 1800 * MS  # also of `path_down`: a fault shows on its paths a second or two apart

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from huygens._types import Peer
+from huygens.core.detector.delay import Baseline
 from huygens.core.detector.link_monitor import LinkHealth
-from huygens.core.detector.quality import Baseline
+from huygens.core.detector.loss import Gaps
 from huygens.core.estimator.consistency import ConsistencyCheck, is_asymmetric
 from huygens.core.estimator.edge import Edge, EdgeEstimator
 from huygens.core.links.delay_meter import DelayMeter
@@ -14,7 +15,7 @@ from huygens.core.probing.path_stats import presumed_sent
 from huygens.core.probing.streams import ProbeStreams
 from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.messages import ClockState, Path, Stamps, host_id
+from huygens.core.protocol.messages import ClockState, Path, Stamps, host_id, span
 from huygens.core.settings import Settings
 
 LinkKey = tuple[str, str]  # the peer, and the network
@@ -123,6 +124,7 @@ class Link:
             tcp_blocked=self.health.state.is_blocked,
             mtu_probe=self.health.mtu.received,
             oscillator=own.oscillator,
+            send_wait_ns=span(sender.wait_ns),
         )
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
@@ -146,7 +148,7 @@ class Link:
 
     def measure(self, now_ns: int, own: ClockState | None, *, stalled: bool) -> None:
         """Turns the newly completed probes into delays and losses."""
-        (outward, inward), delays = self.probes.take_probes(), None
+        (outward, inward), delays, gaps = self.probes.take_probes(), None, Gaps()
         counts = len(outward.sent_ns), len(inward.sent_ns)
         if own and self.peer and (theirs := self._comparable(own)) and any(counts):
             if delays := self._meter.measure(now_ns, outward, inward, own, theirs):
@@ -157,10 +159,11 @@ class Link:
                 self.health.delay.compare_clocks(now_ns, own, theirs)
             elif self.contradiction_ns(now_ns):
                 self._contradicted = self.peer.epoch, now_ns + PROBING.silent_ns
-        if all(counts) and not self.contradiction_ns(now_ns):
-            self.health.delay.add(now_ns, inward, outward)
+        if all(counts) and self.peer and not self.contradiction_ns(now_ns):
+            waits_ns = self.peer.send_wait_ns, self.probes.sender.wait_ns
+            gaps = self.health.delay.add(now_ns, inward, outward, waits_ns)
         if interval := self.probes.receiver.close_interval(now_ns, delays, excused=stalled or self.departed):
-            self.health.loss.add(*interval)
+            self.health.loss.add(*interval, gaps)
 
     def contradiction_ns(self, now_ns: int) -> int | None:
         return self._meter.contradiction_ns(now_ns)

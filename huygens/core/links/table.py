@@ -7,7 +7,7 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.arrays import Ints
-from huygens.core.detector.quality import Baseline
+from huygens.core.detector.delay import Baseline
 from huygens.core.links.link import Link, LinkKey, LocalHost
 from huygens.core.links.tuning import LINKS
 from huygens.core.probing.records import Arrivals, Departures

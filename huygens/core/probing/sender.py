@@ -41,6 +41,8 @@ class Sender:
         self._session: Session | None = None
         self._queued = self.buffer.next // TRAIN_LENGTH
         self._kernel_stamps = Coverage(PROBING.kernel_stamp_probes)
+        self.wait_ns = 0  # from the system call to the transmit stamp: the time in this host's own queue
+        self._called = _NONE  # the last batch of system calls
         self._early = _NONE  # arrivals that a peer told of before the probes' departures were collected
 
     @property
@@ -72,9 +74,21 @@ class Sender:
             stamps = departures.get(RecordKind.SENT if self.user_stamps else RecordKind.STAMPED, _NONE)
         self.buffer.note_sent(*stamps)
         self.unreported.append(stamps)
+        self._measure_wait(departures.get(RecordKind.SENT, _NONE), stamps)
         if len(self._early[0]):
             self._note_arrived(*self._early)
             self._early = _NONE
+
+    def _measure_wait(self, called: tuple[Ints, Ints], stamps: tuple[Ints, Ints]) -> None:
+        """Behind a long queue, a stamp comes in the batch after that of its call."""
+        sequences, times_ns = map(np.concatenate, zip(self._called, called, strict=True))
+        self._called = called
+        if len(sequences):
+            places = sequences[:-1].searchsorted(stamps[0])
+            waits_ns = (stamps[1] - times_ns[places])[(sequences[places] == stamps[0]) & (stamps[1] > 0)]
+            if len(waits_ns):
+                waits_ns.sort()
+                self.wait_ns = waits_ns.item(len(waits_ns) // 2)
 
     def discard(self) -> None:
         self.buffer.discard()

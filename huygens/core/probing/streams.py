@@ -9,7 +9,7 @@ from huygens.core.probing.timestamp_buffer import Pairs, Probes, pack_column, un
 from huygens.core.probing.timestamp_mode import TimestampMode
 from huygens.core.protocol.messages import Column, Stamps
 
-_NO_PROBES = Probes(np.empty(0, np.int64), np.empty(0, np.int64))
+_NO_PROBES = Probes(*np.empty((3, 0), np.int64))
 
 
 class ProbeStreams:

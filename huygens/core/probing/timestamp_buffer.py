@@ -26,6 +26,7 @@ class Probes(NamedTuple):
 
     sent_ns: Ints
     arrived_ns: Ints
+    places: Ints  # consecutive, but for the probes that are missing
 
 
 def pack_column(batches: list[tuple[Ints, Ints]]) -> Column:
@@ -101,7 +102,7 @@ class TimestampBuffer:
         """The send and arrival times of every probe completed since the last call."""
         fresh = ((np.minimum(self._sent_ns, self._arrived_ns) > 0) > self._timed).nonzero()[0]
         self._timed[fresh] = True
-        return Probes(self._sent_ns[fresh], self._arrived_ns[fresh])
+        return Probes(self._sent_ns[fresh], self._arrived_ns[fresh], fresh)
 
     def take_pairs(self) -> Pairs:
         """The coded pairs among the probes taken since the last call."""

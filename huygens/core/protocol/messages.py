@@ -112,6 +112,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     tcp_blocked: bool = False  # its connections to the receiver's TCP port fail
     mtu_probe: Whole = 0  # the number of the last full-size probe that it got
     oscillator: Whole = 0  # like the epoch, but the same after a restart, and so on a clone too
+    send_wait_ns: Span = 0  # in its own queue, which comes before a probe's transmit stamp
 
 
 class SolutionId(_Struct, frozen=True):
@@ -236,6 +237,7 @@ class LinkFinding(_Struct, frozen=True):
     error_ns: Whole | None = None
     unanswered_ns: Span = 0  # since its kernel last answered
     check_failed: bool = False  # the last kernel check that was made while the peer was healthy
+    beyond_queue: bool = False  # more is lost than a full queue explains
 
 
 class Position(_Struct, frozen=True, order=True):

@@ -3,19 +3,19 @@
 import pytest
 
 from huygens._units import SECOND
-from huygens.core.detector.link_state import LinkState, TcpResult
+from huygens.core.detector.link_state import LinkState, PathQuality, TcpResult
 from huygens.core.protocol.messages import LOST_OR_DEAD, Silence
 from huygens.core.protocol.wire import ROUND_NS
 
 _SIGNS_OF_LIFE = {
-    "a connection": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.OPENED),
-    "a refusal": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.REFUSED),
+    "a connection": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.OPENED, now_ns),
+    "a refusal": lambda link_state, now_ns: link_state.take_answer(now_ns, TcpResult.REFUSED, now_ns),
     "a message": lambda link_state, now_ns: link_state.note_alive(now_ns),
 }
 
 
 def update(link_state, now_ns):
-    return link_state.update(now_ns, now_ns // ROUND_NS, 0, slowed=False, departed=False)
+    return link_state.update(now_ns, now_ns // ROUND_NS, PathQuality(), slowed=False, departed=False)
 
 
 @pytest.mark.parametrize("silence", LOST_OR_DEAD)

@@ -15,7 +15,7 @@ def acknowledge(sender, first, end):
 
 
 def completed(sender):
-    sent_ns, arrived_ns = sender.buffer.take_probes()
+    sent_ns, arrived_ns, _ = sender.buffer.take_probes()
     assert (arrived_ns - sent_ns == 1000).all()
     return (sent_ns - 1000).tolist()
 

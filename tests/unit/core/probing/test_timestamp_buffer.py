@@ -32,7 +32,7 @@ def test_each_probe_and_pair_is_taken_once_when_both_its_stamps_are_known(batche
 
         fresh = sorted(each for each in sent - timed if arrived.get(each))
         timed.update(fresh)
-        assert list(zip(*buffer.take_probes(), strict=True)) == [(each, arrived[each]) for each in fresh]
+        assert list(zip(*buffer.take_probes()[:2], strict=True)) == [(each, arrived[each]) for each in fresh]
         seconds = sorted(each for each in timed - paired if each % 3 == 2 and each - 1 in timed)
         paired.update(seconds)
         assert list(zip(*buffer.take_pairs(), strict=True)) == [

@@ -1,4 +1,4 @@
-"""Whether one inbound path is lossy, or slower than its own baseline.
+"""Whether one inbound path is slower than its own baseline, and how long its queue is.
 
 A queue must show in the round trip, which no clock can fake. The clocks only say which direction it is in.
 """
@@ -8,7 +8,7 @@ from collections import deque
 from typing import NamedTuple
 
 from huygens._units import SECOND
-from huygens.core.arrays import Ints
+from huygens.core.detector.loss import Gaps, count_gaps
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.messages import ClockState, Line, Signed
@@ -29,29 +29,11 @@ class _Clocks(NamedTuple):
     error_ns: int
 
 
-def _middle(sent_ns: Ints, arrived_ns: Ints) -> tuple[int, int]:
+def _middle(probes: Probes) -> tuple[int, int]:
     """The stamps of the probe with the median delay."""
-    half = len(sent_ns) // 2
-    index = (arrived_ns - sent_ns).argpartition(half).item(half)
-    return sent_ns.item(index), arrived_ns.item(index)
-
-
-class LossMonitor:
-    def __init__(self) -> None:
-        self.share, self.is_high = 0.0, False
-        self._intervals: deque[tuple[int, int]] = deque(maxlen=DETECTOR.loss_intervals)
-
-    def add(self, arrivals: int, lost: int) -> None:
-        """The worst intervals are left out: one outage is not loss."""
-        self._intervals.append((lost, arrivals))
-        usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals]
-        lost, sent = sum(each[0] for each in usual), sum(map(sum, usual))
-        if self.is_high:
-            self.is_high = lost >= max(DETECTOR.still_lossy_share * sent, DETECTOR.min_lost_probes)
-        else:
-            self.is_high = lost >= max(DETECTOR.lossy_share * sent, 2 * DETECTOR.min_lost_probes)
-        if self.is_high:
-            self.share = sum(each[0] for each in self._intervals) / sum(map(sum, self._intervals))
+    half = len(probes.sent_ns) // 2
+    index = (probes.arrived_ns - probes.sent_ns).argpartition(half).item(half)
+    return probes.sent_ns.item(index), probes.arrived_ns.item(index)
 
 
 class DelayMonitor:
@@ -59,7 +41,8 @@ class DelayMonitor:
         self.baseline = baseline
         self.delay_ns: int | None = None
         self.error_ns: int | None = None
-        self.round_trip_ns = 0
+        self.is_queued = False  # either way, in the last interval
+        self._round_trips_ns = deque([0], maxlen=DETECTOR.delay_intervals)
         self._max_drift = max_drift
         self._clocks: _Clocks | None = None
         self._intervals = DETECTOR.baseline_intervals if baseline else 0
@@ -67,6 +50,11 @@ class DelayMonitor:
             [bool(baseline and baseline.is_slow)] * DETECTOR.delay_intervals, maxlen=DETECTOR.delay_intervals
         )
         self._measured_ns = self._normal_ns = 0
+
+    @property
+    def round_trip_ns(self) -> int:
+        """The longest of late."""
+        return max(self._round_trips_ns)
 
     def is_slow(self, now_ns: int) -> bool:
         is_fresh = now_ns - self._measured_ns < DETECTOR.delay_fresh_ns
@@ -85,13 +73,21 @@ class DelayMonitor:
         if error_ns <= self._error_ns(now_ns):
             self._clocks = _Clocks(now_ns, own.line, theirs.line, error_ns)
 
-    def add(self, now_ns: int, inward: Probes, outward: Probes) -> None:
-        (left_ns, arrived_ns), (sent_ns, delivered_ns) = _middle(*inward), _middle(*outward)
+    def add(self, now_ns: int, inward: Probes, outward: Probes, waits_ns: tuple[int, int]) -> Gaps:
+        """`waits_ns`: in the peer's own queue and in ours, which come before the transmit stamps."""
+        (left_ns, arrived_ns), (sent_ns, delivered_ns) = _middle(inward), _middle(outward)
+        skew = 0.0
         if clocks := self._clocks:
             arrived_ns, sent_ns = clocks.own.at(arrived_ns), clocks.own.at(sent_ns)
             left_ns, delivered_ns = clocks.theirs.at(left_ns), clocks.theirs.at(delivered_ns)
-        in_ns, out_ns, error_ns = arrived_ns - left_ns, delivered_ns - sent_ns, self._error_ns(now_ns)
-        self.round_trip_ns, self._measured_ns = max(in_ns + out_ns, 0), now_ns
+            skew = clocks.own.rate - clocks.theirs.rate
+        in_ns, out_ns = arrived_ns - left_ns + waits_ns[0], delivered_ns - sent_ns + waits_ns[1]
+        return count_gaps(inward, skew, *self.add_medians(now_ns, in_ns, out_ns))
+
+    def add_medians(self, now_ns: int, in_ns: int, out_ns: int) -> tuple[float, float]:
+        """Returns the inbound queue that the median probe may have met, and the least that can be full."""
+        error_ns, self._measured_ns = self._error_ns(now_ns), now_ns
+        self._round_trips_ns.append(max(in_ns + out_ns, 0))
         is_timed = error_ns < DETECTOR.max_clock_error_ns and max(abs(in_ns), abs(out_ns)) < 100 * SECOND
         self.delay_ns, self.error_ns = (in_ns, round(error_ns)) if is_timed else (None, None)
         if not self._normal_ns or not (self.baseline and self.baseline.is_slow):
@@ -99,16 +95,18 @@ class DelayMonitor:
         if is_timed and (not self.baseline or now_ns - self._normal_ns > DETECTOR.new_baseline_ns):
             self.baseline, self._intervals = Baseline(in_ns, out_ns, False), 0
             self._slow.extend([False] * DETECTOR.delay_intervals)
-        if self.baseline:
-            self._compare(self.baseline, in_ns, out_ns, error_ns if is_timed else math.inf)
+        if not self.baseline:
+            return 0, DETECTOR.min_excess_ns * DETECTOR.full_queue_share
+        return self._compare(self.baseline, in_ns, out_ns, error_ns if is_timed else math.inf)
 
-    def _compare(self, usual: Baseline, in_ns: int, out_ns: int, error_ns: float) -> None:
+    def _compare(self, usual: Baseline, in_ns: int, out_ns: int, error_ns: float) -> tuple[float, float]:
         limit_ns = max(DETECTOR.min_excess_ns, DETECTOR.excess_share * usual.inbound_ns)
         excess_ns = in_ns - usual.inbound_ns
         queued_ns = excess_ns + out_ns - usual.outbound_ns
-        self._intervals += 1
+        inbound_ns, min_full_ns = min(queued_ns, excess_ns + error_ns), limit_ns * DETECTOR.full_queue_share
+        self._intervals, self.is_queued = self._intervals + 1, queued_ns > min_full_ns
         if usual.is_slow:
-            self._slow.append(min(queued_ns, excess_ns + error_ns) > limit_ns / 2)
+            self._slow.append(inbound_ns > limit_ns / 2)
         else:
             is_settled = self._intervals > DETECTOR.baseline_intervals
             self._slow.append(is_settled and min(queued_ns, excess_ns - error_ns) > limit_ns)
@@ -118,6 +116,7 @@ class DelayMonitor:
             usual_out_ns = _follow(usual_out_ns, out_ns, limit_ns)
         is_slow = sum(self._slow) >= (DETECTOR.still_slow_intervals if was_slow else DETECTOR.slow_intervals)
         self.baseline = Baseline(usual_in_ns, usual_out_ns, is_slow)
+        return max(inbound_ns, 0), min_full_ns
 
 
 def _follow(baseline_ns: int, delay_ns: int, limit_ns: float) -> int:
