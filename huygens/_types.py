@@ -98,6 +98,7 @@ class Peer:
     purity: float | None
     inbound: Delay | None
     timestamping: str
+    across_nat: bool = False
 
 
 @dataclass(frozen=True, slots=True)

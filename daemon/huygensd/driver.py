@@ -12,6 +12,7 @@ from huygens.core.clock.system_clock import Knot
 from huygens.core.detector.link_monitor import Expect, TcpProbe
 from huygens.core.node import Node
 from huygens.core.probing.sender import EndStream, QueueTrains
+from huygens.core.protocol.address import InterfaceAddress, LocalAddress
 from huygens.core.protocol.messages import Answer, Command, Query
 from huygens.core.protocol.transport import Send
 from huygens.linux.sockets import Port
@@ -65,6 +66,12 @@ class Driver:
         is_sent = self._node.ask(self._now_ns(), query)
         self.flush()
         return is_sent
+
+    def set_addresses(
+        self, primary: tuple[LocalAddress, ...], interfaces: tuple[InterfaceAddress, ...]
+    ) -> None:
+        self._node.agent.set_addresses(self._now_ns(), primary, interfaces)
+        self.flush()
 
     def flush(self) -> None:
         """Call after any call into the core, to carry out its actions."""

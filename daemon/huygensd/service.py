@@ -31,6 +31,7 @@ from huygensd.clock.discipline import Discipline
 from huygensd.clock.reference_error import ReferenceClockError
 from huygensd.driver import Driver
 from huygensd.host import systemd
+from huygensd.host.address_watch import AddressWatch
 from huygensd.host.key_watch import KeyWatch
 from huygensd.host.nic_watch import NicWatch
 from huygensd.host.reload import Reloader
@@ -122,6 +123,7 @@ def _settings(config: Config) -> Settings:
         max_drift=config.max_drift_ppm / 1e6,
         max_bound_ns=config.max_bound_ns,
         forget_after_ns=config.forget_after_ns,
+        probes_subnets=not config.networks,
     )
 
 
@@ -160,7 +162,8 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
         key_watch = KeyWatch(
             config.key_file, keys, lambda new: agent.transport.set_keys(now_ns(), new), notices
         )
-        resolver = Resolver(config, agent.client, agent.set_addresses, now_ns, notices)
+        address_watch = AddressWatch(config, driver.set_addresses, notices)
+        resolver = Resolver(config, agent.client, address_watch.set_routes, now_ns)
         nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, agent.links, port, notices)))
 
         def reconfigure(new: Config) -> None:
@@ -184,6 +187,7 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
         async with asyncio.TaskGroup() as group:
             jobs = (
                 resolver.run(),
+                address_watch.run(resolver.find_routes),
                 driver.run(),
                 _close_connections(tcp_listener),
                 reference_error.run(),

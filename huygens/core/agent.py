@@ -18,15 +18,14 @@ from huygens.core.detector.link_monitor import LinkMonitor
 from huygens.core.detector.reporter import HealthReporter
 from huygens.core.incidents.replica import Replica, SavedReplica
 from huygens.core.links.link import LocalHost
+from huygens.core.links.plan import Reached
 from huygens.core.links.table import Baselines, LinkTable
 from huygens.core.probing.records import RecordQueue
-from huygens.core.protocol.address import LocalAddress, Route, is_loopback
+from huygens.core.protocol.address import InterfaceAddress, LocalAddress, Route
 from huygens.core.protocol.messages import MAX_VALUE, Goodbye, Member, Reply, Report, Stamps, digest
 from huygens.core.protocol.transport import Entropy, Transport
 from huygens.core.settings import Settings
 from huygens.core.tuning import CORE
-
-DEFAULT_NETWORK = "default"
 
 
 class SavedState(NamedTuple):
@@ -36,6 +35,8 @@ class SavedState(NamedTuple):
     neighbours: tuple[Member, ...] = ()
     baselines: Baselines = ()
     incidents: SavedReplica | None = None
+    reached: Reached = ()
+    tcp_open: tuple[str, ...] = ()  # a coordinator's: the members whose TCP port works
 
 
 class Agent:
@@ -55,8 +56,9 @@ class Agent:
         self._oscillator = digest(settings.boot_id.encode()) | 1 if settings.boot_id else self._epoch
         self.transport = Transport(keys, entropy, emit)
         self.records = RecordQueue(now_ns)
-        self.links = LinkTable(self.transport, settings, emit, saved.baselines)
-        self.links.assign(saved.neighbours)
+        self.links = LinkTable(self.transport, settings, emit, saved.baselines, saved.reached)
+        self.addresses = self.links.plan.addresses
+        self.links.plan.assign(saved.neighbours)
         self.client = CoordinatorClient(now_ns, settings.coordinators, self.transport)
         self.mesh_clock = MeshClock(settings.max_drift, settings.max_bound_ns, restored, emit)
         self.system_clock = SystemClock()
@@ -67,8 +69,6 @@ class Agent:
             now_ns, identity, self.monitor, self.records, self.replica, self.client, self.transport
         )
         self._neighbours_digest = 0
-        self._found_addresses: tuple[LocalAddress, ...] = ()
-        self._outer_address: tuple[LocalAddress, ...] = ()
         self._reported_ns: deque[int] = deque(maxlen=4)
         self._kept_out_ns: int | None = None
 
@@ -78,24 +78,20 @@ class Agent:
         line = segment.line if segment else self.system_clock.line()
         return min(max(line.at(raw_ns), 0), MAX_VALUE) if line else 0
 
-    def set_addresses(self, addresses: tuple[LocalAddress, ...]) -> None:
-        self._found_addresses = addresses
-        addresses += tuple(each for each in self._outer_address if each not in addresses)
-        if addresses != self.links.addresses:
-            if self.links.addresses and not set(addresses) & set(self.links.addresses):
-                self._epoch = self._draw()  # this may be a clone, with the memory of a host that still runs
-            self.links.addresses = addresses
-            self.links.assign()
+    def set_addresses(
+        self, now_ns: int, primary: tuple[LocalAddress, ...], interfaces: tuple[InterfaceAddress, ...]
+    ) -> None:
+        addresses, before = self.addresses, set(self.addresses.primary)
+        addresses.update(primary, interfaces)
+        if before and addresses.primary and before.isdisjoint(addresses.primary):
+            self._epoch = self._draw()  # this may be a clone, with the memory of a host that still runs
+        self.links.follow_addresses(now_ns, self.own(now_ns))
 
     def note_report(self, now_ns: int, route: Route) -> None:
         """Some host takes this one for a coordinator."""
-        self.role.reported_ns, found = now_ns, self._found_addresses
-        if self._outer_address or is_loopback(route.local) or not found:
-            return
-        if all(each.network == DEFAULT_NETWORK and is_loopback(each.ip) for each in found):
-            # Debian resolves a host's own name to loopback, but a report shows where others find us.
-            self._outer_address = (LocalAddress(DEFAULT_NETWORK, route.local, route.interface),)
-            self.set_addresses(found)
+        self.role.reported_ns = now_ns
+        if self.addresses.note_report(route):
+            self.set_addresses(now_ns, *self.addresses.found)
 
     def own(self, now_ns: int) -> LocalHost:
         clock, can_relay = self.mesh_clock.clock(now_ns), self.client.can_relay(now_ns)
@@ -123,6 +119,8 @@ class Agent:
     def check_links(self, now_ns: int) -> None:
         self.links.take_arrivals(now_ns, self.records.take_arrivals(), self.records.last.rounds)
         self.reporter.update(now_ns)
+        for route, stamps in self.links.take_deferred(now_ns):
+            self.take_stamps(now_ns, route, stamps)
 
     def exchange(self, now_ns: int) -> None:
         departures, clocks = self.records.take()
@@ -137,8 +135,7 @@ class Agent:
 
     def measure(self, now_ns: int) -> None:
         clock, stalled = self.mesh_clock.clock(now_ns), self.records.is_stalled(now_ns)
-        for link in self.links.all.values():
-            link.measure(now_ns, clock, stalled=stalled)
+        self.links.measure(now_ns, clock, stalled=stalled)
         if clock and (miss_ns := self.links.contradiction_ns(now_ns)):
             self.mesh_clock.void(now_ns, miss_ns)
             self._epoch = self._oscillator = self._draw()
@@ -150,12 +147,11 @@ class Agent:
         if not self.records.is_running:
             self.mesh_clock.enter_holdover(now_ns)
             return
-        own, settings = self.own(now_ns), self.settings
-        addresses = tuple((each.network, each.ip) for each in self.links.addresses)
+        own = self.own(now_ns)
         segment, target = self.mesh_clock.segment, self.mesh_clock.target
         self._reported_ns.append(now_ns)
         report = Report(
-            member=Member(settings.name, settings.boot_id, settings.port, addresses),
+            member=self.addresses.member(self.settings),
             instance=self.instance,
             epoch=self._epoch,
             raw_ns=now_ns,
@@ -174,6 +170,7 @@ class Agent:
             holdover_ns=self.mesh_clock.holdover_ns,
             rate_error=segment.error_rate if segment else 0.0,
             restarted=bool(segment and not target),
+            gained_ips=self.addresses.gained,
         )
         self.client.report(now_ns, report, self.links.relays(now_ns))
 
@@ -193,11 +190,18 @@ class Agent:
             self.reporter.receive(now_ns, route, reply.log_update, relayed=reply.relayed)
         if reply.neighbours is not None:
             self._neighbours_digest = reply.neighbours_digest
-            self.links.assign(reply.neighbours)
+            self.links.plan.assign(reply.neighbours)
+        self._follow_nat()
         # A target for another report may be that of another host with this name.
         is_ours = (target := reply.target) and target.line.raw_ns in self._reported_ns
         if is_ours and target and self.records.is_running and self.mesh_clock.follow(now_ns, target):
             self.client.followed(now_ns, route, reply)
+
+    def _follow_nat(self) -> None:
+        plan, nat_ip, routes = self.links.plan, self.client.nat_ip(), self.client.routes_by_name()
+        if (nat_ip, routes) != (self.addresses.nat_ip, plan.coordinator_routes):
+            self.addresses.nat_ip, plan.coordinator_routes = nat_ip, routes
+            plan.assign()
 
     def _keep_out(self, now_ns: int) -> None:
         """Another host has this name. The page may be a copy of that one's, and the links are that one's."""

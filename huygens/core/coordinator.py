@@ -4,10 +4,11 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from huygens.core.agent import Agent
+from huygens.core.agent import Agent, SavedState
+from huygens.core.cluster.assignment import Assignment
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
-from huygens.core.cluster.membership import Membership, MemberState, SavedMembers
+from huygens.core.cluster.membership import Membership, MemberState
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.service import IncidentService
 from huygens.core.protocol.address import Route
@@ -22,10 +23,11 @@ _UNCONNECTED = "no probes connect this host to the mesh yet: see `huygens peers`
 
 
 class Coordinator:
-    def __init__(self, now_ns: int, agent: Agent, saved: SavedMembers, entropy: Entropy) -> None:
+    def __init__(self, now_ns: int, agent: Agent, saved: SavedState, entropy: Entropy) -> None:
         self._settings, self._instance = settings, instance = agent.settings, agent.instance
         self._client, self._transport = client, transport = agent.client, agent.transport
-        self.membership = Membership(now_ns, saved, settings)
+        self.membership = Membership(now_ns, saved.members, settings, saved.tcp_open)
+        self._assignment = Assignment(self.membership, settings)
         agent.replica.on_forgotten = self.membership.forget
         self.election = Election(now_ns, (settings.name, instance), agent.replica, client, transport)
         self.incidents = IncidentService(
@@ -112,7 +114,7 @@ class Coordinator:
             self.election.review_term(now_ns, census, liveness)
             self.incidents.evaluate(now_ns, liveness, census)
         solved = self._time.step(now_ns, census, is_unopposed=self._client.is_unopposed(now_ns))
-        self.membership.assign_neighbours(now_ns)
+        self._assignment.update(now_ns)
         self._queue_replies(now_ns, census, solved)
 
     def _queue_replies(self, now_ns: int, census: Census, solved: Solved) -> None:
@@ -165,6 +167,7 @@ class Coordinator:
             neighbours=entry.neighbours if is_outdated and (entry.report.vote or self._is_solving) else None,
             neighbours_digest=entry.neighbours_digest,
             log_update=self.incidents.update_for(entry.member.name),
+            seen_as=entry.route.remote if entry.route else None,
         )
         # A host that is relayed for gets a direct reply too, or it would never learn that it can stop.
         if entry.route:

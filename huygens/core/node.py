@@ -75,15 +75,25 @@ class Node:
         )
 
     def saved_state(self, now_ns: int) -> SavedState:
-        members = self.coordinator.membership.saved(now_ns) if self.coordinator else self._saved.members
-        links = self.agent.links
-        return SavedState(members, links.neighbours, links.baselines(), self.agent.replica.saved())
+        links, membership = self.agent.links, self.coordinator and self.coordinator.membership
+        return SavedState(
+            membership.saved(now_ns) if membership else self._saved.members,
+            links.plan.neighbours,
+            links.baselines(),
+            self.agent.replica.saved(),
+            links.plan.reached,
+            tuple(sorted(membership.tcp_open)) if membership else self._saved.tcp_open,
+        )
 
     def state_version(self) -> object:
         """Changes when the state is worth saving again. A baseline's small moves are not."""
         links = self.agent.links
         slow = [(name, network, baseline.is_slow) for name, network, baseline in links.baselines()]
-        return self.coordinator and self.coordinator.membership.changes, links.neighbours, slow
+        members = self.coordinator and (
+            self.coordinator.membership.changes,
+            self.coordinator.membership.tcp_changes,
+        )
+        return members, links.plan.neighbours, links.plan.reached, slow
 
     def take_actions(self) -> Sequence[Action]:
         if not self._actions:
@@ -177,6 +187,6 @@ class Node:
     def _start_coordinator(self, now_ns: int) -> "Coordinator":
         from huygens.core.coordinator import Coordinator  # brings in scipy
 
-        self.coordinator = Coordinator(now_ns, self.agent, self._saved.members, self._entropy)
+        self.coordinator = Coordinator(now_ns, self.agent, self._saved, self._entropy)
         self._schedule.add(now_ns, Task.SOLVE)
         return self.coordinator

@@ -16,4 +16,5 @@ class Settings:
     max_drift: float = 15e-6
     max_bound_ns: int | None = None  # None: no bound is too wide while its evidence is fresh
     forget_after_ns: int = DAY
+    probes_subnets: bool = True  # False if the networks are configured
     method: Method = field(default_factory=Method)

@@ -5,14 +5,15 @@ from huygens._units import format_duration, some
 from huygens.core.agent import Agent
 from huygens.core.tuning import CORE
 
-LINK_STATES = "tracking", "measuring", "lopsided", "impossible", "silent", "stopped"
+LINK_STATES = "tracking", "measuring", "watching", "lopsided", "impossible", "silent", "stopped"
+NAT_NOTE, SUBNET_NOTE = "NAT", "the subnet"  # how the notes that `huygens doctor` repeats begin
 TIMESTAMPINGS = "user", "software", "hardware"
 
 
 def problems(agent: Agent, now_ns: int) -> list[str]:
     """Everything that is wrong just now, each with what to do about it."""
     found = agent.transport.rejections.problems(now_ns) + agent.client.problems(now_ns)
-    links, segment, limit_ns = agent.links.all.values(), agent.mesh_clock.segment, agent.settings.max_bound_ns
+    links, segment, limit_ns = agent.links.established, agent.mesh_clock.segment, agent.settings.max_bound_ns
     if not agent.records.is_running:
         found.append("the probe thread has stopped: restart huygensd")
     if segment and segment.void:
@@ -34,7 +35,8 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
         found.append(
             f"probes to and from {some(impossible)} arrive before they left: one end has wrong stamps"
         )
-    lossless = [each for each in links if not each.health.loss.is_high]
+    direct = [each for each in links if not each.is_secondary and not each.is_across_nat]
+    lossless = [each for each in direct if not each.health.loss.is_high]
     if tcp_blocked := [each for each in lossless if each.health.state.is_blocked]:
         found.append(
             f"TCP connections to {some(each.name for each in tcp_blocked)} fail, so this host cannot tell a "
@@ -47,7 +49,7 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
             f"TCP connections from {some(blocked_here)} fail, so this host's loss may never be `host_down`: "
             f"open TCP port {agent.settings.port}"
         )
-    if unreachable := agent.links.unreachable():
+    if unreachable := agent.links.plan.unreachable():
         found.append(
             f"no network is shared with {some(unreachable)}: check [networks] and the hosts' addresses"
         )
@@ -67,21 +69,41 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
 
 def timestamping(agent: Agent, now_ns: int) -> str:
     """The least precise kind on any live link."""
-    kinds = {link.probes.timestamping for link in agent.links.all.values() if link.is_live(now_ns)}
+    kinds = {
+        link.probes.timestamping
+        for link in agent.links.all.values()
+        if link.is_live(now_ns) and not link.is_secondary
+    }
     idle = "software" if agent.records.nic_uncertainty_ns is None else "hardware"
     return min(kinds, key=TIMESTAMPINGS.index, default=idle)
 
 
 def notes(agent: Agent, now_ns: int) -> list[str]:
     """What is worth knowing, and needs no fixing here."""
+    found, plan = [], agent.links.plan
     live = [each for each in agent.links.all.values() if each.is_live(now_ns)]
     if mixed := [
         each.name
         for each in live
         if each.probes.mode.offered and each.peer and each.peer.nic_uncertainty_ns is None
     ]:
-        return [f"the links to {some(mixed)} use software timestamps, since that end has no others"]
-    return []
+        found.append(f"the links to {some(mixed)} use software timestamps, since that end has no others")
+    if nat_ip := plan.addresses.nat_ip:
+        found.append(
+            f"{NAT_NOTE} gives this host the address {nat_ip}, so hosts beyond it may not be neighbours"
+        )
+    elif translated := [each.name for each in plan.neighbours if each.nat_ip]:
+        found.append(
+            f"{NAT_NOTE} hides {some(translated)}, so only hosts on that side can check their kernels"
+        )
+    for network in plan.unprobed_subnets():
+        fix = (
+            f"if it joins them, check its link and open UDP port {agent.settings.port} on it"
+            if agent.settings.probes_subnets
+            else "if it joins them, add it to [networks]"
+        )
+        found.append(f"{SUBNET_NOTE} {network} is not watched, though other hosts are on it too: {fix}")
+    return found
 
 
 def status(
@@ -89,7 +111,7 @@ def status(
 ) -> Status:
     segment, system, reply = agent.mesh_clock.segment, agent.system_clock.line(), agent.client.latest(now_ns)
     target = agent.mesh_clock.target if agent.mesh_clock.state(now_ns) == State.SYNCED else None
-    peers = sorted({link.name for link in agent.links.all.values()})
+    peers = sorted({link.name for link in agent.links.established})
     return Status(
         name=agent.settings.name,
         state=agent.mesh_clock.state(now_ns),
@@ -117,6 +139,5 @@ def status(
 
 def peers(agent: Agent, now_ns: int) -> list[Peer]:
     own = agent.own(now_ns)
-    return [
-        link.describe(now_ns, own, CORE.reported_window_ns) for _, link in sorted(agent.links.all.items())
-    ]
+    links = sorted(agent.links.established, key=lambda link: (link.name, link.is_secondary, link.network))
+    return [link.describe(now_ns, own, CORE.reported_window_ns) for link in links]

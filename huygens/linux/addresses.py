@@ -3,13 +3,12 @@
 import contextlib
 import ipaddress
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-import ifaddr
-
 from huygens._config import Endpoint, Subnet, scope_of
-from huygens.core.protocol.address import LocalAddress, Route, is_link_local
+from huygens.core.protocol.address import InterfaceAddress, LocalAddress, Route, is_link_local
+from huygens.linux import interfaces
 
 _MAX_ADDRESSES = 4  # of one name
 
@@ -62,30 +61,26 @@ def route_to(remote: Remote, listen: Endpoint) -> Route:
         return Route(listen_ip or _bare_ip(sock.getsockname()[0]), remote.ip, remote.port, remote.interface)
 
 
-def _adapter_addresses() -> list[tuple[str, str, int]]:
-    """Every address of this host, with its interface's name and index."""
-    return [
-        (ip.ip if isinstance(ip.ip, str) else ip.ip[0], adapter.name, adapter.index or 0)
-        for adapter in ifaddr.get_adapters()
-        for ip in adapter.ips
-    ]
-
-
 def interfaces_of(ips: Collection[str]) -> list[str]:
-    """An alias such as eth0:1 counts as its interface."""
-    return sorted({name.partition(":")[0] for ip, name, _ in _adapter_addresses() if ip in ips})
+    return sorted({each.interface for each in interfaces.addresses() if each.ip in ips})
 
 
-def addresses_in(networks: dict[str, Subnet], listen: Endpoint) -> dict[str, LocalAddress]:
-    """This host's address on each network on which it has one."""
+def usable(listen: Endpoint) -> list[InterfaceAddress]:
+    """This host's addresses at which a daemon that listens there can be reached."""
+    found = interfaces.addresses()
     if listen_ip := _listen_ip(listen):
         scope = listen.host.partition("%")[2]
-        ours = [(listen_ip, scope, resolve(listen)[0].interface)]
-    else:
-        ours = [each for each in _adapter_addresses() if ":" not in each[0] or listen.host == "::"]
+        listed = [each for each in found if each.ip == listen_ip and scope in ("", each.interface)]
+        return listed or [InterfaceAddress(scope, listen_ip, 0)]
+    return [each for each in found if ":" not in each.ip or listen.host == "::"]
+
+
+def addresses_in(networks: dict[str, Subnet], ours: Iterable[InterfaceAddress]) -> dict[str, LocalAddress]:
+    """The first address on each network on which there is one."""
     found: dict[str, LocalAddress] = {}
-    for name, subnet in networks.items():
-        for ip, interface, index in ours:
-            if ipaddress.ip_address(ip) in subnet and scope_of(subnet) in (None, interface):
-                found.setdefault(name, LocalAddress(name, ip, index if is_link_local(ip) else 0))
+    for each in ours if networks else ():
+        for name, subnet in networks.items():
+            if ipaddress.ip_address(each.ip) in subnet and scope_of(subnet) in (None, each.interface):
+                index = interfaces.index_of(each.interface) if is_link_local(each.ip) else 0
+                found.setdefault(name, LocalAddress(name, each.ip, index))
     return found

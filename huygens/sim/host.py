@@ -29,12 +29,14 @@ class Daemon:
 @dataclass
 class SimulatedHost:
     settings: Settings
-    addresses: tuple[LocalAddress, ...]
+    addresses: tuple[LocalAddress, ...]  # its first ones, which also name its ports
     clocks: HostClocks
     noise: StampNoise
     keys: tuple[Key, ...]
     reference_error_ns: int | None = None
     leap: int = 0  # what its kernel has been told of a leap second at the next midnight
+    ips: list[list[str]] = field(default_factory=list)  # on each port now; the first is the one that it uses
+    machine: str = ""  # in its MAC addresses
     daemon: Daemon | None = None
     is_on: bool = True
     paused_until_ns: int = 0

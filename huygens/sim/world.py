@@ -11,7 +11,7 @@ import numpy as np
 
 from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
-from huygens.core.agent import DEFAULT_NETWORK, SavedState
+from huygens.core.agent import SavedState
 from huygens.core.arrays import Ints
 from huygens.core.clock.mesh_clock import Publish
 from huygens.core.cluster.neighbours import ring_neighbours
@@ -20,7 +20,7 @@ from huygens.core.detector.link_state import TcpResult
 from huygens.core.estimator.stages import Method
 from huygens.core.node import Node
 from huygens.core.probing.sender import EndStream, QueueTrains
-from huygens.core.protocol.address import LocalAddress, Route
+from huygens.core.protocol.address import DEFAULT_NETWORK, InterfaceAddress, LocalAddress, Route
 from huygens.core.protocol.messages import Answer, Command, Query, host_id
 from huygens.core.protocol.transport import Send
 from huygens.core.protocol.wire import PROBE
@@ -47,6 +47,7 @@ class Setup:
     coordinators: int = 2
     references: tuple[str, ...] | None = ("h1",)
     networks: tuple[str, ...] = (DEFAULT_NETWORK,)
+    subnets: int = 0  # further networks, which no configuration names
     date_ns: int = 1_800_000_000 * SECOND
     offset_ns: int = 20 * MS  # system clocks start within this of true time
     max_bound_ns: int | None = None
@@ -63,8 +64,8 @@ class World:
         self._rng = np.random.default_rng(setup.seed)
         self._keys = (Key(self._rng.bytes(KEY_BYTES)),)
         self.hosts = {f"h{number}": self._make_host(number) for number in range(1, setup.hosts + 1)}
-        self._by_ip = {address.ip: host for host in self.hosts.values() for address in host.addresses}
-        numbers = {ip: int(host.name[1:]) for ip, host in self._by_ip.items()}
+        self.ports = {each.ip: (host, each.ip) for host in self.hosts.values() for each in host.addresses}
+        numbers = {ip: int(host.name[1:]) for ip, (host, _) in self.ports.items()}
         self.network = Network(self.spawn(), setup.fabric, numbers)
         self._events: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._probed_ns = itertools.count(1), 0
@@ -79,6 +80,10 @@ class World:
         setup, rng = self.setup, self.spawn()
         offset_ns = int(rng.uniform(-1, 1) * setup.offset_ns)
         coordinators = tuple(f"h{rank + 1}" for rank in range(min(setup.coordinators, setup.hosts)))
+        addresses = tuple(
+            LocalAddress(network, f"10.{index}.{number >> 8}.{number & 255}")
+            for index, network in enumerate(setup.networks + ("",) * setup.subnets)
+        )
         return SimulatedHost(
             Settings(
                 f"h{number}",
@@ -89,14 +94,13 @@ class World:
                 max_bound_ns=setup.max_bound_ns,
                 method=setup.method,
             ),
-            tuple(
-                LocalAddress(network, f"10.{index}.{number >> 8}.{number & 255}")
-                for index, network in enumerate(setup.networks)
-            ),
+            addresses,
             HostClocks(rng, setup.date_ns + offset_ns, setup.oscillators),
             dataclasses.replace(setup.noise),
             self._keys,
             reference_error_ns=2 * setup.offset_ns,
+            ips=[[each.ip] for each in addresses],
+            machine=f"machine-{number}",
         )
 
     def spawn(self) -> np.random.Generator:
@@ -130,15 +134,38 @@ class World:
         host, rng = self.hosts[name], self.spawn()
         last_segment = host.page[-1] if host.page else None
         node = Node(self.raw_ns(name), host.settings, host.keys, rng.bytes, last_segment, host.saved_state)
-        node.agent.set_addresses(host.addresses)
         host.is_on = True
         host.daemon = Daemon(node, SimulatedProber(rng, host.clocks, host.noise, self.now_ns))
+        self._tell_addresses(host)
+
+    def _tell_addresses(self, host: SimulatedHost) -> None:
+        primary = tuple(
+            LocalAddress(network, ips[0]) for network, ips in zip(self.setup.networks, host.ips, strict=False)
+        )
+        interfaces = tuple(
+            InterfaceAddress(f"eth{port}", ip, 16, host.machine)
+            for port, ips in enumerate(host.ips)
+            for ip in ips
+        )
+        host.agent.set_addresses(host.clocks.raw_at(self.now_ns), primary, interfaces)
         self._locate(host)
         self._act(host)
 
+    def readdress(self, name: str, ips: list[str], network: int = 0) -> None:
+        """Gives one port of a host these addresses and no others. Coordinators are found by name."""
+        host = self.hosts[name]
+        self.ports = {ip: port for ip, port in self.ports.items() if port[1] != host.addresses[network].ip}
+        self.ports |= dict.fromkeys(ips, (host, host.addresses[network].ip))
+        host.ips[network] = ips
+        if host.daemon:
+            self._tell_addresses(host)
+        for other in self.hosts.values():
+            if other.daemon:
+                self._locate(other)
+
     def _locate(self, host: SimulatedHost) -> None:
         for rank, coordinator in enumerate(host.settings.coordinators):
-            route = Route(host.addresses[0].ip, self.hosts[coordinator].addresses[0].ip, PORT)
+            route = Route(host.ips[0][0], self.hosts[coordinator].ips[0][0], PORT)
             host.agent.client.locate(rank, (route,), "")
 
     def reload(self, name: str) -> None:
@@ -149,15 +176,19 @@ class World:
     def stop(self, name: str) -> None:
         self.hosts[name].agent.stop(self.raw_ns(name))
         self._act(self.hosts[name])
-        self.hosts[name].saved_state = self.hosts[name].node.saved_state(self.raw_ns(name))
+        self.save(name)
         self.kill(name)
+
+    def save(self, name: str) -> None:
+        """As a daemon does within seconds of each change."""
+        self.hosts[name].saved_state = self.hosts[name].node.saved_state(self.raw_ns(name))
 
     def kill(self, name: str, *, reboot: bool = False) -> None:
         host = self.hosts[name]
         if host.daemon:  # a daemon saves these as they change
             kept = host.node.saved_state(self.raw_ns(name))
             host.saved_state = (host.saved_state or SavedState())._replace(
-                baselines=kept.baselines, incidents=kept.incidents
+                baselines=kept.baselines, incidents=kept.incidents, reached=kept.reached
             )
         host.daemon = None
         if reboot:
@@ -199,7 +230,7 @@ class World:
         """Cuts these hosts off from the rest, both ways and on every network. A loss of 0 heals that."""
         inside = set(side)
         for one, other in itertools.permutations(self.hosts, 2):
-            for network in range(len(self.setup.networks)) if (one in inside) != (other in inside) else ():
+            for network in range(len(self.hosts[one].ips)) if (one in inside) != (other in inside) else ():
                 self.path(one, other, network).loss = loss
 
     def congest(self, name: str, load: float) -> None:
@@ -240,21 +271,28 @@ class World:
                 self._act(host)
         self.at(self.now_ns + _ALARM_STEP_NS, self._raise_alarms)
 
+    def _carry(self, local: str, remote: str, sent_ns: int, size: int) -> int:
+        """When a packet arrives; -1 if it is lost, or if either address is nobody's."""
+        src, dst = self.ports.get(local), self.ports.get(remote)
+        return self.network.carry_one(src[1], dst[1], sent_ns, size) if src and dst else -1
+
     def _connect_tcp(self, daemon: Daemon, probe: TcpProbe) -> None:
-        local, remote, peer = probe.route.local, probe.route.remote, self._by_ip[probe.route.remote]
-        there_ns = self.network.carry_one(local, remote, self.now_ns, _SYN_BYTES)
+        local, remote = probe.route.local, probe.route.remote
+        if (there_ns := self._carry(local, remote, self.now_ns, _SYN_BYTES)) < 0:
+            return
+        peer = self.ports[remote][0]
         is_dropped = peer.tcp_firewall == "drop" or not (peer.is_on or peer.tcp_firewall)
         if there_ns < peer.paused_until_ns or is_dropped:
             return
-        if (back_ns := self.network.carry_one(remote, local, there_ns, _SYN_BYTES)) >= 0:
+        if (back_ns := self._carry(remote, local, there_ns, _SYN_BYTES)) >= 0:
             is_open = peer.daemon and not peer.tcp_firewall
             result = TcpResult.OPENED if is_open else TcpResult.REFUSED
             daemon.tcp_results.append((back_ns, probe.number, result))
 
     def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints) -> None:
-        daemon = self._by_ip[route.remote].daemon
-        if daemon and daemon.thread_alive:
-            arrive_ns = self.network.carry(route.local, route.remote, sent_ns, PROBE.itemsize, probes=True)
+        src, dst = self.ports.get(route.local), self.ports.get(route.remote)
+        if src and dst and (daemon := dst[0].daemon) and daemon.thread_alive:
+            arrive_ns = self.network.carry(src[1], dst[1], sent_ns, PROBE.itemsize, probes=True)
             arrived = arrive_ns > daemon.frozen_until_ns
             daemon.prober.arrive(route.local, arrive_ns[arrived], probes[arrived])
 
@@ -271,8 +309,10 @@ class World:
         self._act(host)
 
     def _deliver(self, route: Route, datagram: bytes) -> None:
-        host = self._by_ip[route.remote]
-        if self.now_ns < host.paused_until_ns:
+        if (
+            route.remote not in self.ports
+            or self.now_ns < (host := self.ports[route.remote][0]).paused_until_ns
+        ):
             return
         if host.daemon and self.now_ns < host.daemon.frozen_until_ns:
             self.at(host.daemon.frozen_until_ns, functools.partial(self._deliver, route, datagram))
@@ -288,7 +328,7 @@ class World:
             match action:
                 case Send(route, datagram, fills_mtu):
                     size = MTU if fills_mtu else len(datagram)
-                    arrive_ns = self.network.carry_one(route.local, route.remote, self.now_ns, size)
+                    arrive_ns = self._carry(route.local, route.remote, self.now_ns, size)
                     if arrive_ns >= 0:
                         self.at(arrive_ns, functools.partial(self._deliver, route, datagram))
                 case TcpProbe():

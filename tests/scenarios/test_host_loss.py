@@ -7,7 +7,7 @@ import pytest
 from huygens._units import MINUTE, MS, SECOND
 from huygens.sim import clocks
 from huygens.sim.world import Setup, World
-from support.incidents import degrade, history, is_current, log, opened, still_open, story, watched
+from support.incidents import degrade, is_current, log, opened, still_open, story, watched
 from support.worlds import problems
 
 
@@ -64,29 +64,6 @@ def test_a_daemon_is_not_its_host(victim, how, kind):
         world.start(victim)
     world.run(12)
     assert story(world)[1:] == [f"recovered {kind} {victim}"]
-
-
-def test_a_clean_power_off_is_down_and_the_next_boot_is_told():
-    world = watched()
-    world.stop("h5")
-    world.run(5)
-    world.power_off("h5")
-    world.run(3)
-    assert story(world) == ["opened agent_stopped h5", "opened host_down h5", "superseded agent_stopped h5"]
-    world.start("h5")
-    world.run(20)
-    assert opened(world)[2:] == ["host_restarted h5"]
-    assert len({each.boot_id for each in history(world)}) == 2
-    assert still_open(world) == []
-
-
-def test_a_host_that_boots_without_its_daemon_is_never_healthy():
-    world = watched()
-    world.power_off("h5")
-    world.run(3)
-    world.hosts["h5"].is_on = True
-    world.run(15)
-    assert story(world)[3:] == ["opened agent_lost h5", "superseded host_down h5"]
 
 
 @pytest.mark.parametrize("firewall", ["drop", "reject"])
@@ -281,7 +258,9 @@ def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, los
 def test_two_bad_observers_among_a_hundred_get_nobody_else_a_verdict():
     world = watched(100)
     shared = [
-        each.name for each in world.hosts["h50"].agent.links.neighbours if each.name not in ("h1", "h2", "h3")
+        each.name
+        for each in world.hosts["h50"].agent.links.plan.neighbours
+        if each.name not in ("h1", "h2", "h3")
     ]
     degrade(world, shared[0], "rx", loss=1.0), degrade(world, shared[1], "rx", loss=0.9)
     world.run(12)

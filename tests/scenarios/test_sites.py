@@ -94,7 +94,7 @@ def test_most_neighbours_are_near_and_every_site_is_one_long_hop_away():
         site = list(world.hosts)[first::3]
         assert record.only(*site).worst_ns < 4 * CALM_NS
         for name in site:
-            assigned = [each.name for each in world.hosts[name].agent.links.neighbours]
+            assigned = [each.name for each in world.hosts[name].agent.links.plan.neighbours]
             assert len(set(assigned) & set(site)) >= max(len(assigned) / 2, 3)
             assert status(world, name).bound_ns < 2.2 * MS
 

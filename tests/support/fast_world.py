@@ -1,25 +1,31 @@
 """A mesh for failure detection alone, many times quicker to simulate than a full one.
 
-The nodes, their sessions, messages, kernel checks and leaders are the real ones. Probes are not: each round
-only draws which trains arrive. So there are no delays, and no host ever syncs.
+The nodes, their sessions, messages, kernel checks and leaders are the real ones. Probes are not: the detector is
+given counts and delays from `fast_paths`, as if the clocks agreed. No host ever syncs.
 """
 
 import dataclasses
+import functools
 import random
 from unittest import mock
 
 import numpy as np
 
 from huygens.core.detector.loss import Gaps
-from huygens.core.links.link import Link
 from huygens.core.links.table import LinkTable
 from huygens.core.probing.records import Batch, RecordQueue
-from huygens.core.protocol.wire import QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH
+from huygens.core.probing.timestamp_buffer import Probes
+from huygens.core.protocol.messages import ClockState, Line
+from huygens.core.protocol.wire import QUIET_ROUNDS, RECORD, ROUND_NS
+from huygens.sim.network import PathFault
 from huygens.sim.world import World
+from support.fast_paths import FullQueue, Path, Stream
 
 _NONE = np.empty(0, RECORD)
+_NO_CLOCKS = _NONE["time_ns"], _NONE["system_ns"]
+_CLOCK = ClockState(1, Line(0, 0, 0.0), 100, 10_000)
 _SLOW_STRIDE = 16
-_HOP_NS, _BURST_NS = 3000, 192_000
+_NO_FAULT = PathFault()
 
 
 class _RecordQueue(RecordQueue):
@@ -28,44 +34,50 @@ class _RecordQueue(RecordQueue):
         self._waiting, self._unread = [], []
 
     def take(self):
-        return {}, (_NONE["time_ns"], _NONE["system_ns"])
+        return {}, _NO_CLOCKS
 
     def take_arrivals(self):
         return None
 
 
-class _Link(Link):
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.probes.receive = lambda *_, **__: None
-        self.counted = None
-
-    def measure(self, now_ns, own, *, stalled):
-        counts, before = self.prober.counts(self.route.remote), self.counted
-        self.counted = counts
-        if before and not stalled and not self.departed and counts[0] > before[0]:
-            self.health.loss.add(arrived := counts[0] - before[0], counts[1] - before[1] - arrived, Gaps())
-
-
 class _LinkTable(LinkTable):
-    def _create(self, *arguments):
-        with mock.patch("huygens.core.links.table.Link", _Link):
-            link = super()._create(*arguments)
-        link.prober = self.prober
-        return link
-
     def _queue_trains(self, now_ns, link):
         if link.peer and not link.departed and self._transport.session_to(link.route):
-            self.prober.send(link, _SLOW_STRIDE if link.is_slowed(now_ns) else 1)
+            self.prober.send(link, _SLOW_STRIDE if link.is_slowed(now_ns) else link.stride)
 
     def take_departures(self, _):
         pass
 
     def take_arrivals(self, now_ns, _, rounds):
         for link in self.all.values():
-            last = self.prober.take_last_round(link.route.remote)
-            if last is not None and link.peer:
-                link.health.state.note_probe(now_ns, 0, last, rounds)
+            if (stream := self.prober.inbound(link)) and stream.last > max(
+                stream.taken, self.prober.first_round
+            ):
+                stream.taken = stream.last
+                link.health.state.note_probe(now_ns, 0, stream.last, rounds)
+
+    def measure(self, now_ns, own, *, stalled):
+        for link in self.all.values():
+            if (stream := self.prober.inbound(link)) and stream.arrived:
+                gaps = self._measure_delay(now_ns, link, stream)
+                if not stalled and not link.departed and now_ns - link.created_ns > 10**9:
+                    link.health.loss.add(stream.arrived, stream.sent - stream.arrived, gaps)
+                stream.sent, stream.arrived, stream.samples = 0, 0, []
+
+    def _measure_delay(self, now_ns, link, stream):
+        """Only if the peer's timestamps have come."""
+        back, delay = self.prober.outbound(link), link.health.delay
+        if not back or link.is_silent(now_ns, 600_000_000):
+            return Gaps()
+        delay.compare_clocks(now_ns, _CLOCK, _CLOCK)
+        if not stream.samples:
+            delay.add_medians(now_ns, stream.outside_ns, back.inside_ns + back.outside_ns)
+            return Gaps(stream.sent - stream.arrived, 0)
+        inward, outward = (
+            Probes(*np.array(stream.samples).T),
+            Probes(*np.array([[0], [back.outside_ns], [0]])),
+        )
+        return delay.add(now_ns, inward, outward, (stream.inside_ns, back.inside_ns))
 
     def fit(self, *_):
         return b""
@@ -75,37 +87,52 @@ class _LinkTable(LinkTable):
 
 
 class _Prober:
-    """One daemon's part of the world's tables."""
+    """One daemon's streams."""
 
     def __init__(self, world, host):
-        self._world, self._own, self._streams = world, world.places[host.addresses[0].ip][1], {}
-        self._taken, self._first = {}, int(world.rounds[self._own])
-        world.strides[:, self._own, :], world.last[:, :, self._own] = 0, -1
+        self._world, self._host, self._sent = world, host, {}
+        self.first_round = world.now_ns // ROUND_NS
 
     def send(self, link, stride):
-        place = self._streams[link.probes.sender.buffer.stream] = self._world.places[link.route.remote]
-        self._world.strides[place[0], self._own, place[1]] = stride
+        number, ends = link.probes.sender.buffer.stream, link.route[:2]
+        stream = self._world.stream(ends)
+        if self._sent.get(number) is not stream:
+            self.end(number)
+        if (stream.stride, stream.sender) != (stride, self._host.name):
+            stream.advance(self._world.now_ns)
+            self._sent[number], stream.stride, stream.sender = stream, stride, self._host.name
+            self._world.expect_silence(ends)
 
-    def end(self, stream):
-        if place := self._streams.pop(stream, None):
-            self._world.strides[place[0], self._own, place[1]] = 0
+    def end(self, number):
+        if stream := self._sent.pop(number, None):
+            stream.advance(self._world.now_ns)
+            stream.stride = 0
 
-    def counts(self, ip):
-        place = *self._world.places[ip], self._own
-        return self._world.arrived.item(place), self._world.sent.item(place)
+    def pause(self, until_ns):
+        for stream in self._sent.values():
+            stream.drawn = max(stream.drawn, until_ns // ROUND_NS)
 
-    def take_last_round(self, ip):
-        last = self._world.last.item(*self._world.places[ip], self._own)
-        is_news, self._taken[ip] = last > self._taken.get(ip, -1), last
-        return last - self._first if is_news else None
+    def stop(self):
+        for number in list(self._sent):
+            self.end(number)
 
-    def drain(self, _):
-        return Batch(_NONE, self._world.rounds.item(self._own) - self._first, 0, 0)
+    def inbound(self, link):
+        stream = self._world.streams.get((link.route.remote, link.route.local))
+        if not stream or not link.peer or stream.sender != link.name:
+            return None
+        stream.advance(self._world.now_ns)
+        return stream
+
+    def outbound(self, link):
+        return self._sent.get(link.probes.sender.buffer.stream)
+
+    def drain(self, true_ns):
+        return Batch(_NONE, true_ns // ROUND_NS, 0, 0)
 
 
 class _Clocks:
     def __init__(self, rng):
-        self._start_ns, self._rate = int(rng.integers(10**12, 10**15)), 1 + rng.uniform(-50e-6, 50e-6)
+        self._start_ns, self._rate = int(rng.integers(10**12, 10**15)), 1 + float(rng.uniform(-50e-6, 50e-6))
 
     def raw_at(self, true_ns):
         return self._start_ns + round(true_ns * self._rate)
@@ -115,24 +142,28 @@ class _Clocks:
 
 
 class FastWorld(World):
-    def __init__(self, setup):
-        super().__init__(dataclasses.replace(setup, alarms=False))
-        self.places = {
-            address.ip: (network, number)
-            for number, host in enumerate(self.hosts.values())
-            for network, address in enumerate(host.addresses)
-        }
-        shape = len(setup.networks), setup.hosts, setup.hosts  # from the second to the third
-        self.strides, self.sent, self.arrived, self.last = np.zeros((4, *shape), np.int64)
-        self.rounds, self._draws, self._random = (
-            np.zeros(setup.hosts, np.int64),
-            self.spawn(),
-            random.Random(setup.seed),
-        )
+    """Change faults and addresses only between runs."""
+
+    def __init__(self, setup, *, start=True):
+        super().__init__(dataclasses.replace(setup, alarms=False), start=start)
+        self.streams, self.queues = {}, {}  # by their two addresses; by port and direction
+        self._paths, self._doubtful, self._random = {}, set(), random.Random(setup.seed)
         for host in self.hosts.values():
-            host.clocks = _Clocks(self._draws)
-        self.network.carry_one = self._carry_one
-        self.at(ROUND_NS, self._round)
+            host.clocks = _Clocks(self.spawn())
+
+    def run(self, seconds):
+        self._paths = {}
+        for ends, stream in self.streams.items():
+            stream.path = self._path(*ends)
+            self.expect_silence(ends)
+        super().run(seconds)
+        for stream in self.streams.values():
+            stream.advance(self.now_ns)
+
+    def fill(self, name, direction, full_ns, loss=0.0, network=0, **shape):
+        """Keeps the queue toward a host ("rx") or from it ("tx") full. A `full_ns` of 0 ends that."""
+        key = self.hosts[name].addresses[network].ip, direction
+        self.queues[key] = FullQueue(full_ns, loss, self.now_ns, **shape) if full_ns else None
 
     def start(self, name):
         host = self.hosts[name]
@@ -142,54 +173,70 @@ class FastWorld(World):
             mock.patch("huygens.sim.world.SimulatedProber", return_value=prober),
         ):
             super().start(name)
-        node = host.node
-        node.agent.links.prober = prober
-        node.agent.time_ns = lambda raw_ns: self.setup.date_ns + host.clocks.true_at(raw_ns)
+        host.agent.links.prober = prober
+        host.agent.time_ns = lambda raw_ns: self.setup.date_ns + host.clocks.true_at(raw_ns)
+
+    def kill(self, name, *, reboot=False):
+        if daemon := self.hosts[name].daemon:
+            daemon.prober.stop()
+        super().kill(name, reboot=reboot)
+
+    def freeze(self, name, seconds):
+        super().freeze(name, seconds)
+        self.hosts[name].daemon.prober.pause(self.hosts[name].daemon.frozen_until_ns)
+
+    def stream(self, ends):
+        if ends not in self.streams:
+            self.streams[ends] = Stream(self.now_ns)
+            self.streams[ends].path = self._path(*ends)
+        return self.streams[ends]
+
+    def _path(self, local, remote):
+        if (local, remote) not in self._paths:
+            path = None
+            if local in self.ports and remote in self.ports:
+                src, dst = self.ports[local][1], self.ports[remote][1]
+                queues = [each for key in ((src, "tx"), (dst, "rx")) if (each := self.queues.get(key))]
+                path = Path(
+                    self.network.loss, self.network.faults.get((src, dst), _NO_FAULT), queues, self._random
+                )
+            self._paths[local, remote] = path
+        return self._paths[local, remote]
+
+    def _carry(self, local, remote, sent_ns, size):
+        if local == remote:
+            return sent_ns + 1000
+        if not (path := self._path(local, remote)) or size > path.mtu:
+            return -1
+        inside_ns, outside_ns = path.carry(sent_ns)
+        return -1 if outside_ns < 0 else sent_ns + inside_ns + outside_ns
+
+    def expect_silence(self, ends):
+        """Follows a stream round by round, as the probe thread does, unless it cannot fall silent."""
+        if ends not in self._doubtful and not self._is_steady(self.streams[ends]):
+            self._doubtful.add(ends)
+            self.at(self.now_ns, functools.partial(self._check_silence, ends))
+
+    def _is_steady(self, stream):
+        return (
+            stream.stride and stream.path and stream.path.is_calm and stream.drawn <= self.now_ns // ROUND_NS
+        )
+
+    def _check_silence(self, ends):
+        stream, now = self.streams[ends], self.now_ns // ROUND_NS
+        stream.advance(self.now_ns)
+        host, due = self.ports.get(ends[1], (None,))[0], stream.last + QUIET_ROUNDS
+        if now == due and host and host.daemon and host.daemon.frozen_until_ns < self.now_ns:
+            host.node.alarm(host.clocks.raw_at(self.now_ns))
+            self._act(host)
+        may_resume = stream.stride and stream.path and stream.path.loss < 1
+        if (due > now or may_resume) and not self._is_steady(stream):
+            self.at(max(due, now + 1) * ROUND_NS, functools.partial(self._check_silence, ends))
+        else:
+            self._doubtful.discard(ends)
 
     def _sample(self):
-        pass
+        self.at(self.now_ns + 10**15, self._sample)
 
     def _probe(self, _):
         pass
-
-    def _carry_one(self, src_ip, dst_ip, sent_ns, size):
-        if src_ip == dst_ip:
-            return sent_ns + 1000
-        fault, load, draw = (
-            self.network.faults.get((src_ip, dst_ip)),
-            self.network.loads[dst_ip],
-            self._random,
-        )
-        if draw.random() < self.network.loss or (fault and (size > fault.mtu or draw.random() < fault.loss)):
-            return -1
-        queued_ns = round(draw.expovariate((1 - load) / _BURST_NS)) if draw.random() < load else 0
-        return sent_ns + _HOP_NS + queued_ns + (fault.extra_ns if fault else 0)
-
-    def _round(self):
-        now_ns, hosts = self.now_ns, list(self.hosts.values())
-        turning = np.array(
-            [
-                bool(d and d.thread_alive and now_ns >= d.frozen_until_ns)
-                for d in (each.daemon for each in hosts)
-            ]
-        )
-        passing = np.full(self.last.shape, 1 - self.network.loss)
-        for (src_ip, dst_ip), fault in self.network.faults.items():
-            if fault.loss:
-                passing[*self.places[src_ip], self.places[dst_ip][1]] *= 1 - fault.loss
-        self.rounds += turning
-        due = (
-            (self.strides > 0)
-            & (self.rounds[:, None] % np.maximum(self.strides, 1) == 0)
-            & turning[:, None]
-            & turning
-        )
-        arrived = (self._draws.random((TRAIN_LENGTH, *due.shape)) < passing).sum(axis=0) * due
-        self.sent += TRAIN_LENGTH * due
-        self.arrived += arrived
-        self.last = np.where(arrived, self.rounds, self.last)
-        alarmed = ((self.last >= 0) & (self.rounds - self.last == QUIET_ROUNDS)).any(axis=(0, 1)) & turning
-        for number in alarmed.nonzero()[0]:
-            hosts[number].node.alarm(hosts[number].clocks.raw_at(now_ns))
-            self._act(hosts[number])
-        self.at(now_ns + round(ROUND_NS * self._random.uniform(0.75, 1.25)), self._round)

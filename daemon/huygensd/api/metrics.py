@@ -133,7 +133,7 @@ class Metrics(Collector):
         )
         received = CounterMetricFamily("huygens_probes_received", "Probes that arrived.", labels=_PATH)
         lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
-        for link in agent.links.all.values():
+        for link in agent.links.established:
             labels, stats = [link.name, agent.settings.name, link.network], link.probes.receiver.stats
             buckets = list(zip(_BUCKETS, stats.histogram.cumsum().tolist(), strict=True))
             delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
@@ -167,7 +167,7 @@ class Metrics(Collector):
         for reason, count in agent.transport.rejections.counts.items():
             rejected.add_metric([reason.value], count)
         links = GaugeMetricFamily("huygens_links", "Neighbours, once for each network.", labels=["state"])
-        counts = Counter(link.state(now_ns) for link in agent.links.all.values())
+        counts = Counter(link.state(now_ns) for link in agent.links.established)
         for state in LINK_STATES:
             links.add_metric([state], counts[state])
         yield from (rejected, links)

@@ -43,7 +43,7 @@ class NicWatch:
 
     async def run(self) -> None:
         while self._config.timestamping != "software":
-            ips = [each.ip for each in self._links.addresses]
+            ips = [each.ip for each in self._links.plan.addresses.primary]
             if ips or self._config.interfaces:
                 self._use(*await in_thread(functools.partial(self._check, ips)))
             await asyncio.sleep(HOST.nic_check_s if ips or self._config.interfaces else HOST.await_address_s)

@@ -1,19 +1,15 @@
-"""Keeps the core told of the coordinators' addresses, and of this host's own."""
+"""Keeps the core told of the coordinators' addresses, and of the routes to them."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 from huygens._config import Config, Endpoint
-from huygens.core.agent import DEFAULT_NETWORK
 from huygens.core.cluster.coordinator_client import CoordinatorClient
-from huygens.core.protocol.address import LocalAddress, Route
+from huygens.core.protocol.address import Route
 from huygens.linux import addresses
 from huygensd.host.tuning import HOST
-from huygensd.notices import Notices
 from huygensd.threads import in_thread
-
-_NO_ADDRESS = "this host has no address in any of [networks], so it probes nobody"
 
 
 class Resolver:
@@ -21,20 +17,17 @@ class Resolver:
         self,
         config: Config,
         client: CoordinatorClient,
-        set_addresses: Callable[[tuple[LocalAddress, ...]], None],
+        set_routes: Callable[[list[Route]], None],
         now_ns: Callable[[], int],
-        notices: Notices,
     ) -> None:
-        self._config, self._client, self._set_addresses = config, client, set_addresses
-        self._now_ns, self._notices = now_ns, notices
+        self._listen, self._client, self._set_routes, self._now_ns = config.listen, client, set_routes, now_ns
         self._coordinators, self._relisted = config.coordinators, asyncio.Event()
+        self._remotes: dict[Endpoint, tuple[list[addresses.Remote], str]] = {}  # with why there may be none
         self._routes: dict[Endpoint, tuple[Route, ...]] = {}
         self._watches: list[asyncio.Task[None]] = []
-        self._on_networks: dict[str, LocalAddress] = {}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._watch_networks())
             while True:
                 self._relisted.clear()
                 self._watches = [
@@ -69,34 +62,20 @@ class Resolver:
                         remotes = lookup.result()
                     except OSError as error:
                         problem = f"cannot be resolved: {error.strerror}. Check the name, or give an address"
-                routes = []
+                self._remotes[endpoint] = remotes, problem
+                self.find_routes()
+            await asyncio.sleep(HOST.resolve_retry_s)
+
+    def find_routes(self) -> None:
+        """Call too when this host's addresses or routes change."""
+        for rank, endpoint in enumerate(self._coordinators):
+            if endpoint in self._remotes:
+                (remotes, problem), routes = self._remotes[endpoint], []
                 for remote in remotes:
                     try:
-                        routes.append(addresses.route_to(remote, self._config.listen))
+                        routes.append(addresses.route_to(remote, self._listen))
                     except OSError as error:
                         problem = f"cannot be reached: {error.strerror}"
                 self._routes[endpoint] = tuple(routes) or self._routes.get(endpoint, ())
-                client.locate(rank, self._routes[endpoint], problem)
-                self._publish()
-            await asyncio.sleep(HOST.resolve_retry_s)
-
-    async def _watch_networks(self) -> None:
-        networks = self._config.networks
-        while networks:
-            self._on_networks |= await in_thread(
-                lambda: addresses.addresses_in(networks, self._config.listen)
-            )
-            self._notices.set("networks", None if self._on_networks else _NO_ADDRESS)
-            self._publish()
-            await asyncio.sleep(HOST.resolve_retry_s * (5 if len(self._on_networks) == len(networks) else 1))
-
-    def _publish(self) -> None:
-        if self._config.networks:
-            found = [self._on_networks[name] for name in self._config.networks if name in self._on_networks]
-        else:
-            found = [
-                LocalAddress(DEFAULT_NETWORK, to.local, to.interface)
-                for endpoint in self._coordinators
-                for to in self._routes.get(endpoint, ())
-            ]
-        self._set_addresses(tuple(dict.fromkeys(found)))
+                self._client.locate(rank, self._routes[endpoint], problem)
+        self._set_routes([route for each in self._coordinators for route in self._routes.get(each, ())])

@@ -11,6 +11,10 @@ class HostTuning:
     resolve_hung_s: float = 10.0  # the C library's resolver has given up by then
     max_hung_lookups: int = 8  # left waiting, each holding a thread
 
+    # address_watch.py
+    scan_pause_factor: int = 50  # times its cost: a host whose routes change all the time spends 2 % on them
+    max_scan_pause_s: float = 0.1  # but a new address must be found before the neighbours miss the old one
+
     # nic_watch.py
     nic_check_s: float = 5.0  # a link that resets, or a ptp4l that starts, changes the NIC's setting
     nic_ask_again_s: float = 600.0  # of one that refused: asking makes some drivers restart their queues

@@ -15,6 +15,7 @@ from huygens._json import from_json
 from huygens.core.agent import SavedState
 from huygens.core.incidents.log import SavedLog
 from huygens.core.incidents.replica import Replica, SavedReplica
+from huygens.core.links.plan import Reached
 from huygens.core.links.table import Baselines
 from huygens.core.protocol.messages import (
     Figures,
@@ -44,6 +45,8 @@ class _StateFile(msgspec.Struct):
     members: tuple[tuple[Member, Span], ...]
     neighbours: Neighbours = ()
     baselines: Baselines = ()
+    reached: Reached = ()
+    tcp_open: tuple[Name, ...] = ()
 
 
 class _StoredEvent(msgspec.Struct):
@@ -88,7 +91,9 @@ class StateFiles:
             saved = SavedReplica(
                 kept.incident_log, _event_log.Saved(kept.floor, _events(kept.events), _events(kept.open))
             )
-        return SavedState(state.members, state.neighbours, state.baselines, saved)
+        return SavedState(
+            state.members, state.neighbours, state.baselines, saved, state.reached, state.tcp_open
+        )
 
 
 class StateWriter:
@@ -99,7 +104,9 @@ class StateWriter:
 
     def _state_data(self) -> bytes:
         state = self._state()
-        return msgspec.json.encode(_StateFile(1, state.members, state.neighbours, state.baselines))
+        return msgspec.json.encode(
+            _StateFile(1, state.members, state.neighbours, state.baselines, state.reached, state.tcp_open)
+        )
 
     def _incidents_data(self) -> bytes:
         saved = self._replica.saved()

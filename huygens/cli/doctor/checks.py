@@ -78,6 +78,7 @@ def run_checks(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
         yield from _configured(config, run_dir, status)
     if config and keys:
         yield from mesh.reachability(config, keys, peers, problems)
+    yield from mesh.networks(config, peers, status.notes) if config and status else ()
     for line in problems:
         if not (keys and line.startswith(_RECHECKED)):
             yield from_line("reference" if utc.SUBJECT in line else "status", "problem", line)

@@ -1,13 +1,19 @@
-"""The doctor's checks that other hosts are reachable: names, ports and keys."""
+"""The doctor's checks that other hosts are reachable: names, ports, keys, networks and NAT."""
 
 import contextlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from huygens._config import Config, Endpoint
+from huygens._config import MAX_NETWORKS, Config, Endpoint
 from huygens._keys import Key
 from huygens._types import Peer
-from huygens.cli.doctor.finding import Finding
+from huygens._units import some
+from huygens.cli.doctor.finding import Finding, from_line
+from huygens.core.links.own_addresses import subnet_name
+from huygens.core.protocol.address import is_link_local
+from huygens.core.status import NAT_NOTE, SUBNET_NOTE
 from huygens.linux import addresses
+from huygens.linux import interfaces as nics
 from huygens.linux.reachability import Reachability, check_reachability
 
 _MAX_PEERS = 16
@@ -15,11 +21,33 @@ _MAX_PEERS = 16
 
 def interfaces(config: Config) -> list[str]:
     """The interfaces that probes are sent from."""
-    ips = [each.ip for each in addresses.addresses_in(config.networks, config.listen).values()]
+    ips = [
+        each.ip for each in addresses.addresses_in(config.networks, addresses.usable(config.listen)).values()
+    ]
     for endpoint in () if config.networks else config.coordinators:
         with contextlib.suppress(OSError):
             ips += [addresses.route_to(each, config.listen).local for each in addresses.resolve(endpoint)]
     return list(config.interfaces) or addresses.interfaces_of(ips)
+
+
+def networks(config: Config, peers: list[Peer], notes: list[str]) -> Iterator[Finding]:
+    """What the running daemon watches, and what it does not."""
+    watched = list(dict.fromkeys(each.network for each in peers))
+    if watched:
+        yield Finding("networks", "ok", f"probes pass on {some(watched, MAX_NETWORKS)}")
+    yield from (Finding("nat", "ok", line) for line in notes if line.startswith(NAT_NOTE))
+    unwatched = [line for line in notes if line.startswith(SUBNET_NOTE)]
+    yield from (from_line("networks", "warning", line) for line in unwatched)
+    ours = [
+        each for each in nics.addresses() if nics.is_physical(each.interface) and not is_link_local(each.ip)
+    ]
+    named = {*watched, *" ".join(unwatched).split()}
+    covered = {*interfaces(config), *(each.interface for each in ours if subnet_name(each) in named)}
+    if watched and (rest := {each.interface for each in ours} - covered) and "lo" not in covered:
+        detail = f"no other host is found on the subnet of {some(rest)}, so a fault there would not be seen"
+        yield Finding(
+            "networks", "warning", detail, "if other hosts are routed there, list the range in [networks]"
+        )
 
 
 def _check_host(
@@ -73,7 +101,7 @@ def reachability(
     for endpoint in config.coordinators:
         unheard = any(line.startswith(f"coordinator {endpoint} does not") for line in problems)
         calls.append(("coordinator", str(endpoint), endpoint, unheard))
-    for peer in [each for each in peers if each.state == "silent"][:_MAX_PEERS]:
+    for peer in [each for each in peers if each.state == "silent" and not each.across_nat][:_MAX_PEERS]:
         host, _, port = peer.address.rpartition(":")
         calls.append(("peer", f"{peer.name} ({peer.address})", Endpoint(host.strip("[]"), int(port)), True))
     with ThreadPoolExecutor(len(calls)) as pool:

@@ -20,6 +20,7 @@ class _CoordinatorState:
     route: Route | None = None  # the one that answered last
     reply: Reply | None = None
     heard_ns: int = 0
+    nat_ip: str | None = None
     is_own: bool = False  # its last reply was this daemon's
 
     def fresh_reply(self, now_ns: int) -> Reply | None:
@@ -45,7 +46,19 @@ class CoordinatorClient:
 
     def locate(self, rank: int, routes: tuple[Route, ...], problem: str) -> None:
         """Takes a coordinator's addresses. `problem` says why, if there are none."""
-        self._coordinators[rank].routes, self._coordinators[rank].problem = routes, problem
+        coordinator = self._coordinators[rank]
+        coordinator.routes, coordinator.problem = routes, problem
+        if last := coordinator.route:  # this host's end of it may have changed
+            coordinator.route = next((each for each in routes if each.remote == last.remote), last)
+
+    def nat_ip(self) -> str | None:
+        """This host's address as some coordinator sees it, if that is not its own."""
+        return next(filter(None, (each.nat_ip for each in self._coordinators)), None)
+
+    def routes_by_name(self) -> dict[str, Route]:
+        return {
+            each.reply.coordinator: each.route for each in self._coordinators if each.reply and each.route
+        }
 
     def answers(self, now_ns: int, rank: int) -> bool:
         return self._coordinators[rank].fresh_reply(now_ns) is not None
@@ -137,6 +150,8 @@ class CoordinatorClient:
             if not reply.relayed and (route in coordinator.routes or route == coordinator.route):
                 coordinator.route, coordinator.reply, coordinator.heard_ns = route, reply, now_ns
                 coordinator.is_own = reply.instance == own_instance
+                is_translated = reply.seen_as != route.local and not coordinator.is_own
+                coordinator.nat_ip = reply.seen_as if is_translated else None
                 if coordinator.is_own and (self.own_rank is None or rank < self.own_rank):
                     self.own_rank = rank
 

@@ -1,20 +1,17 @@
-"""The members of the mesh, as one coordinator knows them, and who probes whom."""
+"""The members of the mesh, as one coordinator knows them."""
 
-import ipaddress
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from huygens.core.arrays import Ints
-from huygens.core.cluster.neighbours import MIX, Sites, site_neighbours
+from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
-    MAX_NEIGHBOURS,
     Goodbye,
+    HealthReport,
     Member,
     Report,
+    Silence,
     SolutionId,
     digest,
     encode,
@@ -22,9 +19,6 @@ from huygens.core.protocol.messages import (
 )
 from huygens.core.references.history import ReferenceHistory
 from huygens.core.settings import Settings
-
-_LOW_62 = (1 << 62) - 1
-
 
 SavedMembers = tuple[tuple[Member, int], ...]  # each with how long it had been silent
 
@@ -48,6 +42,7 @@ class MemberState:
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
     rebooted_ns: int | None = None  # until the leader has reported it
+    replaced_ns: int | None = None  # when another machine last took its name
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
@@ -60,14 +55,19 @@ class MemberState:
         is_settled = self.is_fresh(now_ns) and now_ns - self.started_ns > CLUSTER.live_ns
         return not (is_settled and self.report and not self.report.reference)
 
+    def is_on(self, network: str) -> bool:
+        return any(each == network for each, _ in self.member.addresses + self.member.subnets)
+
     def is_contested(self) -> bool:
         return self.contested_ns is not None and self.seen_ns - self.contested_ns < CLUSTER.fresh_ns
 
     def is_sender(self, route: Route, report: Report) -> bool:
         """Whether a report is this host's. A clone has its name, its boot id, and perhaps its memory too."""
         last, member = self.report, report.member
-        if last and last.instance == report.instance and (last.epoch == report.epoch or route == self.route):
-            return True
+        if last and last.instance == report.instance:
+            was_announced = any(ip in last.gained_ips for _, ip in member.addresses)
+            if last.epoch == report.epoch or route == self.route or was_announced:
+                return True
         ours, theirs = set(self.member.addresses), set(member.addresses)
         if member.port != self.member.port or (ours and theirs and not ours & theirs):
             return False
@@ -75,32 +75,28 @@ class MemberState:
         return report.relayed or self.route in (None, route) or any(ip == route.remote for _, ip in theirs)
 
 
-def _place(member: Member) -> bytes:
-    """Orders hosts by address."""
-    try:
-        return ipaddress.ip_address(member.addresses[0][1]).packed
-    except (IndexError, ValueError):
-        return b""
+_Place = tuple[str | None, str, int]
 
 
-def _marks(digests: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """One number for each row, which depends on its order too."""
-    marks = np.zeros(len(digests), np.uint64)
-    for column in digests.T:
-        marks = marks * MIX + column
-    return marks
+def _places(member: Member) -> list[_Place]:
+    """Sites behind NAT may use the same addresses."""
+    return [(member.nat_ip, ip, member.port) for _, ip in member.addresses]
 
 
 class Membership:
-    def __init__(self, now_ns: int, remembered: SavedMembers, settings: Settings) -> None:
+    def __init__(
+        self, now_ns: int, remembered: SavedMembers, settings: Settings, tcp_open: Iterable[str] = ()
+    ) -> None:
         self.entries: dict[str, MemberState] = {}
         self.digest, self._settings = 0, settings
         self.references = settings.references  # as this host's configuration now has them
-        self.sites, self._sites_assigned = Sites(), 0
+        self.sites = Sites()
         self.changes = 0  # to who the members are, or where
-        self._live: set[str] = set()
+        # The hosts whose neighbours could connect to them when they last reported.
+        self.tcp_open, self.tcp_changes = set(tcp_open), 0
+        self.unmet: set[frozenset[str]] = set()  # pairs that NAT keeps apart
         self._hosts_on: dict[str, list[str]] = {}  # by network, until the members change
-        self._changed = True
+        self._holders: dict[_Place, str] = {}  # the host that last took each address
         for member, silent_ns in remembered[: CLUSTER.max_hosts]:
             self._add(member, now_ns - silent_ns)
 
@@ -115,13 +111,11 @@ class Membership:
         return entry
 
     def _note_change(self) -> None:
-        self._changed, self.changes, self._hosts_on = True, self.changes + 1, {}
+        self.changes, self._hosts_on = self.changes + 1, {}
 
     def hosts_on(self, network: str) -> list[str]:
         if network not in self._hosts_on:
-            self._hosts_on[network] = [
-                name for name, entry in self.entries.items() if network in dict(entry.member.addresses)
-            ]
+            self._hosts_on[network] = [name for name, entry in self.entries.items() if entry.is_on(network)]
         return self._hosts_on[network]
 
     def holder(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
@@ -148,13 +142,9 @@ class Membership:
             if len(self.entries) >= CLUSTER.max_hosts:
                 return None
             entry = self._add(report.member, now_ns)
+            self._holders |= dict.fromkeys(_places(report.member), report.member.name)
         elif entry.member != report.member:
-            if entry.member.boot_id != report.member.boot_id:
-                entry.rebooted_ns = now_ns
-            if entry.member.addresses != report.member.addresses:
-                self.sites.forget(entry.id)
-            entry.member, entry.digest = report.member, digest(encode(report.member))
-            self._note_change()
+            self._change(now_ns, entry, report)
         if not report.relayed:
             entry.route = route
         last = entry.report
@@ -165,6 +155,8 @@ class Membership:
         else:
             entry.started_ns = now_ns
         entry.report, entry.seen_ns, entry.departed = report, now_ns, False
+        if report.health:
+            self._take_health(now_ns, entry, report.health)
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns
         if report.reference:
@@ -174,6 +166,48 @@ class Membership:
         # A host that has rebooted is still one of those that the last solution counted.
         entry.solution_id = report.solution_id or entry.solution_id
         return entry
+
+    def _change(self, now_ns: int, entry: MemberState, report: Report) -> None:
+        old, new = entry.member, report.member
+        if old.boot_id != new.boot_id:
+            entry.rebooted_ns = now_ns
+        if not (entry.report and entry.report.instance == report.instance) and not old.is_same_machine(new):
+            entry.replaced_ns = now_ns
+        if old.addresses != new.addresses:
+            self.sites.forget(entry.id)
+        self._release(old)
+        self._holders |= dict.fromkeys(_places(new), new.name)
+        entry.member, entry.digest = new, digest(encode(new))
+        self._note_change()
+
+    def _release(self, member: Member) -> None:
+        self.unmet = {pair for pair in self.unmet if member.name not in pair}
+        for place in _places(member):
+            if self._holders.get(place) == member.name:
+                del self._holders[place]
+
+    def _take_health(self, now_ns: int, entry: MemberState, health: HealthReport) -> None:
+        if health.tcp_open is not None and health.tcp_open != (health.name in self.tcp_open):
+            self.tcp_open ^= {health.name}
+            self.tcp_changes += 1
+        for finding in health.findings:
+            is_overdue = finding.silence == Silence.NEW and finding.silent_ns > CLUSTER.unmet_ns
+            if is_overdue and (peer := self.entries.get(finding.peer)) and peer.is_fresh(now_ns):
+                is_across_nat = peer.member.nat_ip != entry.member.nat_ip
+                if is_across_nat and now_ns - peer.started_ns > CLUSTER.unmet_ns:
+                    self.unmet.add(frozenset((health.name, finding.peer)))
+
+    def has_lost_address(self, name: str) -> bool:
+        """Whether another machine has taken an address of a silent host, and so answers in its place."""
+        old = self.entries[name]
+        holders = filter(
+            None, (self.entries.get(self._holders.get(each, "")) for each in _places(old.member))
+        )
+        return any(
+            new.started_ns > old.seen_ns
+            and (new.member.boot_id, new.member.machine) != (old.member.boot_id, old.member.machine)
+            for new in holders
+        )
 
     def may_be_reference(self, now_ns: int, name: str) -> bool:
         """A running host's own report counts, since it may have been given a newer list."""
@@ -188,6 +222,8 @@ class Membership:
     def forget(self, name: str) -> None:
         if entry := self.entries.pop(name, None):
             self.sites.forget(entry.id)
+            self._release(entry.member)
+            self.tcp_open.discard(name)
             self._note_change()
 
     def forget_silent(self, now_ns: int, after_ns: int) -> list[str]:
@@ -196,42 +232,3 @@ class Membership:
         for name in forgotten:
             self.forget(name)
         return forgotten
-
-    def assign_neighbours(self, now_ns: int) -> None:
-        """Only if the members or the sites have changed."""
-        live = {name for name, entry in self.entries.items() if now_ns - entry.seen_ns < CLUSTER.live_ns}
-        if self._changed or live != self._live or self._sites_assigned != self.sites.changes:
-            self._changed, self._live, self._sites_assigned = False, live, self.sites.changes
-            self._assign_neighbours()
-
-    def _rows(self, entries: list[MemberState]) -> Ints:
-        ids = [entry.id for entry in entries]
-        sites, by_address = self.sites.labels(ids), np.arange(len(ids))
-        if len(np.unique(sites)) > 1:
-            by_address = np.array(sorted(by_address, key=lambda index: _place(entries[index].member)))
-        return site_neighbours(ids, sites, by_address, self._settings.method.rings)
-
-    def _assign_neighbours(self) -> None:
-        """Silent members stay probed. Rings over the live ones alone keep those connected regardless.
-
-        Some host of a large mesh is always coming or going, so only the lists that change are built again.
-        """
-        everyone = list(self.entries.values())
-        digests = np.array([*(entry.digest for entry in everyone), 0], np.uint64)  # the last is nobody's
-        is_live = np.array([name in self._live for name in self.entries], bool)
-        self.digest = sum(entry.id for entry in everyone) & _LOW_62
-        live, places = np.flatnonzero(is_live), is_live.cumsum() - 1
-        rows = live_rows = self._rows(everyone)
-        if not is_live.all():
-            live_rows = np.append(live, -1)[self._rows([everyone[index] for index in live])]
-        marks = _marks(digests[rows])
-        live_marks = marks.copy()
-        live_marks[live] = _marks(digests[live_rows])
-        keys = zip(everyone, (marks + 2 * live_marks).tolist(), strict=True)
-        for index, (entry, neighbours_key) in enumerate(keys):
-            if entry.neighbours_key != neighbours_key:
-                row = rows[index].tolist() + (live_rows[places[index]].tolist() if is_live[index] else [])
-                neighbours = [everyone[each] for each in dict.fromkeys(row) if each >= 0][:MAX_NEIGHBOURS]
-                entry.neighbours_key = neighbours_key
-                entry.neighbours = tuple([each.member for each in neighbours])
-                entry.neighbours_digest = sum([each.digest for each in neighbours]) & _LOW_62

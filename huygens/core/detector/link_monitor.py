@@ -1,16 +1,18 @@
 """Checks each link for loss, delay and silence, and probes silent peers over TCP."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 from huygens.core.detector.delay import Baseline, DelayMonitor
-from huygens.core.detector.link_state import LinkState, PathQuality, TcpResult
+from huygens.core.detector.link_state import Conditions, LinkState, TcpResult
 from huygens.core.detector.loss import LossMonitor
 from huygens.core.detector.mtu_probe import MtuProbes
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence, Stamps, span
+from huygens.core.protocol.wire import QUIET_ROUNDS
 
 
 @dataclass(slots=True)
@@ -35,7 +37,13 @@ class LinkHealth:
         self.state, self.mtu = LinkState(now_ns), MtuProbes(stream)
         self.loss, self.delay = LossMonitor(), DelayMonitor(max_drift, baseline)
 
+    @property
+    def is_failing(self) -> bool:
+        is_lossy = self.loss.is_high and not self.loss.is_explained_by_queue(is_slow=self.delay.is_queued)
+        return is_lossy or self.mtu.are_lost or self.state.silence not in (None, Silence.NEW)
+
     def receive(self, now_ns: int, stamps: Stamps, *, has_restarted: bool) -> None:
+        self.loss.stride = stamps.stride
         if has_restarted:
             self.mtu.received = 0
         self.state.note_alive(now_ns)
@@ -43,7 +51,9 @@ class LinkHealth:
         if stamps.slowed or self.delay.is_queued:
             self.mtu.ignore_misses()
 
-    def finding(self, now_ns: int, peer: str, network: str, *, everywhere: bool) -> LinkFinding | None:
+    def finding(
+        self, now_ns: int, peer: str, network: str, *, everywhere: bool, departed: bool
+    ) -> LinkFinding | None:
         state, delay = self.state, self.delay
         is_lossy = self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns
         is_slow = delay.is_slow(now_ns)
@@ -74,6 +84,7 @@ class LinkHealth:
             unanswered_ns=span(now_ns - state.answered_ns),
             check_failed=state.has_failed_check,
             beyond_queue=is_lossy and not is_queue_full,
+            departed=departed,
         )
 
 
@@ -83,7 +94,26 @@ class MonitoredLink(Protocol):
     route: Route
     peer: Stamps | None
     departed: bool
+    is_tentative: bool
+    is_across_nat: bool
+    stride: int
     health: LinkHealth
+
+
+def _conditions(link: MonitoredLink, primary_silent_since_ns: int | None) -> Conditions:
+    """A secondary link's probes are too few to wait for, once the same peer is silent on a primary network."""
+    health, quiet_rounds = link.health, QUIET_ROUNDS * (link.peer.stride if link.peer else 1)
+    if (
+        primary_silent_since_ns
+        and health.state.probed_ns < primary_silent_since_ns + DETECTOR.same_instant_ns
+    ):
+        quiet_rounds = QUIET_ROUNDS
+    if link.peer and link.peer.slowed:
+        quiet_rounds = max(quiet_rounds, DETECTOR.slowed_quiet_rounds)
+    check_every_ns = DETECTOR.tcp_check_every_ns * link.stride
+    return Conditions(
+        health.delay.round_trip_ns, health.loss.recent_share, quiet_rounds, check_every_ns, link.departed
+    )
 
 
 class LinkMonitor:
@@ -104,37 +134,63 @@ class LinkMonitor:
         self._pending = {
             key: each for key, each in self._pending.items() if abs(now_ns - each[0]) < DETECTOR.tcp_answer_ns
         }
-        for link in self._links:
-            health, slowed = link.health, bool(link.peer and link.peer.slowed)
-            state, path = health.state, PathQuality(health.delay.round_trip_ns, health.loss.recent_share)
-            if state.update(now_ns, rounds, path, slowed=slowed, departed=link.departed):
+        silent_since_ns: dict[str, int] = {}  # by peer, on a primary network
+        for link in sorted(self._links, key=lambda link: link.stride):
+            state = link.health.state
+            if link.is_tentative:
+                state.postpone(now_ns)
+            elif state.update(now_ns, rounds, _conditions(link, silent_since_ns.get(link.name))):
                 self._number += 1
                 self._pending[self._number] = now_ns, state
                 self._emit(TcpProbe(self._number, link.route))
+            if link.stride == 1 and state.silence not in (None, Silence.NEW):
+                silent_since_ns[link.name] = state.probed_ns
         states = [link.health.state for link in self._links]
         self.due_ns = min((state.due_ns for state in states if state.due_ns), default=None)
-        expected = tuple(state.session for state in states if state.session is not None)
+        sessions = (link.health.state.session for link in self._links if link.stride == 1)
+        expected = tuple(session for session in sessions if session is not None)
         if expected != self._expected:
             self._expected = expected
             self._emit(Expect(expected))
         return any(state.is_urgent for state in states)
 
     def _peers_where(self, holds: Callable[[LinkState], bool]) -> set[str]:
-        return {link.name for link in self._links if holds(link.health.state)}
+        return {link.name for link in self._links if not link.is_tentative and holds(link.health.state)}
 
     def steady(self, now_ns: int) -> set[str]:
         """The neighbours heard without a break, on some network."""
         return self._peers_where(lambda state: not state.silence and not state.has_lapsed(now_ns))
 
     def lost(self) -> set[str]:
-        """The neighbours lost on every network."""
+        """The neighbours lost on every network, without a goodbye."""
         reachable = self._peers_where(lambda state: state.silence not in (*LOST_OR_DEAD, Silence.UNCHECKED))
-        return {link.name for link in self._links} - reachable
+        return {link.name for link in self._links if not link.is_tentative and not link.departed} - reachable
 
     def findings(self, now_ns: int) -> tuple[LinkFinding, ...]:
-        heard = self._peers_where(lambda state: not state.silence)
+        """A tentative link is told of only if it is the one way to its peer."""
+        heard, known = self._peers_where(lambda state: not state.silence), self._peers_where(lambda _: True)
         found = (
-            link.health.finding(now_ns, link.name, link.network, everywhere=link.name not in heard)
+            link.health.finding(
+                now_ns, link.name, link.network, everywhere=link.name not in heard, departed=link.departed
+            )
             for link in self._links
+            if not link.is_tentative or link.name not in known
         )
         return tuple(filter(None, found))
+
+    def secondary_links(self) -> tuple[tuple[str, int], ...]:
+        """How many there are on each network, to peers that are heard on some."""
+        secondary = [link for link in self._links if link.stride > 1 and not link.is_tentative]
+        heard = self._peers_where(lambda state: not state.silence) if secondary else ()
+        return tuple(Counter(link.network for link in secondary if link.name in heard).items())
+
+    def is_tcp_open(self) -> bool | None:
+        """Whether the neighbours can connect to this host, as far as they have said."""
+        peers = [
+            link.peer
+            for link in self._links
+            if link.peer and link.stride == 1 and not link.is_across_nat and not link.health.state.silence
+        ]
+        if any(peer.tcp_blocked for peer in peers):
+            return False
+        return True if peers and all(peer.tcp_works for peer in peers) else None

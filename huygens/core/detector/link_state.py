@@ -21,11 +21,14 @@ class TcpResult(Enum):
     UNABLE = auto()  # this host could not even try
 
 
-class PathQuality(NamedTuple):
-    """What was measured before a silence. The waits follow it."""
+class Conditions(NamedTuple):
+    """What a link's waits follow."""
 
     round_trip_ns: int = 0
     loss: float = 0.0
+    quiet_rounds: int = QUIET_ROUNDS  # without a probe, that make a silence
+    check_every_ns: int = DETECTOR.tcp_check_every_ns
+    departed: bool = False
 
 
 def _connects_until_dead(loss: float) -> int:
@@ -60,6 +63,11 @@ class LinkState:
     def is_blocked(self) -> bool:
         return self._failures >= DETECTOR.tcp_failures_to_block
 
+    def postpone(self, now_ns: int) -> None:
+        """Instead of an update, while the link may be impossible."""
+        self.silence = self._last_silence = Silence.NEW
+        self.is_urgent, self.due_ns, self._created_ns, self._unanswered = False, None, now_ns, 0
+
     def has_lapsed(self, now_ns: int) -> bool:
         return bool(self._lapses_ns) and now_ns - self._lapses_ns[-1] < DETECTOR.lapsed_ns
 
@@ -92,20 +100,19 @@ class LinkState:
             self._tcp_round_trip_ns = now_ns - sent_ns if sent_ns > self.probed_ns else 0
             self.note_alive(now_ns)
 
-    def update(self, now_ns: int, rounds: int, path: PathQuality, *, slowed: bool, departed: bool) -> bool:
+    def update(self, now_ns: int, rounds: int, path: Conditions) -> bool:
         """Brings `silence` up to date. Returns whether to send a TCP probe."""
         round_trip_ns = max(path.round_trip_ns, self._tcp_round_trip_ns)
         slack_ns, self.due_ns = 2 * min(round_trip_ns, DETECTOR.max_round_trip_ns), None
         if self._checking and self.probed_ns - self._connected_ns > DETECTOR.tcp_check_timeout_ns + slack_ns:
             self.qualified, self._checking, self._failures = False, False, self._failures + 1
-        if self._round is None and now_ns - self._created_ns < DETECTOR.new_link_ns and not departed:
+        if self._round is None and now_ns - self._created_ns < DETECTOR.new_link_ns and not path.departed:
             return False
-        limit = DETECTOR.slowed_quiet_rounds if slowed else QUIET_ROUNDS
         was_lost = self._last_silence in LOST_OR_DEAD
-        if self._round is not None and rounds - self._round < limit and not departed:
-            connects = self._update_live(now_ns)
+        if self._round is not None and rounds - self._round < path.quiet_rounds and not path.departed:
+            connects = self._update_live(now_ns, path.check_every_ns)
         else:
-            connects = self._update_silent(now_ns, slack_ns, path.loss, departed)
+            connects = self._update_silent(now_ns, slack_ns, path.loss, path.departed)
         if was_lost and self.silence not in LOST_OR_DEAD and self.qualified:
             self._lapses_ns.append(now_ns)
         # A loss is reported again with every TCP probe, since a report may be lost too.
@@ -117,9 +124,9 @@ class LinkState:
             self._connected_ns = now_ns
         return connects
 
-    def _update_live(self, now_ns: int) -> bool:
+    def _update_live(self, now_ns: int, check_every_ns: int) -> bool:
         self.silence, self._is_unable, self._tcp_round_trip_ns = None, False, 0
-        gap_ns = DETECTOR.tcp_check_every_ns // (1 if self.qualified or self.is_blocked else 2)
+        gap_ns = check_every_ns if self.qualified or self.is_blocked else DETECTOR.tcp_check_every_ns // 2
         if self._checking or now_ns - self._connected_ns < gap_ns * 9 // 10:
             return False
         self._checking = True

@@ -4,7 +4,6 @@ A queue drops packets only while it is full, so the probes next to a lost one th
 delay of all. A bad cable loses them at any delay.
 """
 
-from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -40,17 +39,22 @@ class LossMonitor:
     def __init__(self) -> None:
         self.share, self.is_high = 0.0, False
         self.recent_share = 0.0  # high or not, but without one outage
-        self._intervals: deque[tuple[int, int]] = deque(maxlen=DETECTOR.loss_intervals)
-        # A loss is counted an interval or two after its gap is seen.
-        self._gaps: deque[Gaps] = deque(maxlen=DETECTOR.loss_intervals + DETECTOR.ignored_intervals)
+        self.stride = 1  # of the sender; the fewer its probes, the more intervals count
+        self._intervals: list[tuple[int, int]] = []
+        self._gaps: list[Gaps] = []
 
     def add(self, arrivals: int, lost: int, gaps: Gaps) -> None:
         """The worst intervals are left out: one outage is not loss."""
-        self._intervals.append((lost, arrivals))
-        self._gaps.append(gaps)
+        kept = DETECTOR.loss_intervals * self.stride
+        self._intervals = [*self._intervals[1 - kept :], (lost, arrivals)]
+        # A loss is counted an interval or two after its gap is seen.
+        self._gaps = [*self._gaps[-kept - 1 :], gaps]
         usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals]
+        if not usual or not usual[-1][0]:
+            self.recent_share, self.is_high = 0.0, False
+            return
         lost, sent = sum(each[0] for each in usual), sum(map(sum, usual))
-        self.recent_share = lost / sent if lost else 0.0
+        self.recent_share = lost / sent
         if self.is_high:
             self.is_high = lost >= max(DETECTOR.still_lossy_share * sent, DETECTOR.min_lost_probes)
         else:

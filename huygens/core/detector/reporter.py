@@ -1,5 +1,6 @@
 """Sends a host's health reports to the coordinators, and fetches the incident log from the leader."""
 
+from huygens._incidents import OFF_KINDS
 from huygens._units import some
 from huygens.core.cluster.census import is_mass_loss
 from huygens.core.cluster.coordinator_client import CoordinatorClient
@@ -60,6 +61,8 @@ class HealthReporter:
             stalled=self._records.is_stalled(now_ns),
             steady=len(self._monitor.steady(now_ns)),
             findings=self._monitor.findings(now_ns),
+            tcp_open=self._monitor.is_tcp_open(),
+            secondary_links=self._monitor.secondary_links(),
         )
 
     def _send_report(self, now_ns: int) -> None:
@@ -101,9 +104,7 @@ class HealthReporter:
             self.catch_up(now_ns)
         if unheard_ns < DETECTOR.partitioned_ns or self._records.is_stalled(now_ns):
             return
-        settled = {
-            incident.host for incident in self.replica.log.open.values() if incident.kind == "host_down"
-        }
+        settled = {incident.host for incident in self.replica.log.open.values() if incident.kind in OFF_KINDS}
         lost, steady = self._monitor.lost() - settled, len(self._monitor.steady(now_ns))
         is_minority = self._client.is_minority(now_ns) or len(lost) > steady
         if lost and (is_minority or is_mass_loss(len(lost), len(lost) + steady + 1)):

@@ -26,6 +26,7 @@ class DetectorTuning:
 
     # link_monitor.py
     loss_fresh_ns: int = 2 * SECOND  # after the last probe; then it is silence, not loss
+    same_instant_ns: int = 60 * MS  # the last probes of a dead host, on two links, are at most this far apart
     tcp_answer_ns: int = 2 * SECOND  # the daemon has closed the connection by then
 
     # mtu_probe.py

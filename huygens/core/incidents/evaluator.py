@@ -1,8 +1,9 @@
 """Opens and resolves incidents from the hosts' health reports."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterator
 
-from huygens._incidents import Kind, Resolution
+from huygens._incidents import OFF_KINDS, Kind, Resolution
 from huygens._types import State
 from huygens._units import format_duration, some
 from huygens.core.cluster.census import Census, is_mass_loss
@@ -27,7 +28,7 @@ class Evaluator:
     def __init__(
         self, now_ns: int, log: IncidentLog, observations: Observations, to_mesh: Callable[[int], int]
     ) -> None:
-        self._log, self._observations, self._began_ns = log, observations, now_ns
+        self._log, self._observations, self._began_ns, self._to_mesh = log, observations, now_ns, to_mesh
         self.lifecycle = Lifecycle(now_ns, log, observations.membership, to_mesh)
         self.commands = Commands(log, self.lifecycle, observations, to_mesh)
 
@@ -37,13 +38,32 @@ class Evaluator:
 
     def _verdicts(self, liveness: Liveness) -> list[Candidate]:
         """A daemon that said goodbye is not suspect: it is reported only if its kernel stops too."""
-        entries = self._observations.membership.entries
-        return [
-            candidate
-            for name in liveness.lost
-            if (candidate := liveness.verdict(name))
-            and (candidate.kind == Kind.HOST_DOWN or not entries[name].departed)
-        ]
+        verdicts = []
+        for name in liveness.lost:
+            if not (candidate := liveness.verdict(name)):
+                continue
+            if (stopped_for_ns := self._stopped_for_ns(name, candidate.since_ns, liveness)) is None:
+                verdicts.append(candidate)
+            elif candidate.kind == Kind.HOST_DOWN and stopped_for_ns > INCIDENTS.shutdown_ns:
+                verdicts.append(candidate)
+            elif candidate.kind == Kind.HOST_DOWN:
+                summary = "huygensd said goodbye, and then its kernel stopped answering"
+                verdicts.append(dataclasses.replace(candidate, kind=Kind.HOST_LEFT, summary=summary))
+        return verdicts
+
+    def _stopped_for_ns(self, name: str, silent_ns: int, liveness: Liveness) -> int | None:
+        """From a daemon's goodbye until its kernel fell silent. Only the log remembers it through restarts."""
+        entry, goodbye_ns = self._observations.membership.entries[name], liveness.goodbye_ns(name)
+        reported_ns = self._to_mesh(entry.seen_ns - INCIDENTS.in_flight_ns) if entry.report else 0
+        logged_ns = {
+            each.kind: each.since_ns for each in self.lifecycle.about(name) if each.since_ns > reported_ns
+        }
+        if Kind.HOST_LEFT in logged_ns:
+            return 0
+        if goodbye_ns is not None:
+            return silent_ns - goodbye_ns
+        stopped_ns = logged_ns.get(Kind.AGENT_STOPPED)
+        return None if stopped_ns is None else self._to_mesh(silent_ns) - stopped_ns
 
     def evaluate_alarms(self, now_ns: int, liveness: Liveness, *, is_mass: bool) -> None:
         if not is_mass and not self._is_split:
@@ -53,6 +73,7 @@ class Evaluator:
     def evaluate(self, now_ns: int, liveness: Liveness, census: Census, *, is_mass: bool) -> None:
         """Once a second."""
         self.commands.expire(now_ns)
+        self._supersede_replaced(now_ns)
         candidates, localizer = list(self._reboots(now_ns)), None
         unobserved = [name for name in census.unexplained if not liveness.is_observed(name)]
         unsynced = {each.member.name: each for each in census.reports if _is_unsynced(each)}
@@ -61,7 +82,9 @@ class Evaluator:
         elif not is_mass and not self._is_split:
             verdicts = self._verdicts(liveness)
             absent = dict.fromkeys([*(each.member.name for each in census.stopped), *liveness.absent])
-            gone = {*absent, *unobserved, *(each.host or "" for each in verdicts)}
+            # A link that flaps is often caught in a short outage, which must not hide the flapping.
+            silent = (each for each in verdicts if now_ns - each.since_ns >= INCIDENTS.cut_ns)
+            gone = {*absent, *unobserved, *(each.host or "" for each in silent)}
             localizer = Localizer(now_ns, self._observations, gone)
             candidates += [*verdicts, *filter(None, map(liveness.absence, absent))]
             candidates += [*self._minor(now_ns, unobserved, unsynced), *localizer.candidates()]
@@ -78,6 +101,29 @@ class Evaluator:
             figures={"lost": tuple(lost[:MAX_NAMED]), "count": len(lost), "running": running},
         )
 
+    def _supersede_replaced(self, now_ns: int) -> None:
+        """A host that is down has not recovered just because another machine has taken its name."""
+        entries = self._observations.membership.entries
+        for incident in [each for each in self._log.open.values() if each.kind in OFF_KINDS]:
+            entry = entries.get(name := incident.host or "")
+            if (
+                entry
+                and entry.replaced_ns
+                and entry.is_fresh(now_ns)
+                and self._to_mesh(entry.replaced_ns) > incident.since_ns
+            ):
+                self._end_restart(name)
+                summary = "another machine has taken its name"
+                self.lifecycle.consider(
+                    now_ns, Candidate(Kind.HOST_RESTARTED, entry.replaced_ns, summary, name)
+                )
+                self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
+
+    def _end_restart(self, name: str) -> None:
+        for incident in self.lifecycle.about(name):
+            if incident.kind == Kind.HOST_RESTARTED:
+                self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
+
     def _reboots(self, now_ns: int) -> Iterator[Candidate]:
         rebooted = [
             each for each in self._observations.membership.entries.values() if each.rebooted_ns is not None
@@ -88,9 +134,7 @@ class Evaluator:
             name, rebooted_ns, entry.rebooted_ns = entry.member.name, entry.rebooted_ns, None
             is_recent = rebooted_ns and now_ns - rebooted_ns < INCIDENTS.reboot_report_ns
             if rebooted_ns and is_recent and (name, entry.member.boot_id) not in announced:
-                for incident in self.lifecycle.about(name):
-                    if incident.kind == Kind.HOST_RESTARTED:
-                        self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
+                self._end_restart(name)
                 yield Candidate(Kind.HOST_RESTARTED, rebooted_ns, "it has a new boot id", name)
 
     def _minor(self, now_ns: int, unobserved: list[str], unsynced: dict[str, Report]) -> Iterator[Candidate]:
@@ -114,7 +158,8 @@ class Evaluator:
             return True
         if not localizer or not incident.host:
             return localizer is not None
-        if incident.kind in (Kind.HOST_DOWN, Kind.HOST_SUSPECT) and incident.host in liveness.absent:
+        # A kernel that answers ends only a suspicion. After a verdict, the address may be another host's.
+        if incident.kind == Kind.HOST_SUSPECT and incident.host in liveness.absent:
             return True
         if not all(liveness.is_heard(name) for name in (incident.host, incident.peer) if name):
             return False

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from huygens._incidents import Kind
 from huygens.core.cluster.census import is_mass_loss
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport
 from huygens.core.incidents.tuning import INCIDENTS
@@ -23,20 +24,29 @@ class _Observation(NamedTuple):
     unresponsive_since_ns: int
     answered_ns: int
     check_failed: bool
+    departed: bool
 
 
-def _observe(received: ReceivedReport, findings: list[LinkFinding]) -> _Observation:
-    """The link with the mildest finding counts."""
+def _observe(received: ReceivedReport, findings: list[LinkFinding], *, was_open: bool) -> _Observation:
+    """The link with the mildest finding counts.
+
+    `was_open`: the host's TCP port worked when it last reported, which stands for a check that was never made.
+    """
     known = {each.silence for each in findings}
     silence = next((each for each in Silence if each in known), Silence.NEW)
     return _Observation(
         received.health.name,
         silence,
-        any(each.qualified for each in findings if each.silence == silence),
+        any(
+            each.qualified or (was_open and not each.check_failed)
+            for each in findings
+            if each.silence == silence
+        ),
         received.at_ns - min(each.silent_ns for each in findings),
         received.at_ns - min(each.unresponsive_ns for each in findings),
         received.at_ns - min(each.unanswered_ns for each in findings),
         any(each.check_failed for each in findings),
+        any(each.departed for each in findings),
     )
 
 
@@ -53,7 +63,8 @@ class Liveness:
                 if finding.everywhere and finding.peer in observations.membership.entries:
                     by_peer[finding.peer].append(finding)
             for peer, findings in by_peer.items():
-                self._seen[peer].append(_observe(received, findings))
+                was_open = self._was_open(received.health.name, peer)
+                self._seen[peer].append(_observe(received, findings, was_open=was_open))
             self.findings += len(received.health.findings)
         self.unheard = {name for name, seen in self._seen.items() if self._is_unheard(name, seen)}
         self.absent: dict[str, list[_Observation]] = {}  # the kernel answers, and the daemon does not
@@ -61,6 +72,11 @@ class Liveness:
         for name in sorted(self.unheard):
             self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
         self.gone = {*settled, *self.absent}
+
+    def _was_open(self, observer: str, name: str) -> bool:
+        membership = self._observations.membership
+        is_across_nat = membership.entries[observer].member.nat_ip != membership.entries[name].member.nat_ip
+        return name in membership.tcp_open and not is_across_nat
 
     def _is_unheard(self, name: str, seen: list[_Observation]) -> bool:
         received = self._observations.fresh(self._now_ns, name)
@@ -73,13 +89,33 @@ class Liveness:
         if sum(each.qualified for each in lost_by) >= INCIDENTS.min_observers:
             # A refusal that also came while the host was healthy is a firewall's.
             answered = [each for each in answered if each.qualified]
-        if answered:
+        if answered and self._observations.membership.has_lost_address(name):
+            self.lost[name] = lost_by + [
+                each._replace(
+                    silence=Silence.DEAD, qualified=True, unresponsive_since_ns=each.silent_since_ns
+                )
+                for each in answered
+            ]
+        elif answered:
             self.absent[name] = answered
         elif lost_by:
             self.lost[name] = lost_by
 
     def is_heard(self, name: str) -> bool:
         return name not in self.unheard and self._observations.fresh(self._now_ns, name) is not None
+
+    def goodbye_ns(self, name: str) -> int | None:
+        """When its daemon said goodbye, if that was the last that anybody heard of it."""
+        if (entry := self._observations.membership.entries[name]).departed:
+            return entry.seen_ns
+        told_ns = max(
+            (each.silent_since_ns for each in self._seen.get(name, ()) if each.departed), default=None
+        )
+        return (
+            told_ns
+            if told_ns and (not entry.report or entry.seen_ns < told_ns + INCIDENTS.in_flight_ns)
+            else None
+        )
 
     def is_gone(self, name: str) -> bool:
         """Whether it is known to run no daemon."""
@@ -94,8 +130,7 @@ class Liveness:
         return entry.departed or is_lost or self.absent_for_ns(name) >= INCIDENTS.leader_silent_ns
 
     def is_mass_loss(self, running: int) -> bool:
-        entries = self._observations.membership.entries
-        lost = sum(name not in self._settled and not entries[name].departed for name in self.lost)
+        lost = sum(name not in self._settled and self.goodbye_ns(name) is None for name in self.lost)
         return is_mass_loss(lost, running)
 
     def absent_for_ns(self, name: str) -> int:
@@ -109,6 +144,7 @@ class Liveness:
             each.peer
             for each in health.findings
             if (each.lapsed or (each.everywhere and each.silence in LOST_OR_DEAD))
+            and not each.departed
             and each.peer != subject
             and each.peer not in self._settled
             and each.peer in self._observations.membership.entries
@@ -124,12 +160,16 @@ class Liveness:
 
     def _observers(self, name: str) -> Iterator[str]:
         """Lazily, since a coordinator that has fallen behind asks this of every host. Some come twice."""
-        entry = self._observations.membership.entries[name]
+        entries = self._observations.membership.entries
+        # A link that only the host itself wanted ends soon after it falls silent.
+        is_recent = self._now_ns - (entry := entries[name]).seen_ns < CLUSTER.fresh_ns
         reported = {each.observer: each.silence for each in self._seen.get(name, ())}
         linked = (
             each.name
             for each in entry.neighbours
-            if self._can_observe(each.name) and dict(each.addresses).keys() & dict(entry.member.addresses)
+            if self._can_observe(each.name)
+            and dict(each.addresses).keys() & dict(entry.member.addresses)
+            and (is_recent or any(other.name == name for other in entries[each.name].neighbours))
         )
         for each in chain(linked, filter(self._can_observe, reported)):
             if reported.get(each) not in (Silence.NEW, Silence.UNCHECKED):
@@ -191,9 +231,9 @@ class Liveness:
 
     def absence(self, name: str) -> Candidate | None:
         """For a host whose daemon said goodbye, or whose kernel alone answers."""
-        entry, seen = self._observations.membership.entries[name], self.absent.get(name, [])
+        seen = self.absent.get(name, [])
         names, silent_ns = sorted(each.observer for each in seen), self.absent_for_ns(name)
-        if entry.departed or any(each.silence == Silence.STOPPED for each in seen):
+        if self.goodbye_ns(name) is not None or any(each.silence == Silence.STOPPED for each in seen):
             kind, summary = Kind.AGENT_STOPPED, "huygensd said goodbye"
         elif silent_ns >= INCIDENTS.agent_lost_ns:
             kind = Kind.AGENT_LOST

@@ -91,6 +91,8 @@ class Localizer:
         peer, network = finding.peer, finding.network
         if observer in self._gone or peer in self._gone or peer not in self._observations.membership.entries:
             return
+        if not all(self._observations.membership.entries[each].is_on(network) for each in (observer, peer)):
+            return  # one of them has left that network
         if (sender := self._observations.reports.get(peer)) and sender.health.stalled:
             return  # it may have sent nothing
         is_unexpected = finding.silence not in ("", Silence.NEW, Silence.STOPPED)
@@ -107,8 +109,15 @@ class Localizer:
         by_family = self._degraded.get((host, network), {})
         return {peer for family in families for peer in by_family.get(family, ())}
 
+    def _is_secondary(self, host: str, network: str) -> bool:
+        return network in dict(self._observations.membership.entries[host].member.subnets)
+
     def _degree(self, host: str, network: str) -> int:
         """How many hosts it probes on that network."""
+        if self._is_secondary(host, network):
+            received = self._observations.fresh(self._now_ns, host)
+            count = dict(received.health.secondary_links).get(network, 0) if received else 0
+            return max(count, len(self._degraded_peers(host, network)))
         linked = {
             each.name
             for each in self._observations.membership.entries[host].neighbours
@@ -203,6 +212,7 @@ class Localizer:
             count = len({each.dst if each.src == host else each.src for each in symptoms})
             summary += f", with {count} of {self._degree(host, network)} neighbours"
         wait_ns = INCIDENTS.path_wait_ns if kind == Kind.PATH_DEGRADED else INCIDENTS.host_wait_ns
+        wait_ns += INCIDENTS.secondary_wait_ns * self._is_secondary(host, network)
         return Candidate(
             kind,
             self._now_ns - max((each.finding.silent_ns for each in cuts), default=INCIDENTS.notice_ns),

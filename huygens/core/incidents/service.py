@@ -16,7 +16,7 @@ from huygens.core.protocol.messages import Command, LogUpdate, Position
 from huygens.core.protocol.transport import Transport
 
 _GONE = Kind.HOST_DOWN, Kind.HOST_SUSPECT
-_AGENTLESS = Kind.AGENT_STOPPED, Kind.AGENT_LOST
+_AGENTLESS = Kind.AGENT_STOPPED, Kind.AGENT_LOST, Kind.HOST_LEFT
 
 
 class IncidentService:

@@ -22,6 +22,7 @@ class IncidentsTuning:
     widespread_share: float = 0.25  # of all paths, unexplained: the fault is then the network's
     min_widespread_paths: int = 4  # so that one bad pair in a small mesh is still named
     whole_network_share: float = 0.9  # of its paths, down, where hosts have no other: some may still be new
+    secondary_wait_ns: int = 3 * SECOND  # more, for the hosts at either end to try other neighbours
     mtu_wait_ns: int = 4 * SECOND  # more, since links send their full-size probes at different times
     notice_ns: int = 3 * SECOND  # about how long an observer takes to be sure of loss or delay
     host_wait_ns: int = 1800 * MS  # also of `path_down`: a fault shows on its paths a second or two apart
@@ -29,6 +30,7 @@ class IncidentsTuning:
 
     # evaluator.py
     unobserved_ns: int = 3 * SECOND  # with no report and no observer; longer than a restart
+    shutdown_ns: int = 2 * MINUTE  # from a goodbye to power off; systemd gives each service 90 s to stop
     unsynced_ns: int = 2800 * MS  # a host that is measured again after a jump is back sooner
     reboot_report_ns: int = MINUTE  # a standby that takes over within this still reports a reboot
 

@@ -34,7 +34,7 @@ class LocalHost(NamedTuple):
 
 
 class Link:
-    """Others read its attributes, and change them only through its methods."""
+    """The table sets its route, its stride and what the plan knows of it. All others only read."""
 
     def __init__(
         self,
@@ -47,25 +47,32 @@ class Link:
     ) -> None:
         (self.name, self.network), self.route, self.created_ns = key, route, now_ns
         self.peer: Stamps | None = None  # its latest message
-        self.departed = False
+        self.departed = self.is_across_nat = False
+        self.is_tentative = False  # it may be impossible, and has never worked
+        self.stride = 1  # rounds a train
         self.probes = ProbeStreams(now_ns, stream)
         self.health = LinkHealth(now_ns, stream, settings.max_drift, baseline)
         self._estimator = EdgeEstimator(settings.max_drift, settings.method)
         self._meter, self._consistency = DelayMeter(settings.max_drift), ConsistencyCheck()
         self._edge: Edge | None = None
         self._settings, self._peer_id, self._heard_by = settings, host_id(self.name), route
-        self._heard_ns = self._wanted_until_ns = self._peer_wants_until_ns = now_ns
+        self.heard_ns = self._wanted_until_ns = self._peer_wants_until_ns = now_ns
+        self._deferred: tuple[int, Route, Stamps] | None = None
         self._contradicted = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
 
+    @property
+    def is_secondary(self) -> bool:
+        return self.stride > 1
+
     def is_silent(self, now_ns: int, for_ns: int = PROBING.silent_ns) -> bool:
-        return now_ns - self._heard_ns >= for_ns
+        return now_ns - self.heard_ns >= for_ns
 
     def is_live(self, now_ns: int) -> bool:
         return self.peer is not None and not self.departed and not self.is_silent(now_ns)
 
     def is_slowed(self, now_ns: int) -> bool:
         """Whether so little is heard from the peer that it is probed only seldom."""
-        return now_ns - max(self._heard_ns, self.health.state.probed_ns) > LINKS.slow_after_ns
+        return now_ns - max(self.heard_ns, self.health.state.probed_ns) > LINKS.slow_after_ns
 
     def is_wanted(self, now_ns: int) -> bool:
         return now_ns <= max(self._wanted_until_ns, self._peer_wants_until_ns)
@@ -78,15 +85,32 @@ class Link:
             return "stopped"
         if self.is_silent(now_ns):
             return "silent"
+        if self.is_secondary:
+            return "watching"
         return self._consistency.fault or ("tracking" if self._edge else "measuring")
 
     def keep_until(self, until_ns: int) -> None:
         self._wanted_until_ns = max(self._wanted_until_ns, until_ns)
 
     def reroute(self, now_ns: int, route: Route) -> None:
-        """A route that works is kept."""
-        if self.is_silent(now_ns):
+        """A route that works is kept. So is one through NAT, where the peer's own address leads nowhere."""
+        if self.is_silent(now_ns) and not (self.is_across_nat and self.peer):
             self.route = route
+
+    def accepts(self, now_ns: int, route: Route, stamps: Stamps) -> bool:
+        """A peer that writes from another address has moved only if the old one is silent. Else it is a clone."""
+        if route == self.route or not self.peer or not self.is_live(now_ns):
+            return True
+        if stamps.instance != self.peer.instance:
+            return False
+        self._deferred = None if self.health.state.silence else (now_ns, route, stamps)
+        return not self._deferred
+
+    def take_deferred(self, now_ns: int) -> tuple[Route, Stamps] | None:
+        if not self._deferred or not self.health.state.silence:
+            return None
+        (came_ns, route, stamps), self._deferred = self._deferred, None
+        return (route, stamps) if now_ns - came_ns < PROBING.silent_ns else None
 
     def mark_stopped(self) -> None:
         self.departed, self._edge = True, None
@@ -101,7 +125,8 @@ class Link:
 
     def stamps(self, now_ns: int, own: LocalHost) -> Stamps:
         mode, sender = self.probes.mode, self.probes.sender
-        if mode.agree(now_ns, own.nic_uncertainty_ns, self.peer.nic_uncertainty_ns if self.peer else None):
+        nic_uncertainty_ns = None if self.is_secondary else own.nic_uncertainty_ns
+        if mode.agree(now_ns, nic_uncertainty_ns, self.peer.nic_uncertainty_ns if self.peer else None):
             # What was learnt of the path's floor and noise belongs to the other kind of stamp.
             self._estimator = EdgeEstimator(self._settings.max_drift, self._settings.method)
             self.restart()
@@ -119,21 +144,25 @@ class Link:
             clock=own.clock,
             contradicts=self._contradicted[0] if now_ns < self._contradicted[1] else 0,
             can_relay=own.can_relay,
-            nic_uncertainty_ns=own.nic_uncertainty_ns if mode.offered else None,
+            nic_uncertainty_ns=nic_uncertainty_ns if mode.offered else None,
             slowed=self.is_slowed(now_ns),
             tcp_blocked=self.health.state.is_blocked,
             mtu_probe=self.health.mtu.received,
             oscillator=own.oscillator,
             send_wait_ns=span(sender.wait_ns),
+            to=self._peer_id,
+            tcp_works=self.health.state.qualified,
+            stride=self.stride,
         )
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
         before, self.peer = self.peer, stamps
         has_moved, self.route, self._heard_by = route != self._heard_by, route, route
-        self._heard_ns, self._peer_wants_until_ns, self.departed = now_ns, now_ns + stamps.wanted_ns, False
+        self.heard_ns, self._peer_wants_until_ns, self.departed = now_ns, now_ns + stamps.wanted_ns, False
         has_restarted = before is not None and before.instance != stamps.instance
         self.health.receive(now_ns, stamps, has_restarted=has_restarted)
         self.probes.receive(now_ns, stamps, has_restarted=has_restarted)
+        self.is_tentative = False
         # An oscillator runs on through a restart. At another address the same name may be a clone's.
         if before and (
             has_moved or (before.oscillator or before.epoch) != (stamps.oscillator or stamps.epoch)
@@ -209,6 +238,7 @@ class Link:
             purity=offsets.sample_filter.purity if self._edge else None,
             inbound=None if self.departed else self.inbound_path(now_ns, own, window_ns).as_delay(),
             timestamping=self.probes.timestamping,
+            across_nat=self.is_across_nat,
         )
 
     def inbound_path(self, now_ns: int, own: LocalHost, window_ns: int) -> Path:
@@ -217,6 +247,16 @@ class Link:
 
     def unanswered_path(self, now_ns: int, own: LocalHost, window_ns: int) -> Path:
         """The outbound path of a silent link, for when its receiver cannot be asked."""
-        span_ns = min(now_ns - self._heard_ns, window_ns)
+        span_ns = min(now_ns - self.heard_ns, window_ns)
         unknown = None, None, None, None, None, None
-        return Path(own.name, self.name, self.network, *unknown, 1.0, presumed_sent(span_ns), 0, span_ns, 0)
+        return Path(
+            own.name,
+            self.name,
+            self.network,
+            *unknown,
+            1.0,
+            presumed_sent(span_ns, self.stride),
+            0,
+            span_ns,
+            0,
+        )

@@ -1,6 +1,5 @@
 """The set of a host's links: which exist, and which records and messages belong to which."""
 
-import ipaddress
 from collections.abc import Callable
 
 import numpy as np
@@ -9,10 +8,12 @@ from huygens._units import SECOND
 from huygens.core.arrays import Ints
 from huygens.core.detector.delay import Baseline
 from huygens.core.links.link import Link, LinkKey, LocalHost
+from huygens.core.links.plan import LinkPlan, Reached
 from huygens.core.links.tuning import LINKS
 from huygens.core.probing.records import Arrivals, Departures
 from huygens.core.probing.sender import EndStream, QueueTrains
-from huygens.core.protocol.address import LocalAddress, Route, is_link_local, is_loopback
+from huygens.core.probing.tuning import PROBING
+from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
     EDGE,
     MAX_INCONSISTENT,
@@ -24,6 +25,7 @@ from huygens.core.protocol.messages import (
     Network,
     Stamps,
     encode,
+    host_id,
 )
 from huygens.core.protocol.session import Session
 from huygens.core.protocol.transport import Transport
@@ -36,13 +38,6 @@ _MAX_PATH_BYTES = 48_000  # what is left of a message once every edge is in it
 Baselines = tuple[tuple[Name, Network, Baseline], ...]
 
 
-def _is_address(ip: str) -> bool:
-    try:
-        return str(ipaddress.ip_address(ip)) == ip
-    except ValueError:
-        return False
-
-
 class LinkTable:
     def __init__(
         self,
@@ -50,100 +45,92 @@ class LinkTable:
         settings: Settings,
         emit: Callable[[QueueTrains | EndStream], None],
         baselines: Baselines,
+        reached: Reached,
     ) -> None:
-        self._remembered = {(name, network): baseline for name, network, baseline in baselines}
-        self.addresses: tuple[LocalAddress, ...] = ()
+        self.plan = LinkPlan(settings, reached)
         self.all: dict[LinkKey, Link] = {}
+        self._remembered = {(name, network): baseline for name, network, baseline in baselines}
         self._transport, self._settings, self._emit = transport, settings, emit
-        self.neighbours: tuple[Member, ...] = ()
-        self._assigned: dict[LinkKey, Route] = {}
-        self._streams = 0
+        self._wanted: dict[LinkKey, Route] = {}
+        self._streams, self._id = 0, host_id(settings.name)
+
+    @property
+    def established(self) -> list[Link]:
+        """All but the tentative ones."""
+        return [link for link in self.all.values() if not link.is_tentative]
 
     def baselines(self) -> Baselines:
+        plan = self.plan
         known = {
-            key: each for key, each in self._remembered.items() if key in self._assigned or not self.addresses
+            key: each
+            for key, each in self._remembered.items()
+            if key in plan.routes or not plan.addresses.primary
         }
         known |= {
             key: link.health.delay.baseline for key, link in self.all.items() if link.health.delay.baseline
         }
         return tuple((*key, baseline) for key, baseline in known.items())
 
-    def routes_to(self, member: Member) -> dict[str, Route]:
-        """One route for each network that we share. Both ends choose alike: IPv4 first, loopback last."""
-        routes: dict[str, Route] = {}
-        for ours in self.addresses:
-            if ours.network in routes:
-                continue
-            choices = [
-                Route(local.ip, ip, member.port, local.interface)
-                for local in self.addresses
-                for network, ip in member.addresses
-                if local.network == network == ours.network
-                and (":" in ip, is_link_local(ip), is_loopback(ip))
-                == (":" in local.ip, is_link_local(local.ip), is_loopback(local.ip))
-                and _is_address(ip)
-            ]
-            if choices:
-                routes[ours.network] = min(choices, key=lambda to: (is_loopback(to.remote), ":" in to.remote))
-        return routes
-
-    def assign(self, neighbours: tuple[Member, ...] | None = None) -> None:
-        """Takes new neighbours, or finds the same ones from new addresses of ours."""
-        if neighbours is not None:
-            self.neighbours = neighbours
-        self._assigned = {
-            (member.name, network): route
-            for member in self.neighbours
-            for network, route in self.routes_to(member).items()
-        }
-
     def drop_all(self) -> None:
-        self.assign(())
+        self.plan.assign(())
         for link in self.all.values():
             self._emit(link.probes.sender.end())
         self.all.clear()
 
-    def unreachable(self) -> list[str]:
-        if not self.addresses:  # neighbours may be remembered before any is found
-            return []
-        reached = {name for name, _ in self._assigned}
-        return [member.name for member in self.neighbours if member.name not in reached]
+    def follow_addresses(self, now_ns: int, own: LocalHost) -> None:
+        """Call when this host's have changed. Peers must hear of a new one before they miss the old."""
+        self.plan.assign()
+        for link in self.all.values():
+            if route := self.plan.addresses.moved(link.network, link.route):
+                link.route = route
+                self.exchange_with(now_ns, own, link)
 
-    def demand(self, now_ns: int, own: LocalHost, name: str, network: str, route: Route) -> Link | None:
+    def demand(
+        self, now_ns: int, own: LocalHost, key: LinkKey, route: Route, member: Member | None
+    ) -> Link | None:
         """Probes a host for a minute more. None if too many are probed on demand already."""
-        link = self.all.get((name, network))
-        if not link and len(self.all.keys() - self._assigned.keys()) < LINKS.max_on_demand:
-            link = self._create(now_ns, name, network, route)
-            if link:
+        link = self.all.get(key)
+        if not link and len(self.all.keys() - self.plan.routes.keys()) < LINKS.max_on_demand:
+            if link := self._create(now_ns, key, route):
+                self.plan.describe(link, member)
                 link.keep_until(now_ns + LINKS.on_demand_ns)
                 self.exchange_with(now_ns, own, link)
-        elif link and (name, network) not in self._assigned:
+        elif link and key not in self._wanted:
             link.keep_until(now_ns + LINKS.on_demand_ns)
         return link
 
-    def _create(self, now_ns: int, name: str, network: str, route: Route) -> Link | None:
+    def _create(self, now_ns: int, key: LinkKey, route: Route, *, is_secondary: bool = False) -> Link | None:
         if len(self.all) >= MAX_LINKS:
             return None
         self._streams += 1
-        baseline = self._remembered.pop((name, network), None)
-        self.all[name, network] = Link(
-            now_ns, (name, network), route, self._streams, self._settings, baseline
-        )
-        return self.all[name, network]
+        baseline = self._remembered.pop(key, None)
+        link = self.all[key] = Link(now_ns, key, route, self._streams, self._settings, baseline)
+        if is_secondary or self.plan.is_secondary(key[1]):
+            link.stride = LINKS.max_stride
+        return link
 
-    def exchange(self, now_ns: int, own: LocalHost) -> None:
-        """Brings the set up to date, and sends every peer its stamps."""
-        for key, route in self._assigned.items():
-            if link := self.all.get(key) or self._create(now_ns, *key, route):
+    def _update(self, now_ns: int) -> None:
+        self._wanted = self.plan.wanted(now_ns, self.all)
+        for key, route in self._wanted.items():
+            if link := self.all.get(key) or self._create(now_ns, key, route):
                 link.keep_until(now_ns + LINKS.linger_ns)
                 link.reroute(now_ns, route)
         for key, link in list(self.all.items()):
+            self.plan.describe(link)
             if not link.is_wanted(now_ns):
                 self._emit(self.all.pop(key).probes.sender.end())
-            else:
-                self.exchange_with(now_ns, own, link)
-                if not link.health.state.silence and (number := link.health.mtu.take_due()):
-                    self._transport.send_padded(link.route, MtuProbe(own.name, link.network, number))
+        if secondary := [link for link in self.established if link.is_secondary]:
+            stride = self.plan.secondary_stride(len(secondary))
+            for link in secondary:
+                link.stride = stride
+
+    def exchange(self, now_ns: int, own: LocalHost) -> None:
+        """Brings the set up to date, and sends every peer its stamps."""
+        self._update(now_ns)
+        for link in self.all.values():
+            self.exchange_with(now_ns, own, link)
+            if not link.health.state.silence and (number := link.health.mtu.take_due()):
+                self._transport.send_padded(link.route, MtuProbe(own.name, link.network, number))
 
     def exchange_with(self, now_ns: int, own: LocalHost, link: Link) -> None:
         self._transport.send(now_ns, link.route, link.stamps(now_ns, own))
@@ -151,16 +138,19 @@ class LinkTable:
 
     def _queue_trains(self, now_ns: int, link: Link) -> None:
         if link.peer and not link.departed and (session := self._transport.session_to(link.route)):
-            self._emit(link.probes.sender.queue_trains(session, silent=link.is_slowed(now_ns)))
+            stride = PROBING.silent_stride if link.is_slowed(now_ns) else link.stride
+            self._emit(link.probes.sender.queue_trains(session, stride))
 
     def receive(self, now_ns: int, own_epoch: int, route: Route, stamps: Stamps) -> Link | None:
-        """Returns the link if its peer is new, and so should have our stamps at once."""
-        link = self.all.get((stamps.name, stamps.network))
-        if not link and stamps.wanted_ns > SECOND and stamps.name != self._settings.name:
-            link = self._create(now_ns, stamps.name, stamps.network, route)
-        if not link or (route != link.route and link.is_live(now_ns)):
+        """Returns the link if its peer is new or has moved, and so should have our stamps at once."""
+        key = stamps.name, stamps.network
+        if stamps.to not in (0, self._id) or stamps.name == self._settings.name:
             return None
-        is_new = not link.peer or link.peer.instance != stamps.instance
+        if not (link := self.all.get(key)) and stamps.wanted_ns > SECOND:
+            link = self._create(now_ns, key, route, is_secondary=stamps.stride > 1)
+        if not link or not link.accepts(now_ns, route, stamps):
+            return None
+        is_new = not link.peer or link.peer.instance != stamps.instance or route != link.route
         resumed = not link.is_live(now_ns)
         link.receive(now_ns, route, stamps, own_epoch)
         if is_new:
@@ -169,6 +159,10 @@ class LinkTable:
         if resumed or (session and not link.probes.sender.uses(session)):
             self._queue_trains(now_ns, link)
         return None
+
+    def take_deferred(self, now_ns: int) -> list[tuple[Route, Stamps]]:
+        """What came from a peer's new address while its old one still worked, and can now be received."""
+        return list(filter(None, (link.take_deferred(now_ns) for link in self.all.values())))
 
     def receive_mtu_probe(self, probe: MtuProbe) -> None:
         if link := self.all.get((probe.name, probe.network)):
@@ -186,7 +180,9 @@ class LinkTable:
                 link.probes.sender.note_departures(departures)
 
     def take_arrivals(self, now_ns: int, arrivals: Arrivals, rounds: int) -> None:
-        by_route, rejections = {link.route: link for link in self.all.values()}, self._transport.rejections
+        # Of two peers that have had one address, the one that was heard there last has it now.
+        links = sorted(self.all.values(), key=lambda link: link.heard_ns if link.peer else 0)
+        by_route, rejections = {link.route: link for link in links}, self._transport.rejections
         for session, rows in self._authentic(arrivals):
             if len(sequences := arrivals.sequences[rows]) and (link := by_route.get(session.route)):
                 heard = link.probes.receiver.heard
@@ -215,6 +211,10 @@ class LinkTable:
                 found.append((session, rows))
         return found
 
+    def measure(self, now_ns: int, own: ClockState | None, *, stalled: bool) -> None:
+        for link in self.all.values():
+            link.measure(now_ns, own, stalled=stalled)
+
     def contradiction_ns(self, now_ns: int) -> int:
         """How far this host's clock is off, if most of the links that can tell say that it is."""
         checks = [link.contradiction_ns(now_ns) for link in self.all.values()]
@@ -222,13 +222,18 @@ class LinkTable:
         return max(misses) if len(misses) > checks.count(0) else 0
 
     def fit(self, now_ns: int, own: ClockState | None) -> bytes:
-        """Closes a window on every link, and returns the edges to report."""
-        rows = [link.fit(now_ns, own) for link in self.all.values()]
+        """Closes a window on each link, and returns the edges to report. Secondary ones are a last resort."""
+        heard = {link.name for link in self.all.values() if not link.is_secondary and link.is_live(now_ns)}
+        rows = [
+            link.fit(now_ns, own)
+            for link in self.all.values()
+            if not (link.is_secondary and link.name in heard)
+        ]
         return np.array(list(filter(None, rows)), EDGE).tobytes()
 
     def paths(self, now_ns: int, own: LocalHost, window_ns: int) -> bytes:
         """The inbound paths; and those toward silent peers, which may be unable to report them."""
-        links = [link for link in self.all.values() if not link.departed]
+        links = [link for link in self.established if not link.departed]
         paths = [link.inbound_path(now_ns, own, window_ns) for link in links]
         paths += [link.unanswered_path(now_ns, own, window_ns) for link in links if link.is_silent(now_ns)]
         paths = [path for path in paths if path.sent]

@@ -12,6 +12,14 @@ class LinksTuning:
     on_demand_ns: int = MINUTE  # after the last query, so that one that is repeated is answered at once
     linger_ns: int = 5 * SECOND  # a coordinator that has just started may not know every neighbour yet
 
+    # plan.py
+    secondary_links_alone: int = 4  # on a host's only secondary network; one fewer for each further one
+    min_secondary_links: int = 2  # on each network; fewer cannot tell a host from a path
+    spare_secondary_links: int = 3  # more, in place of those that fail; bounds what a fault costs
+    max_stride: int = 16  # rounds a train: still one in each interval
+    trial_ns: int = 3 * SECOND  # of a secondary link: several handshakes
+    retry_ns: int = 30 * SECOND  # after a trial that failed; a port can take as long to start forwarding
+
     # link.py
     fresh_line_ns: int = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
     slow_after_ns: int = 2 * SECOND  # of silence, after which the peer is probed only seldom

@@ -30,12 +30,13 @@ class _Slice(NamedTuple):
     delays: Delays | None
 
 
-def presumed_sent(silence_ns: int) -> int:
-    return silence_ns * PROBES_PER_SECOND // SECOND
+def presumed_sent(silence_ns: int, stride: int) -> int:
+    return silence_ns * PROBES_PER_SECOND // (stride * SECOND)
 
 
 class PathStats:
     def __init__(self, now_ns: int) -> None:
+        self.stride = 1  # the sender's rounds a train
         self.received = self.lost = self._total_delay_ns = 0
         self._histogram = np.zeros(len(_EDGES) + 1, np.int64)
         self._uncounted: list[Ints] = []  # delays that are not yet in those two
@@ -82,13 +83,13 @@ class PathStats:
         """Nothing came, so the sender is presumed to be sending at its usual rate, with all lost."""
         self._checked_ns = now_ns
         if self.silence_ns >= PROBING.counted_silence_ns:
-            self.lost += presumed_sent(self.silence_ns) - self._counted_ahead
-            self._counted_ahead = presumed_sent(self.silence_ns)
+            self.lost += presumed_sent(self.silence_ns, self.stride) - self._counted_ahead
+            self._counted_ahead = presumed_sent(self.silence_ns, self.stride)
 
     def summary(self, now_ns: int, window_ns: int, names: tuple[str, str, str], *, comparable: bool) -> Path:
         start_ns = self._checked_ns - window_ns
         covered_ns = min(self.silence_ns, window_ns)
-        arrivals, lost, timed = 0, presumed_sent(covered_ns), []
+        arrivals, lost, timed = 0, presumed_sent(covered_ns, self.stride), []
         for each in reversed(self._slices):
             if each.end_ns <= start_ns + 50 * MS:
                 break

@@ -67,7 +67,7 @@ class Receiver:
             # A probe has one more interval to arrive. After a silence, those older than that are overdue.
             due = self._overdue
             if self.stats.silence_ns:
-                due = max(due, self.buffer.next - PROBES_PER_SECOND * 2 // 3)
+                due = max(due, self.buffer.next - PROBES_PER_SECOND * 2 // (3 * self.stats.stride))
             later = self.buffer.arrivals_from(due)
             lost = max(due - self._counted - (self._uncounted_arrivals - later), 0)
             self._counted, self._overdue, self._uncounted_arrivals = due, self.buffer.next, later

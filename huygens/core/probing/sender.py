@@ -49,12 +49,12 @@ class Sender:
     def user_stamps(self) -> bool:
         return not self._kernel_stamps.suffices
 
-    def queue_trains(self, session: Session, *, silent: bool) -> QueueTrains:
+    def queue_trains(self, session: Session, stride: int) -> QueueTrains:
         unsent = self.buffer.next // TRAIN_LENGTH
         first = self._queued if session is self._session else unsent
-        self._session, self._queued = session, max(first, unsent + PROBING.trains_ahead)
+        self._session, self._queued = session, max(first, unsent + -(-PROBING.trains_ahead // stride))
         trains = session.make_trains(first, self._queued - first)
-        stride, asks_nic = (PROBING.silent_stride, False) if silent else (1, self._timestamp_mode.by_nics)
+        asks_nic = self._timestamp_mode.by_nics and stride == 1
         return QueueTrains(self.buffer.stream, session.route, stride, first, trains, asks_nic)
 
     def uses(self, session: Session) -> bool:

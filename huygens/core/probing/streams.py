@@ -36,6 +36,7 @@ class ProbeStreams:
     def receive(self, now_ns: int, stamps: Stamps, *, has_restarted: bool) -> None:
         if has_restarted:
             self.receiver.buffer = None
+        self.receiver.stats.stride = stamps.stride
         self.receiver.announce(now_ns, stamps.next_sequence)
         if self.receiver.buffer:
             self.receiver.buffer.note_sent(*unpack_column(stamps.sent))

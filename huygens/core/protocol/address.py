@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+DEFAULT_NETWORK = "default"
+
 
 class Route(NamedTuple):
     """Both ends of a conversation. Pinning the local one keeps a host with several addresses one host."""
@@ -21,9 +23,23 @@ class LocalAddress(NamedTuple):
     interface: int = 0
 
 
+class InterfaceAddress(NamedTuple):
+    """One of all the addresses that this host has."""
+
+    interface: str
+    ip: str
+    prefix: int
+    mac: str = ""
+
+
 def is_loopback(ip: str) -> bool:
     return ip == "::1" or ip.startswith("127.")
 
 
 def is_link_local(ip: str) -> bool:
     return ip.startswith("fe80:")
+
+
+def is_same_scope(one: str, other: str) -> bool:
+    """Whether a datagram can go from one to the other."""
+    return all(test(one) == test(other) for test in (lambda ip: ":" in ip, is_link_local, is_loopback))

@@ -22,6 +22,7 @@ MAX_SPAN_NS = MAX_VALUE >> 4
 MAX_RATE = 0.1
 MAX_INCONSISTENT = 16
 MAX_FINDINGS = 256
+MAX_GAINED = 4
 MAX_NEIGHBOURS = 32
 MAX_PROBLEMS = 8
 MAX_REFERENCES = 16
@@ -29,6 +30,7 @@ MAX_REFERENCES = 16
 Name = Annotated[str, Meta(pattern=NAME_PATTERN)]
 Network = Annotated[str, Meta(pattern=NETWORK_PATTERN)]
 Ip = Annotated[str, Meta(pattern=r"\A[0-9a-f:.]{2,45}\Z")]
+Addresses = Annotated[tuple[tuple[Network, Ip], ...], Meta(max_length=32)]
 Text = Annotated[str, Meta(pattern=r"\A[ -~]{0,1024}\Z")]
 Word = Annotated[str, Meta(pattern=r"\A[a-z0-9_]{0,32}\Z")]  # of a set that later releases may add to
 Words = Annotated[tuple[Word, ...], Meta(max_length=8)]
@@ -52,7 +54,15 @@ class Member(_Struct, frozen=True):
     name: Name
     boot_id: Text
     port: Annotated[int, Meta(ge=1, le=65535)]
-    addresses: Annotated[tuple[tuple[Network, Ip], ...], Meta(max_length=32)]
+    addresses: Addresses  # on the networks that are configured, or else on the route to the coordinators
+    subnets: Addresses = ()  # on its other interfaces
+    nat_ip: Ip | None = None  # the address that coordinators see, if it is translated
+    machine: Whole = 0  # a digest of its MAC address, if it has one
+
+    def is_same_machine(self, other: "Member") -> bool:
+        if self.machine and other.machine:
+            return self.machine == other.machine
+        return not (self.addresses and other.addresses) or not set(self.addresses).isdisjoint(other.addresses)
 
 
 Neighbours = Annotated[tuple[Member, ...], Meta(max_length=MAX_NEIGHBOURS)]
@@ -113,6 +123,9 @@ class Stamps(_Struct, frozen=True, tag=1):
     mtu_probe: Whole = 0  # the number of the last full-size probe that it got
     oscillator: Whole = 0  # like the epoch, but the same after a restart, and so on a clone too
     send_wait_ns: Span = 0  # in its own queue, which comes before a probe's transmit stamp
+    to: Whole = 0  # the receiver's id, since its address may have gone to another host
+    tcp_works: bool = False  # its last connection to the receiver's TCP port did
+    stride: Annotated[int, Meta(ge=1, le=1024)] = 1  # rounds a train; more than 1 on a secondary link
 
 
 class SolutionId(_Struct, frozen=True):
@@ -238,6 +251,7 @@ class LinkFinding(_Struct, frozen=True):
     unanswered_ns: Span = 0  # since its kernel last answered
     check_failed: bool = False  # the last kernel check that was made while the peer was healthy
     beyond_queue: bool = False  # more is lost than a full queue explains
+    departed: bool = False  # the peer said goodbye
 
 
 class Position(_Struct, frozen=True, order=True):
@@ -259,6 +273,8 @@ class HealthReport(_Struct, frozen=True, tag=8):
     stalled: bool
     steady: Count  # neighbours that it hears without a break
     findings: Annotated[tuple[LinkFinding, ...], Meta(max_length=MAX_FINDINGS)]
+    tcp_open: bool | None = None  # to its neighbours, as they say
+    secondary_links: Annotated[tuple[tuple[Network, Count], ...], Meta(max_length=MAX_FINDINGS)] = ()
 
 
 Figure = (
@@ -330,6 +346,7 @@ class Report(_Struct, frozen=True, tag=2):
     holdover_ns: Span = 67 * SECOND  # for how long after a solution its bound counts on a steady mesh
     rate_error: Growth = 0.0  # of its line
     restarted: bool = False  # its `solution_id` is that of an earlier daemon, which may have said goodbye
+    gained_ips: Annotated[tuple[Ip, ...], Meta(max_length=MAX_GAINED)] = ()  # it may move to one of these
 
     @property
     def shown_bound_ns(self) -> int:
@@ -376,6 +393,7 @@ class Reply(_Struct, frozen=True, tag=3):
     log_update: LogUpdate | None = None
     minority: bool = False  # this coordinator hears a minority of the running hosts
     clash: bool = False  # another running host has the receiver's name
+    seen_as: Ip | None = None  # where the receiver's reports come from
 
 
 class Forward(_Struct, frozen=True, tag=4):

@@ -43,9 +43,8 @@ class QueryRouter:
         return route is not None
 
     def _link_to(self, name: str, question: PathQuestion) -> Link | None:
-        networks = (
-            [question.network] if question.network else [each.network for each in self._links.addresses]
-        )
+        primary = self._links.plan.addresses.primary
+        networks = [question.network] if question.network else [each.network for each in primary]
         return next(filter(None, (self._links.all.get((name, network)) for network in networks)), None)
 
     def receive(
@@ -103,7 +102,7 @@ class QueryRouter:
         link = self._link_to(name, question)
         routes = {link.network: link.route} if link else {}
         if not link and question.other:
-            routes = self._links.routes_to(question.other)
+            routes = self._links.plan.routes_to(question.other)
         network = question.network or next(iter(routes), None)
         if network is None or network not in routes:
             if not question.other:
@@ -113,7 +112,7 @@ class QueryRouter:
             return _refusal(
                 query, "unknown", f"{question.src} and {question.dst} share no network{which}{shared}"
             )
-        link = self._links.demand(now_ns, own, name, network, routes[network])
+        link = self._links.demand(now_ns, own, (name, network), routes[network], question.other)
         if not link:
             return _refusal(
                 query, "unavailable", f"{own.name} already probes {LINKS.max_on_demand} hosts on demand"

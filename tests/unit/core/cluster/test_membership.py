@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from huygens._units import SECOND
+from huygens.core.cluster.assignment import Assignment
 from huygens.core.cluster.membership import Membership
 from huygens.core.cluster.neighbours import ring_neighbours
 from huygens.core.protocol.address import Route
@@ -28,27 +29,31 @@ def beside(name, names):
 @given(st.lists(st.tuples(numbers, numbers, numbers), max_size=6))
 def test_neighbours_depend_on_the_members_and_not_on_their_past(rounds):
     membership, now_ns = Membership(0, (), SETTINGS), 0
+    assignment = Assignment(membership, SETTINGS)
     for reporting, moved, forgotten in rounds:
         now_ns += 20 * SECOND
         for number in forgotten:
             membership.forget(f"h{number}")
         for number in reporting:
             report(membership, now_ns, number, 4890 + (number in moved))
-        membership.assign_neighbours(now_ns)
+        assignment.update(now_ns)
         names = list(membership.entries)
         live = [name for name in names if int(name[1:]) in reporting]
         for name, entry in membership.entries.items():
             expected = dict.fromkeys(beside(name, names) + (beside(name, live) if name in live else []))
-            assert entry.neighbours == tuple(membership.entries[each].member for each in expected)
+            members = tuple(membership.entries[each].member for each in expected)
+            assert entry.neighbours[: len(members)] == members
+            assert all((each.name in live) != (name in live) for each in entry.neighbours[len(members) :])
 
 
 def test_a_silence_or_a_join_rebuilds_few_hosts_neighbours():
     membership = Membership(0, (), SETTINGS)
+    assignment = Assignment(membership, SETTINGS)
     for number in range(2000):
         report(membership, 0, number)
-    membership.assign_neighbours(0)
+    assignment.update(0)
     before = {name: entry.neighbours for name, entry in membership.entries.items()}
     for number in range(1, 2001):
         report(membership, 20 * SECOND, number)
-    membership.assign_neighbours(20 * SECOND)
+    assignment.update(20 * SECOND)
     assert 0 < sum(membership.entries[name].neighbours is not each for name, each in before.items()) <= 16

@@ -3,7 +3,7 @@
 import pytest
 
 from huygens._units import SECOND
-from huygens.core.detector.link_state import LinkState, PathQuality, TcpResult
+from huygens.core.detector.link_state import Conditions, LinkState, TcpResult
 from huygens.core.protocol.messages import LOST_OR_DEAD, Silence
 from huygens.core.protocol.wire import ROUND_NS
 
@@ -15,7 +15,7 @@ _SIGNS_OF_LIFE = {
 
 
 def update(link_state, now_ns):
-    return link_state.update(now_ns, now_ns // ROUND_NS, PathQuality(), slowed=False, departed=False)
+    return link_state.update(now_ns, now_ns // ROUND_NS, Conditions())
 
 
 @pytest.mark.parametrize("silence", LOST_OR_DEAD)

@@ -1,0 +1,98 @@
+"""The paths of a FastWorld: which probes arrive, and how late. Nothing is drawn until somebody asks."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from huygens.core.protocol.wire import ROUND_NS, TRAIN_LENGTH
+from huygens.sim.network import PathFault
+
+HOP_NS = 3000
+_CALM_LOSS = 0.03  # below this a whole train is so seldom lost that the losses are only counted
+
+
+@dataclass
+class FullQueue:
+    """A port that senders keep full. They back off when it overflows, and then fill it again."""
+
+    full_ns: int
+    loss: float  # of all packets; each is dropped while the queue is at its top
+    since_ns: int
+    back_off: float = 0.3
+    period_ns: int = 137_000_000
+    is_in_host: bool = False  # and so before the transmit stamps
+
+    def wait_ns(self, true_ns: int, rng: random.Random) -> int:
+        """-1 if the packet is dropped."""
+        top = min(2 * self.loss, 1.0)
+        rise = (true_ns - self.since_ns) % self.period_ns / self.period_ns / (1 - top + 1e-9)
+        wait_ns = round(self.full_ns * (1 - self.back_off * max(1 - rise, 0.0)))
+        if wait_ns > true_ns - self.since_ns:  # slow start adds a second each second
+            return max(true_ns - self.since_ns, 0)
+        return -1 if rise >= 1 and rng.random() < self.loss / top else wait_ns
+
+
+class Path:
+    """One direction between two ports, until its faults next change."""
+
+    def __init__(self, loss: float, fault: PathFault, queues: list[FullQueue], rng: random.Random) -> None:
+        self.loss = 1 - (1 - loss) * (1 - fault.loss)
+        self.delay_ns, self.mtu, self.queues, self._rng = HOP_NS + fault.extra_ns, fault.mtu, queues, rng
+        self.is_calm = self.loss < _CALM_LOSS and not queues
+
+    def carry(self, true_ns: int) -> tuple[int, int]:
+        """The time spent in the sender and after it. The second is -1 if the packet is lost."""
+        inside_ns, outside_ns = 0, self.delay_ns
+        for queue in self.queues:
+            if (wait_ns := queue.wait_ns(true_ns, self._rng)) < 0:
+                return 0, -1
+            inside_ns += wait_ns if queue.is_in_host else 0
+            outside_ns += 0 if queue.is_in_host else wait_ns
+        return inside_ns, -1 if self._rng.random() < self.loss else outside_ns
+
+    def count_lost(self, packets: int) -> int:
+        lost = 0
+        while (
+            self.loss
+            and (packets := packets - 1 - int(math.log1p(-self._rng.random()) / math.log1p(-self.loss))) >= 0
+        ):
+            lost += 1
+        return lost
+
+
+class Stream:
+    """The probes from one address to another."""
+
+    def __init__(self, true_ns: int) -> None:
+        self.sender = ""
+        self.path: Path | None = None  # None if they reach nobody
+        self.stride = 0  # 0 if none are sent
+        self.drawn = true_ns // ROUND_NS  # the last round that has been
+        self.last = (
+            self.taken
+        ) = -1  # the last round in which one arrived, and the last that the receiver knows
+        self.sent = self.arrived = 0  # since the receiver last counted
+        self.inside_ns, self.outside_ns = 0, HOP_NS  # of the last that arrived
+        self.samples: list[tuple[int, int, int]] = []  # sent, arrived and place, on a path that is not calm
+
+    def advance(self, true_ns: int) -> None:
+        first, last, stride, path = self.drawn + 1, true_ns // ROUND_NS, self.stride, self.path
+        if last < first:
+            return
+        self.drawn = last
+        if not stride or not (trains := last // stride - (first - 1) // stride):
+            return
+        place, self.sent = self.sent, self.sent + trains * TRAIN_LENGTH
+        if path and path.is_calm:
+            self.arrived += trains * TRAIN_LENGTH - path.count_lost(trains * TRAIN_LENGTH)
+            self.last, self.inside_ns, self.outside_ns = last - last % stride, 0, path.delay_ns
+        elif path and path.loss < 1:
+            for number in range(first + -first % stride, last + 1, stride):
+                for _ in range(TRAIN_LENGTH):
+                    inside_ns, outside_ns = path.carry(number * ROUND_NS)
+                    place += 1
+                    if outside_ns >= 0:
+                        self.last, self.inside_ns, self.outside_ns = number, inside_ns, outside_ns
+                        self.arrived += 1
+                        self.samples.append((number * ROUND_NS, number * ROUND_NS + outside_ns, place))
+                del self.samples[:-100]
