@@ -8,6 +8,17 @@ metadata:
     # For the host's network and directories.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits pods of these classes only in a namespace that has a quota for them. This one sets no limit.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: huygens-critical-pods
+  namespace: huygens
+spec:
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
