@@ -1,18 +1,22 @@
 """Marks Kubernetes nodes with a condition and, when asked, a taint or a cordon."""
 
 import contextlib
+from collections.abc import Set
 from pathlib import Path
 
 from huygens._incidents import Health
-from huygens.bridges.bridge import NodeMark, NodeState, SchedulerError
 from huygens.bridges.cluster import Cluster, Object, timestamp
 from huygens.bridges.lease import LeaderLease
+from huygens.bridges.node_cache import NodeCache
+from huygens.bridges.node_record import ConfigMapRecord
+from huygens.bridges.scheduler import NodeMark, NodeState
 
 CONDITION = "HuygensUnhealthy"
-TAINT = "huygens/unhealthy"
+# The Cluster Autoscaler copies a node's taints into the template for new nodes, unless they have this prefix.
+TAINT = "status-taint.cluster-autoscaler.kubernetes.io/huygens-unhealthy"
+_OUR_TAINTS = TAINT, "huygens/unhealthy"  # the second is the last release's
 CORDONED = "huygens/cordoned"  # an annotation, to distinguish our cordon from anybody else's
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_PAGE = 250
 _REASONS = {health: f"Host{health.title()}" for health in Health}
 
 
@@ -26,8 +30,6 @@ def _is_cordoned_by_us(node: Object) -> bool:
 
 
 class Kubernetes:
-    removes_nodes = True
-
     def __init__(
         self, kubeconfig: Path | None, namespace: str | None, *, taints: bool, cordons: bool
     ) -> None:
@@ -35,7 +37,16 @@ class Kubernetes:
         with contextlib.suppress(OSError):
             namespace = namespace or _POD_NAMESPACE.read_text().strip()
         self._lease = LeaderLease(self._cluster, namespace or "default")
+        self.record = ConfigMapRecord(self._cluster, namespace or "default")
+        self._cache = NodeCache(self._cluster, self._summary)
         self._last_read: Object | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._cache.problem
+
+    def close(self) -> None:
+        self._cache.close()
 
     def try_lead(self) -> bool:
         return self._lease.hold()
@@ -43,19 +54,12 @@ class Kubernetes:
     def resign(self) -> None:
         self._lease.release()
 
-    def nodes(self) -> dict[str, NodeState]:
-        nodes: dict[str, NodeState] = {}
-        paging: dict[str, str] = {}
-        while page := self._cluster.call(self._cluster.core.list_node, limit=_PAGE, **paging):
-            nodes |= {each["metadata"]["name"]: self._summary(each) for each in page["items"]}
-            if not (token := page["metadata"].get("continue")):
-                return nodes
-            paging = {"_continue": token}
-        raise SchedulerError("the API server has no list of nodes: check the address in the kubeconfig")
+    def nodes(self, hosts: Set[str]) -> dict[str, NodeState]:
+        return self._cache.nodes()
 
     def node(self, name: str) -> NodeState | None:
         self._last_read = self._cluster.call(self._cluster.core.read_node, name)
-        return self._summary(self._last_read) if self._last_read else None
+        return self._cache.put(name, self._last_read)
 
     def _summary(self, node: Object) -> NodeState:
         condition = _condition(node)
@@ -71,11 +75,11 @@ class Kubernetes:
         spec, patch = node.get("spec", {}), Object()
         metadata: Object = {"resourceVersion": node["metadata"]["resourceVersion"]}
         taints = spec.get("taints") or []
-        ours = [each.get("value") for each in taints if each["key"] == TAINT]
-        wanted = [health.value] if health and self._taints else []
+        ours = [(each["key"], each.get("value")) for each in taints if each["key"] in _OUR_TAINTS]
+        wanted = [(TAINT, health.value)] if health and self._taints else []
         if ours != wanted:
-            patch["taints"] = [each for each in taints if each["key"] != TAINT]
-            patch["taints"] += [{"key": TAINT, "value": value, "effect": "NoSchedule"} for value in wanted]
+            patch["taints"] = [each for each in taints if each["key"] not in _OUR_TAINTS]
+            patch["taints"] += [{"key": key, "value": value, "effect": "NoSchedule"} for key, value in wanted]
         if health and self._cordons:
             if not spec.get("unschedulable"):
                 patch["unschedulable"], metadata["annotations"] = True, {CORDONED: "true"}
@@ -83,11 +87,11 @@ class Kubernetes:
             patch["unschedulable"], metadata["annotations"] = None, {CORDONED: None}
         return {"metadata": metadata, "spec": patch} if patch else {}
 
-    def set_mark(self, name: str, mark: NodeMark | None) -> None:
+    def set_mark(self, name: str, mark: NodeMark | None) -> NodeState | None:
         node, core = self._last_read, self._cluster.core
         assert node
         if patch := self._spec_patch(node, mark.health if mark else None):
-            self._cluster.call(core.patch_node, name, patch)
+            self._cache.put(name, self._cluster.call(core.patch_node, name, patch))
         condition = {
             "type": CONDITION,
             "status": str(bool(mark)),
@@ -97,4 +101,5 @@ class Kubernetes:
         }
         if condition["status"] != _condition(node).get("status"):
             condition["lastTransitionTime"] = timestamp()
-        self._cluster.call(core.patch_node_status, name, {"status": {"conditions": [condition]}})
+        patch = {"status": {"conditions": [condition]}}
+        return self._cache.put(name, self._cluster.call(core.patch_node_status, name, patch))

@@ -4,12 +4,11 @@ import secrets
 import socket
 import time
 
-from huygens.bridges.bridge import SchedulerError
+from huygens.bridges import tuning
 from huygens.bridges.cluster import Cluster, Conflict, Object, timestamp
+from huygens.bridges.scheduler import SchedulerError
 
 NAME = "huygens-bridge"
-_DURATION_S = 10
-_RENEW_AFTER_S = 1.5
 
 
 class LeaderLease:
@@ -22,14 +21,14 @@ class LeaderLease:
 
     def hold(self) -> bool:
         now = time.monotonic()
-        if self._held and now - self._renewed < _RENEW_AFTER_S:
+        if self._held and now - self._renewed < tuning.LEASE_RENEW_AFTER_S:
             return True
         self._held = None
         lease = self._cluster.call(self._api.read_namespaced_lease, NAME, self._namespace)
         if lease and lease.get("spec", {}).get("holderIdentity") not in (None, "", self._identity):
             if self._seen[0] != lease["metadata"]["resourceVersion"]:
                 self._seen = lease["metadata"]["resourceVersion"], time.monotonic()
-            if now - self._seen[1] < (lease["spec"].get("leaseDurationSeconds") or _DURATION_S):
+            if now - self._seen[1] < (lease["spec"].get("leaseDurationSeconds") or tuning.LEASE_DURATION_S):
                 return False
         self._held, self._renewed = self._write(lease, self._identity), now
         return self._held is not None
@@ -41,7 +40,11 @@ class LeaderLease:
 
     def _write(self, lease: Object | None, holder: str) -> Object | None:
         """None if another bridge wrote it first."""
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": _DURATION_S, "renewTime": timestamp()}
+        spec = {
+            "holderIdentity": holder,
+            "leaseDurationSeconds": tuning.LEASE_DURATION_S,
+            "renewTime": timestamp(),
+        }
         try:
             if lease:
                 return self._cluster.call(

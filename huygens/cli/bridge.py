@@ -14,7 +14,9 @@ import click
 
 from huygens import Client, HuygensError
 from huygens._json import rfc3339
-from huygens.bridges.bridge import Action, Bridge, BridgeOptions, Scheduler
+from huygens.bridges.action_log import Action
+from huygens.bridges.bridge import Bridge, BridgeOptions
+from huygens.bridges.scheduler import Scheduler
 from huygens.bridges.slurm import Slurm
 from huygens.cli import output
 
@@ -37,11 +39,9 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
                 callback=_cap,
                 show_default=True,
                 metavar="N|N%",
-                help="Never have more marked at once. A share is at least one node.",
+                help="Keep no more than this out of service. A share is at least one node.",
             ),
-            click.option(
-                "--on-delay", is_flag=True, help="Also mark a host that is degraded by delay alone."
-            ),
+            click.option("--on-delay", is_flag=True, help="Also mark a host that is only congested."),
             click.option("--once", is_flag=True, help="Make one pass, and exit."),
             click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each change."),
             click.pass_obj,
@@ -84,12 +84,14 @@ def bridge() -> None:
 
 
 @bridge.command()
-@click.option("--taint", is_flag=True, help="Also add the NoSchedule taint huygens/unhealthy.")
+@click.option("--taint", is_flag=True, help="Also add a NoSchedule taint.")
 @click.option("--cordon", is_flag=True, help="Also cordon the node.")
 @click.option(
     "--kubeconfig", type=output.FILE, metavar="FILE", help="Default: as kubectl, else the pod's account."
 )
-@click.option("--namespace", metavar="NAME", help="Of the Lease. Default: the pod's, else `default`.")
+@click.option(
+    "--namespace", metavar="NAME", help="Of the Lease and ConfigMap. Default: the pod's, else `default`."
+)
 @click.option("--all-nodes", is_flag=True, help="Every host is a Node, so forget any silent one that is not.")
 @_common_options
 def kubernetes(
@@ -110,7 +112,8 @@ def kubernetes(
         raise HuygensError(
             f"this needs the Kubernetes client. Run: {sys.executable} -m pip install kubernetes"
         ) from None
-    _run(client, Kubernetes(kubeconfig, namespace, taints=taint, cordons=cordon), flags)
+    with contextlib.closing(Kubernetes(kubeconfig, namespace, taints=taint, cordons=cordon)) as cluster:
+        _run(client, cluster, flags)
 
 
 @bridge.command()
@@ -118,7 +121,7 @@ def kubernetes(
 def slurm(client: Client, /, **flags: Any) -> None:
     """Drain nodes with scontrol, and return them to service.
 
-    A node that somebody else drained, or set down, is left alone.
+    A node that Slurm or somebody else drained, or set down, is left alone.
 
     \b
     Examples:

@@ -11,6 +11,27 @@ from support.daemons import PROGRAMS, eventually, program, synced
 MANIFESTS = Path(__file__).parents[2] / "daemon/deploy/kubernetes"
 SOURCE = "conda-forge: kubernetes-server, kubernetes-client, etcd"
 USERS = {"admin": "admin,1,system:masters", "bridge": "system:serviceaccount:huygens:huygens-bridge,2"}
+TAINT = "status-taint.cluster-autoscaler.kubernetes.io/huygens-unhealthy"
+# As on GKE, a pod of these classes is admitted only where a quota covers it.
+CRITICAL = {
+    "scopeName": "PriorityClass",
+    "operator": "In",
+    "values": ["system-node-critical", "system-cluster-critical"],
+}
+ADMISSION = {
+    "apiVersion": "apiserver.config.k8s.io/v1",
+    "kind": "AdmissionConfiguration",
+    "plugins": [
+        {
+            "name": "ResourceQuota",
+            "configuration": {
+                "apiVersion": "apiserver.config.k8s.io/v1",
+                "kind": "ResourceQuotaConfiguration",
+                "limitedResources": [{"resource": "pods", "matchScopes": [CRITICAL]}],
+            },
+        }
+    ],
+}
 
 
 class Cluster:
@@ -34,6 +55,7 @@ class Cluster:
                 "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
             }
             (self._folder / name).write_text(json.dumps(config | {"current-context": "test"}))
+        (self._folder / "admission").write_text(json.dumps(ADMISSION))
         self.start(program("etcd", SOURCE), "--unsafe-no-fsync", "--data-dir=etcd")
         self.start(
             program("kube-apiserver", SOURCE),
@@ -43,6 +65,7 @@ class Cluster:
             "--cert-dir=certs",
             "--token-auth-file=tokens",
             "--authorization-mode=RBAC",
+            "--admission-control-config-file=admission",
             "--service-account-issuer=test",
             "--service-account-key-file=certs/apiserver.key",
             "--service-account-signing-key-file=certs/apiserver.key",
@@ -78,6 +101,11 @@ class Cluster:
         )
         assert not (check and done.returncode), done.stderr
         return done.stdout
+
+    def admits(self, workload, namespace):
+        template = json.loads(self.kubectl(f"get {workload} -n huygens -o json"))["spec"]["template"]
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": template["spec"]}
+        return bool(self.kubectl(f"create -n {namespace} --dry-run=server -f -", pod, check=False))
 
     def add_node(self, name, cpu):
         resources = {"cpu": cpu, "memory": "8Gi", "pods": "10"}
@@ -118,6 +146,8 @@ class Cluster:
 @pytest.mark.timeout(400)
 def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespaces, fleet):
     cluster = Cluster(namespaces, fleet)
+    for workload in ("daemonset/huygens", "deployment/huygens-bridge"):
+        assert (cluster.admits(workload, "huygens"), cluster.admits(workload, "default")) == (True, False)
     for number in range(1, 6):
         namespaces.add(name := f"h{number}")
         namespaces.plug(name, f"198.18.0.{number}/24")
@@ -132,16 +162,20 @@ def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespace
     assert cluster.marks("h4") == {"Ready", "cordoned"}
     assert cluster.kubectl("get leases -n huygens") == ""
 
+    cluster.kubectl("taint node h3 h4 huygens/unhealthy=draining:NoSchedule")  # the last release's
     flags = "--taint", "--cordon", "--apply"
     first = cluster.bridge(daemons[4], *flags)
     eventually(lambda: "mark h4" in first.log(), 60)
     standby = cluster.bridge(daemons[2], *flags)
     eventually(lambda: "standing by" in standby.log(), 60)
-    assert cluster.marks("h4") == {"Ready", "cordoned", "HostDraining", "huygens/unhealthy=draining"}
+    assert cluster.marks("h4") == {"Ready", "cordoned", "HostDraining", f"{TAINT}=draining"}
+    assert cluster.marks("h3") == {"Ready"}
+    cluster.kubectl(f"taint node h4 {TAINT}-")
+    eventually(lambda: f"{TAINT}=draining" in cluster.marks("h4"))
 
     first.kill()
     namespaces.unplug("h5")
-    lost = {"Ready", "theirs=kept", "cordoned", "HostDown", "huygens/unhealthy=down"}
+    lost = {"Ready", "theirs=kept", "cordoned", "HostDown", f"{TAINT}=down"}
     eventually(lambda: cluster.marks("h5") == lost, 60)
     cluster.kubectl("taint node h5 theirs-")
     assert cluster.place_pod("during") in ("h1", "h2", "h3")
@@ -160,10 +194,14 @@ def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespace
     cluster.kubectl("taint node h5 theirs-")
     assert cluster.place_pod("after") == "h5"
 
+    again.terminate()
+    assert again.wait(20) == 0
     cluster.kubectl("delete node h4")
     namespaces.unplug("h4")
     daemons[3].kill()
-    eventually(lambda: "forget h4" in again.log(), 60)
+    last = cluster.bridge(daemons[2], *flags)
+    eventually(lambda: "forget h4" in last.log(), 60)
+    assert "says 403" not in first.log() + standby.log() + again.log() + last.log()
     view = daemons[2].client.snapshot()
     assert [host.name for host in view.hosts] == ["h1", "h2", "h3", "h5"]
     assert [each for each in view.incidents if "h4" in (each.host, each.peer)] == []
