@@ -13,8 +13,19 @@ from huygens._errors import (
     Unavailable,
     UnknownHost,
 )
-from huygens._incidents import Direction, Event, Health, Host, Kind, Phase, Resolution, Snapshot
-from huygens._types import Delay, Elapsed, State, Status, Time
+from huygens._incidents import (
+    Direction,
+    Event,
+    Health,
+    Host,
+    IncidentHistory,
+    Kind,
+    Phase,
+    Resolution,
+    Snapshot,
+)
+from huygens._status import Status
+from huygens._types import Delay, Elapsed, State, Time
 from huygens.client._async import AsyncClient
 from huygens.client._blocking import Client
 from huygens.client._stamp import STAMP_SIZE
@@ -32,6 +43,7 @@ __all__ = [
     "Health",
     "Host",
     "HuygensError",
+    "IncidentHistory",
     "Kind",
     "NotPermitted",
     "NotRunning",

@@ -1,5 +1,6 @@
 """The values of failure detection: incidents, and the health that follows from them."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -82,6 +83,7 @@ class Event:
     source: str | None = None
     causes: tuple[str, ...] = ()
     evidence: dict[str, Any] = field(default_factory=dict, hash=False)
+    time_ns: int | None = None  # mesh time of this change; `since_ns` if it opens the incident
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +105,15 @@ class Snapshot:
     hosts: list[Host]
     incidents: list[Event]
     cursor: str
+
+
+@dataclass(frozen=True, slots=True)
+class IncidentHistory:
+    """The incidents that were open at some time in a recent period, and their changes up to `cursor`."""
+
+    events: list[Event]
+    cursor: str
+    missing_before_ns: int | None  # set if the events that are kept do not cover the whole period
 
 
 OFF_KINDS = Kind.HOST_DOWN, Kind.HOST_LEFT
@@ -165,6 +176,11 @@ def check_drain_arguments(source: str, ttl: float | None = None) -> None:
 def check_watch_timeout(timeout: float | None) -> None:
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be at least 0 seconds, or None, not {timeout}")
+
+
+def check_history_seconds(seconds: float) -> None:
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"seconds must be a number above 0, not {seconds}")
 
 
 def sanitize_reason(reason: str) -> str:

@@ -5,15 +5,32 @@ import time
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from huygens._incidents import Direction, Event, Health, Host, Kind, Phase, Resolution, Snapshot
-from huygens._types import Delay, HostClock, Peer, State, Status, Time
+from huygens._incidents import (
+    Direction,
+    Event,
+    Health,
+    Host,
+    IncidentHistory,
+    Kind,
+    Phase,
+    Resolution,
+    Snapshot,
+)
+from huygens._status import Status
+from huygens._types import Delay, HostClock, Peer, State, Time
 from huygens._units import SECOND
 
-_Record = TypeVar("_Record", Delay, Event, Host, HostClock, Peer, Snapshot, Status)
+_Record = TypeVar("_Record", Delay, Event, IncidentHistory, Host, HostClock, Peer, Snapshot, Status)
 _INSTANTS: dict[type, tuple[str, ...]] = {
     Time: ("ns", "earliest_ns", "latest_ns"),
-    Event: ("since_ns",),
+    Event: ("since_ns", "time_ns"),
+    IncidentHistory: ("missing_before_ns",),
     Host: ("last_seen_ns",),
+}
+_LISTS: dict[type, dict[str, Any]] = {
+    IncidentHistory: {"events": Event},
+    Snapshot: {"hosts": Host, "incidents": Event},
+    Status: {"incidents": Event},
 }
 _ENUMS: dict[type, dict[str, type[StrEnum]]] = {
     Status: {"state": State},
@@ -27,12 +44,12 @@ def rfc3339(ns: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{fraction:09d}Z"
 
 
-def to_json(record: Time | Event | Host | Snapshot) -> dict[str, Any]:
+def to_json(record: Time | Event | IncidentHistory | Host | Snapshot | Status) -> dict[str, Any]:
     """Each instant is also given as text, because many parsers round integers past 2**53."""
     fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    if isinstance(record, Snapshot):
-        return fields | {name: list(map(to_json, fields[name])) for name in ("hosts", "incidents")}
-    for name in _INSTANTS[type(record)]:
+    for name in _LISTS.get(type(record), ()):
+        fields[name] = list(map(to_json, fields[name]))
+    for name in _INSTANTS.get(type(record), ()):
         fields[name.removesuffix("ns") + "rfc3339"] = None if fields[name] is None else rfc3339(fields[name])
     return fields
 
@@ -50,10 +67,11 @@ def from_json(kind: type[_Record], fields: dict[str, Any]) -> _Record:
     if values.get("inbound"):
         values["inbound"] = from_json(Delay, values["inbound"])
     if kind is Status:
-        values["ignored_references"] = values["ignored_references"] or []
+        values |= {name: values[name] or [] for name in ("ignored_references", "incidents")}
     if kind is Event:
         values |= {"causes": tuple(values["causes"] or ()), "evidence": dict(values["evidence"] or {})}
-    if kind is Snapshot:
-        values["hosts"] = [from_json(Host, each) for each in values["hosts"]]
-        values["incidents"] = [from_json(Event, each) for each in values["incidents"]]
+        if values["phase"] == Phase.OPENED:  # an older release gives no `time_ns`
+            values["time_ns"] = values["since_ns"]
+    for name, item_kind in _LISTS.get(kind, {}).items():
+        values[name] = [from_json(item_kind, each) for each in values[name]]
     return kind(**values)

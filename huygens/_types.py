@@ -1,6 +1,6 @@
 """The values that the client returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
 # Names reach terminals, labels and logs, so the configuration and the wire both restrict them to these.
@@ -58,31 +58,6 @@ class Delay:
     samples: int = 0
     window_ns: int = 0
     age_ns: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Status:
-    """What one host's daemon knows of itself and of the mesh."""
-
-    name: str
-    state: State
-    timescale: str | None
-    offset_ns: int | None
-    frequency_ppm: float | None
-    error_ns: int | None
-    bound_ns: int | None
-    coordinator: str | None
-    hosts: list[str]
-    peers: list[str]
-    timestamping: str
-    mode: str
-    utc_bound_ns: int | None
-    clock_steps: int
-    rejected: dict[str, int]
-    problems: list[str]
-    notes: list[str]
-    reference: str | None = None
-    ignored_references: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

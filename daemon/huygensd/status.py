@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from huygens._types import Peer, Status
+from huygens._status import Status
+from huygens._types import Peer
 from huygens.core import status
 from huygens.core.agent import Agent
 from huygens.linux.sockets import Port

@@ -16,6 +16,7 @@ from huygens.cli.install.command import install, uninstall
 from huygens.cli.migrate import migrate
 from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top
+from huygens.cli.watch import watch
 
 
 class _MainGroup(click.Group):
@@ -66,7 +67,7 @@ for command in (
     status.peers,
     status.delay,
     top,
-    failures.watch,
+    watch,
     failures.check,
     failures.drain,
     failures.undrain,

@@ -13,6 +13,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from huygens._units import SECOND, parse_duration_ns
+
 FILE = click.Path(path_type=Path, readable=False)  # the code that reads it reports any error
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in nanoseconds.")
 
@@ -29,6 +31,15 @@ def usage_errors() -> Iterator[None]:
         yield
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+
+
+def duration_s(option: str, text: str | None) -> float | None:
+    """Reads an option's duration, if it was given. A bare number is in seconds."""
+    if text is None:
+        return None
+    if not (duration_ns := parse_duration_ns(text) or parse_duration_ns(f"{text}s")):
+        raise click.UsageError(f"{option} takes a duration above 0, such as 90s or 2h, not {text!r}.")
+    return duration_ns / SECOND
 
 
 def print_json(document: object) -> None:

@@ -6,9 +6,11 @@ import click
 from rich.text import Text
 
 from huygens import Client, Delay, State, Status
+from huygens._json import to_json
 from huygens._types import Peer
 from huygens._units import format_duration, some
 from huygens.cli import output
+from huygens.cli.incident_text import open_line
 
 
 def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
@@ -47,7 +49,8 @@ def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
 def status(client: Client, as_json: bool) -> None:
     """Show whether this host is synced, and if not, why.
 
-    Exits with 0 if it is synced, and 1 if not.
+    It also lists the open incidents of this host, of a network or of the whole mesh. Exits with 0 if it is
+    synced, and 1 if not.
 
     \b
     Examples:
@@ -56,9 +59,12 @@ def status(client: Client, as_json: bool) -> None:
     """
     current = client.status()
     if as_json:
-        output.print_json(current)
+        output.print_json(to_json(current))
     else:
         output.show(output.fields(_status_rows(current)))
+        if current.incidents:
+            caveat = "" if current.incidents_current else ", as last heard from a leader"
+            output.show(Text(f"\nOpen incidents{caveat}", "bold"), *map(open_line, current.incidents))
         if current.notes:
             output.show(Text("\nNotes", "bold"), *map(output.bullet, current.notes))
         if current.problems:

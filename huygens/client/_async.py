@@ -5,10 +5,12 @@ import dataclasses
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Self
 
-from huygens._incidents import DEFAULT_SOURCE, Event, Snapshot
-from huygens._types import Delay, Status, Time
+from huygens._incidents import DEFAULT_SOURCE, Event, IncidentHistory, Snapshot
+from huygens._status import Status
+from huygens._types import Delay, Time
 from huygens.client import _requests
 from huygens.client._base import BaseClient
+from huygens.client._http import HttpConnection
 from huygens.client._requests import Request, T
 from huygens.client._stream import Stream
 from huygens.linux.run_dir import socket_path
@@ -52,6 +54,10 @@ class AsyncClient(BaseClient):
         """Every host and every open incident, at one instant, with the cursor to watch from."""
         return await self._fetch(_requests.snapshot())
 
+    async def incident_history(self, seconds: float) -> IncidentHistory:
+        """The incidents that were open in the last `seconds`, resolved ones too, and a cursor."""
+        return await self._fetch(_requests.incident_history(seconds))
+
     def watch(self, after: str | None = None, timeout: float | None = None) -> AsyncGenerator[Event, None]:
         """The changes after a cursor, in order; without one, the open incidents and then the changes.
 
@@ -77,31 +83,32 @@ class AsyncClient(BaseClient):
         path = await self._fetch(_requests.control_socket())
         await self._fetch(dataclasses.replace(request, control_socket=path))
 
-    async def _send(self, request: Request[T]) -> "tuple[StreamReader, StreamWriter]":
+    async def _send(self, request: Request[T], http: HttpConnection) -> "tuple[StreamReader, StreamWriter]":
         import asyncio
 
         with socket_path(request.socket(self._run_dir)) as path:
             reader, writer = await asyncio.open_unix_connection(path)
-        writer.write(request.message)
+        writer.write(http.request)
         return reader, writer
 
     async def _fetch(self, request: Request[T]) -> T:
         import asyncio
 
+        http = request.connection()
         try:
             async with asyncio.timeout(request.timeout_s):
-                reader, writer = await self._send(request)
+                reader, writer = await self._send(request, http)
                 with contextlib.closing(writer):
                     response = await reader.read()
         except OSError as error:
             raise request.failure(error, self._run_dir) from None
-        return request.result(response)
+        return request.result(http, response)
 
     async def _follow(self, stream: Stream) -> AsyncGenerator[Event, None]:
         import asyncio
 
         try:
-            reader, writer = await self._send(stream.request)
+            reader, writer = await self._send(stream.request, stream.http)
         except OSError as error:
             raise stream.request.failure(error, self._run_dir) from None
         with contextlib.closing(writer):

@@ -7,10 +7,12 @@ import time
 from collections.abc import Generator
 from typing import Self
 
-from huygens._incidents import DEFAULT_SOURCE, Event, Snapshot
-from huygens._types import Delay, HostClock, Peer, Status, Time
+from huygens._incidents import DEFAULT_SOURCE, Event, IncidentHistory, Snapshot
+from huygens._status import Status
+from huygens._types import Delay, HostClock, Peer, Time
 from huygens.client import _requests
 from huygens.client._base import BaseClient
+from huygens.client._http import HttpConnection
 from huygens.client._requests import Request, T
 from huygens.client._stream import Stream
 from huygens.linux.run_dir import socket_path
@@ -49,6 +51,10 @@ class Client(BaseClient):
         """Every host and every open incident, at one instant, with the cursor to watch from."""
         return self._fetch(_requests.snapshot())
 
+    def incident_history(self, seconds: float) -> IncidentHistory:
+        """The incidents that were open in the last `seconds`, resolved ones too, and a cursor."""
+        return self._fetch(_requests.incident_history(seconds))
+
     def watch(self, after: str | None = None, timeout: float | None = None) -> Generator[Event, None, None]:
         """The changes after a cursor, in order; without one, the open incidents and then the changes.
 
@@ -79,28 +85,29 @@ class Client(BaseClient):
     def _clocks(self) -> list[HostClock]:
         return self._fetch(_requests.clocks())
 
-    def _send(self, sock: socket.socket, request: Request[T]) -> None:
+    def _send(self, sock: socket.socket, request: Request[T], http: HttpConnection) -> None:
         # Only a blocking connect waits for room in a busy daemon's backlog.
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("@ll", 2, 0))
         with socket_path(request.socket(self._run_dir)) as path:
             sock.connect(path)
         sock.settimeout(request.timeout_s)
-        sock.sendall(request.message, socket.MSG_NOSIGNAL)
+        sock.sendall(http.request, socket.MSG_NOSIGNAL)
 
     def _fetch(self, request: Request[T]) -> T:
         """A connection for each call: there is then nothing for threads or a forked child to share."""
+        http = request.connection()
         try:
             with socket.socket(socket.AF_UNIX) as sock:
-                self._send(sock, request)
+                self._send(sock, request, http)
                 response = b"".join(iter(lambda: sock.recv(1 << 16), b""))
         except OSError as error:
             raise request.failure(error, self._run_dir) from None
-        return request.result(response)
+        return request.result(http, response)
 
     def _follow(self, stream: Stream) -> Generator[Event, None, None]:
         with socket.socket(socket.AF_UNIX) as sock:
             try:
-                self._send(sock, stream.request)
+                self._send(sock, stream.request, stream.http)
             except OSError as error:
                 raise stream.request.failure(error, self._run_dir) from None
             while (wait_s := stream.wait_s()) is not None:

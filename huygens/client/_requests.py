@@ -17,9 +17,16 @@ from huygens._errors import (
     Unavailable,
     UnknownHost,
 )
-from huygens._incidents import Snapshot, check_drain_arguments, sanitize_reason
+from huygens._incidents import (
+    IncidentHistory,
+    Snapshot,
+    check_drain_arguments,
+    check_history_seconds,
+    sanitize_reason,
+)
 from huygens._json import from_json
-from huygens._types import Delay, HostClock, Peer, Status, check_delay_arguments
+from huygens._status import Status
+from huygens._types import Delay, HostClock, Peer, check_delay_arguments
 from huygens.client._http import HttpConnection
 from huygens.linux.page_reader import not_running
 from huygens.linux.run_dir import SOCKET
@@ -55,13 +62,8 @@ class Request(Generic[T]):
         target = f"/v1/{self.route}?{query}".removesuffix("?")
         return HttpConnection("POST" if self.control_socket else "GET", target)
 
-    @property
-    def message(self) -> bytes:
-        return self.connection().request
-
-    def result(self, response: bytes) -> T:
+    def result(self, http: HttpConnection, response: bytes) -> T:
         """Takes everything that the daemon sent before it closed the connection."""
-        http = self.connection()
         try:
             document = json.loads(b"".join([*http.receive(response), *http.receive(b"")]))
             if http.status == 200:
@@ -105,6 +107,13 @@ def delays() -> Request[list[Delay]]:
 
 def snapshot() -> Request[Snapshot]:
     return Request("snapshot", lambda fields: from_json(Snapshot, fields), 20.0)
+
+
+def incident_history(seconds: float) -> Request[IncidentHistory]:
+    check_history_seconds(seconds)
+    return Request(
+        "incident_history", lambda fields: from_json(IncidentHistory, fields), 20.0, {"seconds": seconds}
+    )
 
 
 def control_socket() -> Request[str]:

@@ -19,7 +19,7 @@ class Stream:
         check_watch_timeout(timeout)
         self.after, self.timeout = None if after is None else str(after)[:200], timeout
         self.request: Request[None] = Request("watch", lambda _: None, STALE_S, {"after": self.after})
-        self._http = self.request.connection()
+        self.http = self.request.connection()
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._buffer, self._has_caught_up = b"", False
         self._wait_began = time.monotonic()
@@ -56,7 +56,7 @@ class Stream:
             raise error
 
     def _lines(self, data: bytes) -> Iterator[bytes]:
-        for part in self._http.receive(data):
+        for part in self.http.receive(data):
             *lines, self._buffer = (self._buffer + part).split(b"\n")
             if len(self._buffer) > _MAX_LINE_BYTES:
                 raise ValueError("a line is too long")

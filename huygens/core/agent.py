@@ -62,7 +62,8 @@ class Agent:
         self.system_clock = SystemClock()
         self.role = ReferenceRole(now_ns, settings, self.client, has_coordinated=bool(saved.members))
         self.monitor = LinkMonitor(self.links.all.values(), emit)
-        self.replica, identity = Replica(self.instance, saved.incidents), (settings.name, self.instance)
+        self.replica = Replica(self.instance, saved.incidents, self.time_ns)
+        identity = settings.name, self.instance
         self.reporter = HealthReporter(
             now_ns, identity, self.monitor, self.records, self.replica, self.client, self.transport
         )

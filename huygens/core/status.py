@@ -1,6 +1,7 @@
 """What a host shows its operator."""
 
-from huygens._types import Peer, State, Status
+from huygens._status import Status
+from huygens._types import Peer, State
 from huygens._units import format_duration, some
 from huygens.core.agent import Agent
 from huygens.core.tuning import CORE
@@ -112,6 +113,8 @@ def status(
         notes=remarks,
         reference=target.reference if target else None,
         ignored_references=list(target.ignored) if target else [],
+        incidents=agent.replica.events.open_incidents_of(agent.settings.name),
+        incidents_current=agent.reporter.is_current(now_ns),
     )
 
 

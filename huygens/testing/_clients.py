@@ -49,6 +49,7 @@ class _FakeBase(BaseClient):
         routes: dict[str, Callable[[], Any]] = {
             "status": lambda: model.status(self._host),
             "snapshot": model.snapshot,
+            "incident_history": lambda: model.history(query["seconds"]),
             "delay": lambda: model.delay(query["src"], query["dst"], query["network"], query["window"]),
             "delays": model.delays,
             "control": lambda: _NO_RUN_DIR,

@@ -11,6 +11,8 @@ from huygens.client._blocking import Client
 from huygens.testing._clients import FakeAsyncClient, FakeClient
 from huygens.testing._model import NETWORK, Model
 
+_HOSTLESS_KINDS = Kind.PARTITION, Kind.NETWORK_DOWN
+
 
 class FakeMesh:
     """Its hosts start healthy and synced, 10 us apart. Time stands still between calls to `advance`."""
@@ -53,11 +55,14 @@ class FakeMesh:
         causes: Iterable[str] = (),
         evidence: dict[str, Any] | None = None,
     ) -> str:
-        """Returns its id. As in a real mesh, `host_down` supersedes the host's lesser incidents."""
+        """Returns its id. As in a real mesh, `host_down` and `host_left` supersede lesser incidents."""
         kind = Kind(kind)
-        if (host is None) != (kind == Kind.PARTITION) or (peer is None) == kind.startswith("path_"):
-            raise ValueError("a partition takes no host, a path takes a host and a peer, and the rest a host")
-        on_network = peer is not None or kind == Kind.HOST_DEGRADED
+        if (host is None) != (kind in _HOSTLESS_KINDS) or (peer is None) == kind.startswith("path_"):
+            raise ValueError(
+                "a partition or a network takes no host, a path takes a host and a peer, and the rest a host"
+            )
+        has_direction = peer is not None or kind in (Kind.HOST_DEGRADED, Kind.HOST_CONGESTED)
+        on_network = has_direction or kind == Kind.NETWORK_DOWN
         event = Event(
             "",
             "",
@@ -66,8 +71,8 @@ class FakeMesh:
             host=host and self._model.member(host),
             peer=peer and self._model.member(peer),
             network=network or (NETWORK if on_network else None),
-            direction=Direction(direction or Direction.BOTH) if on_network else None,
-            causes=tuple(causes),
+            direction=Direction(direction or Direction.BOTH) if has_direction else None,
+            causes=tuple(causes) or (("delay",) if kind == Kind.HOST_CONGESTED else ()),
             evidence=dict(evidence or {}),
         )
         return self._model.open(event)
@@ -83,3 +88,4 @@ class FakeMesh:
         """As after a gap: every cursor given out so far raises CursorExpired."""
         with self._model.lock:
             self._model.log.note_gap()
+            self._model.log.note_current(self._model.now_ns)

@@ -10,10 +10,12 @@ from huygens._errors import NotSynced, StreamStale, Unavailable, UnknownHost
 from huygens._event_log import EventLog
 from huygens._incidents import (
     DEFAULT_SOURCE,
+    OFF_KINDS,
     SILENT_KINDS,
     SUPERSEDED_BY_HOST_DOWN,
     Event,
     Host,
+    IncidentHistory,
     Kind,
     Phase,
     Resolution,
@@ -21,7 +23,8 @@ from huygens._incidents import (
     health_from,
     most_severe,
 )
-from huygens._types import Delay, State, Status, Time
+from huygens._status import Status
+from huygens._types import Delay, State, Time
 from huygens._units import MS, SECOND, US
 
 NETWORK = "default"
@@ -41,6 +44,7 @@ class Model:
         self._timescale, self._numbers = secrets.token_hex(8), itertools.count(1)
         self._boots = dict.fromkeys(names, 1)
         self._drains_end_ns: dict[str, int] = {}
+        self.log.note_current(self.now_ns)
 
     def member(self, name: str) -> str:
         if name not in self.states:
@@ -53,9 +57,12 @@ class Model:
 
     def advance(self, span_ns: int) -> None:
         with self.lock:
-            self.now_ns += span_ns
-            for incident in [key for key, end_ns in self._drains_end_ns.items() if end_ns <= self.now_ns]:
-                self.resolve(incident, Resolution.RECOVERED)
+            until_ns = self.now_ns + span_ns
+            for incident, end_ns in sorted(self._drains_end_ns.items(), key=lambda item: item[1]):
+                if end_ns <= until_ns:
+                    self.now_ns = end_ns
+                    self.resolve(incident, Resolution.RECOVERED)
+            self.now_ns = until_ns
 
     def time(self, host: str, ns: int) -> Time:
         if (state := self.states.get(host, State.STARTING)) == State.STARTING:
@@ -66,6 +73,8 @@ class Model:
     def status(self, host: str) -> Status:
         names, state = sorted(self.states), self.states.get(host, State.STARTING)
         has_time = state != State.STARTING
+        with self.lock:
+            incidents = self.log.open_incidents_of(host)
         return Status(
             name=host,
             state=state,
@@ -85,6 +94,8 @@ class Model:
             problems=[],
             notes=[],
             reference=names[0] if state == State.SYNCED else None,
+            incidents=incidents,
+            incidents_current=not self.is_stale,
         )
 
     def delay(self, src: str, dst: str, network: str | None, window: float) -> Delay:
@@ -122,8 +133,8 @@ class Model:
             self.log.add(
                 replace(event, incident=incident, boot_id=boot_id, since_ns=self.now_ns, source=source)
             )
-            for lesser in self._incidents_of(host) if event.kind == Kind.HOST_DOWN else ():
-                if lesser.kind in SUPERSEDED_BY_HOST_DOWN:
+            for lesser in self._incidents_of(host) if event.kind in OFF_KINDS else ():
+                if lesser.kind in SUPERSEDED_BY_HOST_DOWN and lesser.incident != incident:
                     self.resolve(lesser.incident, Resolution.SUPERSEDED)
             return incident
 
@@ -132,7 +143,8 @@ class Model:
             if incident not in self.log.open:
                 raise ValueError(f"no incident {incident!r} is open")
             self._drains_end_ns.pop(incident, None)
-            self.log.add(replace(self.log.open[incident], phase=Phase.RESOLVED, resolution=resolution))
+            event = self.log.open[incident]
+            self.log.add(replace(event, phase=Phase.RESOLVED, resolution=resolution, time_ns=self.now_ns))
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -149,6 +161,10 @@ class Model:
                 known_state = None if name in silent else state
                 hosts.append(Host(name, self._boot_id(name), [address], known_state, health, seen_ns))
             return Snapshot(hosts, incidents, self.log.cursor)
+
+    def history(self, seconds: float) -> IncidentHistory:
+        with self.lock:
+            return self.log.history(self.now_ns, seconds)
 
     def events(self, after: str | None) -> tuple[list[Event], str]:
         with self.lock:
@@ -170,7 +186,8 @@ class Model:
                 )
                 incident = self.open(event)
             elif drain.evidence != evidence or ttl or drain.incident in self._drains_end_ns:
-                incident = self.log.add(replace(drain, phase=Phase.UPDATED, evidence=evidence)).incident
+                event = replace(drain, phase=Phase.UPDATED, evidence=evidence, time_ns=self.now_ns)
+                incident = self.log.add(event).incident
             else:
                 return
             self._drains_end_ns.pop(incident, None)

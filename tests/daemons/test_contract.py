@@ -165,6 +165,25 @@ def test_drains_clear_by_source(client):
         assert list(client.watch(event.cursor, timeout=0)) == events[place + 1 :]
 
 
+def test_status_lists_a_hosts_own_incidents_and_the_history_lists_past_ones(mesh, client):
+    client.drain("h3", source="own"), client.drain("h4", source="other")
+    status = client.status()
+    assert (summaries(status.incidents), status.incidents_current) == (
+        [("opened", "host_draining", "h3")],
+        True,
+    )
+    mesh.advance(0.05)
+    client.undrain("h4", "other")
+    history = client.incident_history(3600)
+    assert summaries(history.events[-2:]) == [
+        ("opened", "host_draining", "h4"),
+        ("recovered", "host_draining", "h4"),
+    ]
+    assert history.events[-1].time_ns - history.events[-2].time_ns >= 49_000_000
+    assert history.missing_before_ns <= history.events[-2].time_ns
+    assert list(client.watch(history.cursor, timeout=0)) == []
+
+
 def test_a_drain_ends_with_its_ttl(mesh, client):
     client.drain("h4", ttl=1)
     assert health(client, "h4") == "draining"
@@ -201,6 +220,7 @@ def test_a_watch_waits_for_what_another_host_does(mesh, client):
         (lambda client: client.delay("h1", "h1"), ValueError),
         (lambda client: client.drain("h4", source=""), ValueError),
         (lambda client: client.drain("h4", ttl=0), ValueError),
+        (lambda client: client.incident_history(0), ValueError),
         (lambda client: client.watch(timeout=-1), ValueError),
         (lambda client: list(client.watch("", timeout=0)), huygens.CursorExpired),
         (lambda client: list(client.watch("0123456789-0", timeout=0)), huygens.CursorExpired),

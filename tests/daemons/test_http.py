@@ -45,6 +45,8 @@ def test_instants_have_a_twin_in_text(mesh):
         ("/v1/delay?src=h1", 400, "BadRequest"),
         ("/v1/delay?src=h1&dst=h2&window=nan", 400, "BadRequest"),
         ("/v1/delay?src=h1&dst=h2&windwo=5", 400, "BadRequest"),
+        ("/v1/incident_history?seconds=1e300", 200, None),
+        ("/v1/incident_history?seconds=nan", 400, "BadRequest"),
         ("/v2/status", 404, "NotFound"),
     ],
 )

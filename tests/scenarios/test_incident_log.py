@@ -87,6 +87,17 @@ def test_a_drain_survives_the_restart_of_every_daemon_and_clears_by_source():
     assert [each.evidence["reason"] for each in log(world).open.values()] == ["ECC errors"]
 
 
+def test_a_host_that_was_away_learns_when_an_incident_resolved():
+    world = watched(5, timed=True)
+    command(world, "h4", "drain", "h5", ttl_s=3)
+    world.stop("h3")
+    world.run(8)
+    world.start("h3")
+    world.run(4)
+    opening, resolution = (each for each in history(world) if each.kind == "host_draining")
+    assert 3 * SECOND <= resolution.time_ns - opening.time_ns <= 4.1 * SECOND
+
+
 def test_a_drain_ends_with_its_ttl_under_another_leader():
     world = watched(5)
     command(world, "h4", "drain", "h5", ttl_s=10)

@@ -111,7 +111,7 @@ def test_state_files(folder, data):
 @given(damaged((FOLDER / "incidents-1.json").read_bytes()))
 def test_incident_files(folder, data):
     (folder / "incidents.json").write_bytes(data)
-    replica = Replica(2, StateFiles(folder).load()[3])
+    replica = Replica(2, StateFiles(folder).load()[3], lambda raw_ns: raw_ns)
     assert replica.events.after(replica.events.cursor) == []
     assert all(headline(each) for each in replica.events.open_incidents())
     if replica.log.leader:
@@ -146,7 +146,7 @@ def test_pages(folder, counts, body, system_ns):
     assert last is None or last.bound_at(last.start_ns) > 0
 
 
-@given(damaged(_requests.delay("a", "b", None, 10, 3).message))
+@given(damaged(_requests.delay("a", "b", None, 10, 3).connection().request))
 def test_http_requests(data):
     async def handler(target):
         return http.plain(200, target)
@@ -176,7 +176,7 @@ def test_http_requests(data):
 )
 def test_http_responses(data, request):
     with contextlib.suppress(huygens.HuygensError):
-        assert isinstance(request.result(data), huygens.Status | list)
+        assert isinstance(request.result(request.connection(), data), huygens.Status | list)
 
 
 @given(

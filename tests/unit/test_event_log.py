@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from huygens import CursorExpired, Event, Kind, Phase
 from huygens._event_log import KEPT_EVENTS, EventLog
+from huygens._units import SECOND
 
 
 def change(log, incident, resolves):
@@ -59,3 +60,25 @@ def test_any_other_text_is_expired(cursor):
     if cursor.removesuffix("-open") not in ("run-0", "run-1"):
         with pytest.raises(CursorExpired):
             log.after(cursor)
+
+
+def test_the_history_says_when_events_were_dropped_or_missed():
+    log, now_ns = EventLog("run"), 5000 * SECOND
+    log.note_current(SECOND)
+    for second in range(10, 10 + KEPT_EVENTS // 2 + 1):
+        assert log.history(now_ns, 4995).missing_before_ns is None
+        for phase in (Phase.OPENED, Phase.RESOLVED):
+            log.add(Event("", "a", phase, Kind.HOST_DOWN, since_ns=second * SECOND, time_ns=second * SECOND))
+    assert log.history(now_ns, 4995).missing_before_ns == 10 * SECOND + 1
+    assert log.history(now_ns, 4989).missing_before_ns is None
+    log.note_gap()
+    log.note_current(4000 * SECOND)
+    assert log.history(now_ns, 4989).missing_before_ns == 4000 * SECOND
+
+
+def test_an_opening_with_an_early_date_hides_no_resolution_from_the_history():
+    log = EventLog("run")
+    log.add(Event("", "a", Phase.OPENED, Kind.HOST_DOWN, since_ns=SECOND))
+    log.add(Event("", "a", Phase.RESOLVED, Kind.HOST_DOWN, since_ns=SECOND, time_ns=95 * SECOND))
+    log.add(Event("", "b", Phase.OPENED, Kind.HOST_LEFT, since_ns=50 * SECOND))
+    assert [each.time_ns // SECOND for each in log.history(100 * SECOND, 10).events] == [1, 95, 50]

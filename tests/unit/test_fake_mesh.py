@@ -14,6 +14,7 @@ def test_no_call_is_left_to_look_for_a_daemon(kind):
         name for name in dir(kind) if name[0] != "_" and getattr(type(fake), name) is getattr(kind, name)
     }
     requests = {"delay", "delays", "drain", "forget", "snapshot", "status", "undrain", "watch"}
+    requests.add("incident_history")
     assert isinstance(fake, kind)
     assert inherited == {"close", "since", "stamp", "wait_sync"} | requests
 
@@ -55,6 +56,21 @@ def test_incidents_and_gaps():
     mesh.expire_cursors()
     with pytest.raises(huygens.CursorExpired):
         next(client.watch(last.cursor))
-    for wrong in (("path_down", "a"), ("partition", "a"), ("host_down",), ("host_gone", "a")):
+    for wrong in (
+        ("path_down", "a"),
+        ("partition", "a"),
+        ("host_down",),
+        ("network_down", "a"),
+        ("host_gone", "a"),
+    ):
         with pytest.raises(ValueError, match=r"takes|not a valid"):
             mesh.open_incident(*wrong)
+
+
+def test_a_host_that_left_has_only_that_incident_and_can_be_forgotten():
+    mesh = FakeMesh(["a", "b"])
+    for kind in ("host_congested", "agent_stopped", "host_left"):
+        mesh.open_incident(kind, "b")
+    assert [each.kind for each in mesh.client().snapshot().incidents] == ["host_left"]
+    mesh.client().forget("b")
+    assert mesh.client().status().hosts == ["a"]

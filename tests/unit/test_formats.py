@@ -7,6 +7,7 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import huygens
 from huygens._config import load_config
@@ -58,12 +59,27 @@ def test_state(tmp_path):
 
 def test_incidents(tmp_path):
     shutil.copy(samples.FOLDER / "incidents-1.json", tmp_path / "incidents.json")
-    replica = Replica(2, StateFiles(tmp_path).load()[3])
+    replica = Replica(2, StateFiles(tmp_path).load()[3], lambda raw_ns: raw_ns)
     assert replica.log.update_after(messages.Position(), from_leader=True) == samples.LOG_UPDATE
     (event,) = replica.events.after("0000000001-0")
     assert replica.events.open_incidents() == [event]
     assert (event.kind, event.host, event.direction, event.since_ns) == ("host_degraded", "gpu-002", "tx", NS)
     assert event.evidence["summary"] == samples.EVIDENCE["summary"]
+    assert replica.events.history(NS + SECOND, 60) == huygens.IncidentHistory(
+        [event], event.cursor, NS + SECOND
+    )
+
+
+@pytest.mark.parametrize(("silence_s", "is_dated"), [(1, True), (60, False)])
+def test_an_older_leaders_resolution_is_dated_only_if_it_is_seen_at_once(silence_s, is_dated):
+    replica, first = Replica(2, None, lambda raw_ns: NS + raw_ns), samples.LOG_UPDATE
+    replica.receive(0, None, first)
+    resolved = replace(first.incidents[0], serial=4, resolution="recovered")
+    reaches = messages.Position(first.reaches.term, 4)
+    second = replace(first, base=first.reaches, reaches=reaches, latest=4, open=0, incidents=(resolved,))
+    replica.receive(silence_s * SECOND, None, second)
+    event = replica.events.saved().events[-1]
+    assert (event.phase, event.time_ns) == ("resolved", NS + SECOND if is_dated else None)
 
 
 def test_joined(tmp_path):

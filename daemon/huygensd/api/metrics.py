@@ -9,7 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from huygens._types import State, Status
+from huygens._status import Status
+from huygens._types import State
 from huygens._units import SECOND
 from huygens.core.agent import Agent
 from huygens.core.probing.path_stats import HISTOGRAM_EDGES_NS

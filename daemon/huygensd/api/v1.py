@@ -6,6 +6,7 @@ import msgspec
 
 from huygens._config import Config
 from huygens._errors import UnknownHost
+from huygens._incidents import check_history_seconds
 from huygens._json import to_json
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, check_delay_arguments
 from huygens._units import SECOND
@@ -18,7 +19,18 @@ from huygensd.api.query_client import QueryClient
 from huygensd.api.watch import Watch
 from huygensd.status import StatusSource
 
-_NAMES = "status", "time", "peers", "clocks", "delays", "delay", "snapshot", "watch", "control"
+_NAMES = (
+    "status",
+    "time",
+    "peers",
+    "clocks",
+    "delays",
+    "delay",
+    "snapshot",
+    "incident_history",
+    "watch",
+    "control",
+)
 
 
 class _DelayQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,6 +39,10 @@ class _DelayQuery(msgspec.Struct, forbid_unknown_fields=True):
     network: str | None = None
     window: float = 10
     timeout: float = 3
+
+
+class _HistoryQuery(msgspec.Struct, forbid_unknown_fields=True):
+    seconds: float
 
 
 class _WatchQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -42,7 +58,7 @@ class Api:
     async def _answer(self, path: str, query: str) -> object:
         match path:
             case "/v1/status":
-                return self._source.status(await self._queries.hosts())
+                return to_json(self._source.status(await self._queries.hosts()))
             case "/v1/time":
                 return to_json(self._page.now())
             case "/v1/peers":
@@ -55,6 +71,9 @@ class Api:
                 return await self._delay(routes.arguments(query, _DelayQuery))
             case "/v1/snapshot":
                 return to_json(await self._watch.snapshot())
+            case "/v1/incident_history":
+                check_history_seconds(seconds := routes.arguments(query, _HistoryQuery).seconds)
+                return to_json(await self._watch.history(seconds))
             case "/v1/watch":
                 lines = await self._watch.watch(routes.arguments(query, _WatchQuery).after)
                 return Response(200, "application/x-ndjson", lines)

@@ -1,4 +1,4 @@
-"""Gives programs the incidents: as a snapshot, and as a stream that is never silent about a gap."""
+"""Gives programs the incidents: a snapshot, a history, and a stream that is never silent about a gap."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from typing import cast
 import msgspec
 
 from huygens._errors import CursorExpired, HuygensError, StreamStale, Unavailable
-from huygens._incidents import Event, Host, Snapshot, health_from, most_severe
+from huygens._incidents import Event, Host, IncidentHistory, Snapshot, health_from, most_severe
 from huygens._json import error_to_json, to_json
 from huygens._types import State
 from huygens.core.detector.reporter import HealthReporter
@@ -93,6 +93,11 @@ class Watch:
                 )
             )
         return Snapshot(hosts, incidents, self._log.cursor)
+
+    async def history(self, seconds: float) -> IncidentHistory:
+        """Without a leader it gives what is kept, since that is when people need it most."""
+        await self._wait_until()
+        return self._log.history(self._to_mesh(self._now_ns()), seconds)
 
     async def watch(self, after: str | None) -> AsyncGenerator[bytes, None]:
         """Raises what is wrong from the start. The stream's last line is any error after that."""

@@ -5,7 +5,7 @@ import contextlib
 import os
 import socket
 
-from huygens._types import Status
+from huygens._status import Status
 from huygens._units import format_duration
 from huygens.core.probing.records import RecordQueue
 from huygensd.host.tuning import HOST

@@ -63,6 +63,7 @@ class _StoredEvent(msgspec.Struct):
     source: Source | None
     causes: Words
     evidence: Figures
+    time_ns: Whole | None = None
 
 
 class _IncidentsFile(msgspec.Struct):
@@ -71,6 +72,7 @@ class _IncidentsFile(msgspec.Struct):
     floor: Name
     events: tuple[_StoredEvent, ...]
     open: tuple[_StoredEvent, ...]
+    complete_since_ns: Whole | None = None
 
 
 def _events(stored: tuple[_StoredEvent, ...]) -> tuple[Event, ...]:
@@ -85,9 +87,10 @@ class StateFiles:
         state = json_file.read(self.state, _StateFile, _COLD_START) or _StateFile(1, ())
         saved = None
         if kept := json_file.read(self.incidents, _IncidentsFile, _COLD_START):
-            saved = SavedReplica(
-                kept.incident_log, _event_log.Saved(kept.floor, _events(kept.events), _events(kept.open))
+            events = _event_log.Saved(
+                kept.floor, _events(kept.events), _events(kept.open), kept.complete_since_ns
             )
+            saved = SavedReplica(kept.incident_log, events)
         return SavedState(state.members, state.neighbours, state.baselines, saved)
 
 

@@ -30,6 +30,7 @@ class IncidentLog:
         self._ends: dict[int, int] = {}  # how far this copy went in earlier terms
         self._pages: dict[Position, LogUpdate] = {}
         self._on_change = on_change
+        self.time_ns: int | None = None  # mesh time, which the leader sets before it writes
         self._store(incidents)
 
     def saved(self) -> SavedLog | None:
@@ -66,9 +67,8 @@ class IncidentLog:
     def write(self, incident: Incident) -> Incident:
         """For the leader."""
         serial = self.position.serial + 1
-        incident = replace(
-            incident, serial=serial, opened=incident.opened if incident.id in self._all else serial
-        )
+        opened = incident.opened if incident.id in self._all else serial
+        incident = replace(incident, serial=serial, opened=opened, changed_ns=self.time_ns)
         self.position = Position(self.position.term, serial)
         self._store([incident])
         self._on_change(incident)

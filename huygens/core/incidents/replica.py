@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
+from msgspec.structs import replace
+
 from huygens import _event_log
 from huygens._event_log import EventLog
 from huygens._incidents import Direction, Event, Kind, Phase, Resolution
@@ -47,11 +49,18 @@ def _event(incident: Incident, phase: Phase) -> Event:
         source=incident.source,
         causes=incident.causes,
         evidence=dict(incident.evidence),
+        time_ns=incident.changed_ns,
     )
 
 
+def _is_same(before: Incident | None, incident: Incident) -> bool:
+    """An older release passes incidents on without their times."""
+    return before == replace(incident, changed_ns=before.changed_ns) if before else False
+
+
 class Replica:
-    def __init__(self, instance: int, saved: SavedReplica | None) -> None:
+    def __init__(self, instance: int, saved: SavedReplica | None, to_mesh: Callable[[int], int]) -> None:
+        self._to_mesh = to_mesh
         self.log = IncidentLog(saved.log if saved else None, self._emit)
         self.events = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.events if saved else None)
         self.route: Route | None = None  # to the leader
@@ -83,7 +92,12 @@ class Replica:
         """Call every second on the leader, whose copy is the original."""
         if term != self.log.position.term:
             self.log.begin_term(leader, term)
-        self._draft, self.heard_ns, self._own_term = None, now_ns, term
+        self._draft, self._own_term = None, term
+        self._note_current(now_ns)
+
+    def _note_current(self, now_ns: int) -> None:
+        self.heard_ns = now_ns
+        self.events.note_current(self._to_mesh(now_ns))
 
     def receive(self, now_ns: int, route: Route | None, update: LogUpdate) -> bool:
         """Returns whether there is more to ask for."""
@@ -108,14 +122,14 @@ class Replica:
         if draft.position.serial < update.latest:
             return True
         self._draft = None
-        if draft.position == reaches and not self._commit(draft, update):
+        if draft.position == reaches and not self._commit(now_ns, draft, update):
             self._draft = _Draft(Position(), whole=True)
             return True
         if update.from_leader:
-            self.heard_ns = now_ns
+            self._note_current(now_ns)
         return False
 
-    def _commit(self, draft: _Draft, last: LogUpdate) -> bool:
+    def _commit(self, now_ns: int, draft: _Draft, last: LogUpdate) -> bool:
         """False if some change is missing, so that only the whole incident log will do."""
         own = self.log
         if not draft.incidents and not draft.whole and last.reaches == own.position:
@@ -129,7 +143,7 @@ class Replica:
         changes = [
             (incident.serial if before else incident.opened, incident.serial, incident)
             for incident in draft.incidents.values()
-            if (before := own.get(incident.id)) != incident
+            if not _is_same(before := own.get(incident.id), incident)
             and not (incident.resolution and before and before.resolution)
         ]
         own.adopt(last, draft.incidents.values(), whole=draft.whole)
@@ -142,13 +156,15 @@ class Replica:
         steps += [
             (serial, 1, incident) for _, serial, incident in changes if incident.resolution and not is_first
         ]
+        # An older leader gives no times. A copy that was up to date learns of a change as it happens.
+        seen_ns = self._to_mesh(now_ns) if self.is_current(now_ns) else None
         for _, is_last, incident in sorted(steps, key=lambda step: step[:2]):
             if is_last or not incident.resolution:
-                self._emit(incident)
+                self._emit(replace(incident, changed_ns=incident.changed_ns or seen_ns))
             elif f"{incident.id:016x}" not in self.events.open and incident.kind != FORGOTTEN:
                 self.events.add(_event(incident, Phase.OPENED))
         if draft.whole:
-            self._resolve_unknown()
+            self._resolve_unknown(None if has_gap else self._to_mesh(now_ns))
         return True
 
     def _emit(self, incident: Incident) -> None:
@@ -161,17 +177,18 @@ class Replica:
                 _event(incident, Phase.UPDATED if f"{incident.id:016x}" in self.events.open else Phase.OPENED)
             )
 
-    def _resolve_unknown(self) -> None:
+    def _resolve_unknown(self, time_ns: int | None) -> None:
         """Resolves what another leader opened, and this one never knew of."""
         known = {f"{number:016x}" for number in self.log.open}
         for event in list(self.events.open.values()):
             if event.incident not in known and not event.incident.startswith(_PARTITION_ID_PREFIX):
-                self._resolve(
-                    event, Resolution.RECOVERED if event.kind == Kind.PARTITION else Resolution.SUPERSEDED
-                )
+                resolution = Resolution.RECOVERED if event.kind == Kind.PARTITION else Resolution.SUPERSEDED
+                self._resolve(event, resolution, time_ns)
 
-    def _resolve(self, event: Event, resolution: Resolution) -> None:
-        self.events.add(dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution))
+    def _resolve(self, event: Event, resolution: Resolution, time_ns: int | None) -> None:
+        self.events.add(
+            dataclasses.replace(event, phase=Phase.RESOLVED, resolution=resolution, time_ns=time_ns)
+        )
 
     def open_partition(self, since_ns: int, why: str) -> None:
         """On a side with no leader each host says so itself, and most under the same id."""
@@ -187,4 +204,4 @@ class Replica:
         for event in [
             each for each in self.events.open.values() if each.incident.startswith(_PARTITION_ID_PREFIX)
         ]:
-            self._resolve(event, Resolution.RECOVERED)
+            self._resolve(event, Resolution.RECOVERED, self.heard_ns and self._to_mesh(self.heard_ns))

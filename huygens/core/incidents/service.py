@@ -60,6 +60,7 @@ class IncidentService:
 
     def take_command(self, now_ns: int, route: Route, command: Command) -> None:
         if self.evaluator:
+            self._log.time_ns = self._to_mesh(now_ns)
             answer = self.evaluator.commands.execute(now_ns, command)
             self._push(now_ns)
             self._transport.send(now_ns, route, answer)
@@ -78,11 +79,13 @@ class IncidentService:
         self._budget = INCIDENTS.unwatched_per_second
         self.observations.prune()
         if self.evaluator:
+            self._log.time_ns = self._to_mesh(now_ns)
             self.evaluator.remove(now_ns, forgotten, forget_after_ns)
 
     def evaluate(self, now_ns: int, liveness: Liveness, census: Census | None = None) -> None:
         """Without a census, only for hosts that have just been lost."""
         if self.evaluator:
+            self._log.time_ns = self._to_mesh(now_ns)
             is_mass = liveness.is_mass_loss(self._election.running)
             if census:
                 self.evaluator.evaluate(now_ns, liveness, census, is_mass=is_mass)

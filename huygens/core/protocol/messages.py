@@ -286,6 +286,7 @@ class Incident(_Struct, frozen=True):
     evidence: Figures = {}
     until_ns: Whole | None = None  # when a drain ends by itself
     resolution: Word | None = None
+    changed_ns: Whole | None = None  # mesh time of this change, on the leader that made it
 
 
 class LogUpdate(_Struct, frozen=True, tag=9):
