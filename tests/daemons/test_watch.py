@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 import huygens
+from huygens._json import rfc3339
 from huygens.cli.main import huygens as verbs
 from huygensd.api.tuning import API
 from support.daemons import PROGRAMS, cli, eventually, synced
@@ -79,12 +80,62 @@ def test_readers_that_never_read_stall_nothing_and_learn_of_their_gap(fleet):
             for _ in range(API.max_streams)
         ]
         assert all(stream.readline().startswith(b"HTTP/1.1 200") for stream in streams)
-        with pytest.raises(huygens.Unavailable, match="128 streams"):
-            next(alone.client.watch())
         for number in range(2800):
             alone.client.drain("h1", reason=f"{number} " + "long " * 40)
         assert alone.client.status().state == "synced"
         assert json.loads(streams[0].readlines()[-1])["error"] == "CursorExpired"
+
+
+def test_idle_streams_and_connections_of_the_same_user_do_not_keep_out_a_watcher(mesh, fleet):
+    daemon, path = mesh[1], mesh[1].run_dir / "api.sock"
+
+    def idle(count):
+        streams = [stack.enter_context(requested(path, "GET /v1/watch HTTP/1.0")) for _ in range(count)]
+        assert all(stream.readline().startswith(b"HTTP/1.1 200") for stream in streams)
+        return streams
+
+    with contextlib.ExitStack() as stack:
+        daemon.client.drain("h3", source="first")
+        stack.callback(daemon.client.undrain, "h3", "first")
+        oldest, *_ = idle(API.max_streams)
+        command = [PROGRAMS / "huygens", "--run-dir", daemon.run_dir, "watch", "--json", "--timeout", "30"]
+        watcher = fleet.spawn(command, stdout=subprocess.PIPE)
+        assert json.loads(watcher.stdout.readline())["source"] == "first"
+        assert json.loads(oldest.readlines()[-1])["error"] == "StreamStale"
+        idle(API.max_streams), idle(10)
+        for _ in range(API.max_connections):
+            stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(path))
+        daemon.client.undrain("h3", "first")
+        assert json.loads(watcher.stdout.readline())["resolution"] == "recovered"
+
+
+def test_past_incidents_keep_their_times_through_a_restart(fleet):
+    leader, other = synced(fleet.on_loopback(2, coordinators=1))
+
+    def drain_briefly(source):
+        """Returns the mesh times before it opens, before it resolves, and after."""
+        times = [leader.client.time_ns()]
+        leader.client.drain("h1", source=source)
+        times.append(leader.client.time_ns())
+        leader.client.undrain("h1", source)
+        return [*times, leader.client.time_ns()]
+
+    eventually(other.client.snapshot)
+    times = {"seen": drain_briefly("seen")}
+    eventually(lambda: len(other.client.incident_history(60).events) >= 2)
+    began_ns = other.client.incident_history(60).missing_before_ns
+    other.stop()
+    times["missed"] = drain_briefly("missed")
+    eventually(other.start().client.snapshot)
+    done = other.cli("watch", "--since", "2h", "--timeout", "0", "--json")
+    events = [each for each in map(json.loads, done.stdout.splitlines()) if each["source"]]
+    assert [(each["source"], each["phase"]) for each in events] == [
+        (source, phase) for source in times for phase in ("opened", "resolved")
+    ]
+    for event in events:
+        earliest_ns, latest_ns = times[event["source"]][event["phase"] == "resolved" :][:2]
+        assert earliest_ns < event["time_ns"] < latest_ns
+    assert (done.returncode, f"complete only since {rfc3339(began_ns)[:23]}Z" in done.stderr) == (0, True)
 
 
 def test_the_route_is_chunked_json_lines(mesh):
@@ -136,6 +187,7 @@ def test_the_verbs(mesh):
         "opened      host_draining h3 by dcgm: [red]Zoë's long"
         in daemon.cli("watch", "--timeout", "0").stdout
     )
+    assert "Z  host_draining h3 by dcgm: [red]" in daemon.cli("status").stdout
     check = daemon.cli("check")
     assert (check.returncode, len(check.stdout.encode()), check.stdout.count("\n")) == (1, 80, 1)
     assert check.stdout.startswith("draining: dcgm: [red]Zo?'s long")
@@ -152,6 +204,8 @@ def test_the_verbs(mesh):
         ("drain h2 --ttl soon", "--ttl takes a duration"),
         ("drain h2 --source a,b", "source must be"),
         ("watch --after stale-1", "watch without a cursor"),
+        ("watch --since yesterday", "--since takes a duration"),
+        ("watch --since 2h --after a-1", "give only one"),
         ("watch --timeout nan", "timeout must be"),
         ("bridge slurm --max-nodes 120%", "give a number of nodes"),
         ("bridge kubernetes --kubeconfig /dev/null", "gives no way to a cluster"),

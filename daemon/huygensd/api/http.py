@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 import h11
 
+from huygensd.api.fairness import Caller, request_to_close, stream_to_close
 from huygensd.api.tuning import API
 
 _READING = b"GET", b"HEAD"
-_FULL = b'{"error":"Unavailable","message":"huygensd serves %d streams already"}\n' % API.max_streams
+_DISPLACED = (
+    b'{"error":"StreamStale","message":"huygensd serves at most %d streams, and ended this one to make room '
+    b'for another: watch again from the last cursor"}\n' % API.max_streams
+)
 
 
 class Response(NamedTuple):
@@ -38,8 +42,8 @@ async def _read_request(connection: h11.Connection, reader: asyncio.StreamReader
 class _Server:
     def __init__(self, handler: Handler, methods: tuple[bytes, ...] = _READING) -> None:
         self._handler, self._methods, self._allowed = handler, methods, b", ".join(methods).decode()
-        self.open: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
-        self._streams: set[asyncio.StreamWriter] = set()
+        self.open: dict[asyncio.StreamWriter, tuple[asyncio.Task[None], Caller]] = {}
+        self._streams: dict[asyncio.StreamWriter, h11.Connection] = {}
 
     async def serve_request(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connection, method = h11.Connection(h11.SERVER, max_incomplete_event_size=API.max_request_bytes), b""
@@ -54,8 +58,6 @@ class _Server:
                 response = await self._handler(request.target.decode("latin-1"))
             else:
                 response = plain(405, f"Only {self._methods[0].decode()} is allowed.")
-        if not isinstance(response.body, bytes) and len(self._streams) >= API.max_streams:
-            response = Response(503, "application/json", _FULL)
         writer.write(connection.send(self._head(response)))
         if method != b"HEAD" and isinstance(response.body, bytes):
             writer.write(response.body)
@@ -80,8 +82,12 @@ class _Server:
     async def _stream(
         self, connection: h11.Connection, writer: asyncio.StreamWriter, body: AsyncGenerator[bytes, None]
     ) -> None:
-        """A reader may take as long as it likes. Only this task waits for it."""
-        self._streams.add(writer)
+        """A reader may take as long as it likes while there is room. Only this task waits for it."""
+        if writer not in self.open:  # before Python 3.12, `wait_for` can lose a cancellation
+            return
+        if len(self._streams) >= API.max_streams:
+            self._close_a_stream()
+        self._streams[writer] = connection
         try:
             async with contextlib.aclosing(body):
                 async for data in body:
@@ -89,7 +95,21 @@ class _Server:
                     await writer.drain()
             writer.write(connection.send(h11.EndOfMessage()) or b"")
         finally:
-            self._streams.discard(writer)
+            self._streams.pop(writer, None)
+
+    def _close_a_stream(self) -> None:
+        """Its reader is told why. If the socket is too full for that, it sees the stream cut short."""
+        writer = list(self._streams)[stream_to_close([self.open[each][1] for each in self._streams])]
+        (task, caller), connection = self.open.pop(writer), self._streams.pop(writer)
+        if not caller.has_gone():
+            for event in (h11.Data(_DISPLACED), h11.EndOfMessage()):
+                writer.write(connection.send(event) or b"")
+        task.cancel()
+
+    def _close_a_request(self) -> None:
+        writers = [each for each in self.open if each not in self._streams]
+        task, _ = self.open.pop(writers[request_to_close([self.open[each][1] for each in writers])])
+        task.cancel()
 
     async def _serve_quietly(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError):  # time-outs too
@@ -97,16 +117,14 @@ class _Server:
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         def finish(task: asyncio.Task[None]) -> None:
-            self.open.pop(task, None)
+            self.open.pop(writer, None)
             if task.cancelled() or not writer.is_closing() or writer.transport.get_write_buffer_size():
                 writer.transport.abort()
 
         if len(self.open) >= API.max_connections:
-            oldest = next(task for task, its in self.open.items() if its not in self._streams)
-            del self.open[oldest]
-            oldest.cancel()
+            self._close_a_request()
         task = asyncio.create_task(self._serve_quietly(reader, writer))
-        self.open[task] = writer
+        self.open[writer] = task, Caller.of(writer.get_extra_info("socket"))
         task.add_done_callback(finish)
 
 
@@ -119,5 +137,5 @@ async def serve(sock: socket.socket, handler: Handler, methods: tuple[bytes, ...
         await asyncio.Future()
     finally:
         server.close()
-        for task in list(connections.open):
+        for task, _ in list(connections.open.values()):
             task.cancel()

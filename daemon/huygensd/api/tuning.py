@@ -6,12 +6,15 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class ApiTuning:
     # http.py
-    max_connections: int = 256  # on each listener; the oldest makes way, unless it is a stream
+    max_connections: int = 256  # on each listener; all three then fit in the usual 1,024 descriptors
     max_streams: int = 128  # half of those, so that streams cannot shut out other requests
     max_request_bytes: int = 8192  # requests have no body
     read_timeout_s: float = 5.0  # a client sends its request at once
     write_timeout_s: float = 10.0  # for the largest table, to a slow reader
     backlog: int = 1024  # connections; every trainer on a host may connect at once
+
+    # fairness.py
+    max_unread_bytes: int = 4096  # as the kernel counts them: about five heartbeats
 
     # metrics.py
     metrics_reuse_s: float = 0.1  # however many scrape at once, the work is done this seldom
