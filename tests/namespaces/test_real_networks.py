@@ -1,5 +1,6 @@
 """Real daemons on separate network stacks, with the default port and only the usual configuration."""
 
+import re
 import sys
 import time
 
@@ -88,7 +89,7 @@ def test_a_coordinator_whose_own_name_is_loopback_is_still_probed(hosts):
     assert daemons[2].client.delay("h1", "h3").samples > 0
 
 
-def test_each_network_is_probed_on_its_own_wire(hosts, namespaces):
+def test_each_network_is_probed_on_its_own_wire_and_top_shows_its_loss(hosts, namespaces):
     daemons = hosts(3, networks={"front": "198.18.0.0/24", "rail0": "fd00:4890::/64"})
     for number in (1, 2, 3):
         namespaces.plug(f"h{number}", f"fd00:4890::{number}/64", bridge=1)
@@ -99,6 +100,12 @@ def test_each_network_is_probed_on_its_own_wire(hosts, namespaces):
     assert client.delay("h2", "h3", "front", window=2).loss == 0
     assert client.delay("h3", "h2", "rail0", window=2).loss == 0
     assert daemons[2].client.now().state == "synced"
+    namespaces.run("switch", "ip link set br1 down")
+    eventually(lambda: sum(each.loss > 0.3 for each in client.delays()) == 6)
+    lines = daemons[0].cli("top").stdout.splitlines()
+    assert re.fullmatch(r"Networks: rail0 loses [1-9]\d+\.\d%, front loses 0.0%", lines[1])
+    rows = [line for line in lines if re.match(r"h\d .*( +[1-9]\d+\.\d%){2} rail0", line)]
+    assert len(rows) == 3, lines
 
 
 def test_a_link_that_goes_down_means_holdover_and_then_recovery(hosts, namespaces):

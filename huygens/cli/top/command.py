@@ -1,18 +1,33 @@
 """The `top` command."""
 
+import dataclasses
 import os
 import shutil
 
 import click
 
-from huygens import Client
+from huygens import Client, Event, StreamStale
+from huygens._json import to_json
 from huygens.cli import output
 from huygens.cli.top.ranking import Ranking, rank
 from huygens.cli.top.screen import ViewState, draw
 
 
+def _open_incidents(client: Client, network: str | None) -> list[Event] | None:
+    """None if they are unknown: the clocks and delays are still worth showing."""
+    try:
+        latest = {each.incident: each for each in client.watch(timeout=0)}
+    except StreamStale:
+        return None
+    return [
+        each
+        for each in latest.values()
+        if not each.resolution and (network is None or each.network in (None, network))
+    ]
+
+
 @click.command()
-@click.option("--network", metavar="NAME", help="Only this one of [networks]. Default: each pair's worst.")
+@click.option("--network", metavar="NAME", help="Only this network. Default: each host's and pair's worst.")
 @click.option("--interval", type=click.IntRange(1, 3600), default=2, metavar="SECONDS", help="Default: 2.")
 @click.option("--once", is_flag=True, help="Print one screen and exit, as it does into a pipe.")
 @output.json_option
@@ -31,10 +46,13 @@ def top(client: Client, network: str | None, interval: int, once: bool, as_json:
     """
 
     def fetch() -> Ranking:
-        return rank(client._clocks(), [each for each in client.delays() if network in (None, each.network)])
+        incidents, clocks = _open_incidents(client, network), client._clocks()
+        return rank(clocks, [each for each in client.delays() if network in (None, each.network)], incidents)
 
     if as_json:
-        output.print_json(fetch())
+        ranking = fetch()
+        incidents = None if ranking.incidents is None else list(map(to_json, ranking.incidents))
+        output.print_json(dataclasses.asdict(ranking) | {"incidents": incidents})
     elif once or not (os.isatty(0) and os.isatty(1)):
         output.show(*draw(fetch(), ViewState(), *shutil.get_terminal_size((110, 40))))
     else:

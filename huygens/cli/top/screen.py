@@ -9,13 +9,15 @@ from rich.text import Text
 from huygens._types import Delay
 from huygens._units import format_duration
 from huygens.cli import output
+from huygens.cli.incident_text import kind_style
 from huygens.cli.top.ranking import Ranking, Row
 
 FIGURES = "p99", "p50", "min", "loss"
 _HEADINGS = "OFFSET", "ERROR", "BOUND", "IN P99", "OUT P99", "IN LOSS", "OUT LOSS"
 _CELL, _STATE = 8, 9
 _SLOW, _VERY_SLOW = 3, 10  # times the mesh's median
-_OTHER_LINES = 6  # the summary, the headings and titles, and the gaps
+_LOSSY = 0.01  # as in the alert HuygensPathLoss
+_OTHER_LINES = 5  # the headings and titles, and the gaps
 
 
 @dataclass
@@ -41,27 +43,68 @@ def _summary(ranking: Ranking) -> Text:
     return line.append(f". {len(ranking.delays):,} paths, over 10 s.", "not bold")
 
 
+def _networks(ranking: Ranking) -> list[Text]:
+    if len(ranking.networks) < 2:
+        return []
+    parts = [
+        Text(f"{each.name} loses {output.percent(each.loss)}", "red" if (each.loss or 0) >= _LOSSY else "")
+        for each in ranking.networks
+    ]
+    return [Text.assemble(("Networks: ", "bold"), Text(", ").join(parts))]
+
+
+def _incidents(ranking: Ranking) -> list[Text]:
+    """Those of a network or of the mesh are named, and the rest are counted."""
+    if ranking.incidents is None:
+        return [Text("Incidents are unknown: this host's view of them is stale.", "bold red")]
+    parts = [
+        Text(f"{each.kind} on {each.network}" if each.network else each.kind, kind_style(each.kind))
+        for each in ranking.incidents
+        if not each.host
+    ]
+    counts = Counter(each.kind for each in ranking.incidents if each.host)
+    parts += [Text(f"{count:,} {kind}", kind_style(kind)) for kind, count in counts.most_common()]
+    return [Text.assemble(("Incidents: ", "bold"), Text(", ").join(parts))] if parts else []
+
+
 def _host_cells(host: Row) -> list[str]:
     delays = map(format_duration, (host.error_ns, host.bound_ns, host.in_p99_ns, host.out_p99_ns))
     losses = map(output.percent, (host.in_loss, host.out_loss))
     return [format_duration(host.offset_ns, signed=True), *delays, *losses]
 
 
-def _hosts(hosts: list[Row], width: int) -> list[Text]:
-    """A narrow screen drops the error column, and then the offset."""
+def _column(heading: str, cells: list[Text]) -> list[Text]:
+    """A column of words, with its heading first and a gap on its left."""
+    cells = [Text(heading), *cells]
+    width = max(map(len, cells))
+    return [Text.assemble(" ", each, " " * (width - len(each))) for each in cells]
+
+
+def _last_columns(hosts: list[Row], *, with_network: bool) -> list[Text]:
+    """The end of the heading and of each host's line."""
+    columns = [_column("NETWORK", [Text(host.network or "-") for host in hosts])] if with_network else []
+    if any(host.incidents for host in hosts):
+        kinds = [host.incidents[0] if host.incidents else "" for host in hosts]
+        columns.append(_column("INCIDENT", [Text(kind, kind_style(kind)) for kind in kinds]))
+    return [Text.assemble(*(column[row] for column in columns)) for row in range(len(hosts) + 1)]
+
+
+def _hosts(hosts: list[Row], width: int, *, with_network: bool) -> list[Text]:
+    """A narrow screen drops the error column, then the offset, and then the bound."""
     longest = max(len(each) for each in ("HOST", *(host.name for host in hosts)))
-    columns = list(range(len(_HEADINGS)))
-    for column in (1, 0):
-        if width - 1 - _STATE - len(columns) * (_CELL + 1) < min(longest, 16):
+    last_headings, *last_cells = _last_columns(hosts, with_network=with_network)
+    room, columns = width - 1 - _STATE - len(last_headings), list(range(len(_HEADINGS)))
+    for column in (1, 0, 2):
+        if room - len(columns) * (_CELL + 1) < min(longest, 16):
             columns.remove(column)
-    name_width = max(min(longest, width - 1 - _STATE - len(columns) * (_CELL + 1)), 4)
+    name_width = max(min(longest, room - len(columns) * (_CELL + 1)), 4)
     headings = "".join(f" {_HEADINGS[each]:>{_CELL}}" for each in columns)
-    lines = [Text(f"{'HOST':{name_width}} {'STATE':{_STATE}}{headings}", "reverse")]
-    for host in hosts:
+    lines = [Text(f"{'HOST':{name_width}} {'STATE':{_STATE}}{headings}{last_headings}", "reverse")]
+    for host, last in zip(hosts, last_cells, strict=True):
         cells, state = _host_cells(host), output.state(host.state[:_STATE])
         state.pad_right(_STATE - len(state))
         figures = (f" {cells[each]:>{_CELL}}" for each in columns)
-        lines.append(Text.assemble(_fitted(host.name, name_width), " ", state, *figures))
+        lines.append(Text.assemble(_fitted(host.name, name_width), " ", state, *figures, last))
     return lines
 
 
@@ -73,10 +116,10 @@ def _cell(path: Delay | None, figure: str, usual_ns: int) -> tuple[str, str]:
     if not path:
         return ".", "dim"
     if figure == "loss":
-        return output.percent(path.loss), "red" if path.loss >= 0.01 else ""
+        return output.percent(path.loss), "red" if path.loss >= _LOSSY else ""
     if (delay_ns := _delay_ns(path, figure)) is None:
         return ("?", "yellow") if path.samples else ("lost", "bold red")
-    if path.loss >= 0.01:
+    if path.loss >= _LOSSY:
         return format_duration(delay_ns) + "!", "red"
     style = "red" if delay_ns > _VERY_SLOW * usual_ns else "yellow" if delay_ns > _SLOW * usual_ns else ""
     return format_duration(delay_ns), style
@@ -100,7 +143,8 @@ def _matrix(ranking: Ranking, names: list[str], figure: str, name_width: int) ->
 def draw(ranking: Ranking, view: ViewState, width: int, height: int) -> list[Text]:
     """Also keeps the view's scrolling within the list."""
     name_width = min(max((len(host.name) for host in ranking.hosts), default=4), max(width // 6, 4))
-    room = max(height - _OTHER_LINES, 1)
+    summary = [_summary(ranking), *_networks(ranking), *_incidents(ranking)]
+    room = max(height - len(summary) - _OTHER_LINES, 1)
     size = min((width - name_width - 3) // (_CELL + 1), max(room // 2, room - len(ranking.hosts)))
     names = ranking.ends_of_worst(size) if size >= 2 else []
     view.rows = room - len(names)
@@ -108,5 +152,7 @@ def draw(ranking: Ranking, view: ViewState, width: int, height: int) -> list[Tex
     hosts = ranking.hosts[view.first : view.first + view.rows]
     first, last = view.first + 1, view.first + len(hosts)
     place = f"Hosts {first:,} to {last:,}, worst first; IN and OUT are each one's median path"
-    lines = [_summary(ranking), Text(place, "bold"), *_hosts(hosts, width)]
+    with_network = len(ranking.networks) > 1
+    place += ", on its worst network" * with_network
+    lines = [*summary, Text(place, "bold"), *_hosts(hosts, width, with_network=with_network)]
     return [*lines, Text(), *_matrix(ranking, names, view.figure, name_width)] if names else lines
