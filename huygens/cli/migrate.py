@@ -20,7 +20,7 @@ from huygens._json import rfc3339
     metavar="[ADDRESS]:PORT",
     help="For ranks and spares. Torch's store takes the next port.",
 )
-@click.option("--on-delay", is_flag=True, help="Also move a rank whose host is degraded by delay alone.")
+@click.option("--on-delay", is_flag=True, help="Also move a rank whose host is only congested.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")
 @click.pass_context
 def migrate(context: click.Context, ranks: int, listen: str, on_delay: bool, as_json: bool) -> None:

@@ -1,12 +1,15 @@
 """The controller's decisions, with simulated workers that follow the plan."""
 
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 
 from huygens import Event
-from huygens.migration._controller.mesh_monitor import MeshView
+from huygens.migration._controller.mesh_monitor import MeshMonitor, MeshView
 from huygens.migration._controller.planner import Planner
 from huygens.migration._protocol import VERSION, Hello, Worker, WorkerReport
+from huygens.testing import FakeMesh
 
 
 def incident(kind, host=None, **fields):
@@ -58,6 +61,9 @@ class Job:
     ("event", "ranks", "is_at_once"),
     [
         (incident("host_down", "a"), "dbc", True),
+        (incident("host_left", "a"), "dbc", True),
+        (incident("host_congested", "c", causes=("delay", "loss")), "abc", False),
+        (incident("network_down", network="rail0"), "abc", False),
         (incident("host_restarted", "b", boot_id="new"), "adc", True),
         (incident("path_down", "a", peer="c"), "abd", True),
         (incident("host_draining", "b"), "adc", False),
@@ -76,8 +82,33 @@ def test_each_incident(event, ranks, is_at_once):
     assert (job.review(event), job.review(event), bool(job.plan.broken)) == (ranks, ranks, is_at_once)
 
 
-def test_delay_alone_moves_a_rank_if_asked():
-    assert Job(on_delay=True).review(incident("host_degraded", "c", causes=("delay",))) == "abd"
+def view_of(mesh):
+    async def view():
+        monitor = MeshMonitor(mesh.async_client(), lambda: None)
+        tasks = [asyncio.create_task(each) for each in (monitor.watch_incidents(), monitor.list_hosts())]
+        await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+        return monitor.view()
+
+    return asyncio.run(view())
+
+
+@pytest.mark.parametrize("kind", ["host_congested", "host_degraded"])  # the second from an older leader
+@pytest.mark.parametrize(("on_delay", "ranks"), [(False, "dbc"), (True, "ebf")])
+def test_congestion_moves_a_rank_and_rules_out_a_spare_only_if_asked(kind, on_delay, ranks):
+    job, mesh = Job("def", on_delay=on_delay), FakeMesh(list("abcdef"))
+    mesh.open_incident("host_draining", "a")
+    for host in "cd":
+        mesh.open_incident(kind, host, causes=["delay"])
+    job.planner.review(job.now, view_of(mesh))
+    assert "".join(each.host for each in job.plan.ranks) == ranks
+
+
+def test_faults_on_a_network_that_is_down_move_nobody():
+    faults = incident("path_down", "a", peer="b", network="x"), incident("host_degraded", "c", network="x")
+    assert Job().review(incident("network_down", network="x"), *faults) == "abc"
+    assert Job().review(incident("network_down", network="y"), *faults) == "adc"
 
 
 def test_a_spare_must_be_healthy_responsive_and_able_to_reach_the_others():

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from huygens import Event, Kind
-from huygens.migration._controller.mesh_monitor import MeshView
+from huygens.migration._controller.mesh_monitor import MeshView, is_congestion
 from huygens.migration._protocol import Worker
 
 
@@ -13,7 +13,10 @@ class Faults:
         self._healthy, self._on_delay = view.healthy, on_delay
         self._by_host: dict[str | None, list[Event]] = defaultdict(list)
         self._down_paths: dict[str | None, set[str | None]] = defaultdict(set)
+        down_networks = {each.network for each in view.incidents if each.kind == Kind.NETWORK_DOWN}
         for each in view.incidents:
+            if each.network and each.network in down_networks:
+                continue  # a spare would have lost that network too
             self._by_host[each.host].append(each)
             if each.kind == Kind.PATH_DOWN:
                 self._down_paths[each.host].add(each.peer)
@@ -26,14 +29,16 @@ class Faults:
         )
 
     def is_down(self, worker: Worker) -> bool:
-        return any(each.kind == Kind.HOST_DOWN for each in self._by_host[worker.host])
+        return any(each.kind in (Kind.HOST_DOWN, Kind.HOST_LEFT) for each in self._by_host[worker.host])
 
     def reason_to_move(self, worker: Worker) -> str | None:
         """Why its rank should move after the current step, if it should."""
         for each in self._by_host[worker.host]:
             if each.kind == Kind.HOST_DRAINING:
                 return f"{worker.host} is draining"
-            if each.kind == Kind.HOST_DEGRADED and (self._on_delay or tuple(each.causes) != ("delay",)):
+            if self._on_delay and is_congestion(each):
+                return f"{worker.host} is congested"
+            if each.kind == Kind.HOST_DEGRADED and not is_congestion(each):
                 return f"{worker.host} is degraded"
         return None
 
@@ -46,5 +51,6 @@ class Faults:
         return (
             worker.host in self._healthy
             and not self.has_rebooted(worker)
+            and not self.reason_to_move(worker)
             and not self.unreachable_hosts(worker, others)
         )

@@ -7,12 +7,33 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from huygens import AsyncClient, Event, Health, HuygensError, Kind, Phase
+from huygens import AsyncClient, Event, Health, HuygensError, Kind, Phase, Snapshot
 
 _LIST_EVERY_S, _LIST_EXPIRES_S = 2.0, 10.0
 _RETRY_S = 0.2
 _PROBE_EVERY_S = 30.0  # a pair stays probed for a minute
 _HARMLESS = Kind.CLOCK_UNSYNCED, Kind.HOST_RESTARTED, Kind.PATH_DOWN, Kind.PATH_DEGRADED
+
+
+def is_congestion(incident: Event) -> bool:
+    """A leader of an older release reports it as `host_degraded`, by delay alone."""
+    is_delay_alone = incident.kind == Kind.HOST_DEGRADED and tuple(incident.causes) == ("delay",)
+    return incident.kind == Kind.HOST_CONGESTED or is_delay_alone
+
+
+def _is_harmless(incident: Event) -> bool:
+    return incident.kind in _HARMLESS or is_congestion(incident)
+
+
+def _healthy_hosts(snapshot: Snapshot) -> frozenset[str]:
+    """A host that is degraded only by congestion counts as healthy."""
+    harmed = {each.host for each in snapshot.incidents if not _is_harmless(each)}
+    return frozenset(
+        each.name
+        for each in snapshot.hosts
+        if each.health == Health.HEALTHY
+        or (each.health == Health.DEGRADED and each.state and each.name not in harmed)
+    )
 
 
 class MeshView(NamedTuple):
@@ -35,7 +56,7 @@ class MeshMonitor:
         if any(each.kind == Kind.PARTITION for each in incidents):
             return MeshView(unknown_reason="the mesh is split")
         healthy = self._healthy if time.monotonic() - self._listed_at < _LIST_EXPIRES_S else frozenset()
-        return MeshView(incidents, healthy - {each.host for each in incidents if each.kind not in _HARMLESS})
+        return MeshView(incidents, healthy - {each.host for each in incidents if not _is_harmless(each)})
 
     async def watch_incidents(self) -> None:
         while True:
@@ -47,7 +68,7 @@ class MeshMonitor:
                     self._open[event.incident] = event
                     if event.phase == Phase.RESOLVED:
                         del self._open[event.incident]
-                        self._healthy -= {event.host} if event.kind not in _HARMLESS else set()
+                        self._healthy -= set() if _is_harmless(event) else {event.host}
                     self._on_change()
             except HuygensError as error:
                 self._unknown_reason = str(error)
@@ -57,8 +78,7 @@ class MeshMonitor:
         """A separate task, so that a slow snapshot never delays an event."""
         while True:
             with contextlib.suppress(HuygensError):
-                hosts = (await self._client.snapshot()).hosts
-                self._healthy = frozenset(each.name for each in hosts if each.health == Health.HEALTHY)
+                self._healthy = _healthy_hosts(await self._client.snapshot())
                 self._listed_at = time.monotonic()
                 self._on_change()
             await asyncio.sleep(_LIST_EVERY_S if self._healthy else _RETRY_S)
