@@ -19,8 +19,8 @@ print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1], timeout=5).read()
 """
 
 
-def path(name, src, dst):
-    return f'huygens_probes_{name}_total{{src="{src}", dst="{dst}", network="default"}}'
+def path(name, src, dst, network="default"):
+    return f'huygens_probes_{name}_total{{src="{src}", dst="{dst}", network="{network}"}}'
 
 
 def state(name):
@@ -29,6 +29,10 @@ def state(name):
 
 def incident(kind, instance="b"):
     return f'huygens_incident{{kind="{kind}", host="c", instance="{instance}"}}'
+
+
+def network_down(network, instance="b"):
+    return f'huygens_incident{{kind="network_down", network="{network}", instance="{instance}"}}'
 
 
 # Twenty minutes, at a value every 15 s.
@@ -45,6 +49,10 @@ WELL = {
     **{f"huygens_clock_{name}_seconds{{}}": "0.001x80" for name in ("offset", "bound", "utc_bound")},
 }
 SILENT = {path("received", "a", "b"): OFF, path("lost", "a", "b"): FLOWING}
+C_IS_SILENT = {path("received", "c", "b"): OFF, path("lost", "c", "b"): FLOWING}
+RAIL_IS_SILENT = {path("received", src, "b", "rail0"): OFF for src in "ac"}
+RAIL_IS_SILENT |= {path("lost", src, "b", "rail0"): FLOWING for src in "ac"}  # c has no other network
+D_IS_CURRENT = {'huygens_incidents_current{instance="d"}': ON}
 CASES = [
     (None, {}),
     (None, {state("synced"): "1x76 0x3"}),  # a restart
@@ -68,6 +76,20 @@ CASES = [
     ("HuygensUtcUnknown", {"huygens_clock_utc_bound_seconds{}": "_x80"}),
     (None, {incident("agent_lost"): ON, incident("host_suspect"): ON, incident("partition"): ON}),
     ("HuygensHostDown", {incident("host_down"): ON, incident("host_down", "d"): ON}),
+    ("HuygensHostLeft", C_IS_SILENT | D_IS_CURRENT | {incident("host_left", each): ON for each in "bd"}),
+    (None, C_IS_SILENT | {incident("agent_stopped"): ON}),
+    ("HuygensHostCutOff", C_IS_SILENT | {incident("host_left", "d"): ON}),  # d's view is stale
+    ("HuygensHostCongested", {incident("host_congested"): ON}),
+    (None, {incident("host_congested"): "_x60 1x19"}),
+    (
+        "HuygensNetworkDown",
+        RAIL_IS_SILENT | D_IS_CURRENT | {network_down("rail0", each): ON for each in "bd"},
+    ),
+    (
+        None,
+        {network_down("default"): "1x63 stale"}
+        | {path("lost", "a", "b"): "0+2250x63 141750x16", path("received", "a", "b"): "0x63 2250+2250x16"},
+    ),  # the network came back four minutes ago
     ("HuygensHostDegraded", {incident("host_degraded"): ON}),
     ("HuygensPartition", {incident("partition"): ON, incident("partition", "d"): ON}),
     ("HuygensNoJudge", {"huygens_incidents_current{}": OFF, incident("host_down"): ON}),
@@ -110,6 +132,12 @@ def test_each_rule_fires_for_its_fault_and_for_no_other(tmp_path):
     assert set(re.findall(r"alert: (\w+)", (SHIPPED / "alerts.yml").read_text())) == {
         name for name, _ in CASES if name
     }
+
+
+def test_the_manual_gives_each_alerts_severity():
+    rules = re.findall(r"alert: (\w+).*?severity: (\w+)", (SHIPPED / "alerts.yml").read_text(), re.S)
+    manual = (SHIPPED.parents[2] / "docs/guides/monitoring.md").read_text()
+    assert dict(rules) == dict(re.findall(r"`(Huygens\w+)` \| (\w+)", manual))
 
 
 @pytest.mark.timeout(240)

@@ -2,6 +2,10 @@
 groups:
   - name: huygens
     rules:
+      - record: job:huygens_incident:max
+        # Many hosts export each incident. One whose view is stale may be behind.
+        expr: max by (job, kind, host, network, direction) (huygens_incident and on (job, instance) huygens_incidents_current == 1)
+
       - alert: HuygensDown
         expr: up{job="huygens"} == 0
         for: 1m
@@ -12,9 +16,13 @@ groups:
 
       - alert: HuygensHostCutOff
         # This uses the neighbours' metrics, because Prometheus may not reach the host either.
+        # A neighbour that missed a daemon's goodbye counts its probes as lost, but the leader knows that it stopped.
         expr: |
-          sum by (job, src) (rate(huygens_probes_lost_total[45s])) > 0
+          sum by (job, src) (
+            rate(huygens_probes_lost_total[45s]) unless on (job, network) job:huygens_incident:max{kind="network_down"}
+          ) > 0
           unless sum by (job, src) (rate(huygens_probes_received_total[45s])) > 0
+          unless on (job, src) label_replace(job:huygens_incident:max{kind=~"host_left|agent_stopped"}, "src", "$1", "host", "(.*)")
         for: 15s
         labels: {severity: critical}
         annotations:
@@ -22,13 +30,25 @@ groups:
           description: "The host is down or cut off, or its huygensd died."
 
       - alert: HuygensHostDown
-        # Many hosts export each incident. One whose view is stale may be behind.
-        expr: |
-          max by (job, host) (huygens_incident{kind="host_down"} and on (job, instance) huygens_incidents_current == 1)
+        expr: max by (job, host) (job:huygens_incident:max{kind="host_down"})
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.host }} is down"
           description: "Its neighbours lost it, and its kernel stopped answering. `huygens watch` has the evidence."
+
+      - alert: HuygensHostLeft
+        expr: max by (job, host) (job:huygens_incident:max{kind="host_left"})
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.host }} was shut down"
+          description: "If it will not return, run `sudo huygens forget {{ $labels.host }}`."
+
+      - alert: HuygensNetworkDown
+        expr: max by (job, network) (job:huygens_incident:max{kind="network_down"})
+        labels: {severity: critical}
+        annotations:
+          summary: "Network {{ $labels.network }} carries nothing"
+          description: "Check its switches. The hosts are heard on another network, so none is declared faulty."
 
       - alert: HuygensPartition
         # A single host that is cut off also reports a partition. HuygensHostDown covers that case.
@@ -39,15 +59,21 @@ groups:
           description: "Check the network. Until the split ends, no host is declared faulty and the bridges change nothing."
 
       - alert: HuygensHostDegraded
-        expr: |
-          max by (job, host, network, direction) (
-            huygens_incident{kind="host_degraded"} and on (job, instance) huygens_incidents_current == 1
-          )
+        expr: max by (job, host, network, direction) (job:huygens_incident:max{kind="host_degraded"})
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.host }} is degraded on {{ $labels.network }}, direction {{ $labels.direction }}"
-          description: "`huygens check {{ $labels.host }}` shows the cause: loss, delay, flapping or MTU."
+          description: "`huygens check {{ $labels.host }}` shows the cause: loss, flapping, MTU or a lost network."
+
+      - alert: HuygensHostCongested
+        # A job's own traffic makes queues, so only one that lasts is reported.
+        expr: max by (job, host, network, direction) (job:huygens_incident:max{kind="host_congested"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} is congested on {{ $labels.network }}, direction {{ $labels.direction }}"
+          description: "The host is healthy, but its paths queue. `huygens top` shows by how much."
 
       - alert: HuygensNoJudge
         expr: max by (job) (huygens_incidents_current) == 0
@@ -127,6 +153,7 @@ groups:
           rate(huygens_probes_lost_total[5m])
           / (rate(huygens_probes_lost_total[5m]) + rate(huygens_probes_received_total[5m])) > 0.01
           and on (job, src) sum by (job, src) (rate(huygens_probes_received_total[45s])) > 0
+          unless on (job, network) job:huygens_incident:max{kind="network_down"}
         for: 6m
         labels: {severity: warning}
         annotations:
