@@ -1,6 +1,7 @@
 """What a host shows its operator."""
 
-from huygens._types import Peer, State, Status
+from huygens._status import Status
+from huygens._types import Peer, State
 from huygens._units import format_duration, some
 from huygens.core.agent import Agent
 from huygens.core.tuning import CORE
@@ -25,8 +26,11 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
             f"the bound is wider than `max_bound`, {format_duration(limit_ns)}: "
             "if hosts are far apart, raise it or take it out"
         )
+    live = {each.name for each in links if each.is_live(now_ns)}
     if silent := [
-        each.name for each in links if not each.departed and each.is_silent(now_ns, CORE.silence_shown_ns)
+        f"{each.name} on {each.network}" if each.name in live else each.name
+        for each in links
+        if not each.departed and each.is_silent(now_ns, CORE.silence_shown_ns)
     ]:
         found.append(f"nothing is heard from {some(silent)}: see `huygens peers`")
     if asymmetric := [each.name for each in links if each.state(now_ns) == "lopsided"]:
@@ -134,6 +138,8 @@ def status(
         notes=remarks,
         reference=target.reference if target else None,
         ignored_references=list(target.ignored) if target else [],
+        incidents=agent.replica.events.open_incidents_of(agent.settings.name),
+        incidents_current=agent.reporter.is_current(now_ns),
     )
 
 

@@ -185,12 +185,16 @@ class BusyFleet:
         if sum(each == name and now_s - ended_s < 62 for each, ended_s in self._outages) >= 3:
             self._allow(name, "host_degraded", seconds=seconds + 8)
 
-    def _require(self, name, *kinds, within_s=_FOUND_WITHIN_S):
-        """An incident that is still open from before will do."""
-        self.score.deaths += 1
-        yield within_s
+    def _open_kinds(self, name):
         logs = [host.agent.replica.events for host in self.world.hosts.values() if host.daemon]
-        if not any(each.host == name and each.kind in kinds for log in logs for each in log.open.values()):
+        return {each.kind for log in logs for each in log.open.values() if each.host == name}
+
+    def _require(self, name, *kinds):
+        """A host_down that is still open from before will do."""
+        wanted = {*kinds, *self._open_kinds(name) & {"host_down"}}
+        self.score.deaths += 1
+        yield _FOUND_WITHIN_S
+        if not wanted & self._open_kinds(name):
             self.score.missed.append(f"seed {self._seed}, {self.world.now_s:.1f} s: no {kinds[0]} {name}")
 
     def _rejoin(self, name):
@@ -352,6 +356,8 @@ class BusyFleet:
         self._note(f"cut the second network for {seconds:.1f} s")
         if seconds > 0.5:
             self._allow(None, "network_down", seconds=seconds + 3)
+        for name in self._members:
+            self._note_outage(name, seconds)
         self._set_loss(pairs, 1.0, [1])
         yield seconds
         self._set_loss(pairs, 0.0, [1])

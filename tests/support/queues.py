@@ -1,6 +1,8 @@
-"""Keeps about a millisecond of packets in one switch port, and loses none."""
+"""Keeps packets in one port: about a millisecond of them, or as many as TCP can."""
 
 import sys
+
+from support import tcp_load
 
 # So many packets circle between two hosts, large one way and small the other. Each takes 0.4 ms of the port.
 _CIRCLE = """
@@ -33,3 +35,19 @@ def fill(network, fleet, host, address, direction, seconds):
     for end, target, sends in ((host, NOISE, direction == "tx"), ("noise", address, direction == "rx")):
         load = ("1200", "3") if sends else ("1", "0")
         fleet.spawn([*network.prefix(end), sys.executable, "-c", _CIRCLE, target, *load, str(seconds)])
+
+
+def fill_with_tcp(network, fleet, host, address, where, seconds, flows=32, rate="40mbit", packets=40):
+    """`where`: "rx" or "tx" for the switch's queue, or "own" for the host's. It drops any size of packet alike."""
+    owner, port = {"rx": ("switch", f"{host}-0"), "tx": ("switch", f"{host}-up"), "own": (host, "eth0")}[
+        where
+    ]
+    network.run(owner, f"tc qdisc replace dev {port} root handle 1: tbf rate {rate} burst 3200 limit 4000000")
+    network.run(owner, f"tc qdisc replace dev {port} parent 1:1 pfifo limit {packets}")
+    far, far_address = f"{host}far", f"{address.rpartition('.')[0]}.{200 + int(host[1:])}"
+    network.add(far)
+    network.plug(far, f"{far_address}/24")
+    sender, receiver, target = (far, host, address) if where == "rx" else (host, far, far_address)
+    network.run(sender, "ip link set eth0 gso_max_segs 1")
+    for end, arguments in ((receiver, ()), (sender, (target, str(flows)))):
+        fleet.spawn([*network.prefix(end), sys.executable, tcp_load.__file__, str(seconds), *arguments])

@@ -5,6 +5,7 @@ A queue must show in the round trip, which no clock can fake. The clocks only sa
 
 import math
 from collections import deque
+from statistics import median_high
 from typing import NamedTuple
 
 from huygens._units import SECOND
@@ -39,10 +40,10 @@ def _middle(probes: Probes) -> tuple[int, int]:
 class DelayMonitor:
     def __init__(self, max_drift: float, baseline: Baseline | None) -> None:
         self.baseline = baseline
-        self.delay_ns: int | None = None
         self.error_ns: int | None = None
         self.is_queued = False  # either way, in the last interval
         self._round_trips_ns = deque([0], maxlen=DETECTOR.delay_intervals)
+        self._delays_ns: deque[int] = deque(maxlen=DETECTOR.delay_intervals)
         self._max_drift = max_drift
         self._clocks: _Clocks | None = None
         self._intervals = DETECTOR.baseline_intervals if baseline else 0
@@ -50,6 +51,11 @@ class DelayMonitor:
             [bool(baseline and baseline.is_slow)] * DETECTOR.delay_intervals, maxlen=DETECTOR.delay_intervals
         )
         self._measured_ns = self._normal_ns = 0
+
+    @property
+    def delay_ns(self) -> int | None:
+        """The usual one of late."""
+        return median_high(self._delays_ns) if self.error_ns is not None else None
 
     @property
     def round_trip_ns(self) -> int:
@@ -89,7 +95,9 @@ class DelayMonitor:
         error_ns, self._measured_ns = self._error_ns(now_ns), now_ns
         self._round_trips_ns.append(max(in_ns + out_ns, 0))
         is_timed = error_ns < DETECTOR.max_clock_error_ns and max(abs(in_ns), abs(out_ns)) < 100 * SECOND
-        self.delay_ns, self.error_ns = (in_ns, round(error_ns)) if is_timed else (None, None)
+        self.error_ns = round(error_ns) if is_timed else None
+        if is_timed:
+            self._delays_ns.append(in_ns)
         if not self._normal_ns or not (self.baseline and self.baseline.is_slow):
             self._normal_ns = now_ns
         if is_timed and (not self.baseline or now_ns - self._normal_ns > DETECTOR.new_baseline_ns):

@@ -44,12 +44,12 @@ class LossMonitor:
         self._gaps: list[Gaps] = []
 
     def add(self, arrivals: int, lost: int, gaps: Gaps) -> None:
-        """The worst intervals are left out: one outage is not loss."""
+        """The worst intervals are left out: one outage is not loss, nor are two in a longer window."""
         kept = DETECTOR.loss_intervals * self.stride
         self._intervals = [*self._intervals[1 - kept :], (lost, arrivals)]
         # A loss is counted an interval or two after its gap is seen.
         self._gaps = [*self._gaps[-kept - 1 :], gaps]
-        usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals]
+        usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals * min(self.stride, 2)]
         if not usual or not usual[-1][0]:
             self.recent_share, self.is_high = 0.0, False
             return
