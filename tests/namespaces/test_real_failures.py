@@ -7,27 +7,12 @@ import time
 import pytest
 
 from support import queues
-from support.daemons import PROGRAMS, eventually, synced
-from support.watchers import Watcher
-
-
-def watching(daemons):
-    synced(daemons)
-    time.sleep(3)  # for the baselines
-    return Watcher(daemons[2].client)
-
-
-def severe(watcher):
-    """A busy machine can stall a daemon for long enough to be missed."""
-    return [
-        (each.kind, each.host)
-        for each in watcher.opened()
-        if each.kind not in ("host_suspect", "agent_lost", "clock_unsynced")
-    ]
+from support.daemons import PROGRAMS, eventually
+from support.watchers import severe, watching
 
 
 @pytest.mark.parametrize("address", ["198.18.0.{}/24", "fd00::{}/64"])
-def test_a_silent_host_is_down_and_so_is_one_that_powers_off_cleanly(hosts, namespaces, address):
+def test_a_silent_host_is_down_and_one_that_powers_off_cleanly_has_left(hosts, namespaces, address):
     daemons = hosts(5, address, [address.format(number).partition("/")[0] for number in (1, 2)])
     with watching(daemons) as watcher:
         namespaces.unplug("h1")
@@ -39,8 +24,8 @@ def test_a_silent_host_is_down_and_so_is_one_that_powers_off_cleanly(hosts, name
         daemons[4].stop()
         assert watcher.wait_for("agent_stopped", "h5")[0]
         namespaces.unplug("h5")
-        assert watcher.wait_for("host_down", "h5")[0]
-    assert severe(watcher) == [("host_down", "h1"), ("agent_stopped", "h5"), ("host_down", "h5")]
+        assert watcher.wait_for("host_left", "h5")[0]
+    assert severe(watcher) == [("host_down", "h1"), ("agent_stopped", "h5"), ("host_left", "h5")]
 
 
 def test_a_daemon_frozen_past_its_backlog_is_not_down(hosts, namespaces):
@@ -76,7 +61,7 @@ def test_a_millisecond_of_queueing_has_its_direction(hosts, namespaces, fleet, d
     queues.prepare(namespaces, "h4")
     with watching(daemons) as watcher:
         queues.fill(namespaces, fleet, "h4", "198.18.0.4", direction, 25)
-        event, _ = watcher.wait_for("host_degraded", "h4", seconds=25)
+        event, _ = watcher.wait_for("host_congested", "h4", seconds=25)
     assert (event.direction, event.causes) == (direction, ("delay",))
 
 

@@ -222,10 +222,17 @@ class BusyFleet:
             rng.choice([0.0, self._between(0.005, 0.25)]),
             direction == "tx" and rng.random() < 0.5,
         )
-        shape = {"back_off": rng.uniform(0.02, 0.3), "period_ns": round(self._between(0.01, 3) * SECOND)}
+        seconds, is_slow = self._between(2, 40), rng.random() < 0.5
+        if loss > 0.17 and not is_slow:
+            self._allow(name, "host_degraded", seconds=seconds + 8)
+        shape = {
+            "is_slow": is_slow,
+            "back_off": rng.uniform(0.02, 0.3),
+            "period_ns": round(self._between(0.01, 3) * SECOND),
+        }
         self._note(f"fill {name} {direction} on {network}: {full_ns} ns, {loss:.1%}, {is_in_host}, {shape}")
         self.world.fill(name, direction, full_ns, loss, network, is_in_host=is_in_host, **shape)
-        yield self._between(2, 40)
+        yield seconds
         self.world.fill(name, direction, 0, network=network)
 
     def _loss(self, name):

@@ -20,15 +20,20 @@ class FullQueue:
     since_ns: int
     back_off: float = 0.3
     period_ns: int = 137_000_000
+    is_slow: bool = (
+        False  # it sends nothing on during a burst, so each packet is likelier dropped than the last
+    )
     is_in_host: bool = False  # and so before the transmit stamps
 
-    def wait_ns(self, true_ns: int, rng: random.Random) -> int:
-        """-1 if the packet is dropped."""
+    def wait_ns(self, true_ns: int, rng: random.Random, place: int) -> int:
+        """-1 if the packet, which has that place in its burst, is dropped."""
         top = min(2 * self.loss, 1.0)
         rise = (true_ns - self.since_ns) % self.period_ns / self.period_ns / (1 - top + 1e-9)
         wait_ns = round(self.full_ns * (1 - self.back_off * max(1 - rise, 0.0)))
         if wait_ns > true_ns - self.since_ns:  # slow start adds a second each second
             return max(true_ns - self.since_ns, 0)
+        if self.is_slow and rng.random() > (1 - self.loss) ** place:
+            return -1
         return -1 if rise >= 1 and rng.random() < self.loss / top else wait_ns
 
 
@@ -38,17 +43,21 @@ class Path:
     def __init__(self, loss: float, fault: PathFault, queues: list[FullQueue], rng: random.Random) -> None:
         self.loss = 1 - (1 - loss) * (1 - fault.loss)
         self.delay_ns, self.mtu, self.queues, self._rng = HOP_NS + fault.extra_ns, fault.mtu, queues, rng
+        self.shares_bursts = False  # with the other trains that its sender makes in each round
         self.is_calm = self.loss < _CALM_LOSS and not queues
 
-    def carry(self, true_ns: int) -> tuple[int, int]:
+    def carry(self, true_ns: int, place: int = 0) -> tuple[int, int]:
         """The time spent in the sender and after it. The second is -1 if the packet is lost."""
         inside_ns, outside_ns = 0, self.delay_ns
         for queue in self.queues:
-            if (wait_ns := queue.wait_ns(true_ns, self._rng)) < 0:
+            if (wait_ns := queue.wait_ns(true_ns, self._rng, place)) < 0:
                 return 0, -1
             inside_ns += wait_ns if queue.is_in_host else 0
             outside_ns += 0 if queue.is_in_host else wait_ns
         return inside_ns, -1 if self._rng.random() < self.loss else outside_ns
+
+    def packets_before(self) -> int:
+        return self._rng.randrange(5) * TRAIN_LENGTH if self.shares_bursts else 0
 
     def count_lost(self, packets: int) -> int:
         lost = 0
@@ -71,7 +80,7 @@ class Stream:
         self.last = (
             self.taken
         ) = -1  # the last round in which one arrived, and the last that the receiver knows
-        self.sent = self.arrived = 0  # since the receiver last counted
+        self.sent = self.arrived = self.cut_short = 0  # since the receiver last counted
         self.inside_ns, self.outside_ns = 0, HOP_NS  # of the last that arrived
         self.samples: list[tuple[int, int, int]] = []  # sent, arrived and place, on a path that is not calm
 
@@ -88,11 +97,13 @@ class Stream:
             self.last, self.inside_ns, self.outside_ns = last - last % stride, 0, path.delay_ns
         elif path and path.loss < 1:
             for number in range(first + -first % stride, last + 1, stride):
-                for _ in range(TRAIN_LENGTH):
-                    inside_ns, outside_ns = path.carry(number * ROUND_NS)
-                    place += 1
+                before = path.packets_before()
+                for step in range(TRAIN_LENGTH):
+                    inside_ns, outside_ns = path.carry(number * ROUND_NS, before + step)
                     if outside_ns >= 0:
                         self.last, self.inside_ns, self.outside_ns = number, inside_ns, outside_ns
                         self.arrived += 1
-                        self.samples.append((number * ROUND_NS, number * ROUND_NS + outside_ns, place))
+                        self.cut_short += (step == 0) - (step == TRAIN_LENGTH - 1)
+                        self.samples.append((number * ROUND_NS, number * ROUND_NS + outside_ns, place + step))
+                place += TRAIN_LENGTH
                 del self.samples[:-100]

@@ -13,6 +13,7 @@ import numpy as np
 
 from huygens.core.detector.loss import Gaps
 from huygens.core.links.table import LinkTable
+from huygens.core.probing.receiver import ProbeCount
 from huygens.core.probing.records import Batch, RecordQueue
 from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.messages import ClockState, Line
@@ -61,8 +62,10 @@ class _LinkTable(LinkTable):
             if (stream := self.prober.inbound(link)) and stream.arrived:
                 gaps = self._measure_delay(now_ns, link, stream)
                 if not stalled and not link.departed and now_ns - link.created_ns > 10**9:
-                    link.health.loss.add(stream.arrived, stream.sent - stream.arrived, gaps)
-                stream.sent, stream.arrived, stream.samples = 0, 0, []
+                    link.health.loss.add(
+                        ProbeCount(stream.sent - stream.arrived, stream.arrived, stream.cut_short), gaps
+                    )
+                stream.sent, stream.arrived, stream.cut_short, stream.samples = 0, 0, 0, []
 
     def _measure_delay(self, now_ns, link, stream):
         """Only if the peer's timestamps have come."""
@@ -200,6 +203,7 @@ class FastWorld(World):
                 path = Path(
                     self.network.loss, self.network.faults.get((src, dst), _NO_FAULT), queues, self._random
                 )
+                path.shares_bursts = bool(self.queues.get((src, "tx")))
             self._paths[local, remote] = path
         return self._paths[local, remote]
 

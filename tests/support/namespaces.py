@@ -86,5 +86,20 @@ class Namespaces:
         self.run(host, "nft add chain inet faults input { type filter hook input priority 0 ; }")
         self.run(host, f"nft add rule inet faults input iifname != lo {match} {verdict}")
 
+    def address(self, host, verb, address, bridge=0):
+        """`verb` is "add" or "del". Deleting a subnet's first address leaves its others."""
+        self.run(host, f"sysctl -q net.ipv4.conf.eth{bridge}.promote_secondaries=1")
+        self.run(host, f"ip address {verb} {address} dev eth{bridge}" + " nodad" * (":" in address))
+
+    def add_nat(self, router, outer, inner, bridge):
+        """A router that hides the hosts of a bridge behind its one address on the first."""
+        self.add(router)
+        self.plug(router, outer)
+        self.plug(router, inner, bridge=bridge)
+        self.run(router, "sysctl -q net.ipv4.ip_forward=1")
+        self.run(router, "nft add table ip nat")
+        self.run(router, "nft add chain ip nat out { type nat hook postrouting priority 100 ; }")
+        self.run(router, "nft add rule ip nat out oifname eth0 masquerade")
+
     def fix(self, host):
         self.run(host, "nft flush ruleset")

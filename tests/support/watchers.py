@@ -4,6 +4,7 @@ import threading
 import time
 
 import huygens
+from support.daemons import synced
 
 
 class Watcher:
@@ -45,3 +46,19 @@ class Watcher:
                     return event, came - since
             time.sleep(0.05)
         return None, float("inf")
+
+
+def watching(daemons):
+    """Starts them, and watches from the third."""
+    synced(daemons)
+    time.sleep(3)  # for the baselines
+    return Watcher(daemons[2].client)
+
+
+def severe(watcher):
+    """A busy machine can stall a daemon for long enough to be missed."""
+    return [
+        (each.kind, each.host)
+        for each in watcher.opened()
+        if each.kind not in ("host_suspect", "agent_lost", "clock_unsynced")
+    ]

@@ -39,7 +39,7 @@ class LinkHealth:
 
     @property
     def is_failing(self) -> bool:
-        is_lossy = self.loss.is_high and not self.loss.is_explained_by_queue(is_slow=self.delay.is_queued)
+        is_lossy = self.loss.is_high and not self.loss.is_explained_by_queue
         return is_lossy or self.mtu.are_lost or self.state.silence not in (None, Silence.NEW)
 
     def receive(self, now_ns: int, stamps: Stamps, *, has_restarted: bool) -> None:
@@ -56,11 +56,10 @@ class LinkHealth:
     ) -> LinkFinding | None:
         state, delay = self.state, self.delay
         is_lossy = self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns
-        is_slow = delay.is_slow(now_ns)
-        is_queue_full = is_lossy and self.loss.is_explained_by_queue(is_slow=is_slow)
+        is_queue_full = is_lossy and self.loss.is_explained_by_queue
         checks = {
             "loss": is_lossy,
-            "delay": is_slow or is_queue_full,
+            "delay": delay.is_slow(now_ns) or is_queue_full,
             "flapping": state.is_flapping(now_ns),
             "mtu": self.mtu.are_lost and not state.silence,
         }

@@ -1,15 +1,19 @@
 """Whether one inbound path is lossy, and whether a full queue explains that.
 
 A queue drops packets only while it is full, so the probes next to a lost one then have about the longest
-delay of all. A bad cable loses them at any delay.
+delay of all. A bad cable loses them at any delay. A slow port that is full, or a policer, also drops the end
+of a train far more often than its start, and so loses more of the probes than of the traffic that fills it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from huygens.core.detector.tuning import DETECTOR
+from huygens.core.probing.receiver import ProbeCount
 from huygens.core.probing.timestamp_buffer import Probes
+from huygens.core.protocol.wire import TRAIN_LENGTH
 
 
 class Gaps(NamedTuple):
@@ -40,30 +44,43 @@ class LossMonitor:
         self.share, self.is_high = 0.0, False
         self.recent_share = 0.0  # high or not, but without one outage
         self.stride = 1  # of the sender; the fewer its probes, the more intervals count
-        self._intervals: list[tuple[int, int]] = []
+        self._counts: list[ProbeCount] = []
         self._gaps: list[Gaps] = []
+        self._explained_for = 0  # intervals, until the last that a queue explained no longer counts
 
-    def add(self, arrivals: int, lost: int, gaps: Gaps) -> None:
+    @property
+    def is_explained_by_queue(self) -> bool:
+        return self._explained_for > 0
+
+    def add(self, count: ProbeCount, gaps: Gaps) -> None:
         """The worst intervals are left out: one outage is not loss, nor are two in a longer window."""
         kept = DETECTOR.loss_intervals * self.stride
-        self._intervals = [*self._intervals[1 - kept :], (lost, arrivals)]
-        # A loss is counted an interval or two after its gap is seen.
-        self._gaps = [*self._gaps[-kept - 1 :], gaps]
-        usual = sorted(self._intervals)[: -DETECTOR.ignored_intervals * min(self.stride, 2)]
-        if not usual or not usual[-1][0]:
+        self._counts, self._gaps = [*self._counts[1 - kept :], count], [*self._gaps[1 - kept :], gaps]
+        self._explained_for -= 1
+        usual = sorted(self._counts)[: -DETECTOR.ignored_intervals * min(self.stride, 2)]
+        if not usual or not usual[-1].lost:
             self.recent_share, self.is_high = 0.0, False
             return
-        lost, sent = sum(each[0] for each in usual), sum(map(sum, usual))
-        self.recent_share = lost / sent
+        lost, arrived, _ = map(sum, zip(*usual, strict=True))
+        self.recent_share = lost / (lost + arrived)
         if self.is_high:
-            self.is_high = lost >= max(DETECTOR.still_lossy_share * sent, DETECTOR.min_lost_probes)
+            self.is_high = (
+                lost >= DETECTOR.min_lost_probes and self.recent_share >= DETECTOR.still_lossy_share
+            )
         else:
-            self.is_high = lost >= max(DETECTOR.lossy_share * sent, 2 * DETECTOR.min_lost_probes)
+            self.is_high = lost >= 2 * DETECTOR.min_lost_probes and self.recent_share >= DETECTOR.lossy_share
         if self.is_high:
-            self.share = sum(each[0] for each in self._intervals) / sum(map(sum, self._intervals))
+            total = ProbeCount(*map(sum, zip(*self._counts, strict=True)))
+            self.share = total.lost / (total.lost + total.arrived)
+            if count.lost and (self._are_gaps_at_full_queue() or self._are_train_ends_lost(total)):
+                self._explained_for = kept
 
-    def is_explained_by_queue(self, *, is_slow: bool) -> bool:
-        """`is_slow` decides if no gap was seen, as when the queue drops the timestamps too."""
-        total, at_full_queue = map(sum, zip(*self._gaps, strict=True))
-        is_full = at_full_queue >= DETECTOR.full_gaps_share * total if total else is_slow
-        return is_full and self.recent_share <= DETECTOR.max_queue_loss
+    def _are_gaps_at_full_queue(self) -> bool:
+        gaps = Gaps(*map(sum, zip(*self._gaps, strict=True)))
+        are_at_full = gaps.at_full_queue > DETECTOR.full_gaps_share * gaps.total
+        return are_at_full and self.recent_share <= DETECTOR.max_queue_loss
+
+    def _are_train_ends_lost(self, total: ProbeCount) -> bool:
+        """This needs no timestamps, which such a port drops too."""
+        by_chance = math.sqrt(2 * total.arrived / TRAIN_LENGTH * self.share)
+        return total.cut_short > DETECTOR.train_end_sigmas * by_chance

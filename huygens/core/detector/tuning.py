@@ -42,7 +42,10 @@ class DetectorTuning:
     peak_quantile: float = 0.95  # of an interval's delays: a queue that drops probes is full about so often
     near_peak_share: float = 0.5  # of that queue; TCP halves its window at most
     full_gaps_share: float = 0.6  # of the gaps, to blame the queue; random loss in a busy one gives a third
-    max_queue_loss: float = 1 / 3  # senders that back off lose less, even in their hundreds
+    max_queue_loss: float = 0.2  # TCP loses so much at a window of two packets, its least
+    train_end_sigmas: float = (
+        3  # by which their loss must exceed that of the starts; by chance, one time in 700
+    )
 
     # delay.py
     full_queue_share: float = 1 / 3  # of the excess that is slow: a 100 Gbit/s port is full at about 0.1 ms

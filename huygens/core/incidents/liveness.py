@@ -24,7 +24,7 @@ class _Observation(NamedTuple):
     unresponsive_since_ns: int
     answered_ns: int
     check_failed: bool
-    departed: bool
+    goodbye_ns: int | None
 
 
 def _observe(received: ReceivedReport, findings: list[LinkFinding], *, was_open: bool) -> _Observation:
@@ -46,7 +46,7 @@ def _observe(received: ReceivedReport, findings: list[LinkFinding], *, was_open:
         received.at_ns - min(each.unresponsive_ns for each in findings),
         received.at_ns - min(each.unanswered_ns for each in findings),
         any(each.check_failed for each in findings),
-        any(each.departed for each in findings),
+        max((received.at_ns - each.silent_ns for each in findings if each.departed), default=None),
     )
 
 
@@ -108,9 +108,7 @@ class Liveness:
         """When its daemon said goodbye, if that was the last that anybody heard of it."""
         if (entry := self._observations.membership.entries[name]).departed:
             return entry.seen_ns
-        told_ns = max(
-            (each.silent_since_ns for each in self._seen.get(name, ()) if each.departed), default=None
-        )
+        told_ns = max((each.goodbye_ns or 0 for each in self._seen.get(name, ())), default=0)
         return (
             told_ns
             if told_ns and (not entry.report or entry.seen_ns < told_ns + INCIDENTS.in_flight_ns)

@@ -1,8 +1,9 @@
 """Explains degraded paths by as few hosts as it can. A fault of the whole network is put on no host."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum, auto
+from itertools import chain
 from statistics import median_low
 from typing import NamedTuple
 
@@ -48,13 +49,15 @@ class _Subject(NamedTuple):
 _Paths = dict[tuple[str, str], list[_Symptom]]
 
 
-def _describe(symptoms: list[_Symptom]) -> tuple[str, Figures]:
+def _describe(symptoms: list[_Symptom], *, is_congested: bool) -> tuple[str, Figures]:
     causes, words = {each.cause for each in symptoms}, []
     figures: Figures = {"observers": tuple(sorted({each.observer for each in symptoms}))[:MAX_NAMED]}
-    losses = [1.0 if each.cause == UNREACHABLE else each.finding.loss for each in symptoms]
+    lossy = [each for each in symptoms if each.cause != "delay"]
+    losses = [1.0 if each.cause == UNREACHABLE else each.finding.loss for each in lossy]
     figures["loss"] = loss = round(median_low([each for each in losses if each] or [0.0]), 4)
     if loss:
-        words.append("no probes arrive" if loss == 1 else f"{loss:.1%} loss")
+        where = " in a full queue" * is_congested
+        words.append("no probes arrive" if loss == 1 else f"{loss:.1%} loss{where}")
     timed = [each.finding for each in symptoms if each.cause == "delay" or "delay" not in causes]
     rows = [
         (each.delay_ns, each.baseline_ns, each.error_ns)
@@ -64,7 +67,7 @@ def _describe(symptoms: list[_Symptom]) -> tuple[str, Figures]:
     if rows and causes != {"mtu"}:
         delay_ns, baseline_ns, error_ns = median_low(rows)
         figures |= {"delay_ns": delay_ns, "baseline_ns": baseline_ns, "clock_error_ns": error_ns}
-        if "delay" in causes:
+        if "delay" in causes and delay_ns > INCIDENTS.shown_delay_ratio * baseline_ns:
             words.append(f"delay {format_duration(delay_ns)}, usually {format_duration(baseline_ns)}")
     elif "delay" in causes:
         words.append("delay")
@@ -86,6 +89,29 @@ class Localizer:
         for received in observations.with_findings(now_ns):
             for finding in received.health.findings:
                 self._add(received.health.name, finding)
+        self._blame_full_queues()
+        for (network, family), paths in self._groups.items():
+            for src, dst in paths:
+                self._degraded[src, network][family].add(dst)
+                self._degraded[dst, network][family].add(src)
+
+    def _blame_full_queues(self) -> None:
+        """A full queue can starve some paths, which then carry nothing to show it. The host's others do."""
+        for network in [network for network, family in self._groups if family == Family.QUEUE]:
+            queued = self._groups[network, Family.QUEUE]
+            dropping = [
+                ends for ends, symptoms in queued.items() if any(each.cause == "loss" for each in symptoms)
+            ]
+            full = {
+                (side, host)
+                for (side, host), count in Counter(chain.from_iterable(map(enumerate, dropping))).items()
+                if count
+                >= max(INCIDENTS.min_observers, INCIDENTS.full_queue_share * self._degree(host, network))
+            }
+            for family in (Family.LOSS, Family.MTU):
+                paths = self._groups[network, family]
+                for ends in [ends for ends in paths if not full.isdisjoint(enumerate(ends))]:
+                    queued[ends] += paths.pop(ends)
 
     def _add(self, observer: str, finding: LinkFinding) -> None:
         peer, network = finding.peer, finding.network
@@ -102,8 +128,6 @@ class Localizer:
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
             family = Family.QUEUE if cause == "loss" and is_queue_full else FAMILIES[cause]
             self._groups[network, family][ends].append(_Symptom(*ends, cause, observer, finding))
-            self._degraded[observer, network][family].add(peer)
-            self._degraded[peer, network][family].add(observer)
 
     def _degraded_peers(self, host: str, network: str, families: Iterable[Family] = Family) -> set[str]:
         by_family = self._degraded.get((host, network), {})
@@ -170,7 +194,9 @@ class Localizer:
             return
         cuts = [each for symptoms in left.values() for each in symptoms if each.cause == UNREACHABLE]
         heard_elsewhere = sum(not each.finding.everywhere for each in cuts)
-        if _is_widespread(heard_elsewhere, total) or len(cuts) >= INCIDENTS.whole_network_share * total:
+        if cuts and (
+            _is_widespread(heard_elsewhere, total) or len(cuts) >= INCIDENTS.whole_network_share * total
+        ):
             yield _Subject(network), cuts
 
     def candidates(self) -> list[Candidate]:
@@ -207,7 +233,7 @@ class Localizer:
         if peer and all(each.src == peer for each in symptoms):
             host, peer = peer, host
         sides = {Direction.TX if each.src == host else Direction.RX for each in symptoms}
-        summary, figures = _describe(symptoms)
+        summary, figures = _describe(symptoms, is_congested=subject.is_congested)
         if not peer:
             count = len({each.dst if each.src == host else each.src for each in symptoms})
             summary += f", with {count} of {self._degree(host, network)} neighbours"

@@ -191,8 +191,8 @@ class Link:
         if all(counts) and self.peer and not self.contradiction_ns(now_ns):
             waits_ns = self.peer.send_wait_ns, self.probes.sender.wait_ns
             gaps = self.health.delay.add(now_ns, inward, outward, waits_ns)
-        if interval := self.probes.receiver.close_interval(now_ns, delays, excused=stalled or self.departed):
-            self.health.loss.add(*interval, gaps)
+        if count := self.probes.receiver.close_interval(now_ns, delays, excused=stalled or self.departed):
+            self.health.loss.add(count, gaps)
 
     def contradiction_ns(self, now_ns: int) -> int | None:
         return self._meter.contradiction_ns(now_ns)

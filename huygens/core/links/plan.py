@@ -105,7 +105,11 @@ class LinkPlan:
         link.is_tentative = is_optional and not link.peer and key not in self._reached
 
     def wanted(self, now_ns: int, links: Mapping[LinkKey, Link]) -> dict[LinkKey, Route]:
-        count = max(LINKS.secondary_links_alone + 1 - len(self._secondary), LINKS.min_secondary_links)
+        working = sum(not self._reached.isdisjoint(keys) for keys in self._secondary.values())
+        # Until some network works, there is no telling how many will.
+        count = max(
+            LINKS.secondary_links_alone + 1 - (working or len(self._secondary)), LINKS.min_secondary_links
+        )
         return self._primary | {
             key: self.routes[key]
             for keys in self._secondary.values()

@@ -1,10 +1,22 @@
 """The probes that one peer sends us: which arrived, and which are lost."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from huygens.core.arrays import Ints, fast_max, fast_min
 from huygens.core.probing.path_stats import Delays, PathStats
 from huygens.core.probing.timestamp_buffer import TimestampBuffer
 from huygens.core.probing.tuning import PROBING
-from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN
+from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN, TRAIN_LENGTH
+
+
+class ProbeCount(NamedTuple):
+    """One interval's probes."""
+
+    lost: int
+    arrived: int
+    cut_short: int = 0  # how many more first probes of trains arrived than last ones
 
 
 class Receiver:
@@ -14,7 +26,7 @@ class Receiver:
         self.buffer: TimestampBuffer | None = None
         self.unreported: list[tuple[Ints, Ints]] = []  # arrivals that the peer has yet to hear of
         self._has_new, self._opened_ns = False, now_ns
-        self._arrivals = 0  # since the last interval
+        self._arrivals = self._cut_short = 0  # since the last interval
         self._counted = self._overdue = (
             0  # every probe before the first is counted; before the second, overdue
         )
@@ -49,13 +61,15 @@ class Receiver:
             self.unreported.append((fresh, fresh_ns))
             self.heard += len(fresh)
             self._arrivals += len(fresh)
+            firsts, *_, lasts = np.bincount(fresh % TRAIN_LENGTH, minlength=TRAIN_LENGTH).tolist()
+            self._cut_short += firsts - lasts
             late = int(fresh.searchsorted(self._counted)) if fresh.item(0) < self._counted else 0
             self._uncounted_arrivals += len(fresh) - late
             self._has_new = True
         return len(sequences) - len(fresh)
 
-    def close_interval(self, now_ns: int, delays: Delays | None, *, excused: bool) -> tuple[int, int] | None:
-        """Returns how many probes arrived and how many the path lost, if that is known.
+    def close_interval(self, now_ns: int, delays: Delays | None, *, excused: bool) -> ProbeCount | None:
+        """None if what the path lost is not known.
 
         `excused`: what is missing now may be this host's doing, or the peer has stopped on purpose.
         """
@@ -73,6 +87,7 @@ class Receiver:
             self._counted, self._overdue, self._uncounted_arrivals = due, self.buffer.next, later
         # The first probes of a stream may have been made for the daemon that ran here before.
         excused = excused or now_ns - self._opened_ns < PROBING.silent_ns
-        arrivals, self._arrivals, self._has_new = self._arrivals, 0, False
-        self.stats.add(now_ns, arrivals, 0 if excused else lost, delays)
-        return None if excused else (arrivals, lost)
+        count = ProbeCount(lost, self._arrivals, self._cut_short)
+        self._arrivals, self._cut_short, self._has_new = 0, 0, False
+        self.stats.add(now_ns, count.arrived, 0 if excused else lost, delays)
+        return None if excused else count
