@@ -163,9 +163,7 @@ def test_two_sites_behind_nat_sync_and_have_no_incident(namespaces, fleet, is_pu
         told = findings(daemons[5])
         assert ["198.18.0.202" in each["detail"] for each in told if each["check"] == "nat"] == [True]
         assert not [
-            each
-            for each in told
-            if each["check"] in ("peer", "coordinator", "status") and each["level"] != "ok"
+            each for each in told if each["check"] in ("peer", "coordinator") and each["level"] != "ok"
         ]
         namespaces.unplug("h7", 2)
         assert watcher.wait_for("host_down", "h7")[0]

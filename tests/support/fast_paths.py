@@ -20,20 +20,20 @@ class FullQueue:
     since_ns: int
     back_off: float = 0.3
     period_ns: int = 137_000_000
-    is_slow: bool = (
-        False  # it sends nothing on during a burst, so each packet is likelier dropped than the last
-    )
+    is_slow: bool = False  # it sends nothing on during a burst, so it drops all of it from some packet on
     is_in_host: bool = False  # and so before the transmit stamps
 
-    def wait_ns(self, true_ns: int, rng: random.Random, place: int) -> int:
-        """-1 if the packet, which has that place in its burst, is dropped."""
+    def room(self, rng: random.Random) -> float:
+        """For how many packets of a burst."""
+        return rng.expovariate(self.loss) if self.is_slow and self.loss else math.inf
+
+    def wait_ns(self, true_ns: int, rng: random.Random) -> int:
+        """-1 if the packet is dropped."""
         top = min(2 * self.loss, 1.0)
         rise = (true_ns - self.since_ns) % self.period_ns / self.period_ns / (1 - top + 1e-9)
         wait_ns = round(self.full_ns * (1 - self.back_off * max(1 - rise, 0.0)))
         if wait_ns > true_ns - self.since_ns:  # slow start adds a second each second
             return max(true_ns - self.since_ns, 0)
-        if self.is_slow and rng.random() > (1 - self.loss) ** place:
-            return -1
         return -1 if rise >= 1 and rng.random() < self.loss / top else wait_ns
 
 
@@ -46,18 +46,20 @@ class Path:
         self.shares_bursts = False  # with the other trains that its sender makes in each round
         self.is_calm = self.loss < _CALM_LOSS and not queues
 
-    def carry(self, true_ns: int, place: int = 0) -> tuple[int, int]:
+    def carry(self, true_ns: int) -> tuple[int, int]:
         """The time spent in the sender and after it. The second is -1 if the packet is lost."""
         inside_ns, outside_ns = 0, self.delay_ns
         for queue in self.queues:
-            if (wait_ns := queue.wait_ns(true_ns, self._rng, place)) < 0:
+            if (wait_ns := queue.wait_ns(true_ns, self._rng)) < 0:
                 return 0, -1
             inside_ns += wait_ns if queue.is_in_host else 0
             outside_ns += 0 if queue.is_in_host else wait_ns
         return inside_ns, -1 if self._rng.random() < self.loss else outside_ns
 
-    def packets_before(self) -> int:
-        return self._rng.randrange(5) * TRAIN_LENGTH if self.shares_bursts else 0
+    def room(self) -> float:
+        """For how many probes of the next train."""
+        before = self._rng.randrange(5) * TRAIN_LENGTH if self.shares_bursts else 0
+        return min((queue.room(self._rng) for queue in self.queues), default=math.inf) - before
 
     def count_lost(self, packets: int) -> int:
         lost = 0
@@ -97,10 +99,10 @@ class Stream:
             self.last, self.inside_ns, self.outside_ns = last - last % stride, 0, path.delay_ns
         elif path and path.loss < 1:
             for number in range(first + -first % stride, last + 1, stride):
-                before = path.packets_before()
+                room = path.room()
                 for step in range(TRAIN_LENGTH):
-                    inside_ns, outside_ns = path.carry(number * ROUND_NS, before + step)
-                    if outside_ns >= 0:
+                    inside_ns, outside_ns = path.carry(number * ROUND_NS)
+                    if outside_ns >= 0 and step < room:
                         self.last, self.inside_ns, self.outside_ns = number, inside_ns, outside_ns
                         self.arrived += 1
                         self.cut_short += (step == 0) - (step == TRAIN_LENGTH - 1)

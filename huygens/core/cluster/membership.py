@@ -7,6 +7,7 @@ from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
+    Addresses,
     Goodbye,
     HealthReport,
     Member,
@@ -37,6 +38,7 @@ class MemberState:
     served: SolutionId | None = None  # the last solution that this coordinator made for it
     history: ReferenceHistory | None = None  # if it is a reference
     challenged_ns: int | None = None  # when another host last reported under its name
+    challenger: Addresses = ()  # of that host
     contested_ns: int | None = None  # when the two last did so in turn, and so were surely two
     route: Route | None = None  # of its last direct report
     relay: Route | None = None  # if its last report came through another host
@@ -126,10 +128,11 @@ class Membership:
         entry = self.entries.get(report.member.name)
         if not entry or entry.is_sender(route, report):
             return None
-        challenged_ns = entry.challenged_ns
+        # A host that moves twice is not two hosts that take turns.
+        challenged_ns = entry.challenged_ns if entry.challenger == report.member.addresses else None
         if challenged_ns is not None and now_ns - CLUSTER.fresh_ns < challenged_ns < entry.seen_ns:
             entry.contested_ns = now_ns
-        entry.challenged_ns = now_ns
+        entry.challenged_ns, entry.challenger = now_ns, report.member.addresses
         if not entry.is_contested():
             return entry if not entry.departed and now_ns - entry.seen_ns < CLUSTER.fresh_ns else None
         is_outranked = report.synced and entry.is_fresh(now_ns) and entry.report and not entry.report.synced

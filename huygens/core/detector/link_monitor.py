@@ -190,6 +190,7 @@ class LinkMonitor:
             for link in self._links
             if link.peer and link.stride == 1 and not link.is_across_nat and not link.health.state.silence
         ]
-        if any(peer.tcp_blocked for peer in peers):
+        failing = sum(peer.tcp_works is False for peer in peers)
+        if 2 * failing > len(peers) or any(peer.tcp_blocked for peer in peers):
             return False
         return True if peers and all(peer.tcp_works for peer in peers) else None

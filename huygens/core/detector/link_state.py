@@ -60,6 +60,11 @@ class LinkState:
         return self._failures > 0
 
     @property
+    def tcp_works(self) -> bool | None:
+        """None before the first check."""
+        return self.qualified if self.qualified or self._failures else None
+
+    @property
     def is_blocked(self) -> bool:
         return self._failures >= DETECTOR.tcp_failures_to_block
 

@@ -21,12 +21,13 @@ class Gaps(NamedTuple):
 
     total: int = 0
     at_full_queue: int = 0
+    probes: int = 0  # in all of them
 
 
 def count_gaps(probes: Probes, skew: float, median_queue_ns: float, min_full_ns: float) -> Gaps:
     """`skew`: how much faster the sender's oscillator runs than ours."""
     places = probes.places
-    if places.item(-1) - places.item(0) < len(places):
+    if (missing := places.item(-1) - places.item(0) + 1 - len(places)) <= 0:
         return Gaps()
     before = (places[1:] - places[:-1] > 1).nonzero()[0]
     sent_ns, arrived_ns = probes.sent_ns - probes.sent_ns[0], probes.arrived_ns - probes.arrived_ns[0]
@@ -36,7 +37,7 @@ def count_gaps(probes: Probes, skew: float, median_queue_ns: float, min_full_ns:
     peak_ns = ordered.item(int(len(ordered) * DETECTOR.peak_quantile)) - empty_ns
     beside_ns = np.maximum(delays_ns[before], delays_ns[before + 1]) - empty_ns
     is_full = beside_ns >= max(min_full_ns, DETECTOR.near_peak_share * peak_ns)
-    return Gaps(len(before), int(np.count_nonzero(is_full)))
+    return Gaps(len(before), int(np.count_nonzero(is_full)), missing)
 
 
 class LossMonitor:
@@ -78,7 +79,9 @@ class LossMonitor:
     def _are_gaps_at_full_queue(self) -> bool:
         gaps = Gaps(*map(sum, zip(*self._gaps, strict=True)))
         are_at_full = gaps.at_full_queue > DETECTOR.full_gaps_share * gaps.total
-        return are_at_full and self.recent_share <= DETECTOR.max_queue_loss
+        # Random loss makes gaps of 1 / (1 - share) probes. A queue that drops more than TCP bears drops bursts.
+        are_bursts = gaps.probes * (1 - self.share) > DETECTOR.burst_gap_ratio * gaps.total
+        return are_at_full and (self.recent_share <= DETECTOR.max_queue_loss or are_bursts)
 
     def _are_train_ends_lost(self, total: ProbeCount) -> bool:
         """This needs no timestamps, which such a port drops too."""

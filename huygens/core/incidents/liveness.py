@@ -27,21 +27,14 @@ class _Observation(NamedTuple):
     goodbye_ns: int | None
 
 
-def _observe(received: ReceivedReport, findings: list[LinkFinding], *, was_open: bool) -> _Observation:
-    """The link with the mildest finding counts.
-
-    `was_open`: the host's TCP port worked when it last reported, which stands for a check that was never made.
-    """
+def _observe(received: ReceivedReport, findings: list[LinkFinding]) -> _Observation:
+    """The link with the mildest finding counts."""
     known = {each.silence for each in findings}
     silence = next((each for each in Silence if each in known), Silence.NEW)
     return _Observation(
         received.health.name,
         silence,
-        any(
-            each.qualified or (was_open and not each.check_failed)
-            for each in findings
-            if each.silence == silence
-        ),
+        any(each.qualified for each in findings if each.silence == silence),
         received.at_ns - min(each.silent_ns for each in findings),
         received.at_ns - min(each.unresponsive_ns for each in findings),
         received.at_ns - min(each.unanswered_ns for each in findings),
@@ -63,20 +56,27 @@ class Liveness:
                 if finding.everywhere and finding.peer in observations.membership.entries:
                     by_peer[finding.peer].append(finding)
             for peer, findings in by_peer.items():
-                was_open = self._was_open(received.health.name, peer)
-                self._seen[peer].append(_observe(received, findings, was_open=was_open))
+                self._seen[peer].append(_observe(received, findings))
             self.findings += len(received.health.findings)
         self.unheard = {name for name, seen in self._seen.items() if self._is_unheard(name, seen)}
+        for name in self.unheard & observations.membership.tcp_open:
+            self._qualify_late_observers(name)
         self.absent: dict[str, list[_Observation]] = {}  # the kernel answers, and the daemon does not
         self.lost: dict[str, list[_Observation]] = {}
         for name in sorted(self.unheard):
             self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
         self.gone = {*settled, *self.absent}
 
-    def _was_open(self, observer: str, name: str) -> bool:
-        membership = self._observations.membership
-        is_across_nat = membership.entries[observer].member.nat_ip != membership.entries[name].member.nat_ip
-        return name in membership.tcp_open and not is_across_nat
+    def _qualify_late_observers(self, name: str) -> None:
+        """For a host whose TCP port worked when it last reported. That stands for the check that an observer
+        could not make, having started since; unless those that did check say that a firewall has closed."""
+        entries, seen = self._observations.membership.entries, self._seen[name]
+        near = [each for each in seen if entries[each.observer].member.nat_ip == entries[name].member.nat_ip]
+        if sum(each.check_failed for each in near) <= sum(each.qualified for each in near) // 2:
+            seen[:] = [
+                each._replace(qualified=True) if each in near and not each.check_failed else each
+                for each in seen
+            ]
 
     def _is_unheard(self, name: str, seen: list[_Observation]) -> bool:
         received = self._observations.fresh(self._now_ns, name)

@@ -151,7 +151,7 @@ class Link:
             oscillator=own.oscillator,
             send_wait_ns=span(sender.wait_ns),
             to=self._peer_id,
-            tcp_works=self.health.state.qualified,
+            tcp_works=self.health.state.tcp_works,
             stride=self.stride,
         )
 

@@ -124,7 +124,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     oscillator: Whole = 0  # like the epoch, but the same after a restart, and so on a clone too
     send_wait_ns: Span = 0  # in its own queue, which comes before a probe's transmit stamp
     to: Whole = 0  # the receiver's id, since its address may have gone to another host
-    tcp_works: bool = False  # its last connection to the receiver's TCP port did
+    tcp_works: bool | None = None  # whether its last connection to the receiver's TCP port did
     stride: Annotated[int, Meta(ge=1, le=1024)] = 1  # rounds a train; more than 1 on a secondary link
 
 
