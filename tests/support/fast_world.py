@@ -75,7 +75,8 @@ class _LinkTable(LinkTable):
         delay.compare_clocks(now_ns, _CLOCK, _CLOCK)
         if not stream.samples:
             delay.add_medians(now_ns, stream.outside_ns, back.inside_ns + back.outside_ns)
-            return Gaps(stream.sent - stream.arrived, 0)
+            lost = stream.sent - stream.arrived
+            return Gaps(lost, 0, lost) if 4 * lost < stream.arrived else Gaps()  # else an outage has ended
         inward, outward = (
             Probes(*np.array(stream.samples).T),
             Probes(*np.array([[0], [back.outside_ns], [0]])),

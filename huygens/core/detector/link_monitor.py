@@ -162,7 +162,8 @@ class LinkMonitor:
 
     def lost(self) -> set[str]:
         """The neighbours lost on every network, without a goodbye."""
-        reachable = self._peers_where(lambda state: state.silence not in (*LOST_OR_DEAD, Silence.UNCHECKED))
+        cut = *LOST_OR_DEAD, Silence.UNCHECKED
+        reachable = self._peers_where(lambda state: state.silence not in cut)
         return {link.name for link in self._links if not link.is_tentative and not link.departed} - reachable
 
     def findings(self, now_ns: int) -> tuple[LinkFinding, ...]:

@@ -80,10 +80,10 @@ class LossMonitor:
         gaps = Gaps(*map(sum, zip(*self._gaps, strict=True)))
         are_at_full = gaps.at_full_queue > DETECTOR.full_gaps_share * gaps.total
         # Random loss makes gaps of 1 / (1 - share) probes. A queue that drops more than TCP bears drops bursts.
-        are_bursts = gaps.probes * (1 - self.share) > DETECTOR.burst_gap_ratio * gaps.total
+        are_bursts = gaps.probes * (1 - self.recent_share) > DETECTOR.burst_gap_ratio * gaps.total
         return are_at_full and (self.recent_share <= DETECTOR.max_queue_loss or are_bursts)
 
     def _are_train_ends_lost(self, total: ProbeCount) -> bool:
         """This needs no timestamps, which such a port drops too."""
-        by_chance = math.sqrt(2 * total.arrived / TRAIN_LENGTH * self.share)
+        by_chance = math.sqrt(2 * total.arrived / TRAIN_LENGTH * self.recent_share)
         return total.cut_short > DETECTOR.train_end_sigmas * by_chance
