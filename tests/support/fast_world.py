@@ -16,7 +16,7 @@ from huygens.core.links.table import LinkTable
 from huygens.core.probing.receiver import ProbeCount
 from huygens.core.probing.records import Batch, RecordQueue
 from huygens.core.probing.timestamp_buffer import Probes
-from huygens.core.protocol.messages import ClockState, Line
+from huygens.core.protocol.messages import ClockState, Column, Line
 from huygens.core.protocol.wire import QUIET_ROUNDS, RECORD, ROUND_NS
 from huygens.sim.network import PathFault
 from huygens.sim.world import World
@@ -25,6 +25,7 @@ from support.fast_paths import FullQueue, Path, Stream
 _NONE = np.empty(0, RECORD)
 _NO_CLOCKS = _NONE["time_ns"], _NONE["system_ns"]
 _CLOCK = ClockState(1, Line(0, 0, 0.0), 100, 10_000)
+_NO_COLUMNS = Column(), Column()
 _SLOW_STRIDE = 16
 _NO_FAULT = PathFault()
 
@@ -42,6 +43,12 @@ class _RecordQueue(RecordQueue):
 
 
 class _LinkTable(LinkTable):
+    def _create(self, *arguments, **options):
+        link = super()._create(*arguments, **options)
+        link.probes.receive = lambda *_, **__: None
+        link.probes.take_unreported = lambda: _NO_COLUMNS
+        return link
+
     def _queue_trains(self, now_ns, link):
         if link.peer and not link.departed and self._transport.session_to(link.route):
             self.prober.send(link, _SLOW_STRIDE if link.is_slowed(now_ns) else link.stride)

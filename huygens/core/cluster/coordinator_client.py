@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from huygens._units import SECOND
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Forward, Message, Reply, Report
@@ -35,6 +34,7 @@ class CoordinatorClient:
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
         self._log_source: tuple[int, Route] | None = None  # the last log update that came directly
+        self._relay: tuple[int, Route] | None = None  # the last that brought a reply
         self._leader_heard_ns = now_ns  # by a solution or by a log update
 
     def relist(self, now_ns: int, labels: tuple[str, ...]) -> None:
@@ -133,7 +133,10 @@ class CoordinatorClient:
         relays += neighbours_that_relay
         if relays and now_ns - self._leader_heard_ns > CLUSTER.direct_ns:
             # Others still follow a leader that we cannot hear. Following another would mix two solutions.
-            self._transport.send(now_ns, relays[now_ns // SECOND % len(relays)], Forward(report))
+            last = self._relay
+            is_proven = last and now_ns - last[0] < CLUSTER.direct_ns and last[1] in relays
+            for route in [last[1]] if last and is_proven else dict.fromkeys(relays):
+                self._transport.send(now_ns, route, Forward(report))
 
     def onward_route(self, now_ns: int) -> tuple[Route | None, bool]:
         """Where to pass on another host's report, and whether with a vote: only for one that is solving."""
@@ -144,7 +147,9 @@ class CoordinatorClient:
     def receive(self, now_ns: int, route: Route, reply: Reply, own_instance: int) -> None:
         if (reply.leading or reply.log_update) and not reply.relayed:
             self._leader_heard_ns = now_ns
-        if reply.log_update and not reply.relayed:
+        if reply.relayed:
+            self._relay = now_ns, route
+        elif reply.log_update:
             self._log_source = now_ns, route
         for rank, coordinator in enumerate(self._coordinators):
             if not reply.relayed and (route in coordinator.routes or route == coordinator.route):

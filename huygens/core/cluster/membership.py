@@ -99,8 +99,13 @@ class Membership:
         self.unmet: set[frozenset[str]] = set()  # pairs that NAT keeps apart
         self._hosts_on: dict[str, list[str]] = {}  # by network, until the members change
         self._holders: dict[_Place, str] = {}  # the host that last took each address
-        for member, silent_ns in remembered[: CLUSTER.max_hosts]:
-            self._add(member, now_ns - silent_ns)
+        for member, silent_ns in remembered:
+            self.remember(member, now_ns - silent_ns)
+
+    def remember(self, member: Member, seen_ns: int) -> None:
+        """Takes a host that this daemon has not heard itself."""
+        if member.name not in self.entries and len(self.entries) < CLUSTER.max_hosts:
+            self._add(member, seen_ns)
 
     def saved(self, now_ns: int) -> SavedMembers:
         return tuple((each.member, max(now_ns - each.seen_ns, 0)) for each in self.entries.values())

@@ -7,6 +7,7 @@ from huygens._incidents import OFF_KINDS, Kind, Resolution
 from huygens._types import State
 from huygens._units import format_duration, some
 from huygens.core.cluster.census import Census, is_mass_loss
+from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.commands import Commands
 from huygens.core.incidents.lifecycle import Lifecycle
@@ -169,6 +170,14 @@ class Evaluator:
                 incident.host, incident.peer, incident.network, is_congested=is_congested
             )
         return incident.kind != Kind.CLOCK_UNSYNCED or incident.host not in unsynced
+
+    def remember_silent(self, now_ns: int) -> None:
+        """A coordinator that was away learns from the log of hosts that fell silent meanwhile."""
+        mesh_ns = self._to_mesh(now_ns)
+        for each in self._log.open.values():
+            if each.member:
+                silent_ns = max(mesh_ns - each.since_ns, CLUSTER.fresh_ns)
+                self._observations.membership.remember(each.member, now_ns - silent_ns)
 
     def remove(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
         """Ends the incidents of hosts silent for too long. A drain waits for its host's return."""

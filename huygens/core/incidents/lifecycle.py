@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from huygens._incidents import SUPERSEDED_BY_HOST_DOWN, Direction, Kind, Resolution
+from huygens._incidents import SILENT_KINDS, SUPERSEDED_BY_HOST_DOWN, Direction, Kind, Resolution
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.incidents.candidate import Candidate
@@ -106,12 +106,13 @@ class Lifecycle:
         return now_ns - self._states[_key(incident)].opened_ns < INCIDENTS.recent_ns
 
     def open(self, now_ns: int, incident: Incident) -> Incident:
-        """The incident is given its id and its host's boot id."""
+        """The incident is given its id, and what is known of its host."""
         position, entry = self._log.position, self._membership.entries.get(incident.host or "")
         number = digest(f"{position.term} {position.serial}".encode())
-        incident = self._log.write(
-            replace(incident, id=number, boot_id=entry.member.boot_id if entry else None)
-        )
+        if entry:
+            member = entry.member if incident.kind in SILENT_KINDS else None
+            incident = replace(incident, boot_id=entry.member.boot_id, member=member)
+        incident = self._log.write(replace(incident, id=number))
         if not incident.resolution:
             self._index(now_ns, incident)
         return incident

@@ -81,6 +81,7 @@ class IncidentService:
         if self.evaluator:
             self._log.time_ns = self._to_mesh(now_ns)
             self.evaluator.remove(now_ns, forgotten, forget_after_ns)
+            self.evaluator.remember_silent(now_ns)
 
     def evaluate(self, now_ns: int, liveness: Liveness, census: Census | None = None) -> None:
         """Without a census, only for hosts that have just been lost."""

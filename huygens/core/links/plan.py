@@ -110,11 +110,13 @@ class LinkPlan:
         count = max(
             LINKS.secondary_links_alone + 1 - (working or len(self._secondary)), LINKS.min_secondary_links
         )
-        return self._primary | {
-            key: self.routes[key]
-            for keys in self._secondary.values()
-            for key in self._choose(now_ns, keys[: count + LINKS.spare_secondary_links], count, links)
-        }
+        wanted = dict(self._primary)
+        for keys in self._secondary.values():
+            # A peer cannot ask to keep a link that has failed, but both ends must go on reporting it.
+            failing = [key for key in keys if key in links and links[key].health.is_failing]
+            chosen = self._choose(now_ns, keys[: count + LINKS.spare_secondary_links], count, links)
+            wanted |= {key: self.routes[key] for key in (*chosen, *failing)}
+        return wanted
 
     def _choose(
         self, now_ns: int, keys: list[LinkKey], count: int, links: Mapping[LinkKey, Link]

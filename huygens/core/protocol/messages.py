@@ -305,6 +305,7 @@ class Incident(_Struct, frozen=True):
     until_ns: Whole | None = None  # when a drain ends by itself
     resolution: Word | None = None
     changed_ns: Whole | None = None  # mesh time of this change, on the leader that made it
+    member: Member | None = None  # of a silent host, for a later leader that never heard it
 
 
 class LogUpdate(_Struct, frozen=True, tag=9):
