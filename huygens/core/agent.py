@@ -86,6 +86,7 @@ class Agent:
         addresses.update(primary, interfaces)
         if before and addresses.primary and before.isdisjoint(addresses.primary):
             self._epoch = self._draw()  # this may be a clone, with the memory of a host that still runs
+            self.reporter.watch(now_ns)  # no replies come until the coordinators know that it is not
         self.links.follow_addresses(now_ns, self.own(now_ns))
 
     def note_report(self, now_ns: int, route: Route) -> None:

@@ -75,11 +75,11 @@ def test_the_wait_for_a_silent_host_follows_its_paths(fault, seconds):
 @pytest.mark.parametrize("network", [0, 1])
 @pytest.mark.parametrize("setup", [{"networks": ("front", "rail0")}, {"subnets": 1}], ids=["named", "found"])
 def test_a_dead_network_is_one_incident_that_outlasts_restarts(setup, network):
-    world = watched(5, **setup)
+    world = watched(5, timed=not network, **setup)  # the first carries the reports, which are then relayed
     cut_network(world, network)
     world.run(10)
     assert still_open(world) == ["network_down"]
-    assert history(world)[0].network == setup.get("networks", ("default", SUBNET))[network]
+    assert history(world)[-1].network == setup.get("networks", ("default", SUBNET))[network]
     for name in world.hosts if network else ():
         world.stop(name)
         world.start(name)

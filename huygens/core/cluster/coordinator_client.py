@@ -51,6 +51,13 @@ class CoordinatorClient:
         if last := coordinator.route:  # this host's end of it may have changed
             coordinator.route = next((each for each in routes if each.remote == last.remote), last)
 
+    def current(self, route: Route) -> Route:
+        """A route to a coordinator, from this host's present address."""
+        routes = (each.route for each in self._coordinators if each.route)
+        return next(
+            (each for each in routes if (each.remote, each.port) == (route.remote, route.port)), route
+        )
+
     def nat_ip(self) -> str | None:
         """This host's address as some coordinator sees it, if that is not its own."""
         return next(filter(None, (each.nat_ip for each in self._coordinators)), None)

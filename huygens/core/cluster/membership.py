@@ -44,7 +44,6 @@ class MemberState:
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
     rebooted_ns: int | None = None  # until the leader has reported it
-    replaced_ns: int | None = None  # when another machine last took its name
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
@@ -152,7 +151,7 @@ class Membership:
             entry = self._add(report.member, now_ns)
             self._holders |= dict.fromkeys(_places(report.member), report.member.name)
         elif entry.member != report.member:
-            self._change(now_ns, entry, report)
+            self._change(now_ns, entry, report.member)
         if not report.relayed:
             entry.route = route
         last = entry.report
@@ -175,12 +174,10 @@ class Membership:
         entry.solution_id = report.solution_id or entry.solution_id
         return entry
 
-    def _change(self, now_ns: int, entry: MemberState, report: Report) -> None:
-        old, new = entry.member, report.member
+    def _change(self, now_ns: int, entry: MemberState, new: Member) -> None:
+        old = entry.member
         if old.boot_id != new.boot_id:
             entry.rebooted_ns = now_ns
-        if not (entry.report and entry.report.instance == report.instance) and not old.is_same_machine(new):
-            entry.replaced_ns = now_ns
         if old.addresses != new.addresses:
             self.sites.forget(entry.id)
         self._release(old)

@@ -75,7 +75,7 @@ class HealthReporter:
 
     def catch_up(self, now_ns: int) -> None:
         if route := self.replica.route:
-            self._transport.send(now_ns, route, Catchup(self.replica.position))
+            self._transport.send(now_ns, self._client.current(route), Catchup(self.replica.position))
 
     def receive(self, now_ns: int, route: Route, update: LogUpdate, *, relayed: bool = False) -> None:
         """Only hosts that need the incident log now fetch it page after page; the rest get one a second."""

@@ -109,14 +109,14 @@ class Evaluator:
             entry = entries.get(name := incident.host or "")
             if (
                 entry
-                and entry.replaced_ns
                 and entry.is_fresh(now_ns)
-                and self._to_mesh(entry.replaced_ns) > incident.since_ns
+                and incident.member
+                and not incident.member.is_same_machine(entry.member)
             ):
                 self._end_restart(name)
                 summary = "another machine has taken its name"
                 self.lifecycle.consider(
-                    now_ns, Candidate(Kind.HOST_RESTARTED, entry.replaced_ns, summary, name)
+                    now_ns, Candidate(Kind.HOST_RESTARTED, entry.started_ns, summary, name)
                 )
                 self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
 

@@ -111,12 +111,22 @@ class LinkPlan:
             LINKS.secondary_links_alone + 1 - (working or len(self._secondary)), LINKS.min_secondary_links
         )
         wanted = dict(self._primary)
+        heard = {link.name for link in links.values() if link.is_live(now_ns)} if self._secondary else ()
         for keys in self._secondary.values():
             # A peer cannot ask to keep a link that has failed, but both ends must go on reporting it.
-            failing = [key for key in keys if key in links and links[key].health.is_failing]
-            chosen = self._choose(now_ns, keys[: count + LINKS.spare_secondary_links], count, links)
-            wanted |= {key: self.routes[key] for key in (*chosen, *failing)}
+            failing = [
+                key
+                for key in keys
+                if (links[key].health.is_failing if key in links else key in self._reached)
+            ]
+            usable = [key for key in keys if key[0] in heard][: count + LINKS.spare_secondary_links]
+            wanted |= {
+                key: self.routes[key] for key in (*self._choose(now_ns, usable, count, links), *failing)
+            }
         return wanted
+
+    def note_ended(self, key: LinkKey) -> None:
+        self._reached.discard(key)
 
     def _choose(
         self, now_ns: int, keys: list[LinkKey], count: int, links: Mapping[LinkKey, Link]

@@ -119,8 +119,9 @@ class LinkTable:
             self.plan.describe(link)
             if not link.is_wanted(now_ns):
                 self._emit(self.all.pop(key).probes.sender.end())
+                self.plan.note_ended(key)
         if secondary := [link for link in self.established if link.is_secondary]:
-            stride = self.plan.secondary_stride(len(secondary))
+            stride = self.plan.secondary_stride(sum(not link.is_slowed(now_ns) for link in secondary))
             for link in secondary:
                 link.stride = stride
 
