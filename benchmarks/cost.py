@@ -1,6 +1,7 @@
 """make bench-cost: what a daemon with eight neighbours uses, and what reading the time costs."""
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from support.daemons import eventually, wait_synced
 _HOSTS = 9
 _SETTLE_S, _MEASURED_S, _SCRAPE_S = 20, 60, 15
 _RESTARTS = 8
+_SUBNETS = 0, 1, 8
 _WARM_S = 180  # of the soak: a minute of delays is kept, and scraping loads its code
 _MAX_GROWTH_MB = 1.0
 _READS = """
@@ -34,15 +36,32 @@ print(json.dumps([heavy, best]))
 
 def _counters(daemon):
     lines = Path(f"/proc/{daemon.process.pid}/net/dev").read_text().splitlines()
-    fields = next(line for line in lines if "eth0:" in line).partition(":")[2].split()
-    return np.array([time.monotonic(), daemon.cpu_s(), int(fields[0]), int(fields[8])])
+    rows = np.array([line.partition(":")[2].split() for line in lines if "eth" in line], np.int64).sum(axis=0)
+    return np.array([time.monotonic(), daemon.cpu_s(), rows[0], rows[8], rows[9]])
+
+
+def _check_subnets(targets):
+    """Three meshes at once, since this machine's speed varies. Each host has its own number of links."""
+    with contextlib.ExitStack() as stack:
+        labs = [Lab(*stack.enter_context(isolated()), _HOSTS, 1, 180, 1 + count) for count in _SUBNETS]
+        time.sleep(_SETTLE_S)
+        before = [sum(map(_counters, lab.daemons[2:])) for lab in labs]
+        time.sleep(_MEASURED_S)
+        usual, *others = (
+            sum(map(_counters, lab.daemons[2:])) - each for lab, each in zip(labs, before, strict=True)
+        )
+    for count, used in zip(_SUBNETS[1:], others, strict=True):
+        for what, ratio in (("CPU", used[1] / usual[1]), ("packets", used[4] / usual[4])):
+            targets.check(
+                f"{what} with {count} more subnets, over none", "1.1 at most", f"{ratio:.2f}", ratio <= 1.1
+            )
 
 
 def _check_daemon(targets, daemon):
     assert len(daemon.client.status().peers) == _HOSTS - 1
     before = _counters(daemon)
     time.sleep(_MEASURED_S)
-    seconds, cpu_s, *octets = _counters(daemon) - before
+    seconds, cpu_s, *octets, _ = _counters(daemon) - before
     share = cpu_s / seconds
     targets.check("CPU", "4 % of a core", f"{share * 100:.1f} %", share <= 0.04)
     for way, count in zip(("received", "sent"), octets, strict=True):
@@ -118,6 +137,8 @@ if __name__ == "__main__":
         _soak(targets, lab.daemons, minutes)
         report.progress("restarting daemons")
         _check_restarts(targets, lab.daemons)
+    report.progress("measuring meshes with more subnets")
+    _check_subnets(targets)
     with isolated() as (network, fleet):
         report.progress("timing the client")
         (alone,) = fleet.on_loopback(1)

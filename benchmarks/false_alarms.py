@@ -1,6 +1,5 @@
 """Gives well hosts every reason to be thought dead, in real time and simulated, and counts the verdicts."""
 
-import functools
 import itertools
 import multiprocessing
 import time
@@ -8,19 +7,16 @@ from collections import Counter
 
 from benchmarks import report
 from benchmarks.lab import Lab, isolated
-from huygens._units import MS, SECOND
-from huygens.sim.world import Setup
+from support import busy_fleet
 from support.daemons import eventually, wait_synced
-from support.fast_world import FastWorld
 from support.watchers import Watcher
 
 _HOSTS, _LOSS_PERCENT = 10, 1
 _RESTART_EVERY_S = 10
-_SETTLE_S = 10
 
 
-def _close_interval(title, kinds):
-    report.table(title, ["KIND", "OPENED"], [[kind, f"{count:,}"] for kind, count in kinds.most_common()])
+def _show(title, heading, kinds):
+    report.table(title, ["KIND", heading], [[kind, f"{count:,}"] for kind, count in kinds.most_common()])
 
 
 def soak(targets, minutes):
@@ -50,91 +46,34 @@ def soak(targets, minutes):
             network.unplug("h7")
             _, span_s = watcher.wait_for("host_down", "h7", since=cut)
     hours = _HOSTS * elapsed_s / 3600
-    _close_interval(
-        f"{hours:.1f} host-hours with busy cores, congestion, loss and {restarts} restarts (measured)", kinds
-    )
+    title = f"{hours:.1f} host-hours with busy cores, congestion, loss and {restarts} restarts (measured)"
+    _show(title, "OPENED", kinds)
     errors = Counter(type(each).__name__ for each in watcher.errors)
     report.progress(f"the watcher, whose own daemon restarted too, resumed after {dict(errors)}")
-    targets.check(
-        f"false host_down in {minutes:g} minutes", "none", str(kinds["host_down"]), not kinds["host_down"]
-    )
+    false = sum(kinds[each] for each in busy_fleet.VERDICTS)
+    targets.check(f"false verdicts in {minutes:g} minutes", "none", str(false), not false)
     targets.check(
         "gaps that could hide one", "none", str(errors["CursorExpired"]), not errors["CursorExpired"]
     )
     targets.check("a real cut under that load", "is found", f"{span_s:.2f} s", span_s < 20)
 
 
-def _upset(world, rng, name):
-    """One thing that is no host's death. Returns what fixes it."""
-    host, other = world.hosts[name], rng.choice([each for each in world.hosts if each != name])
-    match rng.choice(["stop", "kill", "freeze", "congest", "loss", "cut", "firewall", "blip"]):
-        case "stop" | "kill" as how:
-            getattr(world, how)(name)
-            return rng.uniform(1, 6), lambda: world.start(name)
-        case "freeze":
-            world.freeze(name, span_s := rng.uniform(0.1, 4))
-            return span_s, lambda: None
-        case "congest":
-            world.congest(name, rng.uniform(0.5, 0.95))
-            return rng.uniform(2, 20), lambda: world.congest(name, 0)
-        case "firewall":
-            host.tcp_firewall = rng.choice(["drop", "reject"])
-            world.at(world.now_ns + 3 * SECOND, functools.partial(world.kill, name))
-            return rng.uniform(5, 10), lambda: (setattr(host, "tcp_firewall", None), world.start(name))
-        case "cut":
-            paths, loss, span_s = [world.path(name, other), world.path(other, name)], 1.0, rng.uniform(1, 10)
-        case "loss":
-            ends = [(name, each)[:: rng.choice([1, -1])] for each in world.hosts if each != name]
-            paths, loss, span_s = (
-                [world.path(*each) for each in ends],
-                rng.uniform(0.05, 0.6),
-                rng.uniform(2, 20),
-            )
-        case _:
-            paths = [world.path(*each) for each in itertools.permutations(world.hosts, 2) if name in each]
-            loss, span_s = 1.0, rng.uniform(0.05, 0.5)
-    for path in paths:
-        path.loss = loss
-    return span_s, lambda: [setattr(path, "loss", 0.0) for path in paths]
-
-
-def _host_hour(seed):
-    """Returns the incidents that any host was told of, and whether the death at the end was found."""
-    world = FastWorld(Setup(seed=seed, hosts=_HOSTS))
-    rng, busy, end_s = world.spawn(), set(), _SETTLE_S + 3600 / _HOSTS
-    world.network.loss = _LOSS_PERCENT / 100
-    world.run(_SETTLE_S)
-    while world.now_s < end_s:
-        if len(busy) < 3:
-            busy.add(name := rng.choice(sorted(world.hosts.keys() - busy)).item())
-            span_s, fix = _upset(world, rng, name)
-            world.at(world.now_ns + round(span_s * SECOND), fix)
-            # Two outages in a row would be one long one, which is rightly a verdict.
-            world.at(world.now_ns + round(span_s * SECOND) + 1000 * MS, functools.partial(busy.discard, name))
-        world.run(rng.exponential(4))
-    world.run(30)
-    logs = [host.agent.replica.events for host in world.hosts.values()]
-    kinds = {event.incident: str(event.kind) for log in logs for event in log.saved().events}
-    world.power_off("h7")
-    world.run(5)
-    return Counter(kinds.values()), any(
-        each.kind == "host_down" and each.host == "h7" for each in logs[2].open.values()
-    )
-
-
-def simulate(targets, hours):
-    kinds, found = Counter(), 0
+def simulate(targets, seeds):
+    total = busy_fleet.Score()
     with multiprocessing.get_context("spawn").Pool() as pool:
-        for seed, (opened, is_found) in enumerate(pool.imap(_host_hour, range(1, hours + 1)), 1):
-            kinds, found = kinds + opened, found + is_found
-            if seed % 10 == 0 or opened["host_down"] or not is_found:
+        for count, score in enumerate(pool.imap(busy_fleet.score, seeds), 1):
+            total.add(score)
+            for line in score.false + score.missed:
+                report.progress(line)
+            if count % 50 == 0:
                 report.progress(
-                    f"{seed} of {hours} host-hours: {kinds['host_down']} false verdicts, {found} true"
+                    f"{total.host_s / 3600:.0f} host-hours: {len(total.false)} false, "
+                    f"{len(total.missed)} missed of {total.deaths}"
                 )
-    _close_interval(
-        f"{hours:,} host-hours of restarts, stalls, congestion, loss, cuts and firewalls (simulated)", kinds
-    )
-    targets.check(
-        f"false host_down in {hours:,} host-hours", "none", str(kinds["host_down"]), not kinds["host_down"]
-    )
-    targets.check("deaths found, one after each", f"{hours:,}", f"{found:,}", found == hours)
+    hours = f"{total.host_s / 3600:,.0f} host-hours"
+    _show(f"{total.upsets.total():,} upsets in {hours} (simulated)", "TIMES", total.upsets)
+    _show("The incidents", "OPENED", total.opened)
+    report.progress(f"{total.blind} host_down came of a firewall that closed under 2 s before a daemon died")
+    targets.check(f"other false verdicts in {hours}", "none", str(len(total.false)), not total.false)
+    found = total.deaths - len(total.missed)
+    targets.check("deaths and shutdowns found", f"{total.deaths:,}", f"{found:,}", not total.missed)

@@ -63,7 +63,7 @@ def isolated():
 class Lab:
     """True time is the machine's own clock, which no program on a host can read."""
 
-    def __init__(self, network, fleet, hosts, seed, seconds, networks=1):
+    def __init__(self, network, fleet, hosts, seed, seconds, networks=1, *, names_networks=False):
         self.network, self.fleet, self.rng, self.kernels = network, fleet, np.random.default_rng(seed), []
         grid_s = GRID_NS / SECOND
         for number in range(1, hosts + 1):
@@ -73,6 +73,7 @@ class Lab:
             daemon.flags = []
             for rail in range(1, networks):
                 network.plug(f"h{number}", f"198.18.{rail}.{number}/24", bridge=rail)
+            if names_networks:
                 daemon.settings["networks"] = {
                     f"rail{each}": f"198.18.{each}.0/24" for each in range(networks)
                 }

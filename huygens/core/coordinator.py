@@ -95,7 +95,7 @@ class Coordinator:
             liveness = self.incidents.liveness(now_ns)
             self._findings = liveness.findings
             self.election.take_over_if_failed(now_ns, liveness)
-            self.incidents.evaluate(now_ns, liveness)
+            self.incidents.evaluate_alarms(now_ns, liveness)
 
     def step(self, now_ns: int) -> None:
         """Call once a second."""

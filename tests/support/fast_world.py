@@ -77,7 +77,7 @@ class _LinkTable(LinkTable):
     def _measure_delay(self, now_ns, link, stream):
         """Only if the peer's timestamps have come."""
         back, delay = self.prober.outbound(link), link.health.delay
-        if not back or link.is_silent(now_ns, 600_000_000):
+        if not back or now_ns - link.heard_ns > 500_000_000:
             return Gaps()
         delay.compare_clocks(now_ns, _CLOCK, _CLOCK)
         if not stream.samples:

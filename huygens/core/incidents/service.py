@@ -44,6 +44,12 @@ class IncidentService:
             )
         return self._evaluator
 
+    def _writer(self, now_ns: int) -> Evaluator | None:
+        """The evaluator, with the log set to date what it writes."""
+        if evaluator := self.evaluator:
+            self._log.time_ns = self._to_mesh(now_ns)
+        return evaluator
+
     def liveness(self, now_ns: int) -> Liveness:
         """Hosts that were lost just now still count toward a partition."""
         evaluator = self.evaluator
@@ -59,9 +65,8 @@ class IncidentService:
         return Liveness(now_ns, self.observations, settled)
 
     def take_command(self, now_ns: int, route: Route, command: Command) -> None:
-        if self.evaluator:
-            self._log.time_ns = self._to_mesh(now_ns)
-            answer = self.evaluator.commands.execute(now_ns, command)
+        if evaluator := self._writer(now_ns):
+            answer = evaluator.commands.execute(now_ns, command)
             self._push(now_ns)
             self._transport.send(now_ns, route, answer)
 
@@ -78,20 +83,20 @@ class IncidentService:
     def begin_step(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
         self._budget = INCIDENTS.unwatched_per_second
         self.observations.prune()
-        if self.evaluator:
-            self._log.time_ns = self._to_mesh(now_ns)
-            self.evaluator.remove(now_ns, forgotten, forget_after_ns)
-            self.evaluator.remember_silent(now_ns)
+        if evaluator := self._writer(now_ns):
+            evaluator.remove(now_ns, forgotten, forget_after_ns)
+            evaluator.remember_silent(now_ns)
 
-    def evaluate(self, now_ns: int, liveness: Liveness, census: Census | None = None) -> None:
-        """Without a census, only for hosts that have just been lost."""
-        if self.evaluator:
-            self._log.time_ns = self._to_mesh(now_ns)
-            is_mass = liveness.is_mass_loss(self._election.running)
-            if census:
-                self.evaluator.evaluate(now_ns, liveness, census, is_mass=is_mass)
-            else:
-                self.evaluator.evaluate_alarms(now_ns, liveness, is_mass=is_mass)
+    def evaluate_alarms(self, now_ns: int, liveness: Liveness) -> None:
+        if evaluator := self._writer(now_ns):
+            evaluator.evaluate_alarms(now_ns, liveness, is_mass=liveness.is_mass_loss(self._election.running))
+            self._push(now_ns)
+
+    def evaluate(self, now_ns: int, liveness: Liveness, census: Census) -> None:
+        if evaluator := self._writer(now_ns):
+            evaluator.evaluate(
+                now_ns, liveness, census, is_mass=liveness.is_mass_loss(self._election.running)
+            )
             self._push(now_ns)
 
     def _push(self, now_ns: int) -> None:

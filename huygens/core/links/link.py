@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from huygens._types import Peer
+from huygens._units import SECOND
 from huygens.core.detector.delay import Baseline
 from huygens.core.detector.link_monitor import LinkHealth
 from huygens.core.detector.loss import Gaps
@@ -57,6 +58,7 @@ class Link:
         self._edge: Edge | None = None
         self._settings, self._peer_id, self._heard_by = settings, host_id(self.name), route
         self.heard_ns = self._wanted_until_ns = self._peer_wants_until_ns = now_ns
+        self._turns = stream
         self._deferred: tuple[int, Route, Stamps] | None = None
         self._contradicted = 0, now_ns  # the peer's epoch that probes contradict, and until when to say so
 
@@ -65,7 +67,13 @@ class Link:
         return self.stride > 1
 
     def is_silent(self, now_ns: int, for_ns: int = PROBING.silent_ns) -> bool:
-        return now_ns - self.heard_ns >= for_ns
+        is_sparse = self.peer is not None and self.peer.stride >= LINKS.sparse_stride
+        return now_ns - self.heard_ns >= for_ns + SECOND * is_sparse
+
+    def take_turn(self) -> bool:
+        """Call in each exchange. A link with few probes takes part in every other one."""
+        self._turns += 1
+        return self.stride < LINKS.sparse_stride or self._turns % 2 == 0
 
     def is_live(self, now_ns: int) -> bool:
         return self.peer is not None and not self.departed and not self.is_silent(now_ns)

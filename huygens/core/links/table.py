@@ -128,7 +128,7 @@ class LinkTable:
     def exchange(self, now_ns: int, own: LocalHost) -> None:
         """Brings the set up to date, and sends every peer its stamps."""
         self._update(now_ns)
-        for link in self.all.values():
+        for link in filter(Link.take_turn, self.all.values()):
             self.exchange_with(now_ns, own, link)
             if not link.health.state.silence and (number := link.health.mtu.take_due()):
                 self._transport.send_padded(link.route, MtuProbe(own.name, link.network, number))

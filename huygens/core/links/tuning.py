@@ -21,6 +21,7 @@ class LinksTuning:
     retry_ns: int = 30 * SECOND  # after a trial that failed; a port can take as long to start forwarding
 
     # link.py
+    sparse_stride: int = 8  # from which stamps cost more than the probes do, and are sent once a second
     fresh_line_ns: int = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
     slow_after_ns: int = 2 * SECOND  # of silence, after which the peer is probed only seldom
 
