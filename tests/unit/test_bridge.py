@@ -2,7 +2,6 @@
 
 import pytest
 
-from huygens import Event, Kind, Phase
 from huygens.bridges.bridge import Bridge, BridgeOptions
 from huygens.bridges.scheduler import NodeState, SchedulerError
 from huygens.testing import FakeMesh
@@ -84,7 +83,7 @@ def test_only_what_a_controller_should_act_on_is_marked(harness):
     harness.mesh.client().drain("n06")
     harness.mesh.open_incident("host_congested", "n07", causes=["delay"])
     harness.mesh.open_incident("host_left", "n08")
-    harness.mesh._model.open(Event("", "", Phase.OPENED, Kind.NETWORK_DOWN, network="default"))
+    harness.mesh.open_incident("network_down", network="default")
     harness.restart(cap=9)
     assert harness.marks() == {"n05": "degraded", "n06": "draining"}
     harness.restart(cap=9, on_delay=True)
