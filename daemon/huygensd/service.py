@@ -162,7 +162,7 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
         key_watch = KeyWatch(
             config.key_file, keys, lambda new: agent.transport.set_keys(now_ns(), new), notices
         )
-        address_watch = AddressWatch(config, driver.set_addresses, notices)
+        address_watch = AddressWatch(config, driver.set_addresses, notices, saved.interfaces)
         resolver = Resolver(config, agent.client, address_watch.set_routes, now_ns)
         nic_watch = stack.enter_context(contextlib.closing(NicWatch(config, agent.links, port, notices)))
 

@@ -37,6 +37,7 @@ class SavedState(NamedTuple):
     incidents: SavedReplica | None = None
     reached: Reached = ()
     tcp_open: tuple[str, ...] = ()  # a coordinator's: the members whose TCP port works
+    interfaces: tuple[InterfaceAddress, ...] = ()
 
 
 class Agent:
@@ -93,7 +94,7 @@ class Agent:
         """Some host takes this one for a coordinator."""
         self.role.reported_ns = now_ns
         if self.addresses.note_report(route):
-            self.set_addresses(now_ns, *self.addresses.found)
+            self.set_addresses(now_ns, self.addresses.given, self.addresses.interfaces)
 
     def own(self, now_ns: int) -> LocalHost:
         clock, can_relay = self.mesh_clock.clock(now_ns), self.client.can_relay(now_ns)
@@ -173,6 +174,7 @@ class Agent:
             rate_error=segment.error_rate if segment else 0.0,
             restarted=bool(segment and not target),
             gained_ips=self.addresses.gained,
+            knows_left=True,
         )
         self.client.report(now_ns, report, self.links.relays(now_ns))
 

@@ -83,6 +83,7 @@ class Node:
             self.agent.replica.saved(),
             links.plan.reached,
             tuple(sorted(membership.tcp_open)) if membership else self._saved.tcp_open,
+            self.agent.addresses.worth_saving() if self.agent.addresses.primary else self._saved.interfaces,
         )
 
     def state_version(self) -> object:
@@ -93,7 +94,7 @@ class Node:
             self.coordinator.membership.changes,
             self.coordinator.membership.tcp_changes,
         )
-        return members, links.plan.neighbours, links.plan.reached, slow
+        return members, links.plan.neighbours, links.plan.reached, self.agent.addresses.secondary, slow
 
     def take_actions(self) -> Sequence[Action]:
         if not self._actions:

@@ -11,7 +11,7 @@ import ifaddr
 from huygens.core.protocol.address import InterfaceAddress
 
 _SIOCGIFFLAGS, _SIOCGIFHWADDR = 0x8913, 0x8927
-_IFF_RUNNING = 0x40
+_IFF_UP, _IFF_RUNNING = 0x1, 0x40
 _RTMGRP = 0x1 | 0x10 | 0x40 | 0x100 | 0x400  # links; and addresses and routes, of IPv4 and IPv6
 
 
@@ -27,10 +27,12 @@ def addresses() -> list[InterfaceAddress]:
     found = []
     for adapter in ifaddr.get_adapters():
         name = adapter.name.partition(":")[0]
-        mac = _ask(name, _SIOCGIFHWADDR)[2:8]
+        mac, unplugged = _ask(name, _SIOCGIFHWADDR)[2:8], is_unplugged(name)
         for each in adapter.ips:
             ip = each.ip if isinstance(each.ip, str) else each.ip[0]
-            found.append(InterfaceAddress(name, ip, each.network_prefix, mac.hex() if any(mac) else ""))
+            found.append(
+                InterfaceAddress(name, ip, each.network_prefix, mac.hex() if any(mac) else "", unplugged)
+            )
     return found
 
 
@@ -41,9 +43,12 @@ def index_of(name: str) -> int:
     return 0
 
 
-def is_running(name: str) -> bool:
-    """Whether it is up and has a carrier."""
-    return bool(struct.unpack_from("=H", _ask(name, _SIOCGIFFLAGS))[0] & _IFF_RUNNING)
+def is_unplugged(name: str) -> bool:
+    """Whether it is up, and has no carrier. For a bridge or a tunnel that only means that it is not in use."""
+    (flags,) = struct.unpack_from("=H", _ask(name, _SIOCGIFFLAGS))
+    if flags & (_IFF_UP | _IFF_RUNNING) != _IFF_UP:
+        return False
+    return not any(os.path.exists(f"/sys/class/net/{name}/{entry}") for entry in ("bridge", "tun_flags"))
 
 
 def is_physical(name: str) -> bool:

@@ -109,6 +109,7 @@ def test_a_data_network_is_found_and_watched_but_container_bridges_are_not(hosts
             0,
         )
         namespaces.run("h4", "ip address del 10.8.0.4/16 dev eth1")  # on purpose, so no fault
+        namespaces.run("h4", "ip link set eth1 down")
         namespaces.run("switch", "ip link set h5-1 down")
         cut, _ = watcher.wait_for("host_degraded", "h5")
         assert (cut.network, cut.causes) == ("10.8.0.0-16", ("unreachable",))
@@ -119,6 +120,23 @@ def test_a_data_network_is_found_and_watched_but_container_bridges_are_not(hosts
         namespaces.unplug("h4")
         assert watcher.wait_for("host_down", "h4")[0]
     assert severe(watcher) == [("host_degraded", "h5"), ("network_down", None), ("host_down", "h4")]
+
+
+def test_a_data_nic_with_no_carrier_is_degraded_from_the_start_and_after_it_loses_its_address(
+    hosts, namespaces
+):
+    daemons, degraded = hosts(4), [("host_degraded", "h4")]
+    for number, daemon in enumerate(daemons, 1):
+        namespaces.plug(daemon.name, f"10.8.0.{number}/16", bridge=1)
+    namespaces.run("switch", "ip link set h4-1 down")
+    synced(daemons)
+    eventually(lambda: open_incidents(daemons[2]) == degraded)
+    namespaces.run("h4", "ip address del 10.8.0.4/16 dev eth1")  # as a DHCP client does
+    time.sleep(1)
+    daemons[3].stop()
+    daemons[3].start()
+    time.sleep(15)  # past the hold of an incident that is recovering
+    assert open_incidents(daemons[2]) == degraded
 
 
 def test_doctor_names_a_shared_subnet_that_the_configuration_leaves_out(hosts, namespaces):

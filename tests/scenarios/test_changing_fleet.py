@@ -1,6 +1,9 @@
 """Shutdowns, power cuts, new addresses and reused ones give the right verdict, and no other."""
 
+import dataclasses
+
 import pytest
+from msgspec.structs import replace
 
 from support.busy_fleet import score
 from support.incidents import history, opened, still_open, story, watched
@@ -118,6 +121,44 @@ def test_only_the_same_machine_recovers(machine, resolution):
     assert opened(world)[2:] == ["host_restarted h5"]
 
 
+def test_a_new_name_removes_the_old_one():
+    world = watched(5)
+    world.stop("h5")
+    world.hosts["h5"].settings = dataclasses.replace(world.hosts["h5"].settings, name="renamed")
+    world.start("h5")
+    world.run(10)
+    assert story(world) == ["opened agent_stopped h5", "removed agent_stopped h5"]
+
+
+def test_a_host_is_down_and_has_not_left_while_some_host_would_not_understand_that(monkeypatch):
+    world = watched(5)
+    client = world.hosts["h4"].agent.client
+    monkeypatch.setattr(
+        client,
+        "report",
+        lambda now_ns, report, relays, send=client.report: send(
+            now_ns, replace(report, knows_left=False), relays
+        ),
+    )
+    world.run(2)
+    world.stop("h5")
+    world.power_off("h5")
+    world.run(3)
+    assert still_open(world) == ["host_down h5"]
+
+
+def test_the_last_host_to_run_does_not_blame_itself():
+    world = watched(5)
+    for name in ("h5", "h4", "h3", "h2"):
+        world.stop(name)
+        world.power_off(name)
+    world.run(3)
+    world.stop("h1")
+    world.start("h1")
+    world.run(20)
+    assert "host_degraded" not in " ".join(opened(world, "h1"))
+
+
 def cut_power(world, returning):
     for name in everyone(world):
         world.save(name)
@@ -128,15 +169,15 @@ def cut_power(world, returning):
         world.run(0.3)
 
 
-@pytest.mark.parametrize("is_reused", [False, True])
+@pytest.mark.parametrize("reused", [None, 0, 1], ids="its address on network {} is reused".format)
 @pytest.mark.parametrize("lost", ["h1", "h7"])
-def test_a_host_that_never_returns_from_a_power_cut_is_down(lost, is_reused):
-    world = watched()
+def test_a_host_that_never_returns_from_a_power_cut_is_down(lost, reused):
+    world = watched(subnets=1)
     cut_power(world, [])
-    if is_reused:
-        ips = world.hosts[lost].ips[0]
-        world.readdress(lost, ["10.0.9.9"])
-        world.readdress("h6", ips)
+    if reused is not None:
+        ips = world.hosts[lost].ips[reused]
+        world.readdress(lost, [f"10.{reused}.9.9"], reused)
+        world.readdress("h6", ips, reused)
     cut_power(world, [name for name in world.hosts if name != lost])
     world.run(25)
     assert still_open(world) == [f"host_down {lost}"]

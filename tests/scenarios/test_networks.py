@@ -5,6 +5,8 @@ import itertools
 import pytest
 
 from huygens._units import MS, US
+from huygens.sim.world import Setup
+from support.fast_world import FastWorld
 from support.incidents import degrade, history, opened, still_open, story, watched
 from support.worlds import SYNCED
 
@@ -109,6 +111,26 @@ def test_a_host_that_was_degraded_stays_so_while_its_network_is_down():
     cut_network(world, 1)
     world.run(30)
     assert still_open(world) == ["host_degraded h5 both", "network_down"]
+
+
+def test_a_dead_nic_has_not_recovered_when_its_hosts_neighbours_are_replaced():
+    world = FastWorld(Setup(hosts=8, coordinators=1, subnets=1), start=False)
+    for name in ("h1", "h3", "h4", "h5"):
+        world.start(name)
+    world.readdress("h1", ["10.9.0.1"], 1)
+    world.run(10)
+    cut_network(world, 1, hosts={"h5"})
+    world.run(12)
+    for name in ("h6", "h7", "h8"):
+        world.start(name)
+    for name in ("h3", "h4"):
+        world.stop(name)
+        world.power_off(name)
+    world.run(30)
+    assert "host_degraded h5 both" in still_open(world, "h1")
+    cut_network(world, 1, 0.0)
+    world.run(50)
+    assert "recovered host_degraded h5 both" in story(world, "h1")
 
 
 def trains_a_round(world):

@@ -1,8 +1,9 @@
 """Keeps the core told of this host's own addresses, as they change."""
 
 import asyncio
+import ipaddress
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from huygens._config import Config
 from huygens.core.links.own_addresses import has_subnet
@@ -17,19 +18,31 @@ _NO_ADDRESS = "this host has no address in any of [networks], so it probes nobod
 _Found = tuple[tuple[LocalAddress, ...], tuple[InterfaceAddress, ...]]
 
 
+def _is_valid(address: InterfaceAddress) -> bool:
+    """The state file may be damaged."""
+    try:
+        return (
+            str(ipaddress.ip_interface(f"{address.ip}/{address.prefix}").ip) == address.ip
+            and address.interface.isprintable()
+        )
+    except ValueError:
+        return False
+
+
 class AddressWatch:
     def __init__(
         self,
         config: Config,
         set_addresses: Callable[[tuple[LocalAddress, ...], tuple[InterfaceAddress, ...]], None],
         notices: Notices,
+        remembered: Iterable[InterfaceAddress],
     ) -> None:
         self._config, self._set_addresses, self._notices = config, set_addresses, notices
         self._on_networks: dict[str, LocalAddress] = {}
         self._physical: set[str] = set()
         self._published: _Found | None = None
-        self._all: list[InterfaceAddress] = []
-        self._take(self._scan())
+        self._all = list(filter(_is_valid, remembered))
+        self._take(addresses.usable(config.listen))
 
     async def run(self, find_routes: Callable[[], None]) -> None:
         """`find_routes` is called after each change, and calls `set_routes`."""
@@ -45,7 +58,7 @@ class AddressWatch:
                 while True:
                     changed.clear()
                     began = time.process_time()
-                    self._take(await in_thread(self._scan))
+                    self._take(await in_thread(lambda: addresses.usable(self._config.listen)))
                     find_routes()
                     await asyncio.sleep(
                         min(HOST.scan_pause_factor * (time.process_time() - began), HOST.max_scan_pause_s)
@@ -54,21 +67,16 @@ class AddressWatch:
             finally:
                 loop.remove_reader(sock)
 
-    def _scan(self) -> list[InterfaceAddress]:
-        """A NIC that fails can lose its address. That is kept, so that the failure is seen."""
-        found = addresses.usable(self._config.listen)
-        self._physical |= {each.interface for each in found if interfaces.is_physical(each.interface)}
-        gone, addressed = set(self._all) - set(found), {each.interface for each in found if has_subnet(each)}
-        return found + [
-            each
-            for each in self._all
-            if each in gone
-            and each.interface not in addressed
-            and (each.interface in self._physical or interfaces.index_of(each.interface))
-            and not interfaces.is_running(each.interface)
-        ]
+    def _has_failed(self, interface: str) -> bool:
+        has_vanished = interface in self._physical and not interfaces.index_of(interface)
+        return has_vanished or interfaces.is_unplugged(interface)
 
     def _take(self, found: list[InterfaceAddress]) -> None:
+        """A NIC that fails can lose its address. That is kept, so that the failure is seen."""
+        addressed = {each.interface for each in found if has_subnet(each)}
+        self._physical |= set(filter(interfaces.is_physical, addressed))
+        lost = [each for each in self._all if has_subnet(each) and each.interface not in addressed]
+        found += [each._replace(is_unplugged=True) for each in lost if self._has_failed(each.interface)]
         self._all, networks = found, self._config.networks
         in_use = {each.ip for each in self._on_networks.values()}
         self._on_networks |= addresses.addresses_in(

@@ -17,6 +17,7 @@ from huygens.core.incidents.log import SavedLog
 from huygens.core.incidents.replica import Replica, SavedReplica
 from huygens.core.links.plan import Reached
 from huygens.core.links.table import Baselines
+from huygens.core.protocol.address import InterfaceAddress
 from huygens.core.protocol.messages import (
     Figures,
     Member,
@@ -47,6 +48,7 @@ class _StateFile(msgspec.Struct):
     baselines: Baselines = ()
     reached: Reached = ()
     tcp_open: tuple[Name, ...] = ()
+    interfaces: tuple[InterfaceAddress, ...] = ()
 
 
 class _StoredEvent(msgspec.Struct):
@@ -95,7 +97,13 @@ class StateFiles:
             )
             saved = SavedReplica(kept.incident_log, events)
         return SavedState(
-            state.members, state.neighbours, state.baselines, saved, state.reached, state.tcp_open
+            state.members,
+            state.neighbours,
+            state.baselines,
+            saved,
+            state.reached,
+            state.tcp_open,
+            state.interfaces,
         )
 
 
@@ -108,7 +116,15 @@ class StateWriter:
     def _state_data(self) -> bytes:
         state = self._state()
         return msgspec.json.encode(
-            _StateFile(1, state.members, state.neighbours, state.baselines, state.reached, state.tcp_open)
+            _StateFile(
+                1,
+                state.members,
+                state.neighbours,
+                state.baselines,
+                state.reached,
+                state.tcp_open,
+                state.interfaces,
+            )
         )
 
     def _incidents_data(self) -> bytes:

@@ -86,7 +86,7 @@ def run_checks(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
 
 def _configured(config: Config, run_dir: str, status: Status | None) -> Iterator[Finding]:
     is_reference = role.is_reference(config)
-    yield from host.timestamps(config, mesh.interfaces(config))
+    yield from host.timestamps(config, mesh.probed_interfaces(config))
     yield host.rights(config, run_dir, is_reference=is_reference)
     yield host.time_daemons("observe" if is_reference else config.mode, time_daemons.running())
     if is_reference:

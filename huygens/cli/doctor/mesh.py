@@ -12,14 +12,13 @@ from huygens.cli.doctor.finding import Finding, from_line
 from huygens.core.links.own_addresses import subnet_name
 from huygens.core.protocol.address import is_link_local
 from huygens.core.status import NAT_NOTE, SUBNET_NOTE
-from huygens.linux import addresses
-from huygens.linux import interfaces as nics
+from huygens.linux import addresses, interfaces
 from huygens.linux.reachability import Reachability, check_reachability
 
 _MAX_PEERS = 16
 
 
-def interfaces(config: Config) -> list[str]:
+def probed_interfaces(config: Config) -> list[str]:
     """The interfaces that probes are sent from."""
     ips = [
         each.ip for each in addresses.addresses_in(config.networks, addresses.usable(config.listen)).values()
@@ -39,10 +38,12 @@ def networks(config: Config, peers: list[Peer], notes: list[str]) -> Iterator[Fi
     unwatched = [line for line in notes if line.startswith(SUBNET_NOTE)]
     yield from (from_line("networks", "warning", line) for line in unwatched)
     ours = [
-        each for each in nics.addresses() if nics.is_physical(each.interface) and not is_link_local(each.ip)
+        each
+        for each in interfaces.addresses()
+        if interfaces.is_physical(each.interface) and not is_link_local(each.ip)
     ]
     named = {*watched, *" ".join(unwatched).split()}
-    covered = {*interfaces(config), *(each.interface for each in ours if subnet_name(each) in named)}
+    covered = {*probed_interfaces(config), *(each.interface for each in ours if subnet_name(each) in named)}
     if watched and (rest := {each.interface for each in ours} - covered) and "lo" not in covered:
         detail = f"no other host is found on the subnet of {some(rest)}, so a fault there would not be seen"
         yield Finding(

@@ -20,7 +20,7 @@ _LOW_62 = (1 << 62) - 1
 _Pairs = Iterator[tuple[int, int]]  # of indexes: a host, and one more neighbour for it
 
 
-def _place(member: Member) -> bytes:
+def _address_order(member: Member) -> bytes:
     """Orders hosts by address."""
     try:
         return ipaddress.ip_address(member.addresses[0][1]).packed
@@ -61,8 +61,8 @@ def _observing_silent(everyone: list[MemberState], is_live: NDArray[np.bool_], r
     live = sorted(np.flatnonzero(is_live).tolist(), key=lambda index: everyone[index].id)
     for host in np.flatnonzero(~is_live).tolist() if live else ():
         observers = {each for each in rows[host].tolist() if each >= 0 and is_live[each]}
-        if len(observers) < CLUSTER.min_observers and not everyone[host].departed:
-            for step in range(CLUSTER.min_observers):
+        if len(observers) < CLUSTER.min_running_neighbours and not everyone[host].departed:
+            for step in range(CLUSTER.min_running_neighbours):
                 other = live[(everyone[host].id + step) % len(live)]
                 yield from ((host, other), (other, host))
 
@@ -77,7 +77,7 @@ class Assignment:
         membership = self._membership
         live = {name for name, each in membership.entries.items() if now_ns - each.seen_ns < CLUSTER.live_ns}
         if (
-            inputs := (membership.changes, membership.sites.changes, len(membership.unmet), live)
+            inputs := (membership.changes, membership.sites.changes, len(membership.split_by_nat), live)
         ) != self._inputs:
             self._inputs = inputs
             self._assign(list(membership.entries.values()), live)
@@ -85,9 +85,11 @@ class Assignment:
     def _nat_sites(self, everyone: list[MemberState]) -> list[list[int]]:
         """The hosts behind each NAT that keeps some pair apart, the most first."""
         entries, sites = self._membership.entries, defaultdict(list)
-        parted = {entries[name].member.nat_ip for pair in self._membership.unmet for name in pair} - {None}
-        for index, entry in enumerate(everyone if parted else ()):
-            if entry.member.nat_ip in parted:
+        beyond_nat = {
+            entries[name].member.nat_ip for pair in self._membership.split_by_nat for name in pair
+        } - {None}
+        for index, entry in enumerate(everyone if beyond_nat else ()):
+            if entry.member.nat_ip in beyond_nat:
                 sites[entry.member.nat_ip].append(index)
         return sorted(sites.values(), key=len, reverse=True)
 
@@ -98,12 +100,12 @@ class Assignment:
             if len(hosts) > 1:
                 sites[hosts] = -number
         if len(np.unique(sites)) > 1:
-            by_address = np.array(sorted(by_address, key=lambda index: _place(entries[index].member)))
+            by_address = np.array(sorted(by_address, key=lambda index: _address_order(entries[index].member)))
         return site_neighbours(ids, sites, by_address, rings)
 
     def _through_nat(self, everyone: list[MemberState], is_live: NDArray[np.bool_]) -> _Pairs:
         """This coordinator may be the only host that every site can reach."""
-        if (entry := self._membership.entries.get(self._settings.name)) and self._membership.unmet:
+        if (entry := self._membership.entries.get(self._settings.name)) and self._membership.split_by_nat:
             own = next(index for index, each in enumerate(everyone) if each is entry)
             sites = (
                 [each for each in hosts if is_live[each] and each != own]
@@ -136,14 +138,14 @@ class Assignment:
             _within_subnets(everyone, subnets, rows),
             _observing_silent(everyone, is_live, rows),
         )
-        unmet: dict[str, set[str]] = defaultdict(set)
-        for pair in self._membership.unmet:
+        split_by_nat: dict[str, set[str]] = defaultdict(set)
+        for pair in self._membership.split_by_nat:
             for name in pair:
-                unmet[name] |= pair
+                split_by_nat[name] |= pair
         for index, (entry, key) in enumerate(zip(everyone, (marks + 2 * live_marks).tolist(), strict=True)):
-            extra, parted = extras.get(index, []), unmet.get(entry.member.name, ())
+            extra, beyond_nat = extras.get(index, []), split_by_nat.get(entry.member.name, ())
             if entry.neighbours_key != (
-                key := key + sum(everyone[each].digest for each in extra) + len(parted)
+                key := key + sum(everyone[each].digest for each in extra) + len(beyond_nat)
             ):
                 row = (
                     rows[index].tolist()
@@ -151,7 +153,7 @@ class Assignment:
                     + extra
                 )
                 wanted = (everyone[each] for each in dict.fromkeys(row) if each >= 0)
-                neighbours = [each for each in wanted if each.member.name not in parted][:MAX_NEIGHBOURS]
+                neighbours = [each for each in wanted if each.member.name not in beyond_nat][:MAX_NEIGHBOURS]
                 entry.neighbours_key = key
                 entry.neighbours = tuple([each.member for each in neighbours])
                 entry.neighbours_digest = sum([each.digest for each in neighbours]) & _LOW_62

@@ -1,8 +1,9 @@
 """The members of the mesh, as one coordinator knows them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from huygens.core.cluster.address_book import AddressBook
 from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
@@ -76,14 +77,6 @@ class MemberState:
         return report.relayed or self.route in (None, route) or any(ip == route.remote for _, ip in theirs)
 
 
-_Place = tuple[str | None, str, int]
-
-
-def _places(member: Member) -> list[_Place]:
-    """Sites behind NAT may use the same addresses."""
-    return [(member.nat_ip, ip, member.port) for _, ip in member.addresses]
-
-
 class Membership:
     def __init__(
         self, now_ns: int, remembered: SavedMembers, settings: Settings, tcp_open: Iterable[str] = ()
@@ -95,9 +88,9 @@ class Membership:
         self.changes = 0  # to who the members are, or where
         # The hosts whose neighbours could connect to them when they last reported.
         self.tcp_open, self.tcp_changes = set(tcp_open), 0
-        self.unmet: set[frozenset[str]] = set()  # pairs that NAT keeps apart
+        self.split_by_nat: set[frozenset[str]] = set()  # pairs that NAT keeps apart
         self._hosts_on: dict[str, list[str]] = {}  # by network, until the members change
-        self._holders: dict[_Place, str] = {}  # the host that last took each address
+        self._addresses = AddressBook()
         for member, silent_ns in remembered:
             self.remember(member, now_ns - silent_ns)
 
@@ -105,6 +98,7 @@ class Membership:
         """Takes a host that this daemon has not heard itself."""
         if member.name not in self.entries and len(self.entries) < CLUSTER.max_hosts:
             self._add(member, seen_ns)
+            self._addresses.update(None, member, None)
 
     def saved(self, now_ns: int) -> SavedMembers:
         return tuple((each.member, max(now_ns - each.seen_ns, 0)) for each in self.entries.values())
@@ -149,7 +143,7 @@ class Membership:
             if len(self.entries) >= CLUSTER.max_hosts:
                 return None
             entry = self._add(report.member, now_ns)
-            self._holders |= dict.fromkeys(_places(report.member), report.member.name)
+            self._addresses.update(None, report.member, now_ns)
         elif entry.member != report.member:
             self._change(now_ns, entry, report.member)
         if not report.relayed:
@@ -180,38 +174,46 @@ class Membership:
             entry.rebooted_ns = now_ns
         if old.addresses != new.addresses:
             self.sites.forget(entry.id)
-        self._release(old)
-        self._holders |= dict.fromkeys(_places(new), new.name)
+        self._addresses.update(old, new, now_ns)
+        self._retry_pairs(new.name)
         entry.member, entry.digest = new, digest(encode(new))
         self._note_change()
 
-    def _release(self, member: Member) -> None:
-        self.unmet = {pair for pair in self.unmet if member.name not in pair}
-        for place in _places(member):
-            if self._holders.get(place) == member.name:
-                del self._holders[place]
+    def _retry_pairs(self, name: str) -> None:
+        self.split_by_nat = {pair for pair in self.split_by_nat if name not in pair}
 
     def _take_health(self, now_ns: int, entry: MemberState, health: HealthReport) -> None:
         if health.tcp_open is not None and health.tcp_open != (health.name in self.tcp_open):
             self.tcp_open ^= {health.name}
             self.tcp_changes += 1
         for finding in health.findings:
-            is_overdue = finding.silence == Silence.NEW and finding.silent_ns > CLUSTER.unmet_ns
+            is_overdue = finding.silence == Silence.NEW and finding.silent_ns > CLUSTER.nat_trial_ns
             if is_overdue and (peer := self.entries.get(finding.peer)) and peer.is_fresh(now_ns):
                 is_across_nat = peer.member.nat_ip != entry.member.nat_ip
-                if is_across_nat and now_ns - peer.started_ns > CLUSTER.unmet_ns:
-                    self.unmet.add(frozenset((health.name, finding.peer)))
+                if is_across_nat and now_ns - peer.started_ns > CLUSTER.nat_trial_ns:
+                    self.split_by_nat.add(frozenset((health.name, finding.peer)))
 
-    def has_lost_address(self, name: str) -> bool:
-        """Whether another machine has taken an address of a silent host, and so answers in its place."""
-        old = self.entries[name]
-        holders = filter(
-            None, (self.entries.get(self._holders.get(each, "")) for each in _places(old.member))
-        )
+    def _takers(self, now_ns: int, entry: MemberState, network: str) -> Iterator[bool]:
+        """For each member that has taken its address since it fell silent: whether that is the same kernel."""
+        old = entry.member
+        for name in self._addresses.takers(now_ns, old, network, entry.seen_ns):
+            new = self.entries[name].member
+            yield (new.boot_id, new.machine) == (old.boot_id, old.machine)
+
+    def has_lost_address(self, now_ns: int, name: str, network: str) -> bool:
+        """Whether another machine answers in its place."""
+        return not all(self._takers(now_ns, self.entries[name], network))
+
+    def _is_renamed(self, now_ns: int, entry: MemberState) -> bool:
+        if entry.is_fresh(now_ns) or not entry.member.machine:
+            return False
+        return any(any(self._takers(now_ns, entry, network)) for network, _ in entry.member.addresses)
+
+    def has_older_release(self, now_ns: int) -> bool:
+        """Whether some running host would take `host_left` for health."""
         return any(
-            new.started_ns > old.seen_ns
-            and (new.member.boot_id, new.member.machine) != (old.member.boot_id, old.member.machine)
-            for new in holders
+            each.is_fresh(now_ns) and each.report and not each.report.knows_left
+            for each in self.entries.values()
         )
 
     def may_be_reference(self, now_ns: int, name: str) -> bool:
@@ -227,13 +229,19 @@ class Membership:
     def forget(self, name: str) -> None:
         if entry := self.entries.pop(name, None):
             self.sites.forget(entry.id)
-            self._release(entry.member)
+            self._addresses.update(entry.member, None, None)
+            self._retry_pairs(name)
             self.tcp_open.discard(name)
             self._note_change()
 
     def forget_silent(self, now_ns: int, after_ns: int) -> list[str]:
+        """Also the old name of a host that has been given a new one."""
         after_ns = max(after_ns, CLUSTER.fresh_ns)
-        forgotten = [name for name, entry in self.entries.items() if now_ns - entry.seen_ns > after_ns]
+        forgotten = [
+            name
+            for name, entry in self.entries.items()
+            if now_ns - entry.seen_ns > after_ns or self._is_renamed(now_ns, entry)
+        ]
         for name in forgotten:
             self.forget(name)
         return forgotten

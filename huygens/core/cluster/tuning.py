@@ -13,10 +13,10 @@ class ClusterTuning:
     live_ns: int = 10 * SECOND  # of silence, after which a host's neighbours are given others too
     name_reserved_ns: int = 20 * SECOND  # a contested name is kept for its holder, while that one restarts
 
-    unmet_ns: int = 5 * SECOND  # for two hosts to learn of each other and shake hands, if NAT lets them
+    nat_trial_ns: int = 5 * SECOND  # for two hosts to learn of each other and shake hands, if NAT lets them
 
     # assignment.py
-    min_observers: int = 3  # running neighbours of a silent host: one more than a verdict needs
+    min_running_neighbours: int = 3  # running neighbours of a silent host: one more than a verdict needs
     max_extra_neighbours: int = 4  # of one host, for each of the reasons there; bounds its links
     common_subnet_share: float = 0.75  # of the hosts; the usual neighbours then nearly always cover it
     nat_links: int = 2  # from each site behind NAT to the coordinator, so that one may fail

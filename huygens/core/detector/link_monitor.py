@@ -98,6 +98,9 @@ class MonitoredLink(Protocol):
     stride: int
     health: LinkHealth
 
+    @property
+    def is_secondary(self) -> bool: ...
+
 
 def _conditions(link: MonitoredLink, primary_silent_since_ns: int | None) -> Conditions:
     """A secondary link's probes are too few to wait for, once the same peer is silent on a primary network."""
@@ -134,7 +137,7 @@ class LinkMonitor:
             key: each for key, each in self._pending.items() if abs(now_ns - each[0]) < DETECTOR.tcp_answer_ns
         }
         silent_since_ns: dict[str, int] = {}  # by peer, on a primary network
-        for link in sorted(self._links, key=lambda link: link.stride):
+        for link in sorted(self._links, key=lambda link: link.is_secondary):
             state = link.health.state
             if link.is_tentative:
                 state.postpone(now_ns)
@@ -142,11 +145,11 @@ class LinkMonitor:
                 self._number += 1
                 self._pending[self._number] = now_ns, state
                 self._emit(TcpProbe(self._number, link.route))
-            if link.stride == 1 and state.silence not in (None, Silence.NEW):
+            if not link.is_secondary and state.silence not in (None, Silence.NEW):
                 silent_since_ns[link.name] = state.probed_ns
         states = [link.health.state for link in self._links]
         self.due_ns = min((state.due_ns for state in states if state.due_ns), default=None)
-        sessions = (link.health.state.session for link in self._links if link.stride == 1)
+        sessions = (link.health.state.session for link in self._links if not link.is_secondary)
         expected = tuple(session for session in sessions if session is not None)
         if expected != self._expected:
             self._expected = expected
@@ -180,7 +183,7 @@ class LinkMonitor:
 
     def secondary_links(self) -> tuple[tuple[str, int], ...]:
         """How many there are on each network, to peers that are heard on some."""
-        secondary = [link for link in self._links if link.stride > 1 and not link.is_tentative]
+        secondary = [link for link in self._links if link.is_secondary and not link.is_tentative]
         heard = self._peers_where(lambda state: not state.silence) if secondary else ()
         return tuple(Counter(link.network for link in secondary if link.name in heard).items())
 
@@ -189,7 +192,10 @@ class LinkMonitor:
         peers = [
             link.peer
             for link in self._links
-            if link.peer and link.stride == 1 and not link.is_across_nat and not link.health.state.silence
+            if link.peer
+            and not link.is_secondary
+            and not link.health.state.silence
+            and (link.peer.tcp_works or not link.is_across_nat)
         ]
         failing = sum(peer.tcp_works is False for peer in peers)
         if 2 * failing > len(peers) or any(peer.tcp_blocked for peer in peers):

@@ -37,38 +37,44 @@ class Evaluator:
     def _is_split(self) -> bool:
         return any(incident.kind == Kind.PARTITION for incident in self.lifecycle.about(None))
 
-    def _verdicts(self, liveness: Liveness) -> list[Candidate]:
+    def _verdicts(self, now_ns: int, liveness: Liveness) -> list[Candidate]:
         """A daemon that said goodbye is not suspect: it is reported only if its kernel stops too."""
         verdicts = []
         for name in liveness.lost:
             if not (candidate := liveness.verdict(name)):
                 continue
-            if (stopped_for_ns := self._stopped_for_ns(name, candidate.since_ns, liveness)) is None:
-                verdicts.append(candidate)
-            elif candidate.kind == Kind.HOST_DOWN and stopped_for_ns > INCIDENTS.shutdown_ns:
-                verdicts.append(candidate)
-            elif candidate.kind == Kind.HOST_DOWN:
+            logged_ns = self._logged_since_last_report(name)
+            goodbye_ns = liveness.goodbye_ns(name)
+            stopped_ns = (
+                logged_ns.get(Kind.AGENT_STOPPED) if goodbye_ns is None else self._to_mesh(goodbye_ns)
+            )
+            if candidate.kind != Kind.HOST_DOWN:
+                verdicts += [candidate] * (stopped_ns is None and Kind.HOST_LEFT not in logged_ns)
+            elif Kind.HOST_LEFT in logged_ns or self._has_left(now_ns, stopped_ns, candidate):
                 summary = "huygensd said goodbye, and then its kernel stopped answering"
                 verdicts.append(dataclasses.replace(candidate, kind=Kind.HOST_LEFT, summary=summary))
+            else:
+                verdicts.append(candidate)
         return verdicts
 
-    def _stopped_for_ns(self, name: str, silent_ns: int, liveness: Liveness) -> int | None:
-        """From a daemon's goodbye until its kernel fell silent. Only the log remembers it through restarts."""
-        entry, goodbye_ns = self._observations.membership.entries[name], liveness.goodbye_ns(name)
+    def _logged_since_last_report(self, name: str) -> dict[str, int]:
+        """When each of its open incidents began. Only the log remembers a goodbye through restarts."""
+        entry = self._observations.membership.entries[name]
         reported_ns = self._to_mesh(entry.seen_ns - INCIDENTS.in_flight_ns) if entry.report else 0
-        logged_ns = {
+        return {
             each.kind: each.since_ns for each in self.lifecycle.about(name) if each.since_ns > reported_ns
         }
-        if Kind.HOST_LEFT in logged_ns:
-            return 0
-        if goodbye_ns is not None:
-            return silent_ns - goodbye_ns
-        stopped_ns = logged_ns.get(Kind.AGENT_STOPPED)
-        return None if stopped_ns is None else self._to_mesh(silent_ns) - stopped_ns
+
+    def _has_left(self, now_ns: int, stopped_ns: int | None, down: Candidate) -> bool:
+        """`stopped_ns`: the mesh time of its goodbye."""
+        is_soon = (
+            stopped_ns is not None and self._to_mesh(down.since_ns) - stopped_ns <= INCIDENTS.shutdown_ns
+        )
+        return is_soon and not self._observations.membership.has_older_release(now_ns)
 
     def evaluate_alarms(self, now_ns: int, liveness: Liveness, *, is_mass: bool) -> None:
         if not is_mass and not self._is_split:
-            for candidate in self._verdicts(liveness):
+            for candidate in self._verdicts(now_ns, liveness):
                 self.lifecycle.consider(now_ns, candidate)
 
     def evaluate(self, now_ns: int, liveness: Liveness, census: Census, *, is_mass: bool) -> None:
@@ -81,12 +87,13 @@ class Evaluator:
         if is_mass_loss(len(missing := sorted(census.lost + unobserved)), census.running):
             candidates.append(self._partition(now_ns, missing, census.running))
         elif not is_mass and not self._is_split:
-            verdicts = self._verdicts(liveness)
+            verdicts = self._verdicts(now_ns, liveness)
             absent = dict.fromkeys([*(each.member.name for each in census.stopped), *liveness.absent])
             # A link that flaps is often caught in a short outage, which must not hide the flapping.
             silent = (each for each in verdicts if now_ns - each.since_ns >= INCIDENTS.cut_ns)
-            gone = {*absent, *unobserved, *(each.host or "" for each in silent)}
-            localizer = Localizer(now_ns, self._observations, gone)
+            explained = {*absent, *unobserved, *(each.host or "" for each in silent)}
+            explained |= {name for name in liveness.gone if not self._observations.fresh(now_ns, name)}
+            localizer = Localizer(now_ns, self._observations, explained)
             candidates += [*verdicts, *filter(None, map(liveness.absence, absent))]
             candidates += [*self._minor(now_ns, unobserved, unsynced), *localizer.candidates()]
         self.lifecycle.review(

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from huygens._incidents import Kind
 from huygens.core.cluster.census import is_mass_loss
 from huygens.core.cluster.tuning import CLUSTER
@@ -12,6 +14,8 @@ from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport
 from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import LOST_OR_DEAD, LinkFinding, Silence
+
+_ANSWERED = Silence.QUIET, Silence.STOPPED
 
 
 class _Observation(NamedTuple):
@@ -54,7 +58,7 @@ class Liveness:
             by_peer = defaultdict(list)
             for finding in received.health.findings:
                 if finding.everywhere and finding.peer in observations.membership.entries:
-                    by_peer[finding.peer].append(finding)
+                    by_peer[finding.peer].append(self._without_others_answers(finding))
             for peer, findings in by_peer.items():
                 self._seen[peer].append(_observe(received, findings))
             self.findings += len(received.health.findings)
@@ -67,16 +71,22 @@ class Liveness:
             self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
         self.gone = {*settled, *self.absent}
 
+    def _without_others_answers(self, finding: LinkFinding) -> LinkFinding:
+        membership = self._observations.membership
+        if finding.silence in _ANSWERED and membership.has_lost_address(
+            self._now_ns, finding.peer, finding.network
+        ):
+            return replace(finding, silence=Silence.DEAD, qualified=True, unresponsive_ns=finding.silent_ns)
+        return finding
+
     def _qualify_late_observers(self, name: str) -> None:
         """For a host whose TCP port worked when it last reported. That stands for the check that an observer
         could not make, having started since; unless those that did check say that a firewall has closed."""
         entries, seen = self._observations.membership.entries, self._seen[name]
+        # From across NAT a check may always fail, which says nothing of a firewall.
         near = [each for each in seen if entries[each.observer].member.nat_ip == entries[name].member.nat_ip]
         if sum(each.check_failed for each in near) <= sum(each.qualified for each in near) // 2:
-            seen[:] = [
-                each._replace(qualified=True) if each in near and not each.check_failed else each
-                for each in seen
-            ]
+            seen[:] = [each._replace(qualified=True) if not each.check_failed else each for each in seen]
 
     def _is_unheard(self, name: str, seen: list[_Observation]) -> bool:
         received = self._observations.fresh(self._now_ns, name)
@@ -85,18 +95,11 @@ class Liveness:
 
     def _classify(self, name: str, seen: list[_Observation]) -> None:
         lost_by = [each for each in seen if each.silence in LOST_OR_DEAD]
-        answered = [each for each in seen if each.silence in (Silence.QUIET, Silence.STOPPED)]
+        answered = [each for each in seen if each.silence in _ANSWERED]
         if sum(each.qualified for each in lost_by) >= INCIDENTS.min_observers:
             # A refusal that also came while the host was healthy is a firewall's.
             answered = [each for each in answered if each.qualified]
-        if answered and self._observations.membership.has_lost_address(name):
-            self.lost[name] = lost_by + [
-                each._replace(
-                    silence=Silence.DEAD, qualified=True, unresponsive_since_ns=each.silent_since_ns
-                )
-                for each in answered
-            ]
-        elif answered:
+        if answered:
             self.absent[name] = answered
         elif lost_by:
             self.lost[name] = lost_by

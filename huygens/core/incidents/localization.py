@@ -79,6 +79,14 @@ def _is_widespread(paths: int, total: int) -> bool:
     return paths >= INCIDENTS.min_widespread_paths and paths > INCIDENTS.widespread_share * total
 
 
+def _network_cuts(unexplained: _Paths, total: int) -> list[_Symptom]:
+    """The paths that are down, if they are enough for the network itself to be."""
+    cuts = [each for symptoms in unexplained.values() for each in symptoms if each.cause == UNREACHABLE]
+    heard_elsewhere = sum(not each.finding.everywhere for each in cuts)
+    is_down = _is_widespread(heard_elsewhere, total) or len(cuts) >= INCIDENTS.whole_network_share * total
+    return cuts if is_down else []
+
+
 class Localizer:
     def __init__(self, now_ns: int, observations: Observations, gone: Collection[str]) -> None:
         """`gone`: hosts whose silence is explained already."""
@@ -106,7 +114,7 @@ class Localizer:
                 (side, host)
                 for (side, host), count in Counter(chain.from_iterable(map(enumerate, dropping))).items()
                 if count
-                >= max(INCIDENTS.min_observers, INCIDENTS.full_queue_share * self._degree(host, network))
+                >= max(INCIDENTS.min_observers, INCIDENTS.queued_paths_share * self._degree(host, network))
             }
             for family in (Family.LOSS, Family.MTU):
                 paths = self._groups[network, family]
@@ -155,6 +163,10 @@ class Localizer:
         """Whether a path, or most of a host's, is still degraded, whichever host is at fault."""
         if peer:
             return peer in self._degraded_peers(host, network)
+        if self._is_secondary(host, network) and not self._degree(host, network) and not is_congested:
+            # Its links there have ended, and no new one works: unless no host is left to try, that is no recovery.
+            others = (name for name in self._observations.membership.hosts_on(network) if name != host)
+            return any(self._observations.fresh(self._now_ns, name) for name in others)
         families = [Family.QUEUE] if is_congested else [Family.LOSS, Family.MTU]
         count = len(self._degraded_peers(host, network, families))
         return count > 0 and 2 * count > self._degree(host, network)
@@ -191,12 +203,7 @@ class Localizer:
             yield from (
                 (_Subject(network, min(ends), max(ends)), symptoms) for ends, symptoms in left.items()
             )
-            return
-        cuts = [each for symptoms in left.values() for each in symptoms if each.cause == UNREACHABLE]
-        heard_elsewhere = sum(not each.finding.everywhere for each in cuts)
-        if cuts and (
-            _is_widespread(heard_elsewhere, total) or len(cuts) >= INCIDENTS.whole_network_share * total
-        ):
+        elif cuts := _network_cuts(left, total):
             yield _Subject(network), cuts
 
     def candidates(self) -> list[Candidate]:

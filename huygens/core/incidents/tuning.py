@@ -18,7 +18,7 @@ class IncidentsTuning:
     # localization.py
     cut_ns: int = 500 * MS  # of silence, for a path to be down; longer than a burst of loss
     common_share: float = 0.7  # of a host's paths in one direction, for the host to be at fault
-    full_queue_share: float = 1 / 3  # of them, that show a full queue, for it to explain the loss on all
+    queued_paths_share: float = 1 / 3  # of them, that show a full queue, for it to explain the loss on all
     shown_delay_ratio: float = 1.5  # to the baseline; a queue that fills only in bursts leaves the median
     max_elsewhere_share: float = 0.5  # of the other paths; with more, it does not stand out
     widespread_share: float = 0.25  # of all paths, unexplained: the fault is then the network's

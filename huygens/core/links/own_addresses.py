@@ -25,7 +25,7 @@ def subnet_name(address: InterfaceAddress) -> str:
 
 def has_subnet(address: InterfaceAddress) -> bool:
     """Whether other hosts could be on its link."""
-    is_local = is_loopback(address.ip) or is_link_local(address.ip)
+    is_local = is_loopback(address.ip) or is_link_local(address.ip) or address.ip.startswith("169.254.")
     return not is_local and 0 < address.prefix < (128 if ":" in address.ip else 32)
 
 
@@ -35,8 +35,10 @@ class OwnAddresses:
         self.secondary: tuple[LocalAddress, ...] = ()
         self.ips: set[str] = set()
         self.gained: tuple[str, ...] = ()  # the last few that it did not start with
+        self.unplugged: set[str] = set()  # the secondary networks whose NIC has no carrier
         self.nat_ip: str | None = None
-        self.found: tuple[tuple[LocalAddress, ...], tuple[InterfaceAddress, ...]] = (), ()
+        self.interfaces: tuple[InterfaceAddress, ...] = ()
+        self.given: tuple[LocalAddress, ...] = ()  # the primary ones that the driver found
         self._reported_to: tuple[LocalAddress, ...] = ()
         self._machine = 0
 
@@ -46,7 +48,7 @@ class OwnAddresses:
             self.gained = tuple(each for each in (*self.gained, *sorted(ips - self.ips)) if each in ips)[
                 -MAX_GAINED:
             ]
-        self.found, self.ips = (primary, interfaces), ips
+        self.given, self.interfaces, self.ips = primary, interfaces, ips
         self._reported_to = tuple(each for each in self._reported_to if each.ip in self.ips)
         self.primary = tuple(dict.fromkeys(primary + self._reported_to))
         used = [
@@ -55,6 +57,8 @@ class OwnAddresses:
         self._machine = next((digest(each.mac.encode()) for each in used if each.mac), 0)
         is_outward = not all(is_loopback(each.ip) for each in self.primary)
         self.secondary = tuple(self._other_subnets(interfaces, used))[:MAX_NETWORKS] if is_outward else ()
+        no_carrier = {each.ip for each in interfaces if each.is_unplugged}
+        self.unplugged = {each.network for each in self.secondary if each.ip in no_carrier}
 
     def _other_subnets(
         self, interfaces: tuple[InterfaceAddress, ...], used: list[InterfaceAddress]
@@ -79,6 +83,11 @@ class OwnAddresses:
         if all(each.network == DEFAULT_NETWORK and is_loopback(each.ip) for each in self.primary):
             self._reported_to = (LocalAddress(DEFAULT_NETWORK, route.local, route.interface),)
         return bool(self._reported_to)
+
+    def worth_saving(self) -> tuple[InterfaceAddress, ...]:
+        """A NIC that is dead when the next daemon starts may have no address to show that it mattered."""
+        ips = {each.ip for each in self.secondary}
+        return tuple(each for each in self.interfaces if each.ip in ips)
 
     def moved(self, network: str, route: Route) -> Route | None:
         """The route from this host's new address on that network, if the one that it used has gone."""

@@ -95,35 +95,36 @@ class LinkPlan:
         """The same at both ends, so that hosts tend to choose each other."""
         return digest(" ".join([*sorted((self._settings.name, key[0])), key[1]]).encode())
 
-    def describe(self, link: Link, member: Member | None = None) -> None:
-        """Tells a link what is now known of it. `member`: its peer, if that is no neighbour."""
+    def classify(self, link: Link, member: Member | None = None) -> None:
+        """Marks a link as across NAT or tentative, and notes one that has worked. `member`: a peer that is no neighbour."""
         key = link.name, link.network
         if member := member or self._members.get(link.name):
             link.is_across_nat = self.is_across_nat(member)
-        if (is_optional := link.is_secondary or link.is_across_nat) and link.peer and key in self.routes:
+        is_optional = link.is_secondary or link.is_across_nat
+        # A peer that NAT hides can be reached again only once it has written.
+        if is_optional and link.peer and self.routes.get(key) == link.route:
             self._reached.add(key)
-        link.is_tentative = is_optional and not link.peer and key not in self._reached
+        is_proven = link.peer or key in self._reached or link.network in self.addresses.unplugged
+        link.is_tentative = is_optional and not is_proven
 
     def wanted(self, now_ns: int, links: Mapping[LinkKey, Link]) -> dict[LinkKey, Route]:
-        working = sum(not self._reached.isdisjoint(keys) for keys in self._secondary.values())
-        # Until some network works, there is no telling how many will.
-        count = max(
-            LINKS.secondary_links_alone + 1 - (working or len(self._secondary)), LINKS.min_secondary_links
-        )
-        wanted = dict(self._primary)
+        wanted, count = dict(self._primary), self._links_per_subnet()
         heard = {link.name for link in links.values() if link.is_live(now_ns)} if self._secondary else ()
         for keys in self._secondary.values():
-            # A peer cannot ask to keep a link that has failed, but both ends must go on reporting it.
-            failing = [
-                key
-                for key in keys
-                if (links[key].health.is_failing if key in links else key in self._reached)
-            ]
             usable = [key for key in keys if key[0] in heard][: count + LINKS.spare_secondary_links]
-            wanted |= {
-                key: self.routes[key] for key in (*self._choose(now_ns, usable, count, links), *failing)
-            }
+            chosen = self._choose(now_ns, usable, count, links)
+            # A peer cannot ask to keep a link that has failed, but both ends must go on reporting it.
+            failing = [key for key in keys if key in links and links[key].health.is_failing]
+            remembered = [key for key in keys if key not in links and key in self._reached]
+            wanted |= {key: self.routes[key] for key in (*chosen, *failing, *remembered)}
         return wanted
+
+    def _links_per_subnet(self) -> int:
+        """Until some subnet works, there is no telling how many will."""
+        working = sum(not self._reached.isdisjoint(keys) for keys in self._secondary.values())
+        return max(
+            LINKS.secondary_links_alone + 1 - (working or len(self._secondary)), LINKS.min_secondary_links
+        )
 
     def note_ended(self, key: LinkKey) -> None:
         self._reached.discard(key)

@@ -92,7 +92,7 @@ class LinkTable:
         link = self.all.get(key)
         if not link and len(self.all.keys() - self.plan.routes.keys()) < LINKS.max_on_demand:
             if link := self._create(now_ns, key, route):
-                self.plan.describe(link, member)
+                self.plan.classify(link, member)
                 link.keep_until(now_ns + LINKS.on_demand_ns)
                 self.exchange_with(now_ns, own, link)
         elif link and key not in self._wanted:
@@ -116,7 +116,7 @@ class LinkTable:
                 link.keep_until(now_ns + LINKS.linger_ns)
                 link.reroute(now_ns, route)
         for key, link in list(self.all.items()):
-            self.plan.describe(link)
+            self.plan.classify(link)
             if not link.is_wanted(now_ns):
                 self._emit(self.all.pop(key).probes.sender.end())
                 self.plan.note_ended(key)

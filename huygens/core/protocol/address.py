@@ -30,6 +30,7 @@ class InterfaceAddress(NamedTuple):
     ip: str
     prefix: int
     mac: str = ""
+    is_unplugged: bool = False  # it is up, but has no carrier
 
 
 def is_loopback(ip: str) -> bool:

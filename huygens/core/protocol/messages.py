@@ -349,6 +349,7 @@ class Report(_Struct, frozen=True, tag=2):
     rate_error: Growth = 0.0  # of its line
     restarted: bool = False  # its `solution_id` is that of an earlier daemon, which may have said goodbye
     gained_ips: Annotated[tuple[Ip, ...], Meta(max_length=MAX_GAINED)] = ()  # it may move to one of these
+    knows_left: bool = False  # the kind `host_left`
 
     @property
     def shown_bound_ns(self) -> int:
