@@ -56,10 +56,9 @@ class LinkHealth:
     ) -> LinkFinding | None:
         state, delay = self.state, self.delay
         is_lossy = self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns
-        is_queue_full = is_lossy and self.loss.is_explained_by_queue
         checks = {
             "loss": is_lossy,
-            "delay": delay.is_slow(now_ns) or is_queue_full,
+            "delay": delay.is_slow(now_ns),
             "flapping": state.is_flapping(now_ns),
             "mtu": self.mtu.are_lost and not state.silence,
         }
@@ -82,7 +81,7 @@ class LinkHealth:
             error_ns=delay.error_ns,
             unanswered_ns=span(now_ns - state.answered_ns),
             check_failed=state.has_failed_check,
-            beyond_queue=is_lossy and not is_queue_full,
+            full_queue=self.loss.is_explained_by_queue,
             departed=departed,
         )
 

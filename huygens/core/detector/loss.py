@@ -62,7 +62,7 @@ class LossMonitor:
         if not usual or not usual[-1].lost:
             self.recent_share, self.is_high = 0.0, False
             return
-        lost, arrived, _ = map(sum, zip(*usual, strict=True))
+        lost, arrived, cut_short = map(sum, zip(*usual, strict=True))
         self.recent_share = lost / (lost + arrived)
         if self.is_high:
             self.is_high = (
@@ -73,7 +73,9 @@ class LossMonitor:
         if self.is_high:
             total = ProbeCount(*map(sum, zip(*self._counts, strict=True)))
             self.share = total.lost / (total.lost + total.arrived)
-            if count.lost and (self._are_gaps_at_full_queue() or self._are_train_ends_lost(total)):
+            if count.lost and (
+                self._are_gaps_at_full_queue() or self._are_train_ends_lost(arrived, cut_short)
+            ):
                 self._explained_for = kept
 
     def _are_gaps_at_full_queue(self) -> bool:
@@ -83,7 +85,7 @@ class LossMonitor:
         are_bursts = gaps.probes * (1 - self.recent_share) > DETECTOR.burst_gap_ratio * gaps.total
         return are_at_full and (self.recent_share <= DETECTOR.max_queue_loss or are_bursts)
 
-    def _are_train_ends_lost(self, total: ProbeCount) -> bool:
+    def _are_train_ends_lost(self, arrived: int, cut_short: int) -> bool:
         """This needs no timestamps, which such a port drops too."""
-        by_chance = math.sqrt(2 * total.arrived / TRAIN_LENGTH * self.recent_share)
-        return total.cut_short > DETECTOR.train_end_sigmas * by_chance
+        by_chance = math.sqrt(2 * arrived / TRAIN_LENGTH * self.recent_share)
+        return cut_short > DETECTOR.train_end_sigmas * by_chance

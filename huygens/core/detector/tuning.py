@@ -44,9 +44,7 @@ class DetectorTuning:
     full_gaps_share: float = 0.6  # of the gaps, to blame the queue; random loss in a busy one gives a third
     max_queue_loss: float = 0.2  # TCP loses so much at a window of two packets, its least
     burst_gap_ratio: float = 1.4  # to the length of a random loss's gaps; whole trains give 3
-    train_end_sigmas: float = (
-        3  # by which their loss must exceed that of the starts; by chance, one time in 700
-    )
+    train_end_sigmas: float = 3  # over the loss of the starts; one path alone decides nothing
 
     # delay.py
     full_queue_share: float = 1 / 3  # of the excess that is slow: a 100 Gbit/s port is full at about 0.1 ms

@@ -36,6 +36,11 @@ class _Symptom(NamedTuple):
     observer: str
     finding: LinkFinding
 
+    @property
+    def shows_full_queue(self) -> bool:
+        verdict = self.finding.full_queue
+        return self.cause == "loss" and ("delay" in self.finding.causes if verdict is None else verdict)
+
 
 class _Subject(NamedTuple):
     """A path, a host, or with neither end the network itself."""
@@ -67,7 +72,7 @@ def _describe(symptoms: list[_Symptom], *, is_congested: bool) -> tuple[str, Fig
     if rows and causes != {"mtu"}:
         delay_ns, baseline_ns, error_ns = median_low(rows)
         figures |= {"delay_ns": delay_ns, "baseline_ns": baseline_ns, "clock_error_ns": error_ns}
-        if "delay" in causes and delay_ns > INCIDENTS.shown_delay_ratio * baseline_ns:
+        if "delay" in causes:
             words.append(f"delay {format_duration(delay_ns)}, usually {format_duration(baseline_ns)}")
     elif "delay" in causes:
         words.append("delay")
@@ -104,11 +109,11 @@ class Localizer:
                 self._degraded[dst, network][family].add(src)
 
     def _blame_full_queues(self) -> None:
-        """A full queue can starve some paths, which then carry nothing to show it. The host's others do."""
-        for network in [network for network, family in self._groups if family == Family.QUEUE]:
-            queued = self._groups[network, Family.QUEUE]
+        """Where enough of a host's paths show a full queue, it explains the loss on all: it can starve some."""
+        for network in [network for network, family in self._groups if family == Family.LOSS]:
+            lossy, queued = self._groups[network, Family.LOSS], self._groups[network, Family.QUEUE]
             dropping = [
-                ends for ends, symptoms in queued.items() if any(each.cause == "loss" for each in symptoms)
+                ends for ends, symptoms in lossy.items() if any(each.shows_full_queue for each in symptoms)
             ]
             full = {
                 (side, host)
@@ -131,11 +136,9 @@ class Localizer:
             return  # it may have sent nothing
         is_unexpected = finding.silence not in ("", Silence.NEW, Silence.STOPPED)
         is_cut = is_unexpected and finding.silent_ns >= INCIDENTS.cut_ns
-        is_queue_full = "delay" in finding.causes and not finding.beyond_queue
         for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
-            family = Family.QUEUE if cause == "loss" and is_queue_full else FAMILIES[cause]
-            self._groups[network, family][ends].append(_Symptom(*ends, cause, observer, finding))
+            self._groups[network, FAMILIES[cause]][ends].append(_Symptom(*ends, cause, observer, finding))
 
     def _degraded_peers(self, host: str, network: str, families: Iterable[Family] = Family) -> set[str]:
         by_family = self._degraded.get((host, network), {})

@@ -19,7 +19,6 @@ class IncidentsTuning:
     cut_ns: int = 500 * MS  # of silence, for a path to be down; longer than a burst of loss
     common_share: float = 0.7  # of a host's paths in one direction, for the host to be at fault
     queued_paths_share: float = 1 / 3  # of them, that show a full queue, for it to explain the loss on all
-    shown_delay_ratio: float = 1.5  # to the baseline; a queue that fills only in bursts leaves the median
     max_elsewhere_share: float = 0.5  # of the other paths; with more, it does not stand out
     widespread_share: float = 0.25  # of all paths, unexplained: the fault is then the network's
     min_widespread_paths: int = 4  # so that one bad pair in a small mesh is still named

@@ -250,7 +250,7 @@ class LinkFinding(_Struct, frozen=True):
     error_ns: Whole | None = None
     unanswered_ns: Span = 0  # since its kernel last answered
     check_failed: bool = False  # the last kernel check that was made while the peer was healthy
-    beyond_queue: bool = False  # more is lost than a full queue explains
+    full_queue: bool | None = None  # whether one explains the loss; if None, a "delay" is taken to
     departed: bool = False  # the peer said goodbye
 
 
