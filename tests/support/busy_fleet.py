@@ -241,6 +241,8 @@ class BusyFleet:
         self._note(f"lose {loss:.1%} {name} {direction} for {seconds:.1f} s")
         if loss + self.world.network.loss >= 0.015:
             self._allow(name, "host_degraded", seconds=seconds + 8)
+        if loss >= 0.3:  # it may hear no leader for a while, and say so itself
+            self._allow(name, "silent", seconds=seconds)
         self._set_loss(pairs, loss, [0])
         yield seconds
         self._set_loss(pairs, 0.0, [0])

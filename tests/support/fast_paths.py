@@ -82,7 +82,7 @@ class Stream:
         self.last = (
             self.taken
         ) = -1  # the last round in which one arrived, and the last that the receiver knows
-        self.sent = self.arrived = self.cut_short = 0  # since the receiver last counted
+        self.sent = self.arrived = self.cut_short = self.scattered = 0  # since the receiver last counted
         self.inside_ns, self.outside_ns = 0, HOP_NS  # of the last that arrived
         self.samples: list[tuple[int, int, int]] = []  # sent, arrived and place, on a path that is not calm
 
@@ -95,7 +95,8 @@ class Stream:
             return
         place, self.sent = self.sent, self.sent + trains * TRAIN_LENGTH
         if path and path.is_calm:
-            self.arrived += trains * TRAIN_LENGTH - path.count_lost(trains * TRAIN_LENGTH)
+            lost = path.count_lost(trains * TRAIN_LENGTH)
+            self.arrived, self.scattered = self.arrived + trains * TRAIN_LENGTH - lost, self.scattered + lost
             self.last, self.inside_ns, self.outside_ns = last - last % stride, 0, path.delay_ns
         elif path and path.loss < 1:
             for number in range(first + -first % stride, last + 1, stride):

@@ -72,7 +72,8 @@ class _LinkTable(LinkTable):
                     link.health.loss.add(
                         ProbeCount(stream.sent - stream.arrived, stream.arrived, stream.cut_short), gaps
                     )
-                stream.sent, stream.arrived, stream.cut_short, stream.samples = 0, 0, 0, []
+                stream.sent = stream.arrived = stream.cut_short = stream.scattered = 0
+                stream.samples = []
 
     def _measure_delay(self, now_ns, link, stream):
         """Only if the peer's timestamps have come."""
@@ -83,7 +84,7 @@ class _LinkTable(LinkTable):
         if not stream.samples:
             delay.add_medians(now_ns, stream.outside_ns, back.inside_ns + back.outside_ns)
             lost = stream.sent - stream.arrived
-            return Gaps(lost, 0, lost) if 4 * lost < stream.arrived else Gaps()  # else an outage has ended
+            return Gaps(stream.scattered + (lost > stream.scattered), 0, lost)  # the rest is one outage
         inward, outward = (
             Probes(*np.array(stream.samples).T),
             Probes(*np.array([[0], [back.outside_ns], [0]])),

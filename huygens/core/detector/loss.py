@@ -73,14 +73,12 @@ class LossMonitor:
         if self.is_high:
             total = ProbeCount(*map(sum, zip(*self._counts, strict=True)))
             self.share = total.lost / (total.lost + total.arrived)
-            if count.lost and (
-                self._are_gaps_at_full_queue() or self._are_train_ends_lost(arrived, cut_short)
-            ):
-                self._explained_for = kept
+        if count.lost and (self._are_gaps_at_full_queue() or self._are_train_ends_lost(arrived, cut_short)):
+            self._explained_for = kept
 
     def _are_gaps_at_full_queue(self) -> bool:
         gaps = Gaps(*map(sum, zip(*self._gaps, strict=True)))
-        are_at_full = gaps.at_full_queue > DETECTOR.full_gaps_share * gaps.total
+        are_at_full = gaps.at_full_queue > max(DETECTOR.full_gaps_share * gaps.total, DETECTOR.min_gaps)
         # Random loss makes gaps of 1 / (1 - share) probes. A queue that drops more than TCP bears drops bursts.
         are_bursts = gaps.probes * (1 - self.recent_share) > DETECTOR.burst_gap_ratio * gaps.total
         return are_at_full and (self.recent_share <= DETECTOR.max_queue_loss or are_bursts)
@@ -88,4 +86,4 @@ class LossMonitor:
     def _are_train_ends_lost(self, arrived: int, cut_short: int) -> bool:
         """This needs no timestamps, which such a port drops too."""
         by_chance = math.sqrt(2 * arrived / TRAIN_LENGTH * self.recent_share)
-        return cut_short > DETECTOR.train_end_sigmas * by_chance
+        return self.is_high and cut_short > DETECTOR.train_end_sigmas * by_chance

@@ -42,9 +42,10 @@ class DetectorTuning:
     peak_quantile: float = 0.95  # of an interval's delays: a queue that drops probes is full about so often
     near_peak_share: float = 0.5  # of that queue; TCP halves its window at most
     full_gaps_share: float = 0.6  # of the gaps, to blame the queue; random loss in a busy one gives a third
+    min_gaps: int = 4  # fewer may all be at a full queue by chance
     max_queue_loss: float = 0.2  # TCP loses so much at a window of two packets, its least
     burst_gap_ratio: float = 1.4  # to the length of a random loss's gaps; whole trains give 3
-    train_end_sigmas: float = 3  # over the loss of the starts; one path alone decides nothing
+    train_end_sigmas: float = 3  # over the loss of the starts; one path alone blames nobody
 
     # delay.py
     full_queue_share: float = 1 / 3  # of the excess that is slow: a 100 Gbit/s port is full at about 0.1 ms

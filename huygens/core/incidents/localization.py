@@ -125,6 +125,9 @@ class Localizer:
                 paths = self._groups[network, family]
                 for ends in [ends for ends in paths if not full.isdisjoint(enumerate(ends))]:
                     queued[ends] += paths.pop(ends)
+            for ends in sorted(lossy.keys() & dropping):  # one such path blames nobody, either way
+                if others := [each for each in lossy.pop(ends) if not each.shows_full_queue]:
+                    lossy[ends] = others
 
     def _add(self, observer: str, finding: LinkFinding) -> None:
         peer, network = finding.peer, finding.network
