@@ -71,7 +71,7 @@ class Crowd:
         ]
         self._phases_ns = np.array([report_phase_ns(int(each), count) for each in self._ids[:count]])
         self._out = []
-        self._transport = Transport(read_keys(key_file), os.urandom, self._out)
+        self._transport = Transport(read_keys(key_file), os.urandom, self._out.append)
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._socket.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
         self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 64 << 20)
