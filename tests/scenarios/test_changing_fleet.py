@@ -59,6 +59,22 @@ def test_a_goodbye_outlasts_a_restart_of_everyone_who_heard_it(is_off):
     assert "host_down h5" not in opened(world)
 
 
+def test_a_host_that_leaves_twice_in_a_row_stays_left_as_its_observers_restart():
+    world = watched(5)
+    for seconds in (3, 130):
+        world.stop("h5")
+        world.power_off("h5")
+        world.run(seconds)
+        if seconds == 3:
+            world.start("h5")
+            world.run(4)
+    for name in ("h2", "h3", "h4"):
+        world.stop(name)
+        world.start(name)
+        world.run(5)
+    assert still_open(world) == ["host_left h5"]
+
+
 def test_a_coordinator_with_no_state_learns_of_a_stopped_host():
     world = watched(5)
     world.power_off("h1")

@@ -189,9 +189,10 @@ class BusyFleet:
         logs = [host.agent.replica.events for host in self.world.hosts.values() if host.daemon]
         return {each.kind for log in logs for each in log.open.values() if each.host == name}
 
-    def _require(self, name, *kinds):
-        """A host_down that is still open from before will do."""
-        wanted = {*kinds, *self._open_kinds(name) & {"host_down"}}
+    def _require(self, name, kinds, is_stopped):
+        """A verdict that is still open from before will do, but a host that dies has not left."""
+        earlier = {"host_down", "host_left"} if is_stopped else {"host_down"}
+        wanted = {*kinds, *self._open_kinds(name) & earlier}
         self.score.deaths += 1
         yield _FOUND_WITHIN_S
         if not wanted & self._open_kinds(name):
@@ -281,8 +282,9 @@ class BusyFleet:
 
     def _power_off(self, name, *kinds):
         truth = self._allow(name, "silent", *kinds)
+        is_stopped = not self.world.hosts[name].daemon
         self.world.power_off(name)
-        yield from self._require(name, *kinds)
+        yield from self._require(name, kinds, is_stopped)
         yield self._between(1, 20)
         truth.end_s = self.world.now_s
         self._note_outage(name, 0)

@@ -22,6 +22,7 @@ class Gaps(NamedTuple):
     total: int = 0
     at_full_queue: int = 0
     probes: int = 0  # in all of them
+    probes_at_full_queue: int = 0
 
 
 def count_gaps(probes: Probes, skew: float, median_queue_ns: float, min_full_ns: float) -> Gaps:
@@ -29,7 +30,8 @@ def count_gaps(probes: Probes, skew: float, median_queue_ns: float, min_full_ns:
     places = probes.places
     if (missing := places.item(-1) - places.item(0) + 1 - len(places)) <= 0:
         return Gaps()
-    before = (places[1:] - places[:-1] > 1).nonzero()[0]
+    lengths = places[1:] - places[:-1] - 1
+    before = lengths.nonzero()[0]
     sent_ns, arrived_ns = probes.sent_ns - probes.sent_ns[0], probes.arrived_ns - probes.arrived_ns[0]
     delays_ns = arrived_ns - sent_ns * (1 - skew)
     ordered = np.sort(delays_ns)
@@ -37,7 +39,7 @@ def count_gaps(probes: Probes, skew: float, median_queue_ns: float, min_full_ns:
     peak_ns = ordered.item(int(len(ordered) * DETECTOR.peak_quantile)) - empty_ns
     beside_ns = np.maximum(delays_ns[before], delays_ns[before + 1]) - empty_ns
     is_full = beside_ns >= max(min_full_ns, DETECTOR.near_peak_share * peak_ns)
-    return Gaps(len(before), int(np.count_nonzero(is_full)), missing)
+    return Gaps(len(before), int(np.count_nonzero(is_full)), missing, int(lengths[before[is_full]].sum()))
 
 
 class LossMonitor:
@@ -78,6 +80,11 @@ class LossMonitor:
 
     def _are_gaps_at_full_queue(self) -> bool:
         gaps = Gaps(*map(sum, zip(*self._gaps, strict=True)))
+        if gaps.probes_at_full_queue >= DETECTOR.min_lost_probes:
+            # A path that always loses a little must not be tipped over by a queue's few drops.
+            rest = self.recent_share * (1 - gaps.probes_at_full_queue / gaps.probes)
+            if rest < DETECTOR.lossy_share and self.is_high and self.recent_share <= DETECTOR.max_queue_loss:
+                return True
         are_at_full = gaps.at_full_queue > max(DETECTOR.full_gaps_share * gaps.total, DETECTOR.min_gaps)
         # Random loss makes gaps of 1 / (1 - share) probes. A queue that drops more than TCP bears drops bursts.
         are_bursts = gaps.probes * (1 - self.recent_share) > DETECTOR.burst_gap_ratio * gaps.total

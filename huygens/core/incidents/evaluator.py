@@ -48,9 +48,11 @@ class Evaluator:
             stopped_ns = (
                 logged_ns.get(Kind.AGENT_STOPPED) if goodbye_ns is None else self._to_mesh(goodbye_ns)
             )
+            is_left = any(each.kind == Kind.HOST_LEFT for each in self.lifecycle.about(name))
+            is_still_left = is_left and (Kind.HOST_LEFT in logged_ns or stopped_ns is not None)
             if candidate.kind != Kind.HOST_DOWN:
-                verdicts += [candidate] * (stopped_ns is None and Kind.HOST_LEFT not in logged_ns)
-            elif Kind.HOST_LEFT in logged_ns or self._has_left(now_ns, stopped_ns, candidate):
+                verdicts += [candidate] * (stopped_ns is None and not is_still_left)
+            elif is_still_left or self._has_left(now_ns, stopped_ns, candidate):
                 summary = "huygensd said goodbye, and then its kernel stopped answering"
                 verdicts.append(dataclasses.replace(candidate, kind=Kind.HOST_LEFT, summary=summary))
             else:
