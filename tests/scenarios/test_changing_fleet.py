@@ -81,7 +81,11 @@ def test_a_coordinator_with_no_state_learns_of_a_stopped_host():
     world.stop("h5")
     world.run(5)
     world.start("h1")
-    world.run(20)
+    for name in ("h2", "h3", "h4"):
+        world.run(6)
+        world.stop(name)
+        world.start(name)
+    world.run(6)
     world.power_off("h5")
     world.run(3)
     assert still_open(world) == ["host_left h5"]
@@ -97,6 +101,21 @@ def test_a_host_that_comes_back_and_dies_at_once_is_down():
     world.power_off("h5")
     world.run(3)
     assert still_open(world) == ["host_down h5", "host_restarted h5"]
+
+
+def test_its_neighbours_reboots_do_not_make_a_host_flap():
+    world = watched(5)
+    for name in ("h1", "h2", "h3", "h4"):
+        world.power_off(name)
+        world.run(2)
+        world.start(name)
+        world.run(4)
+    for _ in range(2):
+        world.split(["h5"])
+        world.run(0.3)
+        world.split(["h5"], 0)
+        world.run(5)
+    assert "host_degraded" not in " ".join(opened(world, "h5"))
 
 
 def test_half_of_a_fleet_that_is_shut_down_at_once_is_no_partition():

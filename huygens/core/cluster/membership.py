@@ -94,11 +94,12 @@ class Membership:
         for member, silent_ns in remembered:
             self.remember(member, now_ns - silent_ns)
 
-    def remember(self, member: Member, seen_ns: int) -> None:
+    def remember(self, member: Member, seen_ns: int, *, tcp_open: bool = False) -> None:
         """Takes a host that this daemon has not heard itself."""
         if member.name not in self.entries and len(self.entries) < CLUSTER.max_hosts:
             self._add(member, seen_ns)
             self._addresses.update(None, member, None)
+            self.tcp_open |= {member.name} if tcp_open else set()
 
     def saved(self, now_ns: int) -> SavedMembers:
         return tuple((each.member, max(now_ns - each.seen_ns, 0)) for each in self.entries.values())

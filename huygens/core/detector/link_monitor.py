@@ -46,6 +46,7 @@ class LinkHealth:
         self.loss.stride = stamps.stride
         if has_restarted:
             self.mtu.received = 0
+            self.state.note_restart()
         self.state.note_alive(now_ns)
         self.mtu.acknowledge(stamps.mtu_probe)
         if stamps.slowed or self.delay.is_queued:

@@ -51,6 +51,7 @@ class LinkState:
         self._connected_ns = now_ns - DETECTOR.tcp_check_every_ns
         self._checking, self._failures = False, 0  # a check made while the peer was healthy
         self._unanswered, self._is_unable = 0, False
+        self._has_restarted = False  # the peer, since the last update
         self._dead_at = DETECTOR.min_dead_at_connects
         self._tcp_round_trip_ns = 0  # during a silence, when probes measure nothing
         self._lapses_ns: deque[int] = deque(maxlen=DETECTOR.flaps_per_minute)
@@ -72,6 +73,12 @@ class LinkState:
         """Instead of an update, while the link may be impossible."""
         self.silence = self._last_silence = Silence.NEW
         self.is_urgent, self.due_ns, self._created_ns, self._unanswered = False, None, now_ns, 0
+
+    def note_restart(self) -> None:
+        """The peer's daemon is new, so its last silence was its own, and no flap of the link."""
+        while self._lapses_ns and self._lapses_ns[-1] > self.probed_ns:
+            self._lapses_ns.pop()
+        self._has_restarted = True
 
     def has_lapsed(self, now_ns: int) -> bool:
         return bool(self._lapses_ns) and now_ns - self._lapses_ns[-1] < DETECTOR.lapsed_ns
@@ -118,8 +125,9 @@ class LinkState:
             connects = self._update_live(now_ns, path.check_every_ns)
         else:
             connects = self._update_silent(now_ns, slack_ns, path.loss, path.departed)
-        if was_lost and self.silence not in LOST_OR_DEAD and self.qualified:
+        if was_lost and self.silence not in LOST_OR_DEAD and self.qualified and not self._has_restarted:
             self._lapses_ns.append(now_ns)
+        self._has_restarted = False
         # A loss is reported again with every TCP probe, since a report may be lost too.
         self.is_urgent = self.silence == Silence.LOST or (
             self.silence != self._last_silence and (was_lost or self.silence == Silence.DEAD)

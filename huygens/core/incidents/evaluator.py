@@ -186,7 +186,9 @@ class Evaluator:
         for each in self._log.open.values():
             if each.member:
                 silent_ns = max(mesh_ns - each.since_ns, CLUSTER.fresh_ns)
-                self._observations.membership.remember(each.member, now_ns - silent_ns)
+                self._observations.membership.remember(
+                    each.member, now_ns - silent_ns, tcp_open=each.tcp_open
+                )
 
     def remove(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
         """Ends the incidents of hosts silent for too long. A drain waits for its host's return."""

@@ -111,7 +111,8 @@ class Lifecycle:
         number = digest(f"{position.term} {position.serial}".encode())
         if entry:
             member = entry.member if incident.kind in SILENT_KINDS else None
-            incident = replace(incident, boot_id=entry.member.boot_id, member=member)
+            tcp_open = member is not None and member.name in self._membership.tcp_open
+            incident = replace(incident, boot_id=entry.member.boot_id, member=member, tcp_open=tcp_open)
         incident = self._log.write(replace(incident, id=number))
         if not incident.resolution:
             self._index(now_ns, incident)

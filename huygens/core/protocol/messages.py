@@ -306,6 +306,7 @@ class Incident(_Struct, frozen=True):
     resolution: Word | None = None
     changed_ns: Whole | None = None  # mesh time of this change, on the leader that made it
     member: Member | None = None  # of a silent host, for a later leader that never heard it
+    tcp_open: bool = False  # likewise: its TCP port worked
 
 
 class LogUpdate(_Struct, frozen=True, tag=9):
