@@ -1,4 +1,4 @@
-"""Debian's serf on each of a lab's hosts: with its defaults, with its fastest profile, and as a tuned library."""
+"""Debian's serf on a lab's hosts: with its defaults, with its fastest profile, and as a tuned library."""
 
 import functools
 import os

@@ -44,7 +44,7 @@ def index_of(name: str) -> int:
 
 
 def is_unplugged(name: str) -> bool:
-    """Whether it is up, and has no carrier. For a bridge or a tunnel that only means that it is not in use."""
+    """Whether it is up, and has no carrier. A bridge or a tunnel is then only unused."""
     (flags,) = struct.unpack_from("=H", _ask(name, _SIOCGIFFLAGS))
     if flags & (_IFF_UP | _IFF_RUNNING) != _IFF_UP:
         return False

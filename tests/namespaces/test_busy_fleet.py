@@ -117,6 +117,8 @@ def test_a_data_network_is_found_and_watched_but_container_bridges_are_not(hosts
         dead, _ = watcher.wait_for("network_down", None)
         assert dead.network == "10.8.0.0-16"
         assert huygens(daemons[2], "check").returncode == 2
+        wrong = [each for each in findings(daemons[2]) if each["check"] in ("peer", "networks")]
+        assert [each["check"] for each in wrong if each["level"] == "problem"] == ["networks"]
         namespaces.unplug("h4")
         assert watcher.wait_for("host_down", "h4")[0]
     assert severe(watcher) == [("host_degraded", "h5"), ("network_down", None), ("host_down", "h4")]

@@ -1,7 +1,7 @@
 """A mesh for failure detection alone, many times quicker to simulate than a full one.
 
-The nodes, their sessions, messages, kernel checks and leaders are the real ones. Probes are not: the detector is
-given counts and delays from `fast_paths`, as if the clocks agreed. No host ever syncs.
+The nodes, their sessions, messages, kernel checks and leaders are the real ones. Probes are not: the
+detector is given counts and delays from `fast_paths`, as if the clocks agreed. No host ever syncs.
 """
 
 import dataclasses

@@ -12,7 +12,7 @@ _NUMBERS = itertools.count(1)
 
 
 def watched(hosts=7, *, timed=False, **setup):
-    """A calm mesh. Only a `timed` one has real probes and mesh time, and it is ten times slower to simulate."""
+    """A calm mesh. Only a `timed` one has real probes and mesh time, and is ten times slower."""
     if timed:
         world = settled(hosts=hosts, alarms=True, **setup)
     else:

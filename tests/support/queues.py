@@ -38,7 +38,7 @@ def fill(network, fleet, host, address, direction, seconds):
 
 
 def fill_with_tcp(network, fleet, host, address, where, seconds, flows=32, rate="40mbit", packets=40):
-    """`where`: "rx" or "tx" for the switch's queue, or "own" for the host's. It drops any size of packet alike."""
+    """`where`: "rx" or "tx" for the switch's queue, or "own" for the host's. It counts packets, not bytes."""
     owner, port = {"rx": ("switch", f"{host}-0"), "tx": ("switch", f"{host}-up"), "own": (host, "eth0")}[
         where
     ]

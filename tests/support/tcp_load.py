@@ -1,4 +1,4 @@
-"""Sends as fast as TCP lets it. Arguments: seconds; and then, unless it receives, an address and a number of flows."""
+"""Sends as fast as TCP lets it. Usage: tcp_load.py SECONDS [ADDRESS FLOWS]; without those, it receives."""
 
 import contextlib
 import selectors

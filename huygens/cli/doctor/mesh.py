@@ -16,6 +16,7 @@ from huygens.linux import addresses, interfaces
 from huygens.linux.reachability import Reachability, check_reachability
 
 _MAX_PEERS = 16
+_UNHEARD = "silent", "stopped"
 
 
 def probed_interfaces(config: Config) -> list[str]:
@@ -29,11 +30,26 @@ def probed_interfaces(config: Config) -> list[str]:
     return list(config.interfaces) or addresses.interfaces_of(ips)
 
 
+def _heard(peers: list[Peer]) -> set[str]:
+    return {each.name for each in peers if each.state not in _UNHEARD}
+
+
 def networks(config: Config, peers: list[Peer], notes: list[str]) -> Iterator[Finding]:
     """What the running daemon watches, and what it does not."""
     watched = list(dict.fromkeys(each.network for each in peers))
-    if watched:
-        yield Finding("networks", "ok", f"probes pass on {some(watched, MAX_NETWORKS)}")
+    if working := {each.network for each in peers if each.state not in _UNHEARD}:
+        yield Finding("networks", "ok", f"probes pass on {some(working, MAX_NETWORKS)}")
+    heard = _heard(peers)
+    for network in watched:
+        if cut := [
+            each.name
+            for each in peers
+            if (each.network, each.state) == (network, "silent") and each.name in heard
+        ]:
+            detail = f"{some(cut)} can be heard on another network, but not on {network}"
+            yield Finding(
+                "networks", "problem", detail, "check its NICs, cables and switch; see `huygens watch`"
+            )
     yield from (Finding("nat", "ok", line) for line in notes if line.startswith(NAT_NOTE))
     unwatched = [line for line in notes if line.startswith(SUBNET_NOTE)]
     yield from (from_line("networks", "warning", line) for line in unwatched)
@@ -102,7 +118,9 @@ def reachability(
     for endpoint in config.coordinators:
         unheard = any(line.startswith(f"coordinator {endpoint} does not") for line in problems)
         calls.append(("coordinator", str(endpoint), endpoint, unheard))
-    for peer in [each for each in peers if each.state == "silent" and not each.across_nat][:_MAX_PEERS]:
+    heard = _heard(peers)
+    silent = [each for each in peers if each.state == "silent" and each.name not in heard]
+    for peer in [each for each in silent if not each.across_nat][:_MAX_PEERS]:
         host, _, port = peer.address.rpartition(":")
         calls.append(("peer", f"{peer.name} ({peer.address})", Endpoint(host.strip("[]"), int(port)), True))
     with ThreadPoolExecutor(len(calls)) as pool:

@@ -1,4 +1,4 @@
-"""Gives each member its neighbours: those on the rings, less the ones beyond NAT, and a few for other needs."""
+"""Gives each member its neighbours: those on the rings that NAT allows, and a few for other needs."""
 
 import ipaddress
 from collections import Counter, defaultdict

@@ -195,7 +195,7 @@ class Membership:
                     self.split_by_nat.add(frozenset((health.name, finding.peer)))
 
     def _takers(self, now_ns: int, entry: MemberState, network: str) -> Iterator[bool]:
-        """For each member that has taken its address since it fell silent: whether that is the same kernel."""
+        """For each member that has taken its address since it fell silent: whether it is the same kernel."""
         old = entry.member
         for name in self._addresses.takers(now_ns, old, network, entry.seen_ns):
             new = self.entries[name].member

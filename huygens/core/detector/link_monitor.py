@@ -103,7 +103,7 @@ class MonitoredLink(Protocol):
 
 
 def _conditions(link: MonitoredLink, primary_silent_since_ns: int | None) -> Conditions:
-    """A secondary link's probes are too few to wait for, once the same peer is silent on a primary network."""
+    """A secondary link's probes are too few to wait for, once its peer is silent on a primary network."""
     health, quiet_rounds = link.health, QUIET_ROUNDS * (link.peer.stride if link.peer else 1)
     if (
         primary_silent_since_ns

@@ -32,7 +32,7 @@ class Conditions(NamedTuple):
 
 
 def _connects_until_dead(loss: float) -> int:
-    """Enough for one to be answered, if the path goes on losing as much each way. The last is not waited for."""
+    """Enough for one to be answered, if the path loses as much each way. The last is not waited for."""
     failing = min(1 - (1 - loss) ** 2, 0.99)
     needed = math.ceil(math.log(DETECTOR.unlucky_chance, failing)) if failing else 0
     return min(max(needed + 1, DETECTOR.min_dead_at_connects), DETECTOR.max_dead_at_connects)

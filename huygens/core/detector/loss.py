@@ -86,7 +86,7 @@ class LossMonitor:
             if rest < DETECTOR.lossy_share and self.is_high and self.recent_share <= DETECTOR.max_queue_loss:
                 return True
         are_at_full = gaps.at_full_queue > max(DETECTOR.full_gaps_share * gaps.total, DETECTOR.min_gaps)
-        # Random loss makes gaps of 1 / (1 - share) probes. A queue that drops more than TCP bears drops bursts.
+        # Random loss makes gaps of 1 / (1 - share) probes. A slow port drops whole bursts.
         are_bursts = gaps.probes * (1 - self.recent_share) > DETECTOR.burst_gap_ratio * gaps.total
         return are_at_full and (self.recent_share <= DETECTOR.max_queue_loss or are_bursts)
 

@@ -37,7 +37,7 @@ def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
         case Kind.HOST_LEFT:
             return minor.kind in SUPERSEDED_BY_HOST_DOWN and minor.kind != Kind.HOST_LEFT
         case Kind.NETWORK_DOWN:
-            # A host that was degraded before stays so: it must not look healthy while nothing can be measured.
+            # A host that was degraded before stays so: it must not look healthy while nothing is measured.
             is_symptom = minor.peer is not None or (isinstance(minor, Candidate) and minor.host is not None)
             return minor.network == severe.network and is_symptom
         case Kind.HOST_DEGRADED if minor.kind == Kind.HOST_SUSPECT:

@@ -109,7 +109,7 @@ class Localizer:
                 self._degraded[dst, network][family].add(src)
 
     def _blame_full_queues(self) -> None:
-        """Where enough of a host's paths show a full queue, it explains the loss on all: it can starve some."""
+        """A full queue on enough of a host's paths explains the loss on all: it can starve some."""
         for network in [network for network, family in self._groups if family == Family.LOSS]:
             lossy, queued = self._groups[network, Family.LOSS], self._groups[network, Family.QUEUE]
             dropping = [
@@ -170,7 +170,7 @@ class Localizer:
         if peer:
             return peer in self._degraded_peers(host, network)
         if self._is_secondary(host, network) and not self._degree(host, network) and not is_congested:
-            # Its links there have ended, and no new one works: unless no host is left to try, that is no recovery.
+            # No link there works. That is no recovery while some host is left to try.
             others = (name for name in self._observations.membership.hosts_on(network) if name != host)
             return any(self._observations.fresh(self._now_ns, name) for name in others)
         families = [Family.QUEUE] if is_congested else [Family.LOSS, Family.MTU]

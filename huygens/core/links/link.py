@@ -106,7 +106,7 @@ class Link:
             self.route = route
 
     def accepts(self, now_ns: int, route: Route, stamps: Stamps) -> bool:
-        """A peer that writes from another address has moved only if the old one is silent. Else it is a clone."""
+        """A peer at another address has moved only if the old one is silent. Else it may be a clone."""
         if route == self.route or not self.peer or not self.is_live(now_ns):
             return True
         if stamps.instance != self.peer.instance:

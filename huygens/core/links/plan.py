@@ -96,7 +96,9 @@ class LinkPlan:
         return digest(" ".join([*sorted((self._settings.name, key[0])), key[1]]).encode())
 
     def classify(self, link: Link, member: Member | None = None) -> None:
-        """Marks a link as across NAT or tentative, and notes one that has worked. `member`: a peer that is no neighbour."""
+        """Marks a link as across NAT or tentative, and notes one that has worked.
+
+        `member`: its peer, if that is no neighbour."""
         key = link.name, link.network
         if member := member or self._members.get(link.name):
             link.is_across_nat = self.is_across_nat(member)
