@@ -58,6 +58,8 @@ class Coordinator:
                 why = f"two hosts are named {name}: {holder.route} is in, and {route} is kept out. Set `name`"
                 self._clash = now_ns, text(why)
                 self._refuse(now_ns, route, report, self._clash[1], clash=True)
+            elif report.health:  # or what it found while it moved would stand
+                self.incidents.observations.take(now_ns, report.health)
         elif not self.membership.admit(now_ns, route, report):
             why = f"the mesh is full, with {CLUSTER.max_hosts} hosts: lower `forget_after`"
             self._refuse(now_ns, route, report, why)

@@ -258,6 +258,17 @@ def test_new_addresses_are_no_verdict(movers, overlap_s):
     assert opened(world) == []
 
 
+def test_a_coordinator_that_remembers_an_old_address_does_not_make_a_host_down():
+    world = watched(5)
+    world.stop("h1")
+    world.readdress("h5", ["10.0.9.5"])
+    world.run(10)
+    world.kill("h5")
+    world.start("h1")
+    world.run(15)
+    assert still_open(world) == ["agent_lost h5"]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_busy_fleet_gets_no_false_verdict_and_every_death_is_found(seed):
     """`make bench-detection` runs many more."""

@@ -16,7 +16,7 @@ from huygens.core.probing.path_stats import presumed_sent
 from huygens.core.probing.streams import ProbeStreams
 from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.messages import ClockState, Path, Stamps, host_id, span
+from huygens.core.protocol.messages import ClockState, Path, Silence, Stamps, host_id, span
 from huygens.core.settings import Settings
 
 LinkKey = tuple[str, str]  # the peer, and the network
@@ -101,8 +101,10 @@ class Link:
         self._wanted_until_ns = max(self._wanted_until_ns, until_ns)
 
     def reroute(self, now_ns: int, route: Route) -> None:
-        """A route that works is kept. So is one through NAT, where the peer's own address leads nowhere."""
-        if self.is_silent(now_ns) and not (self.is_across_nat and self.peer):
+        """A route is kept if it works, if it is through NAT, or while a kernel answers there: a coordinator
+        that was away may remember an older address."""
+        is_answered = self.health.state.silence in (Silence.QUIET, Silence.STOPPED)
+        if self.is_silent(now_ns) and not (self.peer and (self.is_across_nat or is_answered)):
             self.route = route
 
     def accepts(self, now_ns: int, route: Route, stamps: Stamps) -> bool:
