@@ -58,8 +58,10 @@ def _within_subnets(everyone: list[MemberState], subnets: set[tuple[int, ...]], 
 
 def _observing_silent(everyone: list[MemberState], is_live: NDArray[np.bool_], rows: Ints) -> _Pairs:
     """A silent host whose neighbours have gone too could never be declared down."""
+    if is_live.all() or not is_live.any():
+        return
     live = sorted(np.flatnonzero(is_live).tolist(), key=lambda index: everyone[index].id)
-    for host in np.flatnonzero(~is_live).tolist() if live else ():
+    for host in np.flatnonzero(~is_live).tolist():
         observers = {each for each in rows[host].tolist() if each >= 0 and is_live[each]}
         if len(observers) < CLUSTER.min_running_neighbours and not everyone[host].departed:
             for step in range(CLUSTER.min_running_neighbours):
@@ -76,9 +78,8 @@ class Assignment:
         """Only if the members or the sites have changed."""
         membership = self._membership
         live = {name for name, each in membership.entries.items() if now_ns - each.seen_ns < CLUSTER.live_ns}
-        if (
-            inputs := (membership.changes, membership.sites.changes, len(membership.split_by_nat), live)
-        ) != self._inputs:
+        inputs = membership.changes, membership.sites.changes, len(membership.split_by_nat), live
+        if inputs != self._inputs:
             self._inputs = inputs
             self._assign(list(membership.entries.values()), live)
 

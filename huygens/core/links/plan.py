@@ -71,8 +71,8 @@ class LinkPlan:
     def is_secondary(self, network: str) -> bool:
         return any(each.network == network for each in self.addresses.secondary)
 
-    def is_across_nat(self, member: Member | None) -> bool:
-        return member is not None and member.nat_ip != self.addresses.nat_ip
+    def is_across_nat(self, member: Member) -> bool:
+        return member.nat_ip != self.addresses.nat_ip
 
     def assign(self, neighbours: tuple[Member, ...] | None = None) -> None:
         """Takes new neighbours, or finds the same ones from new addresses of ours."""
