@@ -171,3 +171,14 @@ def test_a_host_that_keeps_only_a_found_subnet_is_degraded_and_stays_synced():
     degrade(world, "h5", "both", loss=1.0)
     assert world.run(15).states == SYNCED
     assert opened(world) == ["host_degraded h5 both"]
+
+
+@pytest.mark.parametrize("phase_s", [0, 0.75, 1.5, 2.25])
+def test_a_subnets_older_tcp_check_does_not_hide_a_new_firewall(phase_s):
+    world = watched(5, subnets=2)
+    world.run(5 + phase_s)
+    world.hosts["h5"].tcp_firewall = "drop"
+    world.run(1.6)
+    world.kill("h5")
+    world.run(5)
+    assert opened(world) == ["host_suspect h5"]

@@ -53,8 +53,9 @@ class LinkHealth:
             self.mtu.ignore_misses()
 
     def finding(
-        self, now_ns: int, peer: str, network: str, *, everywhere: bool, departed: bool
+        self, now_ns: int, peer: str, network: str, *, everywhere: bool, departed: bool, is_firewalled: bool
     ) -> LinkFinding | None:
+        """`is_firewalled`: by the check of a primary link, which is more recent than a secondary one's."""
         state, delay = self.state, self.delay
         is_lossy = self.loss.is_high and now_ns - state.probed_ns < DETECTOR.loss_fresh_ns
         checks = {
@@ -73,7 +74,7 @@ class LinkHealth:
             silent_ns=span(now_ns - state.probed_ns),
             unresponsive_ns=span(now_ns - state.alive_ns),
             everywhere=everywhere,
-            qualified=state.qualified,
+            qualified=state.qualified and not (is_firewalled and state.silence in LOST_OR_DEAD),
             lapsed=state.has_lapsed(now_ns),
             causes=causes,
             loss=self.loss.share if "loss" in causes else 0.0,
@@ -172,9 +173,17 @@ class LinkMonitor:
     def findings(self, now_ns: int) -> tuple[LinkFinding, ...]:
         """A tentative link is told of only if it is the one way to its peer."""
         heard, known = self._peers_where(lambda state: not state.silence), self._peers_where(lambda _: True)
+        firewalled = {
+            link.name for link in self._links if not link.is_secondary and link.health.state.has_failed_check
+        }
         found = (
             link.health.finding(
-                now_ns, link.name, link.network, everywhere=link.name not in heard, departed=link.departed
+                now_ns,
+                link.name,
+                link.network,
+                everywhere=link.name not in heard,
+                departed=link.departed,
+                is_firewalled=link.is_secondary and link.name in firewalled,
             )
             for link in self._links
             if not link.is_tentative or link.name not in known
