@@ -229,15 +229,19 @@ typedef struct {
 
 static PyObject *prober_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    int fd;
+    int fds[1 + FLOWS];
+    PyObject *packed;
     long long round_ns;
     unsigned long long seed;
 
-    if (!PyArg_ParseTuple(arguments, "iLK", &fd, &round_ns, &seed))
+    if (!PyArg_ParseTuple(arguments, "OLK", &packed, &round_ns, &seed))
+        return NULL;
+    memset(fds, -1, sizeof fds);
+    if (copy_items(packed, fds, sizeof *fds, 1 + FLOWS) < 0)
         return NULL;
     Prober *self = (Prober *)type->tp_alloc(type, 0);
 
-    if (self && !(self->prober = prober_start(fd, round_ns, seed))) {
+    if (self && !(self->prober = prober_start(fds, round_ns, seed))) {
         PyErr_SetFromErrno(PyExc_OSError);
         Py_CLEAR(self);
     }
@@ -274,8 +278,8 @@ static PyObject *prober_feed_method(Prober *self, PyObject *arguments)
     Py_ssize_t name_size, control_size, size;
     struct destination to = {0};
 
-    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#pIKy#", &stream, &name, &name_size, &control,
-                                            &control_size, &asks_nic, &stride, &first, &trains, &size))
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#piIKy#", &stream, &name, &name_size, &control,
+                                            &control_size, &asks_nic, &to.flow, &stride, &first, &trains, &size))
         return NULL;
     if ((size_t)name_size > sizeof to.name || (size_t)control_size > sizeof to.control || size % TRAIN_SIZE)
         return PyErr_Format(PyExc_ValueError, "the address is too long, or the trains are not whole");
@@ -331,6 +335,17 @@ static PyObject *prober_drain_method(Prober *self, PyObject *Py_UNUSED(ignored))
                          (long long)counts.nic_uncertainty_ns);
 }
 
+static PyObject *prober_take_hops_method(Prober *self, PyObject *Py_UNUSED(ignored))
+{
+    struct hop hops[MAX_HOPS_KEPT];
+
+    if (!is_open(self))
+        return NULL;
+    size_t count = prober_take_hops(self->prober, hops);
+
+    return PyBytes_FromStringAndSize((const char *)hops, (Py_ssize_t)(count * sizeof *hops));
+}
+
 static PyMethodDef prober_methods[] = {
     {"feed", (PyCFunction)prober_feed_method, METH_VARARGS, NULL},
     {"use_nics", (PyCFunction)prober_use_nics_method, METH_O, NULL},
@@ -338,6 +353,7 @@ static PyMethodDef prober_methods[] = {
     {"expect", (PyCFunction)prober_expect_method, METH_O, NULL},
     {"alarm", (PyCFunction)prober_alarm_method, METH_NOARGS, NULL},
     {"drain", (PyCFunction)prober_drain_method, METH_NOARGS, NULL},
+    {"take_hops", (PyCFunction)prober_take_hops_method, METH_NOARGS, NULL},
     {"close", (PyCFunction)prober_close, METH_NOARGS, NULL},
     {0},
 };

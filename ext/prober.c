@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -42,6 +43,7 @@ struct stream {
 
 struct departure {
     struct destination destination;
+    uint64_t number;
     uint8_t train[TRAIN_SIZE];
 };
 
@@ -51,7 +53,7 @@ struct nics {
 };
 
 struct prober {
-    int fd, alarm_fd;
+    int fds[1 + FLOWS], alarm_fd;
     int64_t round_ns;
     pthread_t thread;
     atomic_bool stopping;
@@ -64,6 +66,8 @@ struct prober {
     struct prober_counts counts;
     struct nics *next_nics;
     struct silence silence;
+    struct hop hops[MAX_HOPS_KEPT];
+    size_t hop_count;
 
     /* The thread's own. */
     uint64_t random, send_errors;
@@ -124,9 +128,22 @@ static void add_stamps(struct prober *prober, enum record_kind kind, struct stam
     }
 }
 
+/* Whether a message from a flow's error queue was an ICMP error, and so no stamp. */
+static bool take_error(struct prober *prober, int flow, struct msghdr *message)
+{
+    struct hop hop = {.flow = (uint8_t)flow};
+    enum flow_error kind = flow_error_in(message, &hop);
+
+    pthread_mutex_lock(&prober->lock);
+    if (kind == FLOW_HOP && prober->hop_count < MAX_HOPS_KEPT)
+        prober->hops[prober->hop_count++] = hop;
+    pthread_mutex_unlock(&prober->lock);
+    return kind != FLOW_STAMP;
+}
+
 /* Reads arrivals, or transmit stamps. The kernel loops each sent frame back with its stamp, and the
  * probe at its tail says which one it was: no counter can slip when a send fails or a stamp is late. */
-static void collect(struct prober *prober, enum record_kind kind)
+static void collect(struct prober *prober, int flow, enum record_kind kind)
 {
     const size_t kept_for_sends = MAX_STREAMS * TRAIN_LENGTH + 1;
     int flags = MSG_DONTWAIT | (kind == RECORD_STAMPED ? MSG_ERRQUEUE : 0), count = READ_BATCH;
@@ -134,23 +151,40 @@ static void collect(struct prober *prober, enum record_kind kind)
     while (count == READ_BATCH && prober->round_count + 2 * READ_BATCH + kept_for_sends <= ROUND_RECORDS) {
         uint8_t frames[READ_BATCH][FRAME_SIZE];
         _Alignas(struct cmsghdr) uint8_t controls[READ_BATCH][STAMPS_CONTROL_SIZE];
+        struct sockaddr_in6 names[READ_BATCH];
         struct iovec parts[READ_BATCH];
         struct mmsghdr messages[READ_BATCH];
 
         for (int i = 0; i < READ_BATCH; i++) {
             parts[i] = (struct iovec){frames[i], FRAME_SIZE};
-            messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1, .msg_control = controls[i],
+            messages[i].msg_hdr = (struct msghdr){.msg_name = flow ? &names[i] : NULL, .msg_namelen = sizeof *names,
+                                                  .msg_iov = &parts[i], .msg_iovlen = 1, .msg_control = controls[i],
                                                   .msg_controllen = STAMPS_CONTROL_SIZE};
         }
-        count = recvmmsg(prober->fd, messages, READ_BATCH, flags, NULL);
+        count = recvmmsg(prober->fds[flow], messages, READ_BATCH, flags, NULL);
         for (int i = 0; i < count; i++) {
             struct msghdr *message = &messages[i].msg_hdr;
             size_t size = messages[i].msg_len;
 
+            if (flow && take_error(prober, flow, message))
+                continue;
             if (size >= PROBE_SIZE && !(message->msg_flags & MSG_TRUNC))
                 add_stamps(prober, kind, stamps_in(message), frames[i] + size - PROBE_SIZE);
         }
     }
+}
+
+static void collect_stamps(struct prober *prober)
+{
+    struct pollfd flows[FLOWS];
+
+    collect(prober, 0, RECORD_STAMPED);
+    for (int i = 0; i < FLOWS; i++)
+        flows[i] = (struct pollfd){.fd = prober->fds[1 + i]};
+    poll(flows, FLOWS, 0);
+    for (int i = 0; i < FLOWS; i++)
+        if (flows[i].revents)
+            collect(prober, 1 + i, RECORD_STAMPED);
 }
 
 /* Takes each stream's next train, shuffled so that no peer always gets the cold caches. */
@@ -170,13 +204,14 @@ static size_t take_due(struct prober *prober)
             prober->due[count] = prober->due[place];
         count++;
         prober->due[place].destination = stream->destination;
+        prober->due[place].number = stream->next;
         memcpy(prober->due[place].train, stream->trains[stream->next++ % QUEUE_TRAINS], TRAIN_SIZE);
     }
     pthread_mutex_unlock(&prober->lock);
     return count;
 }
 
-static void await_nic_stamp(struct prober *prober, const uint8_t *probe)
+static void await_nic_stamp(struct prober *prober, int flow, const uint8_t *probe)
 {
     int64_t left_ns = prober->wait_left_ns < NIC_WAIT_NS ? prober->wait_left_ns : NIC_WAIT_NS;
     size_t seen = prober->round_count;
@@ -185,8 +220,8 @@ static void await_nic_stamp(struct prober *prober, const uint8_t *probe)
         int64_t before_ns = clock_raw_ns();
 
         /* A stamp in the error queue shows as POLLERR, which need not be asked for. */
-        ppoll(&(struct pollfd){.fd = prober->fd}, 1, &(struct timespec){0, left_ns}, NULL);
-        collect(prober, RECORD_STAMPED);
+        ppoll(&(struct pollfd){.fd = prober->fds[flow]}, 1, &(struct timespec){0, left_ns}, NULL);
+        collect(prober, flow, RECORD_STAMPED);
         int64_t waited_ns = llabs(clock_raw_ns() - before_ns) + 1;
 
         left_ns -= waited_ns;
@@ -206,13 +241,14 @@ static void send_train(struct prober *prober, struct departure *departure)
         struct msghdr message = {.msg_name = to->name, .msg_namelen = (socklen_t)to->name_size,
                                  .msg_iov = &part, .msg_iovlen = 1,
                                  .msg_control = to->control, .msg_controllen = to->control_size};
+        int flow = to->flow == EVERY_FLOW ? 1 + (int)((departure->number * TRAIN_LENGTH + i) % FLOWS) : to->flow;
         int64_t before_ns = clock_raw_ns();
-        bool failed = sendmsg(prober->fd, &message, MSG_DONTWAIT) < 0;
+        bool failed = (flow ? flow_send(prober->fds[flow], &message) : sendmsg(*prober->fds, &message, MSG_DONTWAIT)) < 0;
 
-        prober->send_errors += failed;
+        prober->send_errors += failed && to->flow != EVERY_FLOW;
         add_record(prober, RECORD_SENT, failed ? 0 : before_ns, part.iov_base, PROBE_SIZE);
         if (to->asks_nic && !failed)
-            await_nic_stamp(prober, part.iov_base);
+            await_nic_stamp(prober, flow, part.iov_base);
     }
 }
 
@@ -221,7 +257,7 @@ static uint32_t new_socket_drops(struct prober *prober)
     uint32_t memory[SK_MEMINFO_VARS] = {0}, before = prober->socket_drops;
     socklen_t size = sizeof memory;
 
-    if (getsockopt(prober->fd, SOL_SOCKET, SO_MEMINFO, memory, &size) == 0)
+    if (getsockopt(*prober->fds, SOL_SOCKET, SO_MEMINFO, memory, &size) == 0)
         prober->socket_drops = memory[SK_MEMINFO_DROPS];
     return prober->socket_drops - before;
 }
@@ -302,10 +338,10 @@ static void *run(void *argument)
         for (size_t i = 0; i < count; i++) {
             send_train(prober, &prober->due[i]);
             if ((i + 1) % TRAINS_PER_COLLECTION == 0 && i + 1 < count)
-                collect(prober, RECORD_STAMPED);
+                collect_stamps(prober);
         }
-        collect(prober, RECORD_STAMPED);
-        collect(prober, RECORD_ARRIVED);
+        collect_stamps(prober);
+        collect(prober, 0, RECORD_ARRIVED);
         finish_round(prober);
 
         /* Jitter keeps hosts from falling in step with each other or with periodic traffic. */
@@ -317,8 +353,9 @@ static void *run(void *argument)
 
 static void release(struct prober *prober)
 {
-    if (prober->fd >= 0)
-        close(prober->fd);
+    for (int flow = 0; flow <= FLOWS; flow++)
+        if (prober->fds[flow] >= 0)
+            close(prober->fds[flow]);
     if (prober->alarm_fd >= 0)
         close(prober->alarm_fd);
     for (size_t i = 0; i < prober->stream_count; i++)
@@ -345,7 +382,23 @@ static int start_thread(struct prober *prober)
     return error;
 }
 
-struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
+static int request_stamps(struct prober *prober, bool from_nics)
+{
+    for (int flow = 0; flow <= FLOWS; flow++)
+        if (stamps_request(prober->fds[flow], from_nics, flow == 0))
+            return -1;
+    return 0;
+}
+
+static int take_sockets(struct prober *prober, const int *fds)
+{
+    for (int flow = 0; flow <= FLOWS; flow++)
+        if ((prober->fds[flow] = fcntl(fds[flow], F_DUPFD_CLOEXEC, 0)) < 0 || (flow && flow_prepare(fds[flow])))
+            return -1;
+    return request_stamps(prober, false);
+}
+
+struct prober *prober_start(const int fds[1 + FLOWS], int64_t round_ns, uint64_t seed)
 {
     int error;
 
@@ -363,10 +416,10 @@ struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed)
     prober->filling = calloc(MAX_RECORDS, sizeof(struct record));
     prober->drained = calloc(MAX_RECORDS, sizeof(struct record));
     prober->alarm_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    prober->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    memset(prober->fds, -1, sizeof prober->fds);
     if (!prober->filling || !prober->drained)
         error = ENOMEM;
-    else if (prober->alarm_fd < 0 || prober->fd < 0 || stamps_request(prober->fd, false))
+    else if (prober->alarm_fd < 0 || take_sockets(prober, fds))
         error = errno;
     else
         error = start_thread(prober);
@@ -405,7 +458,7 @@ int prober_use_nics(struct prober *prober, const struct nic *given, size_t count
             break;
         nics->clocks[nics->count++] = (struct nic_clock){.interface = given[i].interface, .fd = fd, .method = method};
     }
-    if (!nics || nics->count < count || stamps_request(prober->fd, count > 0)) {
+    if (!nics || nics->count < count || request_stamps(prober, count > 0)) {
         int error = errno;
 
         release_nics(nics);
@@ -462,7 +515,7 @@ int prober_feed(struct prober *prober, uint64_t stream, const struct destination
 {
     int error = EINVAL;
 
-    if (stride && count <= QUEUE_TRAINS) {
+    if (stride && count <= QUEUE_TRAINS && destination->flow >= EVERY_FLOW && destination->flow <= FLOWS) {
         pthread_mutex_lock(&prober->lock);
         error = feed_locked(prober, stream, destination, stride, first, trains, count);
         pthread_mutex_unlock(&prober->lock);
@@ -513,5 +566,16 @@ size_t prober_drain(struct prober *prober, const struct record **records, struct
     prober->counts.nic_uncertainty_ns = 0;
     pthread_mutex_unlock(&prober->lock);
     *records = full;
+    return count;
+}
+
+size_t prober_take_hops(struct prober *prober, struct hop hops[MAX_HOPS_KEPT])
+{
+    pthread_mutex_lock(&prober->lock);
+    size_t count = prober->hop_count;
+
+    memcpy(hops, prober->hops, count * sizeof *hops);
+    prober->hop_count = 0;
+    pthread_mutex_unlock(&prober->lock);
     return count;
 }

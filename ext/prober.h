@@ -6,22 +6,25 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "flows.h"
 #include "records.h"
 #include "silence.h"
 
 #define TRAIN_LENGTH 3
 #define TRAIN_SIZE (PROBE_SIZE * TRAIN_LENGTH)
 #define QUEUE_TRAINS 256
-#define MAX_STREAMS 256
+#define MAX_STREAMS 512
 #define MAX_RECORDS 65536
 #define MAX_NICS 16
+#define MAX_HOPS_KEPT 256
 
 /* The name and ancillary data of sendmsg(2). */
 struct destination {
     _Alignas(8) uint8_t name[32];
-    _Alignas(8) uint8_t control[64];
+    _Alignas(8) uint8_t control[96];
     size_t name_size, control_size;
     bool asks_nic; /* the ancillary data asks for a NIC's stamp, which is waited for */
+    int flow;      /* from 0 to FLOWS, or EVERY_FLOW */
 };
 
 struct prober_counts {
@@ -41,8 +44,9 @@ struct prober;
 /* Makes a SO_REUSEPORT pair deliver probes to the socket bound second, and all else to the first. */
 int prober_split_port(int fd, uint32_t probe_header);
 
-/* Starts the thread on its own duplicate of fd. Returns NULL and sets errno on failure. */
-struct prober *prober_start(int fd, int64_t round_ns, uint64_t seed);
+/* Starts the thread on its own duplicates of the sockets, one for each flow. Probes arrive at the first.
+ * Returns NULL and sets errno on failure. */
+struct prober *prober_start(const int fds[1 + FLOWS], int64_t round_ns, uint64_t seed);
 void prober_stop(struct prober *prober);
 
 /* Takes stamps from these NICs and no others, through its own duplicates of their descriptors.
@@ -62,5 +66,7 @@ int prober_expect(struct prober *prober, const uint32_t *sessions, size_t count)
 
 /* Hands over the records so far. They stay valid until the next call. */
 size_t prober_drain(struct prober *prober, const struct record **records, struct prober_counts *counts);
+/* Likewise the routers that have answered. Returns how many. */
+size_t prober_take_hops(struct prober *prober, struct hop hops[MAX_HOPS_KEPT]);
 
 #endif

@@ -1,8 +1,13 @@
+#define _GNU_SOURCE
 #include "silence.h"
 
+#include <endian.h>
 #include <string.h>
 
+#include "flows.h"
+
 #define SESSION_OFFSET 4
+#define SEQUENCE_OFFSET 8
 
 static size_t place_of(const struct silence *silence, uint32_t session)
 {
@@ -31,9 +36,12 @@ bool silence_begins(struct silence *silence, const struct record *records, size_
 
     for (size_t i = 0; i < count; i++) {
         uint32_t session;
+        uint64_t sequence;
 
         memcpy(&session, records[i].data + SESSION_OFFSET, sizeof session);
-        if (records[i].kind == RECORD_ARRIVED)
+        memcpy(&sequence, records[i].data + SEQUENCE_OFFSET, sizeof sequence);
+        /* Probes on the other flows must not hide that the coded pairs' own route has failed. */
+        if (records[i].kind == RECORD_ARRIVED && be64toh(sequence) < FIRST_FLOW_SEQUENCE)
             heard[place_of(silence, session)] = true;
     }
     for (size_t i = 0; i < silence->count; i++) {

@@ -9,15 +9,16 @@
 
 #include "clocks.h"
 
-#define SOFTWARE (SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_TX_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE)
+#define SOFTWARE (SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE)
 /* Any NIC that another program has switched on may stamp, so each stamp has to name its interface. */
 #define FROM_NICS                                                                                   \
     (SOF_TIMESTAMPING_RAW_HARDWARE | SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_OPT_TX_SWHW | \
      SOF_TIMESTAMPING_OPT_CMSG | SOF_TIMESTAMPING_OPT_PKTINFO)
 
-int stamps_request(int fd, bool from_nics)
+int stamps_request(int fd, bool from_nics, bool every_send)
 {
-    int flags = SOFTWARE | (from_nics ? FROM_NICS : 0), on = from_nics, family;
+    int flags = SOFTWARE | (from_nics ? FROM_NICS : 0) | (every_send ? SOF_TIMESTAMPING_TX_SOFTWARE : 0);
+    int on = from_nics, family;
     socklen_t size = sizeof family;
 
     if (getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size) ||

@@ -15,9 +15,9 @@ struct stamps {
     unsigned interface; /* whose clock nic_ns is on */
 };
 
-/* Software stamps always come. A NIC stamps a packet that is sent only if the message asks it to.
+/* A NIC stamps a packet that is sent only if the message asks it to. So does the kernel, unless `every_send`.
  * Returns 0, or -1 and sets errno. */
-int stamps_request(int fd, bool from_nics);
+int stamps_request(int fd, bool from_nics, bool every_send);
 
 struct stamps stamps_in(struct msghdr *message);
 

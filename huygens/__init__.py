@@ -13,6 +13,7 @@ from huygens._errors import (
     Unavailable,
     UnknownHost,
 )
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._incidents import (
     Direction,
     Event,
@@ -40,6 +41,8 @@ __all__ = [
     "Direction",
     "Elapsed",
     "Event",
+    "FabricLink",
+    "FabricRoute",
     "Health",
     "Host",
     "HuygensError",

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from huygens._errors import ConfigError
 from huygens._files import parse_toml, read_text
+from huygens._incidents import GROUP_PATTERN, LABEL_KEY
 from huygens._keys import Key, read_keys
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN
 from huygens._units import DAY, HOUR, MS, SECOND, US, format_duration, parse_duration_ns
@@ -20,6 +21,7 @@ DEFAULT_PATH = Path("/etc/huygens/huygens.toml")
 DEFAULT_PORT = 4890
 MAX_COORDINATORS = 4  # three, and one that is about to replace one of them
 MAX_NETWORKS = 16
+MAX_LABELS = 8
 MODES = "observe", "chrony", "steer"
 TIMESTAMPINGS = "software", "auto", "hardware"
 
@@ -34,6 +36,11 @@ class Endpoint(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+class Network(NamedTuple):
+    subnet: Subnet
+    dscp: int = 0
+
+
 @dataclass(frozen=True)
 class Config:
     path: Path
@@ -45,7 +52,8 @@ class Config:
     run_dir: Path = Path("/run/huygens")
     state_dir: Path = Path("/var/lib/huygens")
     forget_after_ns: int = 24 * HOUR
-    networks: dict[str, Subnet] = field(default_factory=dict)
+    networks: dict[str, Network] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()  # such as "rack=r12"
     timestamping: str = "software"
     interfaces: tuple[str, ...] = ()  # none: those that hold this host's addresses
     mode: str = "observe"
@@ -60,6 +68,10 @@ class Config:
     retention_ns: int = 1827 * DAY  # five years, with two leap days
     max_disk_percent: float | None = 20
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
+
+    @property
+    def subnets(self) -> dict[str, Subnet]:
+        return {name: each.subnet for name, each in self.networks.items()}
 
     @property
     def refclock_socket(self) -> Path:
@@ -201,20 +213,51 @@ def _interfaces(value: object) -> object:
     return _list_of(_interface, MAX_NETWORKS)(value if isinstance(value, list) else [value])
 
 
-def _networks(value: object) -> dict[str, Subnet]:
+def _network(name: str, value: object) -> Network:
+    table = value if isinstance(value, dict) else {"subnet": value}
+    if "subnet" not in table or table.keys() - {"subnet", "dscp"}:
+        raise _BadValue(
+            f'{name} takes a `subnet` and a `dscp`, as in {{ subnet = "10.9.0.0/16", dscp = 26 }}'
+        )
+    if type(dscp := table.get("dscp", 0)) is not int or not 0 <= dscp < 64:
+        raise _BadValue(
+            f"{name}: dscp {dscp!r} must be from 0 to 63, without quotes (a ToS byte is 4 times it)"
+        )
+    try:
+        return Network(ipaddress.ip_network(_text(table["subnet"]), strict=False), dscp)
+    except ValueError:
+        raise _BadValue(f"{name} = {table['subnet']!r} is not a subnet") from None
+
+
+def _labels(value: object) -> tuple[str, ...]:
+    """The case of a name, and spaces around a value, must not split a group."""
+    if not isinstance(value, dict) or len(value) > MAX_LABELS:
+        raise _BadValue(f"must be a [labels] table of up to {MAX_LABELS} names")
+    labels = {}
+    for name, given in value.items():
+        if name in _KEYS:
+            raise _BadValue(f"holds `{name}`, which belongs above the first [table]")
+        if not re.fullmatch(LABEL_KEY, key := name.lower()):
+            raise _BadValue(f"{name!r} is not a label's name: use up to 32 letters, digits and _")
+        if key in labels:
+            raise _BadValue(f"has {key} twice")
+        labels[key] = f"{key}={given if type(given) is int else _text(given).strip()}"
+        if not re.search(GROUP_PATTERN, labels[key]):
+            raise _BadValue(f"{name} = {given!r:.80} must be one line of 1 to 63 characters")
+    return tuple(sorted(labels.values()))
+
+
+def _networks(value: object) -> dict[str, Network]:
     if not isinstance(value, dict) or len(value) > MAX_NETWORKS:
         raise _BadValue(f"must be a [networks] table of up to {MAX_NETWORKS} names")
     networks = {}
-    for name, subnet in value.items():
+    for name, given in value.items():
         if name in _KEYS:
             raise _BadValue(f"holds `{name}`, which belongs above the first [table]")
         if not re.search(NETWORK_PATTERN, name):
             raise _BadValue(f"{name!r} is not a network name: use up to 32 letters, digits and . _ -")
-        try:
-            networks[name] = ipaddress.ip_network(_text(subnet), strict=False)
-        except ValueError:
-            raise _BadValue(f"{name} = {subnet!r} is not a subnet") from None
-    for (one, first), (other, second) in itertools.combinations(networks.items(), 2):
+        networks[name] = _network(name, given)
+    for (one, (first, _)), (other, (second, _)) in itertools.combinations(networks.items(), 2):
         if first.overlaps(second) and scope_of(first) == scope_of(second):
             raise _BadValue(f"{one} and {other} overlap, so an address could belong to either")
     return networks
@@ -244,6 +287,7 @@ _KEYS = {
     "state_dir": _Setting("state_dir", _path, '"/var/lib/huygens"'),
     "forget_after": _Setting("forget_after_ns", _duration(SECOND, 3650 * DAY), '"24h"'),
     "networks": _Setting("networks", _networks, '{ rail0 = "10.8.0.0/16" }'),
+    "labels": _Setting("labels", _labels, '{ rack = "r12" }'),
     "timestamping": _Setting("timestamping", _one_of(TIMESTAMPINGS), '"software"'),
     "interface": _Setting("interfaces", _interfaces, '"eth0"'),
     "clock.mode": _Setting("mode", _one_of(MODES), '"observe"'),
@@ -279,7 +323,7 @@ def _unknown(key: str, value: object) -> str:
     if key in _TABLES:
         return f"`{key}` must be a table. Write [{key}] on a line of its own, with its keys below."
     if isinstance(value, dict):
-        table = difflib.get_close_matches(key.lower(), [*_TABLES, "networks"], n=1, cutoff=0)[0]
+        table = difflib.get_close_matches(key.lower(), [*_TABLES, "networks", "labels"], n=1, cutoff=0)[0]
         return f"unknown table {key!r}. Did you mean [{table}]?"
 
     def similarity(known: str) -> tuple[float, float]:

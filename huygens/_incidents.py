@@ -10,12 +10,14 @@ from typing import Any
 from huygens._types import State
 
 SOURCE_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9._:/@-]{0,62}\Z"
+LABEL_KEY = "[a-z][a-z0-9_]{0,31}"
 DEFAULT_SOURCE = "manual"
 MAX_REASON_CHARS = 256
 MAX_TTL_S = 366 * 86400
 # A reason reaches terminals and logs: it holds nothing that moves the cursor or reverses the text.
 _UNSAFE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 PROSE_PATTERN = rf"\A[^{_UNSAFE}]{{0,1024}}\Z"
+GROUP_PATTERN = rf"\A{LABEL_KEY}=[^{_UNSAFE}]{{1,63}}\Z"
 
 
 class Kind(StrEnum):
@@ -31,6 +33,10 @@ class Kind(StrEnum):
     PATH_DOWN = "path_down"
     PATH_DEGRADED = "path_degraded"
     NETWORK_DOWN = "network_down"
+    FABRIC_DOWN = "fabric_down"
+    FABRIC_DEGRADED = "fabric_degraded"
+    FABRIC_CONGESTED = "fabric_congested"
+    GROUP_DOWN = "group_down"
     PARTITION = "partition"
     AGENT_STOPPED = "agent_stopped"
     AGENT_LOST = "agent_lost"
@@ -50,7 +56,7 @@ class Resolution(StrEnum):
 
 
 class Direction(StrEnum):
-    """As the incident's `host` sees it."""
+    """As the incident's `host`, `switch` or `group` sees it, or the first end of its `hop`."""
 
     TX = "tx"
     RX = "rx"
@@ -84,6 +90,11 @@ class Event:
     causes: tuple[str, ...] = ()
     evidence: dict[str, Any] = field(default_factory=dict, hash=False)
     time_ns: int | None = None  # mesh time of this change; `since_ns` if it opens the incident
+    parent: str | None = None  # the incident that explains this one
+    hop: list[str] | None = field(default=None, hash=False)  # a link's two ends, in the direction that fails
+    switch: str | None = None
+    group: str | None = None  # a label and its value, such as "rack=r12"
+    hosts: list[str] | None = field(default=None, hash=False)  # those that are affected
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +127,7 @@ class IncidentHistory:
     missing_before_ns: int | None  # set if the events that are kept do not cover the whole period
 
 
+FABRIC_KINDS = Kind.FABRIC_DOWN, Kind.FABRIC_CONGESTED, Kind.FABRIC_DEGRADED  # each explains the later ones
 OFF_KINDS = Kind.HOST_DOWN, Kind.HOST_LEFT
 SILENT_KINDS = *OFF_KINDS, Kind.HOST_SUSPECT, Kind.AGENT_STOPPED, Kind.AGENT_LOST
 # What `host_down` supersedes. So does `host_left`, but for itself.
@@ -125,6 +137,8 @@ SUPERSEDED_BY_HOST_DOWN = set(Kind) - {
     Kind.HOST_RESTARTED,
     Kind.NETWORK_DOWN,
     Kind.PARTITION,
+    Kind.GROUP_DOWN,
+    *FABRIC_KINDS,
 }
 # The first of these that is open for a host decides its health.
 _HEALTHS = {
@@ -154,10 +168,11 @@ def health_from(incident: Event | None, *, is_heard: bool) -> Health:
 def headline(event: Event) -> str:
     """The kind, its subject and a summary of its evidence, on one line."""
     arrows = {Direction.TX: "->", Direction.RX: "<-", Direction.BOTH: "<->"}
-    ends = [arrows.get(event.direction or Direction.BOTH), event.peer] if event.peer else [event.direction]
+    one, other = event.hop or (event.host or event.switch or event.group, event.peer)
+    ends = [arrows.get(event.direction or Direction.BOTH), other] if other else [event.direction]
     words = [
         event.kind,
-        event.host,
+        one,
         *ends,
         event.network and f"on {event.network}",
         event.source and f"by {event.source}",

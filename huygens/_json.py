@@ -5,6 +5,7 @@ import time
 from enum import StrEnum
 from typing import Any, TypeVar
 
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._incidents import (
     Direction,
     Event,
@@ -20,7 +21,9 @@ from huygens._status import Status
 from huygens._types import Delay, HostClock, Peer, State, Time
 from huygens._units import SECOND
 
-_Record = TypeVar("_Record", Delay, Event, IncidentHistory, Host, HostClock, Peer, Snapshot, Status)
+_Record = TypeVar(
+    "_Record", Delay, Event, FabricLink, FabricRoute, IncidentHistory, Host, HostClock, Peer, Snapshot, Status
+)
 _INSTANTS: dict[type, tuple[str, ...]] = {
     Time: ("ns", "earliest_ns", "latest_ns"),
     Event: ("since_ns", "time_ns"),
@@ -70,6 +73,7 @@ def from_json(kind: type[_Record], fields: dict[str, Any]) -> _Record:
         values |= {name: values[name] or [] for name in ("ignored_references", "incidents")}
     if kind is Event:
         values |= {"causes": tuple(values["causes"] or ()), "evidence": dict(values["evidence"] or {})}
+        values |= {name: list(values[name]) for name in ("hop", "hosts") if values[name] is not None}
         if values["phase"] == Phase.OPENED:  # an older release gives no `time_ns`
             values["time_ns"] = values["since_ns"]
     for name, item_kind in _LISTS.get(kind, {}).items():

@@ -124,6 +124,8 @@ def _settings(config: Config) -> Settings:
         max_bound_ns=config.max_bound_ns,
         forget_after_ns=config.forget_after_ns,
         probes_subnets=not config.networks,
+        labels=config.labels,
+        dscps={name: each.dscp for name, each in config.networks.items()},
     )
 
 

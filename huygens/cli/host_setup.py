@@ -63,7 +63,7 @@ def keygen(file: Path, add: bool, as_json: bool) -> None:
 
 
 def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
-    networks = [f"{name} ({subnet})" for name, subnet in config.networks.items()]
+    networks = [f"{name} ({subnet})" for name, subnet in config.subnets.items()]
     interfaces = f", on {', '.join(config.interfaces)}" if config.interfaces else ""
     max_bound = f" and {format_duration(config.max_bound_ns)}" if config.max_bound_ns else ""
     return [

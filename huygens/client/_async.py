@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Self
 
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._incidents import DEFAULT_SOURCE, Event, IncidentHistory, Snapshot
 from huygens._status import Status
 from huygens._types import Delay, Time
@@ -45,6 +46,16 @@ class AsyncClient(BaseClient):
     async def delays(self) -> list[Delay]:
         """Every path that is being probed in the mesh, over the last ten seconds."""
         return await self._fetch(_requests.delays())
+
+    async def fabric(self) -> list[FabricLink]:
+        """Each direction of each known link between switches, the worst first."""
+        return await self._fetch(_requests.fabric())
+
+    async def trace(
+        self, src: str, dst: str, network: str | None = None, timeout: float = 20
+    ) -> list[FabricRoute]:
+        """The equal-cost routes from any host to any other. After `timeout`, it gives the hops known so far."""
+        return await self._fetch(_requests.trace(src, dst, network, timeout))
 
     async def status(self) -> Status:
         """What this host's daemon knows of itself and of the mesh."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator
 from typing import Self
 
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._incidents import DEFAULT_SOURCE, Event, IncidentHistory, Snapshot
 from huygens._status import Status
 from huygens._types import Delay, HostClock, Peer, Time
@@ -42,6 +43,14 @@ class Client(BaseClient):
     def delays(self) -> list[Delay]:
         """Every path that is being probed in the mesh, over the last ten seconds."""
         return self._fetch(_requests.delays())
+
+    def fabric(self) -> list[FabricLink]:
+        """Each direction of each known link between switches, the worst first."""
+        return self._fetch(_requests.fabric())
+
+    def trace(self, src: str, dst: str, network: str | None = None, timeout: float = 20) -> list[FabricRoute]:
+        """The equal-cost routes from any host to any other. After `timeout`, it gives the hops known so far."""
+        return self._fetch(_requests.trace(src, dst, network, timeout))
 
     def status(self) -> Status:
         """What this host's daemon knows of itself and of the mesh."""

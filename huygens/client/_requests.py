@@ -17,6 +17,7 @@ from huygens._errors import (
     Unavailable,
     UnknownHost,
 )
+from huygens._fabric import FabricLink, FabricRoute, check_trace_arguments
 from huygens._incidents import (
     IncidentHistory,
     Snapshot,
@@ -103,6 +104,18 @@ def clocks() -> Request[list[HostClock]]:
 
 def delays() -> Request[list[Delay]]:
     return Request("delays", lambda rows: [from_json(Delay, row) for row in rows], 20.0)
+
+
+def fabric() -> Request[list[FabricLink]]:
+    return Request("fabric", lambda rows: [from_json(FabricLink, row) for row in rows], 20.0)
+
+
+def trace(src: str, dst: str, network: str | None, timeout: float) -> Request[list[FabricRoute]]:
+    check_trace_arguments(src, dst, timeout)
+    query = {"src": src, "dst": dst, "network": network, "timeout": timeout}
+    return Request(
+        "trace", lambda rows: [from_json(FabricRoute, row) for row in rows], timeout + 3 * _SLACK_S, query
+    )
 
 
 def snapshot() -> Request[Snapshot]:

@@ -17,12 +17,22 @@ from huygens.core.cluster.reference_role import ReferenceRole
 from huygens.core.detector.link_monitor import LinkMonitor
 from huygens.core.detector.reporter import HealthReporter
 from huygens.core.incidents.replica import Replica, SavedReplica
+from huygens.core.links.flow_table import FlowTable
 from huygens.core.links.link import LocalHost
 from huygens.core.links.plan import Reached
 from huygens.core.links.table import Baselines, LinkTable
 from huygens.core.probing.records import RecordQueue
 from huygens.core.protocol.address import InterfaceAddress, LocalAddress, Route
-from huygens.core.protocol.messages import MAX_VALUE, Goodbye, Member, Reply, Report, Stamps, digest
+from huygens.core.protocol.messages import (
+    MAX_VALUE,
+    FlowChoice,
+    Goodbye,
+    Member,
+    Reply,
+    Report,
+    Stamps,
+    digest,
+)
 from huygens.core.protocol.transport import Entropy, Transport
 from huygens.core.settings import Settings
 from huygens.core.tuning import CORE
@@ -70,6 +80,8 @@ class Agent:
         self.reporter = HealthReporter(
             now_ns, identity, self.monitor, self.records, self.replica, self.client, self.transport
         )
+        self.flows = FlowTable(identity, self.links.all, self.transport)
+        self.transport.own_port = settings.port
         self._neighbours_digest = 0
         self._reported_ns: deque[int] = deque(maxlen=4)
         self._kept_out_ns: int | None = None
@@ -122,6 +134,7 @@ class Agent:
     def check_links(self, now_ns: int) -> None:
         self.links.take_arrivals(now_ns, self.records.take_arrivals(), self.records.last.rounds)
         self.reporter.update(now_ns)
+        self.flows.leave_dead_routes(now_ns)
         for route, stamps in self.links.take_deferred(now_ns):
             self.take_stamps(now_ns, route, stamps)
 
@@ -133,12 +146,14 @@ class Agent:
         self.check_links(now_ns)
         self.mesh_clock.review(now_ns)
         self.links.exchange(now_ns, self.own(now_ns))
+        self.flows.exchange(now_ns, self.records.take_hops(), self.transport.hosts)
         self.role.review(now_ns)
         self.reporter.check_partition(now_ns, self.time_ns(now_ns))
 
     def measure(self, now_ns: int) -> None:
         clock, stalled = self.mesh_clock.clock(now_ns), self.records.is_stalled(now_ns)
         self.links.measure(now_ns, clock, stalled=stalled)
+        self.flows.leave_bad_routes(now_ns)
         if clock and (miss_ns := self.links.contradiction_ns(now_ns)):
             self.mesh_clock.void(now_ns, miss_ns)
             self._epoch = self._oscillator = self._draw()
@@ -153,6 +168,7 @@ class Agent:
         own = self.own(now_ns)
         segment, target = self.mesh_clock.segment, self.mesh_clock.target
         self._reported_ns.append(now_ns)
+        calm_flows, flows = self.flows.close(now_ns, stalled=self.records.is_stalled(now_ns))
         report = Report(
             member=self.addresses.member(self.settings),
             instance=self.instance,
@@ -175,6 +191,9 @@ class Agent:
             restarted=bool(segment and not target),
             gained_ips=self.addresses.gained,
             knows_left=True,
+            labels=self.settings.labels,
+            calm_flows=calm_flows,
+            flows=flows,
         )
         self.client.report(now_ns, report, self.links.relays(now_ns))
 
@@ -182,6 +201,10 @@ class Agent:
         if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < CORE.kept_out_ns:
             return
         if link := self.links.receive(now_ns, self._epoch, route, stamps):
+            self.links.exchange_with(now_ns, self.own(now_ns), link)
+
+    def take_flow_choice(self, now_ns: int, route: Route, choice: FlowChoice) -> None:
+        if link := self.flows.take_choice(route, choice):
             self.links.exchange_with(now_ns, self.own(now_ns), link)
 
     def take_reply(self, now_ns: int, route: Route, reply: Reply) -> None:
@@ -196,6 +219,7 @@ class Agent:
             self._neighbours_digest = reply.neighbours_digest
             self.links.plan.assign(reply.neighbours)
         self._follow_nat()
+        self.flows.offer_routes(now_ns, route, reply)
         # A target for another report may be that of another host with this name.
         is_ours = (target := reply.target) and target.line.raw_ns in self._reported_ns
         if is_ours and target and self.records.is_running and self.mesh_clock.follow(now_ns, target):
@@ -205,6 +229,7 @@ class Agent:
         plan, nat_ip, routes = self.links.plan, self.client.nat_ip(), self.client.routes_by_name()
         if (nat_ip, routes) != (self.addresses.nat_ip, plan.coordinator_routes):
             self.addresses.nat_ip, plan.coordinator_routes = nat_ip, routes
+            self.transport.own_port = 0 if nat_ip else self.settings.port
             plan.assign()
 
     def _keep_out(self, now_ns: int) -> None:

@@ -10,10 +10,12 @@ from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
 from huygens.core.cluster.membership import Membership, MemberState
 from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.fabric.monitor import FabricMonitor
 from huygens.core.incidents.service import IncidentService
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import MAX_PROBLEMS, Goodbye, HealthReport, Reply, Report, Target, text
 from huygens.core.protocol.transport import Entropy
+from huygens.core.queries.tables import Sources
 from huygens.core.timescale.inconsistent_hosts import inconsistent_hosts
 from huygens.core.timescale.service import TimescaleService
 from huygens.core.timescale.timescale import Solved, Timescale
@@ -30,8 +32,10 @@ class Coordinator:
         self._assignment = Assignment(self.membership, settings)
         agent.replica.on_forgotten = self.membership.forget
         self.election = Election(now_ns, (settings.name, instance), agent.replica, client, transport)
+        self.fabric = FabricMonitor(self.membership)
+        self.sources = Sources(self.membership, lambda: self.fabric.links(agent.replica.log.open.values()))
         self.incidents = IncidentService(
-            self.membership, self.election, agent.replica.log, transport, agent.time_ns
+            self.membership, self.fabric, self.election, agent.replica.log, transport, agent.time_ns
         )
         timescale = Timescale(instance, settings, self.membership)
         self._time = TimescaleService(now_ns, timescale, self.election, agent.mesh_clock.segment, entropy)
@@ -111,6 +115,7 @@ class Coordinator:
         liveness = self.incidents.liveness(now_ns)
         census = Census(now_ns, self.membership, liveness.gone, liveness.lost)
         self.election.count_votes(census)
+        self.fabric.step(now_ns, liveness.unheard)
         if not is_stalled:
             self._findings = liveness.findings
             self.election.review_term(now_ns, census, liveness)
@@ -170,9 +175,11 @@ class Coordinator:
             neighbours_digest=entry.neighbours_digest,
             log_update=self.incidents.update_for(entry.member.name),
             seen_as=entry.route.remote if entry.route else None,
+            routes_digest=self.fabric.routes_digest(entry.member.name, entry.report.instance),
         )
         # A host that is relayed for gets a direct reply too, or it would never learn that it can stop.
         if entry.route:
-            self._transport.send(now_ns, entry.route, reply)
+            is_small = len(self.membership.entries) <= CORE.large_mesh_hosts
+            self._transport.send(now_ns, entry.route, reply, CORE.report_missed_ns if is_small else None)
         if entry.relay:
             self._transport.send(now_ns, entry.relay, replace(reply, relayed=True))

@@ -20,6 +20,8 @@ from huygens.core.protocol.messages import (
     Answer,
     Catchup,
     Command,
+    FlowChoice,
+    FlowStamps,
     Forward,
     Goodbye,
     HealthReport,
@@ -28,7 +30,9 @@ from huygens.core.protocol.messages import (
     Query,
     Reply,
     Report,
+    Routes,
     Stamps,
+    TraceProbe,
     host_id,
 )
 from huygens.core.protocol.transport import Entropy
@@ -62,7 +66,9 @@ class Node:
         )
         self.coordinator: Coordinator | None = None
         self._relay = Relay(agent.client, agent.transport)
-        self._queries = QueryRouter(agent.links, agent.client, agent.replica, agent.transport)
+        self._queries = QueryRouter(
+            agent.links, agent.flows.tracer, agent.client, agent.replica, agent.transport
+        )
         self._schedule = Schedule(now_ns, host_id(settings.name))
 
     @property
@@ -121,11 +127,13 @@ class Node:
         if _has_come(agent.monitor.due_ns, now_ns):
             agent.check_links(now_ns)
         if reply := agent.client.latest(now_ns):
-            self._schedule.hosts = reply.hosts
+            self._schedule.hosts = agent.transport.hosts = reply.hosts
         segment = agent.mesh_clock.segment
         for task in self._schedule.take_due(now_ns, segment.line.at(now_ns) if segment else now_ns):
             if task == Task.EXCHANGE:
                 agent.exchange(now_ns)
+            elif task == Task.FLOW_STAMPS:
+                agent.flows.send_stamps(now_ns)
             elif task == Task.MEASURE:
                 agent.measure(now_ns)
             elif task == Task.REPORT:
@@ -149,6 +157,8 @@ class Node:
                 (coordinator or self._start_coordinator(now_ns)).take_report(now_ns, route, message)
             case Stamps():
                 agent.take_stamps(now_ns, route, message)
+            case FlowStamps():
+                agent.flows.take_stamps(now_ns, route, message)
             case Reply() if message.to == agent.settings.name:
                 agent.take_reply(now_ns, route, message)
             case Reply():
@@ -161,6 +171,12 @@ class Node:
                     coordinator.take_goodbye(now_ns, message)
             case MtuProbe():
                 agent.links.receive_mtu_probe(message)
+            case FlowChoice():
+                agent.take_flow_choice(now_ns, route, message)
+            case TraceProbe():
+                agent.flows.take_trace(now_ns, route, message)
+            case Routes() if coordinator:
+                coordinator.fabric.take_routes(message)
             case HealthReport() if coordinator:
                 coordinator.take_alarm(now_ns, message)
             case Command() if coordinator:
@@ -171,8 +187,9 @@ class Node:
                 from_leader = bool(coordinator and coordinator.election.term)
                 agent.reporter.share(now_ns, route, message.position, from_leader=from_leader)
             case Query():
-                membership = coordinator.membership if coordinator else None
-                self._queries.receive(now_ns, agent.own(now_ns), route, message, membership)
+                self._queries.receive(
+                    now_ns, agent.own(now_ns), route, message, coordinator.sources if coordinator else None
+                )
             case Answer() if not self._queries.pass_back(now_ns, message):
                 self._actions.append(message)
 

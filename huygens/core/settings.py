@@ -17,4 +17,6 @@ class Settings:
     max_bound_ns: int | None = None  # None: no bound is too wide while its evidence is fresh
     forget_after_ns: int = DAY
     probes_subnets: bool = True  # False if the networks are configured
+    labels: tuple[str, ...] = ()  # such as "rack=r12"
+    dscps: dict[str, int] = field(default_factory=dict)  # by network
     method: Method = field(default_factory=Method)

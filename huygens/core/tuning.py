@@ -23,6 +23,7 @@ class CoreTuning:
 
     # coordinator.py
     replies_at_once: int = 128  # then the host's own probing gets a turn
+    report_missed_ns: int = SECOND  # at a reply, which then looks for another route; a large mesh's are late
     replies_late_ns: int = 500 * MS  # reports come first, but hosts that go unanswered repeat themselves
     late_replies_per_report: int = 4  # after that; more than one, so the backlog shrinks
     step_late_ns: int = 1500 * MS  # since the last step, which shows an overload

@@ -1,4 +1,4 @@
-"""The daemon's one UDP port: a socket for messages, and the probe thread's socket beside it."""
+"""The daemon's UDP port, with a socket for messages and one for probes, and its other source ports."""
 
 import contextlib
 import errno
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from huygens._config import Endpoint
-from huygens.core.probing.records import Batch
+from huygens.core.probing.records import Batch, Hop
 from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route, is_link_local
@@ -26,6 +26,11 @@ _LARGEST_MTU = 9216  # loopback has more than any switch
 _SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # SK_MEMINFO_DROPS
 # SO_TIMESTAMPING, with SOF_TIMESTAMPING_TX_HARDWARE and _TX_SOFTWARE
 _BOTH_TRANSMIT_STAMPS = socket.SOL_SOCKET, 37, struct.pack("=I", 0b11)
+_SOFTWARE_TRANSMIT_STAMP = socket.SOL_SOCKET, 37, struct.pack("=I", 0b10)
+_ECT = 0b10  # as RoCE's packets have. A switch marks those when its queue grows, and drops others.
+_HOP = struct.Struct("B16s16s")  # as in ext/flows.h
+_SEND_TRIES = 3
+_TTL, _TRAFFIC_CLASS = (socket.IP_TTL, socket.IPV6_HOPLIMIT), (socket.IP_TOS, socket.IPV6_TCLASS)
 _MAPPED = "::ffff:"
 _ROUTES_KEPT = 24_000  # a whole mesh: its hosts take turns, so a smaller cache would never hit
 _BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
@@ -88,12 +93,17 @@ class Port:
         with contextlib.ExitStack() as undo:
             self._socket = undo.enter_context(bound_socket(listen, socket.SOCK_DGRAM, shared=True))
             self._is_ipv6 = self._socket.family == socket.AF_INET6
+            self._flows = [self._socket] + [
+                undo.enter_context(bound_socket(Endpoint(listen.host, 0), socket.SOCK_DGRAM))
+                for _ in range(wire.FLOWS)
+            ]
             with bound_socket(listen, socket.SOCK_DGRAM, shared=True) as probes:
                 for sock in (self._socket, probes):
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
                 _native.split_port(probes.fileno(), int.from_bytes(wire.header(wire.DatagramKind.PROBE)))
-                self._prober = _native.Prober(probes.fileno(), wire.ROUND_NS, secrets.randbits(64))
+                fds = b"".join(struct.pack("=i", each.fileno()) for each in (probes, *self._flows[1:]))
+                self._prober = _native.Prober(fds, wire.ROUND_NS, secrets.randbits(64))
             undo.callback(self._prober.close)
             if self._is_ipv6:
                 self._socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
@@ -106,7 +116,8 @@ class Port:
 
     def close(self) -> None:
         self._prober.close()
-        self._socket.close()
+        for sock in self._flows:
+            sock.close()
 
     @property
     def messages_dropped(self) -> int:
@@ -117,11 +128,14 @@ class Port:
         return 0
 
     def send(self, send: Send) -> None:
-        """A failed send counts as packet loss: the protocol retries."""
-        with contextlib.suppress(OSError):
-            address, source = _addressing(send.route, self._is_ipv6)
-            datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
-            self._socket.sendmsg([datagram], [source], 0, address)
+        """A failed send counts as packet loss. On a flow, the failure may be an earlier packet's ICMP error."""
+        for _ in range(_SEND_TRIES if send.flow else 1):
+            with contextlib.suppress(OSError):
+                address, source = _addressing(send.route, self._is_ipv6)
+                datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
+                items = [source, _header_field(send.route, _TTL, send.ttl)] if send.ttl else [source]
+                self._flows[send.flow].sendmsg([datagram], items, 0, address)
+                return
 
     def receive(self) -> tuple[Route, bytes] | None:
         try:
@@ -137,9 +151,16 @@ class Port:
         self._has_nics = bool(nics)
 
     def queue_trains(self, batch: QueueTrains) -> None:
-        name, control = _destination(batch.route, self._is_ipv6, batch.asks_nic)
+        name, control = _destination(batch.route, self._is_ipv6, batch.asks_nic, batch.flow > 0, batch.dscp)
         self._prober.feed(
-            batch.stream, name, control, batch.asks_nic, batch.stride, batch.first_train, batch.trains
+            batch.stream,
+            name,
+            control,
+            batch.asks_nic,
+            batch.flow,
+            batch.stride,
+            batch.first_train,
+            batch.trains,
         )
 
     def end(self, stream: int) -> None:
@@ -156,7 +177,21 @@ class Port:
     def drain(self) -> Batch:
         data, rounds, send_errors, dropped, uncertainty_ns = self._prober.drain()
         records = np.frombuffer(data, wire.RECORD)
-        return Batch(records, rounds, send_errors, dropped, uncertainty_ns if self._has_nics else None)
+        hops = tuple(
+            Hop(flow, _ip(destination), _ip(router))
+            for flow, destination, router in _HOP.iter_unpack(self._prober.take_hops())
+        )
+        return Batch(records, rounds, send_errors, dropped, uncertainty_ns if self._has_nics else None, hops)
+
+
+def _ip(packed: bytes) -> str:
+    return socket.inet_ntop(socket.AF_INET6, packed).removeprefix(_MAPPED)
+
+
+def _header_field(route: Route, options: tuple[int, int], value: int) -> tuple[int, int, bytes]:
+    """The ancillary item that sets one. A socket of either family goes by the destination's."""
+    is_ipv6 = ":" in route.remote
+    return socket.IPPROTO_IPV6 if is_ipv6 else socket.IPPROTO_IP, options[is_ipv6], struct.pack("=i", value)
 
 
 def _ancillary(level: int, kind: int, data: bytes) -> bytes:
@@ -179,20 +214,25 @@ def _addressing(route: Route, is_ipv6: bool) -> tuple[_Address, tuple[int, int, 
 
 
 @functools.lru_cache(maxsize=1024)
-def _destination(route: Route, is_ipv6: bool, asks_nic: bool) -> tuple[bytes, bytes]:
+def _destination(
+    route: Route, is_ipv6: bool, asks_nic: bool, asks_kernel: bool, dscp: int
+) -> tuple[bytes, bytes]:
     """The same, packed for the probe thread: a sockaddr, and the ancillary data."""
     (ip, port, *rest), source = _addressing(route, is_ipv6)
     family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
     name, packed = struct.pack("=H", family) + struct.pack("!H", port), socket.inet_pton(family, ip)
     name += bytes(4) + packed + struct.pack("=I", rest[1]) if is_ipv6 else packed + bytes(8)
-    return name, _ancillary(*source) + (_ancillary(*_BOTH_TRANSMIT_STAMPS) if asks_nic else b"")
+    items = [source, _header_field(route, _TRAFFIC_CLASS, dscp << 2 | _ECT)] if dscp else [source]
+    if asks_nic or asks_kernel:
+        items.append(_BOTH_TRANSMIT_STAMPS if asks_nic else _SOFTWARE_TRANSMIT_STAMP)
+    return name, b"".join(_ancillary(*each) for each in items)
 
 
 @functools.lru_cache(maxsize=_ROUTES_KEPT)
 def _route(packet_info: bytes, remote: str, port: int) -> Route:
     if len(packet_info) == 12:
         return Route(socket.inet_ntop(socket.AF_INET, packet_info[4:8]), remote, port)
-    local = socket.inet_ntop(socket.AF_INET6, packet_info[:16]).removeprefix(_MAPPED)
+    local = _ip(packet_info[:16])
     remote = remote.partition("%")[0].removeprefix(_MAPPED)
     scoped = is_link_local(local) or is_link_local(remote)
     return Route(local, remote, port, struct.unpack_from("=I", packet_info, 16)[0] if scoped else 0)

@@ -1,7 +1,8 @@
-"""The simulated network: racks joined by spines, a queue at every port, and faults on single paths."""
+"""The simulated network: a Clos fabric, a queue at every port, and faults on single paths or links."""
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated
 
 import msgspec
@@ -9,6 +10,8 @@ import numpy as np
 from msgspec import Meta
 
 from huygens.core.arrays import Floats, Ints
+from huygens.core.protocol.wire import FLOWS
+from huygens.sim.clos import Answers, Clos, Hop
 
 MTU = 1500
 _HEADERS_BYTES = 42
@@ -21,10 +24,13 @@ Speed = Annotated[float, Meta(ge=0.01, le=10_000)]
 
 
 class Fabric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A two-tier Clos in each site. With one rack it is a single switch."""
+    """A Clos in each site, of three tiers if it has several pods. With one rack it is a single layer-2 switch."""
 
     racks: Annotated[int, Meta(ge=1, le=1000)] = 1
-    spines: Annotated[int, Meta(ge=1, le=64)] = 4
+    spines: Annotated[int, Meta(ge=1, le=64)] = 4  # in each pod
+    pods: Annotated[int, Meta(ge=1, le=64)] = 1
+    cores: Annotated[int, Meta(ge=1, le=16)] = 2  # above each spine, if there are several pods
+    answers: Answers = "inbound"  # the address from which a switch answers a trace
     host_gbit_per_s: Speed = 1.0
     spine_gbit_per_s: Speed = 40.0
     hop_ns: Delay = 2000  # through one switch and its cables
@@ -45,6 +51,23 @@ class PathFault:
     extra_ns: int = 0
     probes_only: bool = False
     mtu: int = MTU  # larger packets are dropped
+
+
+@dataclass
+class LinkFault:
+    """What is wrong with one direction of a link between switches."""
+
+    loss: float = 0.0
+    queue_ns: int = 0
+
+
+@dataclass
+class _Routes:
+    """Between two addresses, by flow."""
+
+    hashes: list[int]
+    switches: list[list[str]]
+    cables_ns: Floats
 
 
 def _leave_ns(
@@ -76,38 +99,82 @@ class Network:
         self._rng, self._fabric = rng, fabric
         self._sites = {ip: number % fabric.sites for ip, number in numbers.items()}
         self._racks = {ip: number // fabric.sites % fabric.racks for ip, number in numbers.items()}
-        self._routes_ns: dict[tuple[str, str], float] = defaultdict(
-            lambda: fabric.site_ns + rng.uniform(0, fabric.site_spread_ns)
-        )
-        self._cables_ns = rng.uniform(0, fabric.cable_spread_ns, (fabric.racks, fabric.spines))
-        # ECMP hashes each direction by itself, so the way back is often another spine.
-        self._spines: dict[tuple[str, str], int] = defaultdict(lambda: int(rng.integers(fabric.spines)))
+        self.clos = Clos(fabric.racks, fabric.spines, fabric.pods, fabric.cores)
+        self._cables_ns = {
+            frozenset(each): rng.uniform(0, fabric.cable_spread_ns) for each in self.clos.cables
+        }
+        self._routes: dict[tuple[str, str], _Routes] = {}
         self.loads: dict[str, float] = defaultdict(lambda: fabric.load)  # of the port toward an address
         self.faults: dict[tuple[str, str], PathFault] = defaultdict(PathFault)
+        self.link_faults: dict[Hop, LinkFault] = {}
         self.loss = fabric.loss
 
-    def carry_one(self, src_ip: str, dst_ip: str, sent_ns: int, size: int) -> int:
+    def rack_of(self, ip: str) -> int:
+        """From 1, as its leaf is numbered."""
+        return self._racks[ip] + 1
+
+    def rehash(self) -> None:
+        """Gives every flow a new route."""
+        self._routes = {}
+
+    def _routes_between(self, src_ip: str, dst_ip: str) -> _Routes:
+        """ECMP hashes each flow and each direction by itself, so the way back is often another spine."""
+        if not (routes := self._routes.get((src_ip, dst_ip))):
+            fabric, hashes = self._fabric, self._rng.integers(1 << 40, size=1 + FLOWS).tolist()
+            if self._sites[src_ip] != self._sites[dst_ip]:
+                switches: list[list[str]] = [[] for _ in hashes]
+                cables_ns = fabric.site_ns + self._rng.uniform(0, fabric.site_spread_ns, len(hashes))
+            else:
+                switches = [
+                    self.clos.route(self._racks[src_ip], self._racks[dst_ip], each) for each in hashes
+                ]
+                cables_ns = np.array(
+                    [sum(self._cables_ns[frozenset(hop)] for hop in pairwise(each)) for each in switches]
+                )
+            routes = self._routes[src_ip, dst_ip] = _Routes(hashes, switches, cables_ns)
+        return routes
+
+    def expire(self, src_ip: str, dst_ip: str, flow: int, ttl: int) -> str | None:
+        """The address that answers a packet whose TTL runs out, or "" if none does. None if it lasts."""
+        routes = self._routes_between(src_ip, dst_ip)
+        route = routes.switches[flow]
+        if self._fabric.racks == 1 or self._fabric.answers == "none" or ttl > len(route):
+            return None
+        faults = filter(None, map(self.link_faults.get, pairwise(route[:ttl])))
+        if any(self._rng.random() < each.loss for each in faults):
+            return ""
+        return self.clos.answers(route, self._fabric.answers, routes.hashes[flow] >> 20)[ttl - 1]
+
+    def carry_one(self, src_ip: str, dst_ip: str, sent_ns: int, size: int, flow: int = 0) -> int:
         if size > self.faults[src_ip, dst_ip].mtu:
             return -1
-        return int(self.carry(src_ip, dst_ip, np.array([[sent_ns]]), size, probes=False).item())
+        return int(self.carry(src_ip, dst_ip, np.array([[sent_ns]]), size, flow, probes=False).item())
 
-    def carry(self, src_ip: str, dst_ip: str, sent_ns: Ints, size: int, *, probes: bool) -> Ints:
-        """Arrival times for rows of packets; -1 for those that are lost."""
+    def carry(
+        self, src_ip: str, dst_ip: str, sent_ns: Ints, size: int, flows: Ints | int, *, probes: bool
+    ) -> Ints:
+        """Arrival times for rows of packets, on one flow or each on its own; -1 for those that are lost."""
         if src_ip == dst_ip:
             return sent_ns + 1000
-        fabric, fault = self._fabric, self.faults[src_ip, dst_ip]
+        fabric, fault, routes = (
+            self._fabric,
+            self.faults[src_ip, dst_ip],
+            self._routes_between(src_ip, dst_ip),
+        )
         if fault.probes_only and not probes:
             fault = PathFault()
-        at_ns = (sent_ns + fabric.hop_ns + fault.extra_ns).astype(np.float64)
+        at_ns = sent_ns + (routes.cables_ns[flows] + float(fabric.hop_ns + fault.extra_ns))
         if self._sites[src_ip] != self._sites[dst_ip]:
-            route_ns = self._routes_ns[src_ip, dst_ip]
-            at_ns += route_ns + self._rng.exponential(fabric.site_jitter_ns, at_ns.shape)
-        elif self._racks[src_ip] != self._racks[dst_ip]:
-            for ip in (src_ip, dst_ip):
-                at_ns = _leave_ns(self._rng, at_ns, size, fabric.spine_gbit_per_s, fabric.load)
-                at_ns += fabric.hop_ns + self._cables_ns[self._racks[ip], self._spines[src_ip, dst_ip]]
+            at_ns += self._rng.exponential(fabric.site_jitter_ns, at_ns.shape)
+        for _ in routes.switches[0][1:]:
+            at_ns = _leave_ns(self._rng, at_ns, size, fabric.spine_gbit_per_s, fabric.load) + fabric.hop_ns
         at_ns = _leave_ns(self._rng, at_ns, size, fabric.host_gbit_per_s, self.loads[dst_ip])
+        passed: Floats | float = (1 - self.loss) * (1 - fault.loss)
+        for hop, link in self.link_faults.items():
+            crosses = np.array([hop in pairwise(each) for each in routes.switches])[flows]
+            at_ns += crosses * link.queue_ns * self._rng.uniform(0.8, 1.2, at_ns.shape)
+            passed = passed * (1 - crosses * link.loss)
         arrive_ns = np.rint(at_ns).astype(np.int64)
-        if loss := 1 - (1 - self.loss) * (1 - fault.loss):
-            arrive_ns[self._rng.random(arrive_ns.shape) < loss] = -1
+        if self.link_faults or self.loss or fault.loss:
+            arrive_ns[self._rng.random(arrive_ns.shape) >= passed] = -1
         return arrive_ns

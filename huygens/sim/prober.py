@@ -7,11 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from huygens._units import SECOND, US
-from huygens.core.arrays import Floats, Ints
-from huygens.core.probing.records import Batch
+from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.probing.records import Batch, Hop
 from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.wire import PROBE, QUIET_ROUNDS, RECORD, ROUND_NS, TRAIN_LENGTH, RecordKind
+from huygens.core.protocol.wire import (
+    EVERY_FLOW,
+    FLOWS,
+    PROBE,
+    QUIET_ROUNDS,
+    RECORD,
+    ROUND_NS,
+    TRAIN_LENGTH,
+    RecordKind,
+)
 from huygens.linux.clocks import StampConverter
 from huygens.sim.clocks import HostClocks
 
@@ -49,10 +58,11 @@ class _TrainQueue:
     stride: int
     next_train: int
     trains: Ints  # a row a train, a probe's words along the last axis
+    flow: int = 0
 
 
-Carrier = Callable[[Route, Ints, Ints], None]
-"""Takes a route, when each probe reached the wire, and the probes."""
+Carrier = Callable[[Route, Ints, Ints, Ints | int], None]
+"""Takes a route, when each probe reached the wire, the probes, and their flow or flows."""
 
 
 class SimulatedProber:
@@ -65,6 +75,7 @@ class SimulatedProber:
         self._pending = [np.empty((0, _DATA + _WORDS), np.int64)]
         self._converter = StampConverter()
         self._heard_ns: dict[str, int] = {}  # by source, until its silence has raised the alarm
+        self.hops: list[Hop] = []
 
     def feed(self, feed: QueueTrains) -> None:
         trains = np.frombuffer(feed.trains, np.int64).reshape(-1, TRAIN_LENGTH, _WORDS)
@@ -72,7 +83,7 @@ class SimulatedProber:
         kept = feed.first_train - old.next_train
         assert kept <= len(old.trains), "the real thread refuses a gap"
         trains = np.concatenate((old.trains[: max(kept, 0)], trains[max(-kept, 0) :]))
-        self._streams[feed.stream] = _TrainQueue(feed.route, feed.stride, old.next_train, trains)
+        self._streams[feed.stream] = _TrainQueue(feed.route, feed.stride, old.next_train, trains, feed.flow)
 
     def end(self, stream: int) -> None:
         self._streams.pop(stream, None)
@@ -110,14 +121,19 @@ class SimulatedProber:
         probes = np.concatenate([each.trains[:count] for each, count in zip(streams, counts, strict=True)])
         rounds = np.concatenate(due)
         called_ns = starts_ns[rounds] + np.repeat(np.arange(len(streams)), counts) * _TRAIN_NS
-        wire_ns, first = self._send(called_ns, np.array(slownesses)[rounds], probes), 0
+        are_stamped = np.repeat([each.flow != EVERY_FLOW for each in streams], counts)
+        wire_ns, first = self._send(called_ns, np.array(slownesses)[rounds], probes, are_stamped), 0
         for stream, count in zip(streams, counts, strict=True):
             if count:
+                flows: Ints | int = stream.flow
+                if stream.flow == EVERY_FLOW:
+                    sequences = stream.next_train * TRAIN_LENGTH + np.arange(count * TRAIN_LENGTH)
+                    flows = 1 + sequences.reshape(count, -1) % FLOWS
                 stream.trains, stream.next_train = stream.trains[count:], stream.next_train + count
-                carry(stream.route, wire_ns[first : first + count], probes[first : first + count])
+                carry(stream.route, wire_ns[first : first + count], probes[first : first + count], flows)
                 first += count
 
-    def _send(self, first_ns: Ints, slowness: Floats, probes: Ints) -> Ints:
+    def _send(self, first_ns: Ints, slowness: Floats, probes: Ints, are_stamped: Flags) -> Ints:
         noise, rng, shape = self._noise, self._rng, (len(first_ns), TRAIN_LENGTH)
         stack_ns = noise.stack_ns * slowness[:, None] + rng.exponential(noise.tail_ns, shape)
         stack_ns[:, 0] += rng.exponential(noise.cold_ns, len(stack_ns))
@@ -126,7 +142,7 @@ class SimulatedProber:
         stamped_ns = called_ns + _BEFORE_STAMP_NS
         self._record(RecordKind.SENT, called_ns, called_ns, probes)
         readable_ns = stamped_ns + rng.integers(0, noise.late_ns + 1, shape)
-        comes = rng.random(shape) >= noise.missing
+        comes = (rng.random(shape) >= noise.missing) & are_stamped[:, None]
         self._record(RecordKind.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
         wire_ns: Ints = stamped_ns + np.rint(stack_ns).astype(np.int64)
         return wire_ns
@@ -139,8 +155,8 @@ class SimulatedProber:
             del self._heard_ns[source]
         return bool(quiet)
 
-    def arrive(self, source: str, true_ns: Ints, probes: Ints) -> None:
-        if len(true_ns):
+    def arrive(self, source: str, true_ns: Ints, probes: Ints, *, is_expected: bool) -> None:
+        if len(true_ns) and is_expected:
             self._heard_ns[source] = int(true_ns[-1])
         jitter_ns = np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns)))
         stamped_ns = true_ns + jitter_ns.astype(np.int64)
@@ -164,4 +180,5 @@ class SimulatedProber:
         if len(words):
             self._converter.convert(words.data)
         words[:, 0] += rows[:, _STAMP_ERROR] * (words[:, 0] > 0)
-        return Batch(words.view(RECORD).ravel(), self._rounds, 0, 0)
+        hops, self.hops = tuple(self.hops), []
+        return Batch(words.view(RECORD).ravel(), self._rounds, 0, 0, hops=hops)

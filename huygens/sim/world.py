@@ -19,11 +19,12 @@ from huygens.core.detector.link_monitor import TcpProbe
 from huygens.core.detector.link_state import TcpResult
 from huygens.core.estimator.stages import Method
 from huygens.core.node import Node
+from huygens.core.probing.records import Hop
 from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.address import DEFAULT_NETWORK, InterfaceAddress, LocalAddress, Route
 from huygens.core.protocol.messages import Answer, Command, Query, host_id
 from huygens.core.protocol.transport import Send
-from huygens.core.protocol.wire import PROBE
+from huygens.core.protocol.wire import FLOWS, PROBE
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks, Oscillators, slew
 from huygens.sim.host import Daemon, SimulatedHost
@@ -55,6 +56,7 @@ class Setup:
     fabric: Fabric = field(default_factory=Fabric)
     method: Method = field(default_factory=Method)
     noise: StampNoise = field(default_factory=StampNoise)
+    has_labels: bool = False  # each host knows its rack
     alarms: bool = False  # without them the run is faster, and silence is noticed at the next exchange
 
 
@@ -67,6 +69,9 @@ class World:
         self.ports = {each.ip: (host, each.ip) for host in self.hosts.values() for each in host.addresses}
         numbers = {ip: int(host.name[1:]) for ip, (host, _) in self.ports.items()}
         self.network = Network(self.spawn(), setup.fabric, numbers)
+        for host in self.hosts.values() if setup.has_labels else ():
+            rack = self.network.rack_of(host.addresses[0].ip)
+            host.settings = dataclasses.replace(host.settings, labels=(f"rack=r{rack}",))
         self._events: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._probed_ns = itertools.count(1), 0
         self._answers: dict[int, Answer] = {}
@@ -271,30 +276,33 @@ class World:
                 self._act(host)
         self.at(self.now_ns + _ALARM_STEP_NS, self._raise_alarms)
 
-    def _carry(self, local: str, remote: str, sent_ns: int, size: int) -> int:
+    def _carry(self, local: str, remote: str, sent_ns: int, size: int, flow: int = 0) -> int:
         """When a packet arrives; -1 if it is lost, or if either address is nobody's."""
         src, dst = self.ports.get(local), self.ports.get(remote)
-        return self.network.carry_one(src[1], dst[1], sent_ns, size) if src and dst else -1
+        return self.network.carry_one(src[1], dst[1], sent_ns, size, flow) if src and dst else -1
 
     def _connect_tcp(self, daemon: Daemon, probe: TcpProbe) -> None:
         local, remote = probe.route.local, probe.route.remote
-        if (there_ns := self._carry(local, remote, self.now_ns, _SYN_BYTES)) < 0:
+        flow = 1 + probe.number % FLOWS  # each has a port of its own
+        if (there_ns := self._carry(local, remote, self.now_ns, _SYN_BYTES, flow)) < 0:
             return
         peer = self.ports[remote][0]
         is_dropped = peer.tcp_firewall == "drop" or not (peer.is_on or peer.tcp_firewall)
         if there_ns < peer.paused_until_ns or is_dropped:
             return
-        if (back_ns := self._carry(remote, local, there_ns, _SYN_BYTES)) >= 0:
+        if (back_ns := self._carry(remote, local, there_ns, _SYN_BYTES, flow)) >= 0:
             is_open = peer.daemon and not peer.tcp_firewall
             result = TcpResult.OPENED if is_open else TcpResult.REFUSED
             daemon.tcp_results.append((back_ns, probe.number, result))
 
-    def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints) -> None:
+    def _carry_probes(self, route: Route, sent_ns: Ints, probes: Ints, flows: Ints | int) -> None:
         src, dst = self.ports.get(route.local), self.ports.get(route.remote)
         if src and dst and (daemon := dst[0].daemon) and daemon.thread_alive:
-            arrive_ns = self.network.carry(src[1], dst[1], sent_ns, PROBE.itemsize, probes=True)
+            arrive_ns = self.network.carry(src[1], dst[1], sent_ns, PROBE.itemsize, flows, probes=True)
             arrived = arrive_ns > daemon.frozen_until_ns
-            daemon.prober.arrive(route.local, arrive_ns[arrived], probes[arrived])
+            daemon.prober.arrive(
+                route.local, arrive_ns[arrived], probes[arrived], is_expected=isinstance(flows, int)
+            )
 
     def _tick(self, host: SimulatedHost, daemon: Daemon) -> None:
         if host.daemon is not daemon or daemon.tick_ns != self.now_ns:
@@ -321,16 +329,27 @@ class World:
             host.node.receive(host.clocks.raw_at(self.now_ns), reverse, datagram)
             self._act(host)
 
+    def _send(self, daemon: Daemon, send: Send) -> None:
+        route, src, dst = send.route, self.ports.get(send.route.local), self.ports.get(send.route.remote)
+        if (
+            send.ttl
+            and src
+            and dst
+            and (router := self.network.expire(src[1], dst[1], send.flow, send.ttl)) is not None
+        ):
+            daemon.prober.hops += [Hop(send.flow, route.remote, router)] * bool(router)
+            return
+        size = MTU if send.fills_mtu else len(send.datagram)
+        if (arrive_ns := self._carry(route.local, route.remote, self.now_ns, size, send.flow)) >= 0:
+            self.at(arrive_ns, functools.partial(self._deliver, route, send.datagram))
+
     def _act(self, host: SimulatedHost) -> None:
         daemon = host.daemon
         assert daemon
         for action in daemon.node.take_actions():
             match action:
-                case Send(route, datagram, fills_mtu):
-                    size = MTU if fills_mtu else len(datagram)
-                    arrive_ns = self._carry(route.local, route.remote, self.now_ns, size)
-                    if arrive_ns >= 0:
-                        self.at(arrive_ns, functools.partial(self._deliver, route, datagram))
+                case Send():
+                    self._send(daemon, action)
                 case TcpProbe():
                     self._connect_tcp(daemon, action)
                 case QueueTrains():

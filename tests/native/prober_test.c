@@ -64,6 +64,7 @@ static int drain(struct prober *prober, int *sent)
 
 static void check_limits(struct prober *prober, const struct destination *to)
 {
+    CHECK(prober_feed(prober, 0, &(struct destination){.flow = FLOWS + 1}, 1, TRAINS, trains[0], 0) == -1);
     CHECK(prober_feed(prober, 0, to, 1, TRAINS + 1, trains[0], 1) == -1 && errno == EINVAL); /* a gap */
     CHECK(prober_feed(prober, 0, to, 1, TRAINS, trains[0], QUEUE_TRAINS + 1) == -1 && errno == EINVAL);
     for (uint64_t stream = STREAMS; stream < MAX_STREAMS; stream++)
@@ -71,6 +72,22 @@ static void check_limits(struct prober *prober, const struct destination *to)
     CHECK(prober_feed(prober, MAX_STREAMS, to, 1, 0, trains[0], 0) == -1 && errno == ENOSPC);
     prober_end_stream(prober, 1);
     CHECK(prober_feed(prober, MAX_STREAMS, to, 1, 0, trains[0], 0) == 0);
+}
+
+/* The ICMP error that one peer's closed port causes costs the next peer no packet. */
+static void check_closed_port(int fd, struct destination *open)
+{
+    struct sockaddr_in closed = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct iovec part = {"x", 1};
+    int other = socket(AF_INET, SOCK_DGRAM, 0);
+
+    CHECK(bind(other, &closed, sizeof closed) == 0 && getsockname(other, &closed, &(socklen_t){sizeof closed}) == 0);
+    CHECK(close(other) == 0);
+    for (int turn = 0; turn < 100; turn++) {
+        void *name = turn % 2 ? (void *)open->name : &closed;
+
+        CHECK(flow_send(fd, &(struct msghdr){name, sizeof closed, &part, 1, NULL, 0, 0}) == 1);
+    }
 }
 
 int main(void)
@@ -84,8 +101,13 @@ int main(void)
     memcpy(to.name, &address, size);
     for (int number = 0; number < PROBES; number++)
         memcpy(trains[number / TRAIN_LENGTH] + number % TRAIN_LENGTH * PROBE_SIZE, &number, sizeof number);
-    CHECK(!prober_start(-1, 1000000, 1) && errno == EBADF);
-    struct prober *prober = prober_start(fd, 1000000, 1);
+    int fds[1 + FLOWS] = {-1};
+
+    for (int flow = 1; flow <= FLOWS; flow++)
+        fds[flow] = socket(AF_INET, SOCK_DGRAM, 0);
+    CHECK(!prober_start(fds, 1000000, 1) && errno == EBADF);
+    fds[0] = fd;
+    struct prober *prober = prober_start(fds, 1000000, 1);
 
     CHECK(prober && close(fd) == 0);
     for (int turn = 0; arrived < PROBES; turn++) {
@@ -93,6 +115,7 @@ int main(void)
         for (int stream = 0; stream < STREAMS; stream++) {
             int first = sent[stream] / TRAIN_LENGTH, count = TRAINS - first < 50 ? TRAINS - first : 50;
 
+            to.flow = stream ? 0 : EVERY_FLOW;
             CHECK(prober_feed(prober, stream, &to, 1, first, trains[stream * TRAINS + (count ? first : 0)], count) == 0);
         }
         /* NICs come and go while it runs, and one round waits for stamps that never come. */
@@ -116,6 +139,7 @@ int main(void)
     CHECK(poll(&alarm, 1, 0) == 0);
     CHECK(prober_expect(prober, &(uint32_t){7}, 1) == 0 && poll(&alarm, 1, 10000) == 1);
     CHECK(prober_expect(prober, NULL, MAX_EXPECTED + 1) == -1 && errno == E2BIG);
+    check_closed_port(fds[1], &to);
     check_limits(prober, &to);
     prober_stop(prober);
     return 0;

@@ -12,7 +12,7 @@ COMPILE = ["cc", "-std=c11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-fwrap
 # ThreadSanitizer of GCC 13 and before fails to start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = ["setarch", "-R"]
 MEMORY = "address,undefined,float-cast-overflow"
-PROBER = "prober", "records", "stamps", "nic_clock", "silence"
+PROBER = "prober", "records", "stamps", "nic_clock", "silence", "flows"
 
 
 def build_and_run(folder, sanitizer, *sources):

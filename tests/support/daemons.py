@@ -74,9 +74,13 @@ def cli(*arguments, **options):
     )
 
 
-def _toml(values):
+def _toml(values, path=""):
     lines = [f"{key} = {json.dumps(value)}" for key, value in values.items() if not isinstance(value, dict)]
-    lines += [f"[{key}]\n{_toml(value)}" for key, value in values.items() if isinstance(value, dict)]
+    lines += [
+        f"[{path}{key}]\n{_toml(value, f'{path}{key}.')}"
+        for key, value in values.items()
+        if isinstance(value, dict)
+    ]
     return "\n".join(lines) + "\n"
 
 

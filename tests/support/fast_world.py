@@ -1,7 +1,8 @@
 """A mesh for failure detection alone, many times quicker to simulate than a full one.
 
 The nodes, their sessions, messages, kernel checks and leaders are the real ones. Probes are not: the
-detector is given counts and delays from `fast_paths`, as if the clocks agreed. No host ever syncs.
+detector is given counts and delays from `fast_paths`, as if the clocks agreed. No host ever syncs,
+and each path has one route, so no flows are probed.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ import random
 from unittest import mock
 
 import numpy as np
+from msgspec.structs import replace
 
 from huygens.core.detector.loss import Gaps
 from huygens.core.links.table import LinkTable
@@ -42,11 +44,16 @@ class _RecordQueue(RecordQueue):
         return None
 
 
+def _without_flows(stamps, *arguments):
+    return replace(stamps(*arguments), has_flows=False)
+
+
 class _LinkTable(LinkTable):
     def _create(self, *arguments, **options):
         link = super()._create(*arguments, **options)
         link.probes.receive = lambda *_, **__: None
         link.probes.take_unreported = lambda: _NO_COLUMNS
+        link.stamps = functools.partial(_without_flows, link.stamps)
         return link
 
     def _queue_trains(self, now_ns, link):
@@ -216,7 +223,7 @@ class FastWorld(World):
             self._paths[local, remote] = path
         return self._paths[local, remote]
 
-    def _carry(self, local, remote, sent_ns, size):
+    def _carry(self, local, remote, sent_ns, size, flow=0):
         if local == remote:
             return sent_ns + 1000
         if not (path := self._path(local, remote)) or size > path.mtu:

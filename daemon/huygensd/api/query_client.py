@@ -8,7 +8,10 @@ import secrets
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from huygens._errors import HuygensError, Timeout, Unavailable, UnknownHost
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._types import Delay, HostClock
 from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Reply, Subject
 from huygens.core.queries import answers
@@ -41,6 +44,33 @@ class QueryClient:
         return await in_thread(
             functools.partial(answers.read_paths, await self._fetch("paths", API.page_timeout_s))
         )
+
+    def _need_flows(self) -> None:
+        if (reply := self._latest_reply()) and reply.routes_digest is None:
+            raise Unavailable(
+                f"{reply.coordinator} runs a release that does not trace the fabric: upgrade it"
+            )
+
+    async def fabric(self) -> list[FabricLink]:
+        self._need_flows()
+        return await in_thread(
+            functools.partial(answers.read_fabric, await self._fetch("fabric", API.page_timeout_s))
+        )
+
+    async def trace(self, question: PathQuestion, timeout_s: float) -> list[FabricRoute]:
+        """The sender knows the hops, and the receiver knows the loss and the delay."""
+        self._need_flows()
+        deadline = time.monotonic() + timeout_s
+        while True:
+            traced = answers.read_hops(
+                (await self._ask(_query(replace(question, about="hops")), API.trace_question_s)).data
+            )
+            about_flows = replace(question, network=traced.network, about="flows")
+            figures = answers.read_flows((await self._ask(_query(about_flows), API.trace_question_s)).data)
+            is_measured = bool(figures) and all(each.sent >= API.trace_probes for each in figures)
+            if (traced.is_complete and is_measured) or time.monotonic() + API.trace_gap_s > deadline:
+                return answers.join_routes(question.src, question.dst, traced, figures)
+            await asyncio.sleep(API.trace_gap_s)
 
     async def clocks(self) -> list[HostClock]:
         return await in_thread(

@@ -27,6 +27,9 @@ class ApiTuning:
     page_timeout_s: float = 4.0  # long enough for a standby to be asked instead
     hosts_timeout_s: float = 0.5  # `status` must answer during an outage too
     command_timeout_s: float = 3.5  # long enough for a daemon that was just killed to be missed
+    trace_question_s: float = 2.5  # for each end to answer, after a handshake if it needs one
+    trace_gap_s: float = 0.5  # between questions; hops are asked twice a second
+    trace_probes: int = 3  # on each flow, for its figures to be worth showing
     fetches_per_s: int = 50  # of the members, by the whole mesh together, after a change
     fetches_at_once: int = 100  # hosts that need not wait their turn
 

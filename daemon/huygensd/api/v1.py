@@ -6,9 +6,10 @@ import msgspec
 
 from huygens._config import Config
 from huygens._errors import UnknownHost
+from huygens._fabric import check_trace_arguments
 from huygens._incidents import check_history_seconds
 from huygens._json import to_json
-from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, check_delay_arguments
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN, check_delay_arguments
 from huygens._units import SECOND
 from huygens.core.protocol.messages import PathQuestion
 from huygens.linux.page_reader import PageReader
@@ -26,6 +27,8 @@ _NAMES = (
     "clocks",
     "delays",
     "delay",
+    "fabric",
+    "trace",
     "snapshot",
     "incident_history",
     "watch",
@@ -41,12 +44,28 @@ class _DelayQuery(msgspec.Struct, forbid_unknown_fields=True):
     timeout: float = 3
 
 
+class _TraceQuery(msgspec.Struct, forbid_unknown_fields=True):
+    src: str
+    dst: str
+    network: str | None = None
+    timeout: float = 20
+
+
 class _HistoryQuery(msgspec.Struct, forbid_unknown_fields=True):
     seconds: float
 
 
 class _WatchQuery(msgspec.Struct, forbid_unknown_fields=True):
     after: str | None = None
+
+
+def _question(asked: _DelayQuery | _TraceQuery, window_s: float) -> PathQuestion:
+    for name in (asked.src, asked.dst):
+        if not re.search(NAME_PATTERN, name):
+            raise UnknownHost(f"the mesh has no host named {name[:300]!r}")
+    if asked.network is not None and not re.search(NETWORK_PATTERN, asked.network):
+        raise UnknownHost(f"the mesh has no network named {asked.network[:300]!r}")
+    return PathQuestion(asked.src, asked.dst, asked.network, round(window_s * SECOND))
 
 
 class Api:
@@ -68,7 +87,15 @@ class Api:
             case "/v1/delays":
                 return await self._queries.delays()
             case "/v1/delay":
-                return await self._delay(routes.arguments(query, _DelayQuery))
+                asked = routes.arguments(query, _DelayQuery)
+                check_delay_arguments(asked.src, asked.dst, asked.window, asked.timeout)
+                return await self._queries.delay(_question(asked, asked.window), asked.timeout)
+            case "/v1/fabric":
+                return await self._queries.fabric()
+            case "/v1/trace":
+                trace = routes.arguments(query, _TraceQuery)
+                check_trace_arguments(trace.src, trace.dst, trace.timeout)
+                return await self._queries.trace(_question(trace, 0), trace.timeout)
             case "/v1/snapshot":
                 return to_json(await self._watch.snapshot())
             case "/v1/incident_history":
@@ -78,13 +105,3 @@ class Api:
                 lines = await self._watch.watch(routes.arguments(query, _WatchQuery).after)
                 return Response(200, "application/x-ndjson", lines)
         return {"socket": str(self._control)}
-
-    async def _delay(self, asked: _DelayQuery) -> Delay:
-        check_delay_arguments(asked.src, asked.dst, asked.window, asked.timeout)
-        for name in (asked.src, asked.dst):
-            if not re.search(NAME_PATTERN, name):
-                raise UnknownHost(f"the mesh has no host named {name[:300]!r}")
-        if asked.network is not None and not re.search(NETWORK_PATTERN, asked.network):
-            raise UnknownHost(f"the mesh has no network named {asked.network[:300]!r}")
-        question = PathQuestion(asked.src, asked.dst, asked.network, round(asked.window * SECOND))
-        return await self._queries.delay(question, asked.timeout)

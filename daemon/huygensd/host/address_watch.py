@@ -77,7 +77,7 @@ class AddressWatch:
         self._physical |= set(filter(interfaces.is_physical, addressed))
         lost = [each for each in self._all if has_subnet(each) and each.interface not in addressed]
         found += [each._replace(is_unplugged=True) for each in lost if self._has_failed(each.interface)]
-        self._all, networks = found, self._config.networks
+        self._all, networks = found, self._config.subnets
         in_use = {each.ip for each in self._on_networks.values()}
         self._on_networks |= addresses.addresses_in(
             networks, sorted(found, key=lambda each: each.ip not in in_use)

@@ -20,6 +20,8 @@ from huygens.core.links.table import Baselines
 from huygens.core.protocol.address import InterfaceAddress
 from huygens.core.protocol.messages import (
     Figures,
+    Group,
+    Ip,
     Member,
     Name,
     Neighbours,
@@ -69,6 +71,11 @@ class _StoredEvent(msgspec.Struct):
     causes: Words
     evidence: Figures
     time_ns: Whole | None = None
+    parent: Name | None = None
+    hop: tuple[Ip, Ip] | None = None
+    switch: Ip | None = None
+    group: Group | None = None
+    hosts: tuple[Name, ...] | None = None
 
 
 class _IncidentsFile(msgspec.Struct):

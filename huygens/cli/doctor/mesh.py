@@ -22,7 +22,7 @@ _UNHEARD = "silent", "stopped"
 def probed_interfaces(config: Config) -> list[str]:
     """The interfaces that probes are sent from."""
     ips = [
-        each.ip for each in addresses.addresses_in(config.networks, addresses.usable(config.listen)).values()
+        each.ip for each in addresses.addresses_in(config.subnets, addresses.usable(config.listen)).values()
     ]
     for endpoint in () if config.networks else config.coordinators:
         with contextlib.suppress(OSError):

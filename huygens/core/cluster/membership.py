@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from huygens.core.cluster.address_book import AddressBook
+from huygens.core.cluster.groups import Groups
 from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
@@ -84,7 +85,7 @@ class Membership:
         self.entries: dict[str, MemberState] = {}
         self.digest, self._settings = 0, settings
         self.references = settings.references  # as this host's configuration now has them
-        self.sites = Sites()
+        self.sites, self.groups = Sites(), Groups()
         self.changes = 0  # to who the members are, or where
         # The hosts whose neighbours could connect to them when they last reported.
         self.tcp_open, self.tcp_changes = set(tcp_open), 0
@@ -159,6 +160,7 @@ class Membership:
         entry.report, entry.seen_ns, entry.departed = report, now_ns, False
         if report.health:
             self._take_health(now_ns, entry, report.health)
+        self.groups.set_labels(report.member.name, report.labels)
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns
         if report.reference:
@@ -232,6 +234,7 @@ class Membership:
             self.sites.forget(entry.id)
             self._addresses.update(entry.member, None, None)
             self._retry_pairs(name)
+            self.groups.forget(name)
             self.tcp_open.discard(name)
             self._note_change()
 

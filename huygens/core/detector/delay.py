@@ -30,6 +30,22 @@ class _Clocks(NamedTuple):
     error_ns: int
 
 
+class Scale(NamedTuple):
+    """For other probes from the same peer."""
+
+    own: Line
+    theirs: Line
+    empty_ns: int  # this path's delay without its queue, by these clocks
+
+    def delay_ns(self, sent_ns: int, arrived_ns: int) -> int:
+        return self.own.at(arrived_ns) - self.theirs.at(sent_ns)
+
+
+def queue_limit_ns(usual_ns: float) -> float:
+    """The excess that makes a path slow."""
+    return max(DETECTOR.min_excess_ns, DETECTOR.excess_share * usual_ns)
+
+
 def _middle(probes: Probes) -> tuple[int, int]:
     """The stamps of the probe with the median delay."""
     half = len(probes.sent_ns) // 2
@@ -50,7 +66,8 @@ class DelayMonitor:
         self._slow = deque(
             [bool(baseline and baseline.is_slow)] * DETECTOR.delay_intervals, maxlen=DETECTOR.delay_intervals
         )
-        self._measured_ns = self._normal_ns = 0
+        self._measured_ns = self._normal_ns = self._queue_ns = 0
+        self._trial = 0  # intervals left, in which a new route may show that it is not slow
 
     @property
     def delay_ns(self) -> int | None:
@@ -65,6 +82,20 @@ class DelayMonitor:
     def is_slow(self, now_ns: int) -> bool:
         is_fresh = now_ns - self._measured_ns < DETECTOR.delay_fresh_ns
         return is_fresh and bool(self.baseline and self.baseline.is_slow)
+
+    def least_ns(self, intervals: int) -> int | None:
+        """The least delay of the last intervals."""
+        is_known = self.error_ns is not None and len(self._delays_ns) >= intervals
+        return min(list(self._delays_ns)[-intervals:]) if is_known else None
+
+    def scale(self, now_ns: int) -> Scale | None:
+        if not self._clocks or self.error_ns is None or now_ns - self._measured_ns > DETECTOR.delay_fresh_ns:
+            return None
+        return Scale(self._clocks.own, self._clocks.theirs, self._delays_ns[-1] - self._queue_ns)
+
+    def note_move(self) -> None:
+        """The probes are about to take another route."""
+        self._trial = DETECTOR.trial_intervals
 
     def forget_clocks(self) -> None:
         self._clocks = None
@@ -108,7 +139,7 @@ class DelayMonitor:
         return self._compare(self.baseline, in_ns, out_ns, error_ns if is_timed else math.inf)
 
     def _compare(self, usual: Baseline, in_ns: int, out_ns: int, error_ns: float) -> tuple[float, float]:
-        limit_ns = max(DETECTOR.min_excess_ns, DETECTOR.excess_share * usual.inbound_ns)
+        limit_ns = queue_limit_ns(usual.inbound_ns)
         excess_ns = in_ns - usual.inbound_ns
         queued_ns = excess_ns + out_ns - usual.outbound_ns
         inbound_ns, min_full_ns = min(queued_ns, excess_ns + error_ns), limit_ns * DETECTOR.full_queue_share
@@ -118,6 +149,9 @@ class DelayMonitor:
         else:
             is_settled = self._intervals > DETECTOR.baseline_intervals
             self._slow.append(is_settled and min(queued_ns, excess_ns - error_ns) > limit_ns)
+        self._trial, self._queue_ns = self._trial - 1, round(max(inbound_ns, 0))
+        if self._trial >= 0 and not self._slow[-1] and not self._slow[-2]:
+            self._slow.extend([False] * DETECTOR.delay_intervals)
         usual_in_ns, usual_out_ns, was_slow = usual
         if error_ns < limit_ns / 4:
             usual_in_ns = _follow(usual_in_ns, in_ns, limit_ns)

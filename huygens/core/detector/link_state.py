@@ -48,6 +48,8 @@ class LinkState:
         self.probed_ns = self.alive_ns = self.answered_ns = self._created_ns = now_ns
         self.due_ns: int | None = None  # when to check again, if sooner than usual
         self._round: int | None = None  # that collected the last probe
+        self._flow_round = 0  # likewise, on another flow
+        self.is_route_dead = False  # only the other flows are heard
         self._connected_ns = now_ns - DETECTOR.tcp_check_every_ns
         self._checking, self._failures = False, 0  # a check made while the peer was healthy
         self._unanswered, self._is_unable = 0, False
@@ -94,6 +96,9 @@ class LinkState:
         self.probed_ns = max(now_ns - (rounds - round_number) * ROUND_NS, self.probed_ns)
         self.note_alive(self.probed_ns)
 
+    def note_flow_probe(self, round_number: int) -> None:
+        self._flow_round = max(self._flow_round, round_number)
+
     def note_alive(self, when_ns: int) -> None:
         """Any packet from the peer clears a loss now, since a report may go out before the next update."""
         self.alive_ns, self._unanswered = max(when_ns, self.alive_ns), 0
@@ -121,7 +126,12 @@ class LinkState:
         if self._round is None and now_ns - self._created_ns < DETECTOR.new_link_ns and not path.departed:
             return False
         was_lost = self._last_silence in LOST_OR_DEAD
-        if self._round is not None and rounds - self._round < path.quiet_rounds and not path.departed:
+        is_probed = self._round is not None and rounds - self._round < path.quiet_rounds
+        self.is_route_dead = not is_probed and not path.departed and self._has_other_route(rounds, path)
+        if self.is_route_dead:
+            self.probed_ns = max(self.probed_ns, now_ns - (rounds - self._flow_round) * ROUND_NS)
+            self.note_alive(self.probed_ns)
+        if (is_probed and not path.departed) or self.is_route_dead:
             connects = self._update_live(now_ns, path.check_every_ns)
         else:
             connects = self._update_silent(now_ns, slack_ns, path.loss, path.departed)
@@ -136,6 +146,11 @@ class LinkState:
         if connects:
             self._connected_ns = now_ns
         return connects
+
+    def _has_other_route(self, rounds: int, path: Conditions) -> bool:
+        """The last probes of a host that died come in one round, or in two that follow each other."""
+        is_recent = rounds - self._flow_round < DETECTOR.flow_quiet_rounds * path.quiet_rounds
+        return is_recent and self._flow_round > (self._round or 0) + 1
 
     def _update_live(self, now_ns: int, check_every_ns: int) -> bool:
         self.silence, self._is_unable, self._tcp_round_trip_ns = None, False, 0

@@ -50,16 +50,23 @@ class LossMonitor:
         self._counts: list[ProbeCount] = []
         self._gaps: list[Gaps] = []
         self._explained_for = 0  # intervals, until the last that a queue explained no longer counts
+        self._trial = 0  # intervals left, in which a new route may show that it is not lossy
 
     @property
     def is_explained_by_queue(self) -> bool:
         return self._explained_for > 0
 
+    def note_move(self) -> None:
+        """The probes are about to take another route."""
+        self._trial = DETECTOR.trial_intervals
+
     def add(self, count: ProbeCount, gaps: Gaps) -> None:
         """The worst intervals are left out: one outage is not loss, nor are two in a longer window."""
         kept = DETECTOR.loss_intervals * self.stride
         self._counts, self._gaps = [*self._counts[1 - kept :], count], [*self._gaps[1 - kept :], gaps]
-        self._explained_for -= 1
+        self._explained_for, self._trial = self._explained_for - 1, self._trial - 1
+        if self._trial >= 0 and self.stride == 1 and sum(each.lost for each in self._counts[-2:]) <= 1:
+            self._counts, self._gaps = self._counts[-2:], self._gaps[-2:]
         usual = sorted(self._counts)[: -DETECTOR.ignored_intervals * min(self.stride, 2)]
         if not usual or not usual[-1].lost:
             self.recent_share, self.is_high = 0.0, False

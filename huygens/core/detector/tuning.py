@@ -10,6 +10,7 @@ class DetectorTuning:
     # link_state.py
     new_link_ns: int = 3 * SECOND  # for a new neighbour to hear of us
     slowed_quiet_rounds: int = 60  # without a probe, from a peer that sends one train in 16
+    flow_quiet_rounds: int = 5  # times the usual, once only the other flows are heard: they are fewer
     tcp_check_every_ns: int = SECOND  # of a healthy peer, so that a new firewall is not taken for its death
     tcp_check_timeout_ns: int = 200 * MS  # beyond two round trips; a kernel answers at once
     tcp_failures_to_block: int = 6  # in a row; packet loss seldom causes so many
@@ -38,6 +39,7 @@ class DetectorTuning:
     ignored_intervals: int = 2  # the worst of them: one outage is not loss
     lossy_share: float = 0.02  # well above a healthy fabric's, and enough to slow TCP
     still_lossy_share: float = 0.012  # lower, against flapping
+    trial_intervals: int = 4  # after a move; two good ones in a row put the fault on the old route
     min_lost_probes: int = 6  # two trains to stay lossy, and four to become so
     peak_quantile: float = 0.95  # of an interval's delays: a queue that drops probes is full about so often
     near_peak_share: float = 0.5  # of that queue; TCP halves its window at most

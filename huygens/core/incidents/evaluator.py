@@ -3,17 +3,20 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterator
 
-from huygens._incidents import OFF_KINDS, Kind, Resolution
+from huygens._incidents import FABRIC_KINDS, OFF_KINDS, Kind, Resolution
 from huygens._types import State
 from huygens._units import format_duration, some
-from huygens.core.cluster.census import Census, is_mass_loss
+from huygens.core.cluster.census import Census
 from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.fabric.monitor import FabricMonitor
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.commands import Commands
+from huygens.core.incidents.fabric_incidents import FabricIncidents
 from huygens.core.incidents.lifecycle import Lifecycle
 from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.localization import Localizer
 from huygens.core.incidents.log import IncidentLog
+from huygens.core.incidents.lost_groups import LostGroups
 from huygens.core.incidents.observations import Observations
 from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Figures, Incident, Report
@@ -27,11 +30,18 @@ class Evaluator:
     """Lasts for one term."""
 
     def __init__(
-        self, now_ns: int, log: IncidentLog, observations: Observations, to_mesh: Callable[[int], int]
+        self,
+        now_ns: int,
+        log: IncidentLog,
+        observations: Observations,
+        fabric: FabricMonitor,
+        to_mesh: Callable[[int], int],
     ) -> None:
         self._log, self._observations, self._began_ns, self._to_mesh = log, observations, now_ns, to_mesh
         self.lifecycle = Lifecycle(now_ns, log, observations.membership, to_mesh)
         self.commands = Commands(log, self.lifecycle, observations, to_mesh)
+        self._monitor, self._fabric = fabric, FabricIncidents(fabric, self.lifecycle)
+        self._groups = LostGroups(observations, self.lifecycle)
 
     @property
     def _is_split(self) -> bool:
@@ -76,8 +86,22 @@ class Evaluator:
 
     def evaluate_alarms(self, now_ns: int, liveness: Liveness, *, is_mass: bool) -> None:
         if not is_mass and not self._is_split:
-            for candidate in self._verdicts(now_ns, liveness):
+            verdicts = self._verdicts(now_ns, liveness)
+            self._open_groups(now_ns, liveness, verdicts)
+            for candidate in self._groups.with_parents(now_ns, liveness, verdicts):
                 self.lifecycle.consider(now_ns, candidate)
+
+    def _open_groups(self, now_ns: int, liveness: Liveness, verdicts: list[Candidate]) -> None:
+        """Before their hosts' incidents, which name them."""
+        for candidate in self._groups.candidates(now_ns, liveness, verdicts):
+            self.lifecycle.consider(now_ns, candidate)
+
+    def _of_fabric(self, now_ns: int, localizer: Localizer) -> Iterator[Candidate]:
+        """A path that the fabric may explain waits until there is an incident to be its parent."""
+        yield from self._fabric.candidates(now_ns)
+        for path in localizer.fabric_symptoms():
+            if parent := self._fabric.parent_of(path):
+                yield dataclasses.replace(path, parent=parent)
 
     def evaluate(self, now_ns: int, liveness: Liveness, census: Census, *, is_mass: bool) -> None:
         """Once a second."""
@@ -86,7 +110,7 @@ class Evaluator:
         candidates, localizer = list(self._reboots(now_ns)), None
         unobserved = [name for name in census.unexplained if not liveness.is_observed(name)]
         unsynced = {each.member.name: each for each in census.reports if _is_unsynced(each)}
-        if is_mass_loss(len(missing := sorted(census.lost + unobserved)), census.running):
+        if liveness.is_mass_loss(census.running, missing := sorted(census.lost + unobserved)):
             candidates.append(self._partition(now_ns, missing, census.running))
         elif not is_mass and not self._is_split:
             verdicts = self._verdicts(now_ns, liveness)
@@ -95,9 +119,12 @@ class Evaluator:
             silent = (each for each in verdicts if now_ns - each.since_ns >= INCIDENTS.cut_ns)
             explained = {*absent, *unobserved, *(each.host or "" for each in silent)}
             explained |= {name for name in liveness.gone if not self._observations.fresh(now_ns, name)}
-            localizer = Localizer(now_ns, self._observations, explained)
+            localizer = Localizer(now_ns, self._observations, explained, self._monitor)
             candidates += [*verdicts, *filter(None, map(liveness.absence, absent))]
             candidates += [*self._minor(now_ns, unobserved, unsynced), *localizer.candidates()]
+            self._open_groups(now_ns, liveness, verdicts)
+            candidates = self._groups.with_parents(now_ns, liveness, candidates)
+            candidates += self._of_fabric(now_ns, localizer)
         self.lifecycle.review(
             now_ns, candidates, lambda each: self._is_healthy(each, liveness, localizer, unsynced)
         )
@@ -159,13 +186,16 @@ class Evaluator:
                 Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures=figures, wait_ns=INCIDENTS.unsynced_ns
             )
 
-    @staticmethod
     def _is_healthy(
-        incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]
+        self, incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]
     ) -> bool:
         """It takes evidence of health, not just the lack of a candidate. In a partition nothing resolves."""
         if incident.kind in (Kind.PARTITION, Kind.HOST_RESTARTED):
             return True
+        if localizer and incident.kind == Kind.GROUP_DOWN:
+            return self._groups.is_healthy(incident, liveness)
+        if localizer and incident.kind in FABRIC_KINDS:
+            return self._fabric.is_healthy(incident)
         if not localizer or not incident.host:
             return localizer is not None
         # A kernel that answers ends only a suspicion. After a verdict, the address may be another host's.

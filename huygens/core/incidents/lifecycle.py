@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from huygens._incidents import SILENT_KINDS, SUPERSEDED_BY_HOST_DOWN, Direction, Kind, Resolution
+from huygens._incidents import (
+    FABRIC_KINDS,
+    SILENT_KINDS,
+    SUPERSEDED_BY_HOST_DOWN,
+    Direction,
+    Kind,
+    Resolution,
+)
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
 from huygens.core.incidents.candidate import Candidate
@@ -20,11 +27,16 @@ _SHORT_HOLDS_NS: dict[str, int] = dict.fromkeys(
 )
 _REVERSED: dict[str | None, Direction] = {Direction.TX: Direction.RX, Direction.RX: Direction.TX}
 
-_Key = tuple[str, frozenset[str | None], str | None]
+_Key = tuple[str, frozenset[str | None], str | None, object]
 
 
 def _key(subject: Incident | Candidate) -> _Key:
-    return subject.kind, frozenset((subject.host, subject.peer)), subject.network
+    return (
+        subject.kind,
+        frozenset((subject.host, subject.peer)),
+        subject.network,
+        subject.hop or subject.switch or subject.group,
+    )
 
 
 def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
@@ -39,7 +51,10 @@ def _covers(severe: Incident | Candidate, minor: Incident | Candidate) -> bool:
         case Kind.NETWORK_DOWN:
             # A host that was degraded before stays so: it must not look healthy while nothing is measured.
             is_symptom = minor.peer is not None or (isinstance(minor, Candidate) and minor.host is not None)
-            return minor.network == severe.network and is_symptom
+            return minor.network == severe.network and (is_symptom or minor.kind in FABRIC_KINDS)
+        case Kind.FABRIC_DOWN | Kind.FABRIC_CONGESTED:
+            milder = FABRIC_KINDS[FABRIC_KINDS.index(Kind(severe.kind)) + 1 :]
+            return minor.kind in milder and _key(minor)[1:] == _key(severe)[1:]
         case Kind.HOST_DEGRADED if minor.kind == Kind.HOST_SUSPECT:
             return "flapping" in severe.causes
         case Kind.HOST_DEGRADED:
@@ -169,8 +184,13 @@ class Lifecycle:
         evidence = {"summary": candidate.summary, **candidate.figures}
         subject = candidate.host, None, candidate.peer, candidate.network, candidate.direction
         incident = Incident(0, candidate.kind, 0, 0, since_ns, *subject)
-        incident = self.open(now_ns, replace(incident, causes=candidate.causes, evidence=evidence))
-        for minor in {each.id: each for each in self._near(incident) if _covers(incident, each)}.values():
+        incident = replace(incident, causes=candidate.causes, evidence=evidence, parent=candidate.parent)
+        places = {"hop": candidate.hop, "switch": candidate.switch, "group": candidate.group}
+        incident = self.open(now_ns, replace(incident, hosts=candidate.hosts, **places))
+        covered = (
+            each for each in self._near(incident) if _covers(incident, each) or each.id == candidate.replaces
+        )
+        for minor in {each.id: each for each in covered}.values():
             self.resolve(minor, Resolution.SUPERSEDED)
         return True
 
@@ -187,6 +207,8 @@ class Lifecycle:
                 evidence = {"summary": candidate.summary, **candidate.figures}
                 updated = replace(incident, direction=direction, causes=candidate.causes, evidence=evidence)
                 state.changed_ns = None
+            if candidate.parent != incident.parent:
+                updated = replace(updated, parent=candidate.parent)
         if relapsed or updated is not incident:
             relapses = {"relapses": state.relapses} if state.relapses else {}
             self._log.write(replace(updated, evidence={**updated.evidence, **relapses}))

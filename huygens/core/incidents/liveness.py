@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -130,9 +131,37 @@ class Liveness:
         is_lost = name in self.lost and self.verdict(name) is not None
         return entry.departed or is_lost or self.absent_for_ns(name) >= INCIDENTS.leader_silent_ns
 
-    def is_mass_loss(self, running: int) -> bool:
-        lost = sum(name not in self._settled and self.goodbye_ns(name) is None for name in self.lost)
-        return is_mass_loss(lost, running)
+    def _is_newly_lost(self, name: str) -> bool:
+        return name not in self._settled and self.goodbye_ns(name) is None
+
+    @cached_property
+    def lost_groups(self) -> dict[str, list[str]]:
+        """The groups that have just lost all of their hosts, with those hosts. None is within another."""
+        groups, found = self._observations.membership.groups, dict[str, list[str]]()
+        suspects = dict.fromkeys(
+            group for name in filter(self._is_newly_lost, self.lost) for group in groups.of(name)
+        )
+        for group in sorted(suspects, key=lambda each: -len(groups.members[each])):
+            members = groups.members[group]
+            if all(
+                name in self.lost or not (name in self.absent or self._is_present(name)) for name in members
+            ):
+                hosts = sorted(filter(self._is_newly_lost, members))
+                if len(hosts) > 1 and not any(set(hosts) <= set(each) for each in found.values()):
+                    found[group] = hosts
+        return found
+
+    def _is_present(self, name: str) -> bool:
+        """A host whose neighbours are all in its group is lost with them, though nobody can say so."""
+        return self.is_observed(name) and (name not in self._settled or self.is_heard(name))
+
+    def is_mass_loss(self, running: int, lost: Collection[str] | None = None) -> bool:
+        """One group is no sign of a split, while most hosts are left."""
+        lost = set(filter(self._is_newly_lost, self.lost) if lost is None else lost)
+        if not is_mass_loss(len(lost), running):
+            return False
+        grouped = max((len(lost.intersection(hosts)) for hosts in self.lost_groups.values()), default=0)
+        return 2 * len(lost) >= running or is_mass_loss(len(lost) - grouped, running - grouped)
 
     def absent_for_ns(self, name: str) -> int:
         seen = self.absent.get(name)

@@ -1,4 +1,4 @@
-"""Explains degraded paths by as few hosts as it can. A fault of the whole network is put on no host."""
+"""Explains degraded paths by as few hosts as it can. A fault of the network or its fabric is put on no host."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from huygens._incidents import Direction, Kind
 from huygens._units import format_duration
+from huygens.core.fabric.monitor import FabricMonitor
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations
 from huygens.core.incidents.tuning import INCIDENTS
@@ -93,9 +94,12 @@ def _network_cuts(unexplained: _Paths, total: int) -> list[_Symptom]:
 
 
 class Localizer:
-    def __init__(self, now_ns: int, observations: Observations, gone: Collection[str]) -> None:
+    def __init__(
+        self, now_ns: int, observations: Observations, gone: Collection[str], fabric: FabricMonitor
+    ) -> None:
         """`gone`: hosts whose silence is explained already."""
-        self._now_ns, self._observations, self._gone = now_ns, observations, gone
+        self._now_ns, self._observations, self._gone, self._fabric = now_ns, observations, gone, fabric
+        self._of_fabric: dict[_Subject, list[_Symptom]] = defaultdict(list)
         self._groups: dict[tuple[str, Family], _Paths] = defaultdict(lambda: defaultdict(list))
         # By host and network, then by family: the peers at the other end.
         self._degraded: dict[tuple[str, str], dict[Family, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -141,7 +145,11 @@ class Localizer:
         is_cut = is_unexpected and finding.silent_ns >= INCIDENTS.cut_ns
         for cause in {*finding.causes, *[UNREACHABLE] * is_cut} & FAMILIES.keys():
             ends = (observer, peer) if cause == "mtu" else (peer, observer)
-            self._groups[network, FAMILIES[cause]][ends].append(_Symptom(*ends, cause, observer, finding))
+            symptom = _Symptom(*ends, cause, observer, finding)
+            if cause != "mtu" and self._fabric.explains(*ends, network, is_queue=cause == "delay"):
+                self._of_fabric[_Subject(network, min(ends), max(ends))].append(symptom)
+            else:
+                self._groups[network, FAMILIES[cause]][ends].append(symptom)
 
     def _degraded_peers(self, host: str, network: str, families: Iterable[Family] = Family) -> set[str]:
         by_family = self._degraded.get((host, network), {})
@@ -168,7 +176,8 @@ class Localizer:
     def is_degraded(self, host: str, peer: str | None, network: str, *, is_congested: bool) -> bool:
         """Whether a path, or most of a host's, is still degraded, whichever host is at fault."""
         if peer:
-            return peer in self._degraded_peers(host, network)
+            subject = _Subject(network, min(host, peer), max(host, peer))
+            return peer in self._degraded_peers(host, network) or subject in self._of_fabric
         if self._is_secondary(host, network) and not self._degree(host, network) and not is_congested:
             # No link there works. That is no recovery while some host is left to try.
             others = (name for name in self._observations.membership.hosts_on(network) if name != host)
@@ -222,6 +231,14 @@ class Localizer:
             if subject.host
             else self._network_down(subject.network, symptoms)
             for subject, symptoms in found.items()
+        ]
+
+    def fabric_symptoms(self) -> list[Candidate]:
+        """The paths that a fault of the fabric may explain, unless they are too many to be worth a list."""
+        if len(self._of_fabric) > INCIDENTS.max_fabric_symptoms:
+            return []
+        return [
+            self._candidate(each.host or "", each, symptoms) for each, symptoms in self._of_fabric.items()
         ]
 
     def _network_down(self, network: str, cuts: list[_Symptom]) -> Candidate:

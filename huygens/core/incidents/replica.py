@@ -50,6 +50,11 @@ def _event(incident: Incident, phase: Phase) -> Event:
         causes=incident.causes,
         evidence=dict(incident.evidence),
         time_ns=incident.changed_ns,
+        parent=None if incident.parent is None else f"{incident.parent:016x}",
+        hop=list(incident.hop) if incident.hop else None,
+        switch=incident.switch,
+        group=incident.group,
+        hosts=list(incident.hosts) or None,
     )
 
 

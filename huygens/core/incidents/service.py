@@ -6,6 +6,7 @@ from huygens._incidents import Kind
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
 from huygens.core.cluster.membership import Membership
+from huygens.core.fabric.monitor import FabricMonitor
 from huygens.core.incidents.evaluator import Evaluator
 from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.log import IncidentLog
@@ -23,12 +24,13 @@ class IncidentService:
     def __init__(
         self,
         membership: Membership,
+        fabric: FabricMonitor,
         election: Election,
         log: IncidentLog,
         transport: Transport,
         to_mesh: Callable[[int], int],
     ) -> None:
-        self.observations = Observations(membership)
+        self.observations, self._fabric = Observations(membership), fabric
         self._election, self._log, self._transport, self._to_mesh = election, log, transport, to_mesh
         self._evaluator: Evaluator | None = None
         self._term = self._budget = 0
@@ -40,7 +42,9 @@ class IncidentService:
         if (term := self._election.term) != self._term:
             began_ns, self._term = self._election.term_began_ns, term
             self._evaluator = (
-                Evaluator(began_ns, self._log, self.observations, self._to_mesh) if term else None
+                Evaluator(began_ns, self._log, self.observations, self._fabric, self._to_mesh)
+                if term
+                else None
             )
         return self._evaluator
 

@@ -25,9 +25,19 @@ class IncidentsTuning:
     whole_network_share: float = 0.9  # of its paths, down, where hosts have no other: some may still be new
     secondary_wait_ns: int = 3 * SECOND  # more, for the hosts at either end to try other neighbours
     mtu_wait_ns: int = 4 * SECOND  # more, since links send their full-size probes at different times
+    max_fabric_symptoms: int = 256  # paths; a fabric with a single route can have thousands
     notice_ns: int = 3 * SECOND  # about how long an observer takes to be sure of loss or delay
     host_wait_ns: int = 1800 * MS  # also of `path_down`: a fault shows on its paths a second or two apart
     path_wait_ns: int = 3800 * MS  # longer, so that a host is named before its paths are
+
+    # fabric_incidents.py
+    fabric_wait_ns: int = 1800 * MS  # but a dead link or switch is reported at once
+    dead_notice_ns: int = 1500 * MS  # about how long it takes to see that flows are dead
+    fabric_notice_ns: int = 8 * SECOND  # likewise, at least, for a queue or loss
+    fabric_known_steps: int = 60  # after which a new coordinator would have found an earlier leader's fault
+
+    # lost_groups.py
+    group_wait_ns: int = 1500 * MS  # for a group whose kernels cannot be checked; longer than a failover
 
     # evaluator.py
     unobserved_ns: int = 3 * SECOND  # with no report and no observer; longer than a restart

@@ -10,6 +10,7 @@ from huygens.core.detector.link_monitor import LinkHealth
 from huygens.core.detector.loss import Gaps
 from huygens.core.estimator.consistency import ConsistencyCheck, is_asymmetric
 from huygens.core.estimator.edge import Edge, EdgeEstimator
+from huygens.core.flows.link_flows import LinkFlows
 from huygens.core.links.delay_meter import DelayMeter
 from huygens.core.links.tuning import LINKS
 from huygens.core.probing.path_stats import presumed_sent
@@ -53,6 +54,7 @@ class Link:
         self.stride = 1  # rounds a train
         self.probes = ProbeStreams(now_ns, stream)
         self.health = LinkHealth(now_ns, stream, settings.max_drift, baseline)
+        self.flows = LinkFlows(now_ns, stream, self.health)
         self._estimator = EdgeEstimator(settings.max_drift, settings.method)
         self._meter, self._consistency = DelayMeter(settings.max_drift), ConsistencyCheck()
         self._edge: Edge | None = None
@@ -65,6 +67,10 @@ class Link:
     @property
     def is_secondary(self) -> bool:
         return self.stride > 1
+
+    @property
+    def has_flows(self) -> bool:
+        return self.peer is not None and self.peer.has_flows
 
     def is_silent(self, now_ns: int, for_ns: int = PROBING.silent_ns) -> bool:
         is_sparse = self.peer is not None and self.peer.stride >= LINKS.sparse_stride
@@ -163,6 +169,7 @@ class Link:
             to=self._peer_id,
             tcp_works=self.health.state.tcp_works,
             stride=self.stride,
+            has_flows=True,
         )
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
@@ -173,6 +180,8 @@ class Link:
         self.health.receive(now_ns, stamps, has_restarted=has_restarted)
         self.probes.receive(now_ns, stamps, has_restarted=has_restarted)
         self.is_tentative = False
+        if has_restarted:
+            self.flows.receiver = None
         # An oscillator runs on through a restart. At another address the same name may be a clone's.
         if before and (
             has_moved or (before.oscillator or before.epoch) != (stamps.oscillator or stamps.epoch)

@@ -29,7 +29,7 @@ from huygens.core.protocol.messages import (
 )
 from huygens.core.protocol.session import Session
 from huygens.core.protocol.transport import Transport
-from huygens.core.protocol.wire import TAG_BYTES, Reject
+from huygens.core.protocol.wire import FIRST_FLOW_STREAM, STREAM_SPAN, TAG_BYTES, Reject
 from huygens.core.settings import Settings
 
 MAX_LINKS = 256  # the probe thread's limit
@@ -74,7 +74,7 @@ class LinkTable:
     def drop_all(self) -> None:
         self.plan.assign(())
         for link in self.all.values():
-            self._emit(link.probes.sender.end())
+            self._end_streams(link)
         self.all.clear()
 
     def follow_addresses(self, now_ns: int, own: LocalHost) -> None:
@@ -118,7 +118,7 @@ class LinkTable:
         for key, link in list(self.all.items()):
             self.plan.classify(link)
             if not link.is_wanted(now_ns):
-                self._emit(self.all.pop(key).probes.sender.end())
+                self._end_streams(self.all.pop(key))
                 self.plan.note_ended(key)
         if secondary := [link for link in self.established if link.is_secondary]:
             stride = self.plan.secondary_stride(sum(not link.is_slowed(now_ns) for link in secondary))
@@ -140,7 +140,16 @@ class LinkTable:
     def _queue_trains(self, now_ns: int, link: Link) -> None:
         if link.peer and not link.departed and (session := self._transport.session_to(link.route)):
             stride = PROBING.silent_stride if link.is_slowed(now_ns) else link.stride
-            self._emit(link.probes.sender.queue_trains(session, stride))
+            batches = [link.probes.sender.queue_trains(session, stride)]
+            if link.has_flows and not link.is_slowed(now_ns):
+                batches.append(link.flows.sender.queue_trains(session, stride))
+            for batch in batches:
+                batch.dscp = self._settings.dscps.get(link.network, 0)
+                self._emit(batch)
+
+    def _end_streams(self, link: Link) -> None:
+        self._emit(link.probes.sender.supply.end())
+        self._emit(link.flows.sender.supply.end())
 
     def receive(self, now_ns: int, own_epoch: int, route: Route, stamps: Stamps) -> Link | None:
         """Returns the link if its peer is new or has moved, and so should have our stamps at once."""
@@ -157,7 +166,7 @@ class LinkTable:
         if is_new:
             return link
         session = self._transport.session_to(route)
-        if resumed or (session and not link.probes.sender.uses(session)):
+        if resumed or (session and not link.probes.sender.supply.uses(session)):
             self._queue_trains(now_ns, link)
         return None
 
@@ -173,19 +182,27 @@ class LinkTable:
         for link in self.all.values():
             if link.name == goodbye.name and link.peer and link.peer.instance == goodbye.instance:
                 link.mark_stopped()
-                self._emit(link.probes.sender.end())
+                self._end_streams(link)
 
     def take_departures(self, streams: dict[int, Departures]) -> None:
         for link in self.all.values():
             if departures := streams.get(link.probes.sender.buffer.stream):
                 link.probes.sender.note_departures(departures)
+            if departures := streams.get(link.flows.sender.stream):
+                link.flows.sender.note_departures(departures)
 
     def take_arrivals(self, now_ns: int, arrivals: Arrivals, rounds: int) -> None:
         # Of two peers that have had one address, the one that was heard there last has it now.
         links = sorted(self.all.values(), key=lambda link: link.heard_ns if link.peer else 0)
         by_route, rejections = {link.route: link for link in links}, self._transport.rejections
         for session, rows in self._authentic(arrivals):
-            if len(sequences := arrivals.sequences[rows]) and (link := by_route.get(session.route)):
+            if not len(sequences := arrivals.sequences[rows]) or not (link := by_route.get(session.route)):
+                continue
+            if sequences.item(0) >= FIRST_FLOW_STREAM * STREAM_SPAN:
+                flows = link.flows.receiver
+                if flows and flows.arrive(now_ns, sequences.tolist(), arrivals.software_ns[rows].tolist()):
+                    link.health.state.note_flow_probe(arrivals.rounds[rows].item(-1))
+            else:
                 heard = link.probes.receiver.heard
                 replays = link.probes.arrive(
                     now_ns, sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows]

@@ -8,9 +8,17 @@ import numpy as np
 from huygens._units import SECOND
 from huygens.core.arrays import Ints, Records, group
 from huygens.core.probing.tuning import PROBING
-from huygens.core.protocol.wire import RECORD, STREAM_SPAN, RecordKind
+from huygens.core.protocol.wire import FIRST_FLOW_STREAM, RECORD, STREAM_SPAN, RecordKind
 
 _IS_DEPARTURE = np.isin(list(RecordKind), (RecordKind.SENT, RecordKind.STAMPED, RecordKind.NIC_STAMPED))
+
+
+class Hop(NamedTuple):
+    """A router's answer to a packet whose TTL ran out there."""
+
+    flow: int
+    destination: str
+    router: str
 
 
 class Batch(NamedTuple):
@@ -21,10 +29,11 @@ class Batch(NamedTuple):
     send_errors: int
     dropped: int
     nic_uncertainty_ns: int | None = None  # the longest read of a NIC's clock; None if no NIC stamps
+    hops: tuple[Hop, ...] = ()
 
 
 class Arrivals(NamedTuple):
-    """Probes, session by session and in the order they came."""
+    """Probes, session by session and in the order they came. Those on many flows are apart from the others."""
 
     sessions: list[tuple[int, slice]]  # each with its rows in the rest
     sequences: Ints
@@ -47,6 +56,7 @@ class RecordQueue:
     def __init__(self, now_ns: int) -> None:
         self.last = Batch(np.empty(0, RECORD), 0, 0, 0)
         self.stamps_missing = 0
+        self._hops: list[Hop] = []
         self._waiting: list[bytes] = []
         self._unread: list[bytes] = []  # the same batches, until their arrivals are taken
         self._advanced_ns = self._called_ns = self._stalled_until_ns = now_ns
@@ -59,6 +69,7 @@ class RecordQueue:
         if batch.dropped != self.last.dropped or now_ns - min(self._called_ns, self._advanced_ns) > SECOND:
             self._stalled_until_ns = now_ns + PROBING.overflow_excused_ns
         self.last, self._called_ns = batch, now_ns
+        self._hops += batch.hops
         self._waiting.append(batch.records.tobytes())
         self._unread.append(self._waiting[-1])
         if batch.nic_uncertainty_ns is not None:
@@ -81,19 +92,25 @@ class RecordQueue:
         """Whether this host may have missed probes by its own fault."""
         return now_ns < self._stalled_until_ns
 
+    def take_hops(self) -> list[Hop]:
+        hops, self._hops = self._hops, []
+        return hops
+
     def take_arrivals(self) -> Arrivals:
         """These are wanted at any moment, to see who has gone quiet."""
         words, self._unread = _words(self._unread), []
         records, events = words.view(RECORD).ravel(), words[:, 1]
         arrived = (events == RecordKind.ARRIVED.value).nonzero()[0]
         ends = (events == RecordKind.CLOCKS.value).nonzero()[0]
-        order, sessions = group(records["session"][arrived].astype(np.int64))
+        sequences = records["sequence"][arrived].astype(np.int64)
+        are_flows = sequences >= FIRST_FLOW_STREAM * STREAM_SPAN
+        order, groups = group(records["session"][arrived].astype(np.int64) << 1 | are_flows)
         arrived, nic_ns = arrived[order], np.zeros(len(events), np.int64)
         if len(seconds := (events == RecordKind.NIC_ARRIVED.value).nonzero()[0]):
             nic_ns[seconds - 1] = words[seconds, 0]
         return Arrivals(
-            sessions,
-            records["sequence"][arrived].astype(np.int64),
+            [(key >> 1, rows) for key, rows in groups],
+            sequences[order],
             words[:, -2:].take(arrived, axis=0),
             words[:, 0][arrived],
             nic_ns[arrived],
@@ -113,7 +130,9 @@ class RecordQueue:
         for key, rows in groups:
             stream, event = divmod(key, len(counts))
             streams.setdefault(stream, {})[event] = sequences[rows], times_ns[rows]
-            counts[event] += rows.stop - rows.start
+            counts[event] += (rows.stop - rows.start) * (
+                stream < FIRST_FLOW_STREAM
+            )  # those ask for no stamps
         self._unstamped.append(self._unstamped[-1] + counts[RecordKind.SENT] - counts[RecordKind.STAMPED])
         self.stamps_missing = max(self.stamps_missing, min(self._unstamped) - self.last.send_errors)
         clocks = (events == RecordKind.CLOCKS.value).nonzero()[0]

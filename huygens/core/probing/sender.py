@@ -26,6 +26,8 @@ class QueueTrains:
     first_train: int
     trains: bytes
     asks_nic: bool = False  # for transmit stamps
+    flow: int = 0
+    dscp: int = 0
 
 
 @dataclass(slots=True)
@@ -33,13 +35,34 @@ class EndStream:
     stream: int
 
 
+class TrainSupply:
+    """Keeps one stream of the probe thread some seconds ahead."""
+
+    def __init__(self, stream: int) -> None:
+        self._stream, self._queued = stream, stream * STREAM_SPAN // TRAIN_LENGTH
+        self._session: Session | None = None
+
+    def top_up(self, session: Session, stride: int, next_sequence: int) -> QueueTrains:
+        unsent = next_sequence // TRAIN_LENGTH
+        first = self._queued if session is self._session else unsent
+        self._session, self._queued = session, max(first, unsent + -(-PROBING.trains_ahead // stride))
+        trains = session.make_trains(first, self._queued - first)
+        return QueueTrains(self._stream, session.route, stride, first, trains)
+
+    def uses(self, session: Session | None) -> bool:
+        return session is self._session
+
+    def end(self) -> EndStream:
+        self._session = None
+        return EndStream(self._stream)
+
+
 class Sender:
     def __init__(self, stream: int, timestamp_mode: TimestampMode) -> None:
         self._timestamp_mode = timestamp_mode
         self.buffer = TimestampBuffer(stream * STREAM_SPAN)
         self.unreported: list[tuple[Ints, Ints]] = []  # send times that the peer has yet to hear of
-        self._session: Session | None = None
-        self._queued = self.buffer.next // TRAIN_LENGTH
+        self.supply = TrainSupply(stream)
         self._kernel_stamps = Coverage(PROBING.kernel_stamp_probes)
         self.wait_ns = 0  # from the system call to the transmit stamp: the time in this host's own queue
         self._called = _NONE  # the last batch of system calls
@@ -50,19 +73,9 @@ class Sender:
         return not self._kernel_stamps.suffices
 
     def queue_trains(self, session: Session, stride: int) -> QueueTrains:
-        unsent = self.buffer.next // TRAIN_LENGTH
-        first = self._queued if session is self._session else unsent
-        self._session, self._queued = session, max(first, unsent + -(-PROBING.trains_ahead // stride))
-        trains = session.make_trains(first, self._queued - first)
-        asks_nic = self._timestamp_mode.by_nics and stride == 1
-        return QueueTrains(self.buffer.stream, session.route, stride, first, trains, asks_nic)
-
-    def uses(self, session: Session) -> bool:
-        return session is self._session
-
-    def end(self) -> EndStream:
-        self._session = None
-        return EndStream(self.buffer.stream)
+        queued = self.supply.top_up(session, stride, self.buffer.next)
+        queued.asks_nic, queued.flow = self._timestamp_mode.by_nics and stride == 1, session.flow
+        return queued
 
     def note_departures(self, departures: Departures) -> None:
         self.buffer.reach(max(fast_max(sequences) for sequences, _ in departures.values()) + 1)

@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from huygens._incidents import PROSE_PATTERN, SOURCE_PATTERN
+from huygens._config import MAX_LABELS
+from huygens._incidents import GROUP_PATTERN, PROSE_PATTERN, SOURCE_PATTERN
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay
 from huygens._units import SECOND
-from huygens.core.protocol.wire import Reject, Rejected
+from huygens.core.protocol.wire import FLOWS, MAX_HOPS, Reject, Rejected
 
 MAX_VALUE = 1 << 62
 MAX_SPAN_NS = MAX_VALUE >> 4
@@ -23,6 +24,7 @@ MAX_RATE = 0.1
 MAX_INCONSISTENT = 16
 MAX_FINDINGS = 256
 MAX_GAINED = 4
+MAX_LISTED_HOSTS = 1024
 MAX_NEIGHBOURS = 32
 MAX_PROBLEMS = 8
 MAX_REFERENCES = 16
@@ -36,6 +38,8 @@ Word = Annotated[str, Meta(pattern=r"\A[a-z0-9_]{0,32}\Z")]  # of a set that lat
 Words = Annotated[tuple[Word, ...], Meta(max_length=8)]
 Source = Annotated[str, Meta(pattern=SOURCE_PATTERN)]
 Prose = Annotated[str, Meta(pattern=PROSE_PATTERN)]
+Group = Annotated[str, Meta(pattern=GROUP_PATTERN)]
+Flow = Annotated[int, Meta(ge=1, le=FLOWS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Whole = Annotated[int, Meta(ge=0, le=MAX_VALUE)]
 Signed = Annotated[int, Meta(ge=-MAX_VALUE, le=MAX_VALUE)]
@@ -126,6 +130,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     to: Whole = 0  # the receiver's id, since its address may have gone to another host
     tcp_works: bool | None = None  # whether its last connection to the receiver's TCP port did
     stride: Annotated[int, Meta(ge=1, le=1024)] = 1  # rounds a train; more than 1 on a secondary link
+    has_flows: bool = False  # it takes flow probes, and the messages that go with them
 
 
 class SolutionId(_Struct, frozen=True):
@@ -185,6 +190,19 @@ EDGE = np.dtype(
         ("out_age_s", "<f4"),
         ("in_ns", "<f4"),
         ("in_age_s", "<f4"),
+    ]
+)
+
+
+# The flows of one inbound path, since the last report. A sweep is one probe on each.
+CALM_FLOWS = np.dtype([("path", "<i8"), ("sweeps", "u1")])  # for a path whose other counts are all 0
+FLOW_COUNTS = np.dtype(
+    [
+        *CALM_FLOWS.descr,
+        ("lost", "u1", FLOWS),
+        ("missed", "u1", FLOWS),  # in a row, up to now
+        ("queued", "u1", FLOWS),  # of the last eight reports
+        ("queue_ms", "<f2", FLOWS),
     ]
 )
 
@@ -307,6 +325,11 @@ class Incident(_Struct, frozen=True):
     changed_ns: Whole | None = None  # mesh time of this change, on the leader that made it
     member: Member | None = None  # of a silent host, for a later leader that never heard it
     tcp_open: bool = False  # likewise: its TCP port worked
+    parent: Whole | None = None
+    hop: tuple[Ip, Ip] | None = None
+    switch: Ip | None = None
+    group: Group | None = None
+    hosts: Annotated[tuple[Name, ...], Meta(max_length=MAX_LISTED_HOSTS)] = ()
 
 
 class LogUpdate(_Struct, frozen=True, tag=9):
@@ -351,6 +374,9 @@ class Report(_Struct, frozen=True, tag=2):
     restarted: bool = False  # its `solution_id` is that of an earlier daemon, which may have said goodbye
     gained_ips: Annotated[tuple[Ip, ...], Meta(max_length=MAX_GAINED)] = ()  # it may move to one of these
     knows_left: bool = False  # the kind `host_left`
+    labels: Annotated[tuple[Group, ...], Meta(max_length=MAX_LABELS)] = ()
+    calm_flows: bytes = b""  # CALM_FLOWS rows
+    flows: bytes = b""  # FLOW_COUNTS rows
 
     @property
     def shown_bound_ns(self) -> int:
@@ -398,6 +424,7 @@ class Reply(_Struct, frozen=True, tag=3):
     minority: bool = False  # this coordinator hears a minority of the running hosts
     clash: bool = False  # another running host has the receiver's name
     seen_as: Ip | None = None  # where the receiver's reports come from
+    routes_digest: Whole | None = None  # of the receiver's routes, as it has them; None if it takes none
 
 
 class Forward(_Struct, frozen=True, tag=4):
@@ -418,9 +445,10 @@ class PathQuestion(_Struct, frozen=True):
     network: Network | None
     window_ns: Span
     other: Member | None = None  # the far end, added by the coordinator that passes the question on
+    about: Literal["delay", "flows", "hops"] = "delay"  # the last is for the sender to answer
 
 
-Subject = Literal["hosts", "paths", "clocks", "members"]
+Subject = Literal["hosts", "paths", "clocks", "members", "fabric"]
 
 
 class Query(_Struct, frozen=True, tag=6):
@@ -465,9 +493,60 @@ class MtuProbe(_Struct, frozen=True, tag=12):
     number: Whole
 
 
+class FlowStamps(_Struct, frozen=True, tag=13):
+    """Once a second between neighbours."""
+
+    name: Name
+    network: Network
+    next_sequence: Whole
+    stride: Annotated[int, Meta(ge=1, le=8192)]
+    sent: Column
+    troubled: Annotated[tuple[Flow, ...], Meta(max_length=FLOWS)] = ()  # the receiver's, to be traced again
+
+
+class FlowChoice(_Struct, frozen=True, tag=14):
+    """Asks a neighbour to move its coded pairs and its messages to another flow."""
+
+    name: Name
+    network: Network
+    flow: Flow
+
+
+class TraceProbe(_Struct, frozen=True, tag=15):
+    """Leaves with a low TTL. If it arrives all the same, it is sent back."""
+
+    name: Name
+    network: Network
+    flow: Flow
+    ttl: Annotated[int, Meta(ge=1, le=MAX_HOPS + 1)]
+    has_arrived: bool = False
+
+
+class PathRoutes(_Struct, frozen=True):
+    """A row of MAX_HOPS little-endian 16-bit words for each flow.
+
+    0 is a hop that is not known, -1 is beyond the last hop, and the rest number the addresses from 1.
+    """
+
+    peer: Name
+    network: Network
+    hops: Annotated[bytes, Meta(min_length=2 * FLOWS * MAX_HOPS, max_length=2 * FLOWS * MAX_HOPS)]
+
+
+class Routes(_Struct, frozen=True, tag=16):
+    """The hops of a host's outbound flows, for a coordinator that lacks them."""
+
+    name: Name
+    instance: Whole
+    digest: Whole
+    addresses: tuple[Ip, ...]
+    paths: Annotated[tuple[PathRoutes, ...], Meta(max_length=MAX_FINDINGS)]
+
+
 Message = (
     Stamps | Report | Reply | Forward | Goodbye | Query | Answer
     | HealthReport | LogUpdate | Catchup | Command | MtuProbe
+    | FlowStamps | FlowChoice | TraceProbe | Routes
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode
@@ -488,6 +567,10 @@ def digest(data: bytes) -> int:
 
 def host_id(name: str) -> int:
     return digest(name.encode())
+
+
+def path_id(src: str, dst: str, network: str) -> int:
+    return digest(f"{src} {dst} {network}".encode())
 
 
 def text(words: str) -> str:

@@ -36,13 +36,14 @@ def _train_tags(secret: bytes, trains: Iterable[int]) -> bytes:
 class Session:
     __slots__ = (
         "_counter", "_highest", "_receiving", "_seen", "_sending", "_unfinished",
-        "key", "number", "peer_number", "route",
+        "flow", "key", "number", "peer_number", "route",
     )  # fmt: skip
 
     def __init__(
         self, key: Key, route: Route, number: int, peer_number: int, nonces: bytes, *, initiator: bool
     ) -> None:
         self.key, self.route, self.number, self.peer_number = key, route, number, peer_number
+        self.flow = 0  # on which this end sends
         secrets = tag(key.secret, b"huygens session", nonces, 64)
         halves = secrets[:32], secrets[32:]
         self._sending, self._receiving = halves if initiator else halves[::-1]

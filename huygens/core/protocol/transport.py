@@ -1,4 +1,8 @@
-"""Opens sessions by challenge, renews them, and carries messages through them."""
+"""Opens sessions by challenge, renews them, and carries messages through them.
+
+A peer may be silent only because one of the equal-cost routes is dead. So hellos to it also leave from other
+source ports, and ask for their answers from others. A session keeps the pair of flows that opened it.
+"""
 
 import hmac
 from collections import OrderedDict
@@ -13,7 +17,7 @@ from huygens.core.protocol.messages import Message
 from huygens.core.protocol.rejections import Rejections
 from huygens.core.protocol.session import Session, tag
 from huygens.core.protocol.tuning import PROTOCOL
-from huygens.core.protocol.wire import NONCE_BYTES, TAG_BYTES, DatagramKind, Reject, Rejected
+from huygens.core.protocol.wire import FLOWS, NONCE_BYTES, TAG_BYTES, DatagramKind, Reject, Rejected
 
 Entropy = Callable[[int], bytes]
 
@@ -25,6 +29,8 @@ class Send:
     route: Route
     datagram: bytes
     fills_mtu: bool = False
+    flow: int = 0
+    ttl: int = 0  # 0: the usual one
 
 
 @dataclass(slots=True)
@@ -33,7 +39,7 @@ class _Contact:
     heard_ns: int = 0
     agreed_ns: int = 0  # when it was last heard in the session that is used for sending
     hello_ns: int = 0
-    key_index: int = 0
+    attempts: int = 0  # to open a session, since the last that did
     generation: int = 0  # counts sessions established
     sessions: list[Session] = field(default_factory=list)  # the newest, last, is used for sending
     nonces: list[bytes] = field(default_factory=list)
@@ -45,11 +51,14 @@ class _Attempt(NamedTuple):
     key: Key
     number: int
     generation: int
+    flow: int
 
 
 class Transport:
     def __init__(self, keys: tuple[Key, ...], entropy: Entropy, emit: Callable[[Send], None]) -> None:
         self.rejections = Rejections()
+        self.own_port = 0  # as peers see it; 0 if that is not known, as behind NAT
+        self.hosts = 0  # in the mesh
         self._entropy, self._emit = entropy, emit
         self._contacts: dict[Route, _Contact] = {}
         self._sessions: dict[int, Session] = {}
@@ -77,24 +86,35 @@ class Transport:
     def session_numbered(self, number: int) -> Session | None:
         return self._sessions.get(number)
 
-    def send(self, now_ns: int, route: Route, message: Message) -> None:
+    def send(self, now_ns: int, route: Route, message: Message, quiet_ns: int | None = None) -> None:
+        """`quiet_ns`: within which the peer should have been heard, if that is sooner than usual."""
         contact = self._contacts.get(route) or self._contacts.setdefault(route, _Contact(now_ns))
         contact.used_ns = now_ns
         data = messages.encode(message)
         if contact.sessions:
             self._transmit(contact.sessions[-1], data)
             retired = self._purge_ns and contact.sessions[-1].key not in self._keys.values()
-            if now_ns - contact.heard_ns < PROTOCOL.quiet_ns and not retired:
+            if now_ns - contact.heard_ns < (quiet_ns or PROTOCOL.quiet_ns) and not retired:
                 return
         contact.waiting = [*contact.waiting[1 - PROTOCOL.kept_per_contact :], (now_ns, data)]
         if not contact.hello_ns or abs(now_ns - contact.hello_ns) >= PROTOCOL.hello_gap_ns:
             self._send_hello(now_ns, route, contact)
 
-    def send_padded(self, route: Route, message: Message) -> None:
+    def send_on(self, route: Route, message: Message, flow: int, ttl: int = 0) -> None:
+        """Sends a short message on one flow, if there is a session."""
+        if session := self.session_to(route):
+            (datagram,) = session.seal(messages.encode(message))
+            self._emit(Send(route, datagram, flow=flow, ttl=ttl))
+
+    def send_padded(self, route: Route, message: Message, flow: int | None = None) -> None:
         """Sends a short message in a datagram as large as the route takes, if there is a session."""
         if session := self.session_to(route):
             (datagram,) = session.seal(messages.encode(message))
-            self._emit(Send(route, wire.padded(datagram), fills_mtu=True))
+            self._emit(
+                Send(
+                    route, wire.padded(datagram), fills_mtu=True, flow=session.flow if flow is None else flow
+                )
+            )
 
     def receive(self, now_ns: int, route: Route, datagram: bytes) -> tuple[Route, Message] | None:
         """The message that this datagram completes, and the route on which to answer it."""
@@ -128,13 +148,13 @@ class Transport:
 
     def _transmit(self, session: Session, data: bytes) -> None:
         for datagram in session.seal(data):
-            self._emit(Send(session.route, datagram))
+            self._emit(Send(session.route, datagram, flow=session.flow))
 
     def _send_handshake(
-        self, route: Route, kind: DatagramKind, key: Key, number: int, *nonces: bytes
+        self, route: Route, kind: DatagramKind, key: Key, number: int, *nonces: bytes, flow: int = 0
     ) -> None:
         body = wire.HANDSHAKE.pack(wire.header(kind), key.id, number, *nonces)
-        self._emit(Send(route, body + tag(key.secret, b"huygens greeting", body)))
+        self._emit(Send(route, body + tag(key.secret, b"huygens greeting", body), flow=flow))
 
     def _free_number(self) -> int:
         while (number := int.from_bytes(self._entropy(4))) in self._sessions:
@@ -144,16 +164,34 @@ class Transport:
     def _send_hello(self, now_ns: int, route: Route, contact: _Contact) -> None:
         """Each unanswered hello moves on to the next key, so any one that both hosts hold will do."""
         keys = list(self._keys.values())
-        key = keys[contact.key_index % len(keys)]
-        attempt = _Attempt(route, key, self._free_number(), contact.generation)
-        contact.key_index += 1
-        contact.hello_ns = now_ns
-        contact.nonces.append(self._entropy(NONCE_BYTES))
-        if len(contact.nonces) > PROTOCOL.kept_per_contact:
+        key, usual = keys[contact.attempts % len(keys)], contact.sessions[-1].flow if contact.sessions else 0
+        hellos = [(usual, _NO_NONCE)] + [
+            (out % (FLOWS + 1), wire.RETURN_PATH.pack(self.own_port, back % (FLOWS + 1)))
+            for out, back in (self._entropy(2) for _ in range(self._search_width(contact)))
+        ]
+        contact.attempts, contact.hello_ns = contact.attempts + 1, now_ns
+        for flow, return_path in hellos:
+            nonce, attempt = (
+                self._entropy(NONCE_BYTES),
+                _Attempt(route, key, self._free_number(), contact.generation, flow),
+            )
+            contact.nonces.append(nonce)
+            self._attempts[nonce] = attempt
+            self._send_handshake(
+                route, DatagramKind.HELLO, key, attempt.number, nonce, return_path, flow=flow
+            )
+        while len(contact.nonces) > PROTOCOL.kept_per_contact * (1 + PROTOCOL.searching_hellos):
             self._attempts.pop(contact.nonces.pop(0), None)
-        self._attempts[contact.nonces[-1]] = attempt
-        self._send_handshake(
-            route, DatagramKind.HELLO, attempt.key, attempt.number, contact.nonces[-1], _NO_NONCE
+
+    def _search_width(self, contact: _Contact) -> int:
+        """How many hellos to send on other flows. A new peer is first tried on the usual one alone."""
+        if not self.own_port or not (contact.sessions or contact.attempts):
+            return 0
+        if contact.attempts >= PROTOCOL.searches:
+            return contact.attempts % 2
+        return max(
+            PROTOCOL.searching_hellos * PROTOCOL.search_hosts // max(self.hosts, PROTOCOL.search_hosts),
+            contact.attempts % 2,
         )
 
     def _handshake(self, now_ns: int, route: Route, kind: int, datagram: bytes) -> None:
@@ -173,8 +211,10 @@ class Transport:
         if not hmac.compare_digest(tag(key.secret, b"huygens greeting", body), datagram[-TAG_BYTES:]):
             raise Rejected(Reject.BAD_TAG)
         if kind == DatagramKind.HELLO:
+            port, flow = wire.RETURN_PATH.unpack(answered)
+            route = route._replace(port=port or route.port)
             if not self._can_wait(now_ns, route, key):
-                self._welcome(route, key, peer_number, nonce)
+                self._welcome(route, key, peer_number, nonce, flow if port and flow <= FLOWS else None)
             return
         attempt = self._attempts.pop(answered, None)
         if attempt is None:
@@ -186,7 +226,7 @@ class Transport:
             session = Session(
                 key, attempt.route, attempt.number, peer_number, answered + nonce, initiator=True
             )
-            self._sessions[session.number] = session
+            self._sessions[session.number], session.flow = session, attempt.flow
             self._establish(now_ns, session)
 
     def _can_wait(self, now_ns: int, route: Route, key: Key) -> bool:
@@ -198,17 +238,19 @@ class Transport:
             return False
         return abs(now_ns - contact.agreed_ns) < PROTOCOL.session_proven_ns
 
-    def _welcome(self, route: Route, key: Key, peer_number: int, nonce: bytes) -> None:
+    def _welcome(self, route: Route, key: Key, peer_number: int, nonce: bytes, flow: int | None) -> None:
         if nonce in self._answered:
             raise Rejected(Reject.REPLAY)
         ours = self._entropy(NONCE_BYTES)
         session = Session(key, route, self._free_number(), peer_number, nonce + ours, initiator=False)
+        last = self.session_to(route)
+        session.flow = flow if flow is not None else last.flow if last else 0
         self._sessions[session.number] = self._answered[nonce] = session
         if len(self._answered) > PROTOCOL.max_half_open:
             _, oldest = self._answered.popitem(last=False)
             if not self._contact_of(oldest):
                 self._sessions.pop(oldest.number, None)
-        self._send_handshake(route, DatagramKind.WELCOME, key, session.number, ours, nonce)
+        self._send_handshake(route, DatagramKind.WELCOME, key, session.number, ours, nonce, flow=session.flow)
 
     def _contact_of(self, session: Session) -> _Contact | None:
         """None unless the session is established."""
@@ -220,7 +262,7 @@ class Transport:
             del self._sessions[session.number]
             raise Rejected(Reject.OVERLOAD)
         contact = self._contacts.setdefault(session.route, _Contact(now_ns))
-        contact.heard_ns, contact.key_index = now_ns, 0
+        contact.heard_ns, contact.attempts = now_ns, 0
         contact.generation += 1
         contact.sessions.append(session)
         if len(contact.sessions) > PROTOCOL.kept_per_contact:

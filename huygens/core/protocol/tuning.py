@@ -14,6 +14,9 @@ class ProtocolTuning:
     kept_per_contact: int = 4  # sessions, hellos and waiting messages: enough for handshakes that cross
     quiet_ns: int = 1600 * MS  # every message is answered within a second, so the peer may have restarted
     hello_gap_ns: int = 400 * MS  # between hellos to one address; longer than a round trip between continents
+    searching_hellos: int = 12  # on other flows, at once: one is answered even if half the routes are dead
+    search_hosts: int = 64  # in a larger mesh they are fewer, or a busy coordinator would be flooded
+    searches: int = 4  # after a peer falls silent; from then on it is sent one such hello at a time
     session_proven_ns: int = 100 * MS  # a session that was used this lately needs no renewal
     overload_ns: int = 2 * SECOND  # for which a host that is behind ignores needless hellos
     idle_ns: int = 2 * MINUTE  # then a contact is dropped; longer than any link or query lasts unused

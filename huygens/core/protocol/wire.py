@@ -70,6 +70,8 @@ _PADDED = header(DatagramKind.PADDED)
 SEALED_HEADER = header(DatagramKind.SEALED)
 # Header, key id, the sender's session number, its nonce, and the nonce that it answers. A tag follows.
 HANDSHAKE = struct.Struct(f"!4s4sI{NONCE_BYTES}s{NONCE_BYTES}s")
+# In place of the nonce that a hello does not answer: the sender's own port, and the flow to answer on.
+RETURN_PATH = struct.Struct(f"!HB{NONCE_BYTES - 3}x")
 # Header, the receiver's session number, counter, part, parts. A part of a message and a tag follow.
 SEALED = struct.Struct("!4sIQBB")
 _SEALING_BYTES = SEALED.size + TAG_BYTES
@@ -83,6 +85,12 @@ PROBES_PER_SECOND = TRAIN_LENGTH * 10**9 // ROUND_NS
 QUIET_ROUNDS = 6  # without a probe from a peer, after which the thread raises its alarm; as in ext/silence.h
 # Each stream of probes numbers them from a multiple of this, so a number also names its stream.
 STREAM_SPAN = TRAIN_LENGTH << 36
+
+# A flow is a source port. Flow 0 is the daemon's own port; these are the others. As in ext/flows.h.
+FLOWS = 16  # no multiple of a train's length, so that no flow always has the same place in one
+EVERY_FLOW = -1  # a stream on this sends probe n on flow 1 + n % FLOWS
+FIRST_FLOW_STREAM = 1 << 23  # the numbers of such streams begin here
+MAX_HOPS = 8
 
 PROBE = np.dtype([("header", "S4"), ("session", ">u4"), ("sequence", ">i8"), ("tag", ">u8", 2)])
 

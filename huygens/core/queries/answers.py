@@ -1,14 +1,18 @@
-"""Decodes replies to delay and membership queries."""
+"""Decodes replies to queries."""
 
 import dataclasses
 import zlib
-from typing import Literal, NamedTuple, TypeVar
+from collections import defaultdict
+from statistics import median_low
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from huygens._errors import Unavailable
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._types import Delay, HostClock, State
-from huygens.core.protocol.messages import ClockSummary, Member, Name, Path, Span, Whole
+from huygens.core.flows.receiver import FlowFigures
+from huygens.core.protocol.messages import ClockSummary, Member, Name, Network, Path, Span, Whole
 
 MAX_BYTES = 256 << 20
 _T = TypeVar("_T")
@@ -70,3 +74,39 @@ def read_paths(data: bytes) -> list[Delay]:
         if path.dst == name or path.dst not in reporting
     ]
     return sorted(delays, key=lambda delay: (delay.src, delay.dst, delay.network))
+
+
+def read_fabric(data: bytes) -> list[FabricLink]:
+    return _decode(data, list[FabricLink], compressed=True)
+
+
+class TracedFlows(NamedTuple):
+    network: Network
+    is_complete: bool
+    hops: list[list[Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f:.]{0,45}\Z")]]]
+
+
+def read_hops(data: bytes) -> TracedFlows:
+    return _decode(data, TracedFlows)
+
+
+def read_flows(data: bytes) -> list[FlowFigures]:
+    return _decode(data, list[FlowFigures])
+
+
+def join_routes(src: str, dst: str, traced: TracedFlows, figures: list[FlowFigures]) -> list[FabricRoute]:
+    """Flows with the same hops are one route, unless only some are dead. The worst comes first."""
+    routes: dict[tuple[tuple[str, ...], bool], list[FlowFigures]] = defaultdict(list)
+    for flow, hops in enumerate(traced.hops):
+        own = figures[flow] if flow < len(figures) else FlowFigures(0.0, 0, None)
+        routes[tuple(hops), own.loss == 1].append(own)
+    joined = []
+    for (known, _), flows in sorted(routes.items()):
+        sent, delays_ns = (
+            sum(each.sent for each in flows),
+            [each.delay_ns for each in flows if each.delay_ns is not None],
+        )
+        loss = sum(each.loss * each.sent for each in flows) / sent if sent else None
+        shown, delay_ns = [each or None for each in known], median_low(delays_ns) if delays_ns else None
+        joined.append(FabricRoute(src, dst, traced.network, shown, len(flows), loss, sent, delay_ns))
+    return sorted(joined, key=lambda each: -(each.loss or 0))

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.cluster.membership import Membership
+from huygens.core.flows.tracer import Tracer
 from huygens.core.incidents.replica import Replica
 from huygens.core.links.link import Link, LocalHost
 from huygens.core.links.table import LinkTable
@@ -11,7 +12,7 @@ from huygens.core.links.tuning import LINKS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Answer, PathQuestion, Query, encode, text
 from huygens.core.protocol.transport import Transport
-from huygens.core.queries.tables import Tables
+from huygens.core.queries.tables import Sources, Tables
 from huygens.core.queries.tuning import QUERIES
 from huygens.core.recent import remember
 
@@ -20,12 +21,22 @@ def _refusal(query: Query, outcome: str, reason: str) -> Answer:
     return Answer(query.id, "unknown" if outcome == "unknown" else "unavailable", reason=text(reason))
 
 
+def _asked_first(question: PathQuestion) -> tuple[str, str]:
+    """The end that can answer, and the other."""
+    return (question.src, question.dst) if question.about == "hops" else (question.dst, question.src)
+
+
 class QueryRouter:
     def __init__(
-        self, links: LinkTable, client: CoordinatorClient, replica: Replica, transport: Transport
+        self,
+        links: LinkTable,
+        tracer: Tracer,
+        client: CoordinatorClient,
+        replica: Replica,
+        transport: Transport,
     ) -> None:
         self._links, self._client, self._replica, self._transport = links, client, replica, transport
-        self._tables = Tables()
+        self._tables, self._tracer = Tables(), tracer
         self._passed_on: dict[int, Route] = {}
 
     def ask(self, now_ns: int, own: LocalHost, query: Query) -> Answer | bool:
@@ -34,9 +45,10 @@ class QueryRouter:
         if question == "members" and self._replica.is_current(now_ns):
             route = self._replica.route or route
         elif isinstance(question, PathQuestion):
-            if question.dst == own.name and self._link_to(question.src, question):
+            asked, other = _asked_first(question)
+            if asked == own.name and self._link_to(other, question):
                 return self._about_path(now_ns, own, query, question)
-            if not route and (link := self._link_to(question.dst, question)):
+            if not route and (link := self._link_to(asked, question)):
                 route = link.route
         if route:
             self._transport.send(now_ns, route, query)
@@ -48,18 +60,18 @@ class QueryRouter:
         return next(filter(None, (self._links.all.get((name, network)) for network in networks)), None)
 
     def receive(
-        self, now_ns: int, own: LocalHost, route: Route, query: Query, membership: Membership | None
+        self, now_ns: int, own: LocalHost, route: Route, query: Query, sources: Sources | None
     ) -> None:
         question = query.question
         answer: Answer | None
-        if isinstance(question, PathQuestion) and (question.other or not membership):
+        if isinstance(question, PathQuestion) and (question.other or not sources):
             answer = self._about_path(now_ns, own, query, question)
-        elif not membership:
+        elif not sources:
             answer = _refusal(query, "unavailable", f"{own.name} does not coordinate")
         elif isinstance(question, PathQuestion):
-            answer = self._pass_on(now_ns, route, query, question, membership)
+            answer = self._pass_on(now_ns, route, query, question, sources.membership)
         else:
-            answer = self._tables.page(now_ns, query, question, membership)
+            answer = self._tables.page(now_ns, query, question, sources)
         if answer:
             self._transport.send(now_ns, route, answer)
 
@@ -83,9 +95,12 @@ class QueryRouter:
             return _refusal(
                 query, "unavailable", f"huygensd is stopped on {(src if src.departed else dst).member.name}"
             )
-        asked = [
-            (end, other) for end, other in ((dst, src), (src, dst)) if end.route and end.is_fresh(now_ns)
+        orders = {"delay": [(dst, src), (src, dst)], "flows": [(dst, src)], "hops": [(src, dst)]}[
+            question.about
         ]
+        asked = [(end, other) for end, other in orders if end.route and end.is_fresh(now_ns)]
+        if not asked and question.about != "delay":
+            return _refusal(query, "unavailable", f"{_asked_first(question)[0]} is not reporting")
         if not asked:
             return _refusal(query, "unavailable", f"neither {question.src} nor {question.dst} is reporting")
         end, other = asked[0]
@@ -119,6 +134,8 @@ class QueryRouter:
             )
         if link.departed:
             return _refusal(query, "unavailable", f"huygensd is stopped on {name}")
+        if question.about != "delay":
+            return self._about_flows(now_ns, query, question, link)
         if receiving:
             path = link.inbound_path(now_ns, own, question.window_ns)
             if path.min_ns is not None or now_ns - link.created_ns > QUERIES.first_samples_ns:
@@ -126,3 +143,17 @@ class QueryRouter:
         elif link.is_silent(now_ns):
             return Answer(query.id, "ok", encode(link.unanswered_path(now_ns, own, question.window_ns)))
         return Answer(query.id, "pending")
+
+    def _about_flows(self, now_ns: int, query: Query, question: PathQuestion, link: Link) -> Answer:
+        key = link.name, link.network
+        if link.peer and not link.has_flows:
+            return _refusal(query, "unavailable", f"{link.name} runs a release that has no flows: upgrade it")
+        if question.about == "flows":
+            figures = link.flows.receiver.figures() if link.flows.receiver else []
+            return Answer(query.id, "ok", encode(figures))
+        if key not in self._tracer.paths:
+            return Answer(query.id, "pending", reason=text(f"nothing is heard from {link.name}"))
+        self._tracer.hurry(now_ns, key)
+        return Answer(
+            query.id, "ok", encode((link.network, self._tracer.is_traced(key), self._tracer.hops(key)))
+        )

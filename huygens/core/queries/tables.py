@@ -1,7 +1,10 @@
-"""Serves a coordinator's tables of hosts, members, clocks and paths, a page at a time."""
+"""Serves a coordinator's tables of hosts, members, clocks, paths and links, a page at a time."""
 
 import zlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from huygens._fabric import FabricLink
 from huygens.core.cluster.membership import Membership
 from huygens.core.protocol.messages import Answer, Query, encode
 from huygens.core.queries.tuning import QUERIES
@@ -9,12 +12,18 @@ from huygens.core.queries.tuning import QUERIES
 PAGE_BYTES = 8192
 
 
+class Sources(NamedTuple):
+    membership: Membership
+    fabric_links: Callable[[], Sequence[FabricLink]]
+
+
 class Tables:
     def __init__(self) -> None:
         self._editions: dict[int, tuple[tuple[str, int], bytes]] = {}  # by the instant each was made
 
-    def page(self, now_ns: int, query: Query, subject: str, membership: Membership) -> Answer:
+    def page(self, now_ns: int, query: Query, subject: str, sources: Sources) -> Answer:
         """A large answer is frozen as an edition, which the asker fetches a page at a time."""
+        membership = sources.membership
         title = subject, membership.changes if len(membership.entries) <= QUERIES.small_mesh_hosts else 0
         edition = query.edition or max(
             (made_ns for made_ns, (about, _) in self._editions.items() if about == title), default=0
@@ -23,7 +32,12 @@ class Tables:
             edition not in self._editions or abs(now_ns - edition) > QUERIES.edition_ns
         ):
             edition = now_ns
-            self._editions[edition] = title, zlib.compress(_compile(now_ns, subject, membership), 1)
+            table = (
+                encode(sources.fabric_links())
+                if subject == "fabric"
+                else _compile(now_ns, subject, membership)
+            )
+            self._editions[edition] = title, zlib.compress(table, 1)
             for made_ns in sorted(self._editions):
                 if len(self._editions) > QUERIES.max_editions or now_ns - made_ns > QUERIES.edition_kept_ns:
                     del self._editions[made_ns]

@@ -1,0 +1,170 @@
+"""Says what is wrong with each cause in one network, and whether that is sure enough to report.
+
+Dead flows are explained first, then queues, then loss. A flow that one explains is left out of the later ones.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from huygens._incidents import Kind
+from huygens._units import MS
+from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.fabric.evidence import Evidence, Losses
+from huygens.core.fabric.inference import Cause, explain, may_cross
+from huygens.core.fabric.topology import Scope, Topology
+from huygens.core.fabric.tuning import FABRIC
+from huygens.core.protocol.wire import FLOWS
+
+
+@dataclass(slots=True)
+class Finding:
+    kind: Kind
+    topology: Topology
+    cause: Cause
+    bad_flows: Ints
+    share: float  # of the cause's routes; below 1 if the fault is on a hop that cannot be seen
+    is_firm: bool
+    is_current: bool = True
+    loss: float = 1.0  # on those routes
+    queue_ns: int = 0
+    window_s: int = 0
+
+    @property
+    def scope(self) -> Scope:
+        return self.topology.scope(self.cause.element)
+
+    @property
+    def is_unplaced(self) -> bool:
+        """No switch or rack can be named."""
+        return self.scope <= Scope.HOST_PAIR or self.scope == Scope.NETWORK
+
+    @property
+    def is_the_fabrics(self) -> bool:
+        """What is common to all routes of a host, a path or the network has incidents of its own."""
+        return not self.is_unplaced or self.share < 1
+
+
+def _dead(topology: Topology, missed: Floats, usable: Flags) -> Iterator[Finding]:
+    is_dead, is_sure = missed >= FABRIC.dead_missed, usable & (missed != 1)
+    for cause in explain(topology, is_dead.astype(float), is_sure.astype(float), FABRIC.min_bad_flows):
+        dead = cause.flows[is_dead[cause.flows]]
+        long_dead, share = dead[missed[dead] >= FABRIC.long_dead_missed], len(dead) / len(cause.flows)
+        if share >= FABRIC.whole_share:
+            yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, 1.0, is_firm=True)
+        elif len(long_dead) >= max(FABRIC.whole_share * len(dead), FABRIC.min_bad_flows):
+            yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, share, is_firm=True)
+
+
+def _queued(topology: Topology, reports: Floats, queues_ms: Floats, usable: Flags) -> Iterator[Finding]:
+    is_queued = reports >= FABRIC.queued_reports
+    for cause in explain(topology, is_queued.astype(float), usable.astype(float), FABRIC.min_bad_flows):
+        counts, queued = reports[cause.flows], cause.flows[is_queued[cause.flows]]
+        standing, share = np.count_nonzero(counts >= FABRIC.standing_reports), len(queued) / len(counts)
+        if share >= FABRIC.common_share:
+            share, is_firm = 1.0, standing >= FABRIC.common_share * len(counts)
+        else:  # a queue that comes and goes on all routes is seen on some flows too, but leaves few of them clear
+            is_clear = np.count_nonzero(counts == 0) >= FABRIC.common_share * (len(counts) - len(queued))
+            is_firm = is_clear and standing >= max(FABRIC.whole_share * len(queued), FABRIC.min_bad_flows)
+            if not is_clear:
+                continue
+        queue_ns = round(np.median(queues_ms[queued]).item() * MS)
+        is_firm = is_firm and cause.score >= FABRIC.firm_score
+        yield Finding(Kind.FABRIC_CONGESTED, topology, cause, queued, share, bool(is_firm), queue_ns=queue_ns)
+
+
+def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int) -> float:
+    """Of the routes. If only some are lossy, a path loses on the same flows early and late in the window."""
+    places = cause_flows.searchsorted(flows)
+    early, late = (
+        np.bincount(places[half], minlength=len(cause_flows))
+        for half in (ages_s >= window_s // 2 + 1, ages_s < window_s // 2 - 1)
+    )
+    paths = np.unique(cause_flows // FLOWS, return_inverse=True)[1]
+    by_chance = (np.bincount(paths, early) * np.bincount(paths, late) / np.bincount(paths)).sum()
+    same = (early * late).sum()
+    is_partial = same > by_chance + FABRIC.partial_sigmas * math.sqrt(by_chance + 1)
+    return float(by_chance / same) if is_partial and by_chance < FABRIC.common_share * same else 1.0
+
+
+def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Finding]:
+    window_s = losses.window_s
+    for cause in explain(topology, losses.lost, losses.sent * usable, FABRIC.min_lost_probes):
+        if topology.scope(cause.element) == Scope.NETWORK:  # the links that can be seen have been cleared
+            is_hidden = ~topology.is_traced | (topology.lengths <= 2)
+            cause = cause._replace(flows=cause.flows[is_hidden[cause.flows]])
+        is_inside = np.zeros(len(usable), bool)
+        is_inside[cause.flows] = True
+        flows, ages_s = (each[is_inside[losses.flows]] for each in (losses.flows, losses.ages_s))
+        if (lost := len(flows)) < FABRIC.min_lost_probes:
+            continue
+        sent = losses.sent[cause.flows].sum()
+        excesses = np.bincount(ages_s, minlength=window_s) - cause.background * sent / window_s
+        blocks, usual = excesses.reshape(FABRIC.blocks, -1).sum(axis=1), excesses.mean()
+        is_steady = np.count_nonzero(blocks >= FABRIC.steady_share * blocks.mean()) >= FABRIC.steady_blocks
+        latest = excesses[: max(math.ceil(FABRIC.current_probes / usual), FABRIC.excused_steps)]
+        is_current = latest.mean() >= FABRIC.steady_share * usual
+        share = _lossy_share(flows, ages_s, cause.flows, window_s)
+        loss = min(lost / sent / share, 1.0)
+        is_firm = (
+            is_steady and is_current and lost >= FABRIC.firm_lost_probes and cause.score >= FABRIC.firm_score
+        )
+        is_firm = is_firm and (
+            topology.scope(cause.element) in (Scope.LINK, Scope.SWITCH) or loss >= FABRIC.min_hidden_loss
+        )
+        bad_flows = cause.flows if share == 1 else np.unique(flows)
+        yield Finding(
+            Kind.FABRIC_DEGRADED,
+            topology,
+            cause,
+            bad_flows,
+            share,
+            bool(is_firm),
+            bool(is_current),
+            loss,
+            0,
+            window_s,
+        )
+
+
+class Diagnosis:
+    """Of one network."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.findings: list[Finding] = []
+        self._evidence = evidence
+        self._by_window: dict[int, list[Finding]] = {}
+        self._explained = np.zeros(0, np.int64)  # by the numbers of the route table
+
+    def update(self, topology: Topology, usable: Flags) -> None:
+        """Call once a second."""
+        evidence, flows, left = self._evidence, topology.flows, usable.copy()
+        findings = list(_dead(topology, evidence.column("missed", flows), left))
+        self._set_aside(findings, left)
+        findings += _queued(
+            topology, evidence.column("queued", flows), evidence.column("queue_ms", flows), left
+        )
+        self._set_aside(findings, left)
+        explained = flows[usable & ~left]
+        evidence.excuse(np.setdiff1d(self._explained, explained, assume_unique=True))
+        self._explained, slowed = explained, 1 + len(flows) // FABRIC.flows_per_step
+        for window_s, every in zip(FABRIC.windows_s, FABRIC.window_every_steps, strict=True):
+            if (evidence.step + window_s) % (every * slowed) == 0:
+                self._by_window[window_s] = list(_lossy(topology, evidence.losses(flows, window_s), left))
+        if queued := [each for each in findings if each.kind == Kind.FABRIC_CONGESTED]:
+            losses = evidence.losses(flows, FABRIC.windows_s[0])
+            for each in queued:
+                each.loss = losses.lost[each.bad_flows].sum() / max(losses.sent[each.bad_flows].sum(), 1)
+        self.findings = findings + [
+            each for window_s in FABRIC.windows_s for each in self._by_window.get(window_s, ())
+        ]
+
+    @staticmethod
+    def _set_aside(findings: list[Finding], left: Flags) -> None:
+        for finding in findings:
+            if finding.is_firm:
+                left[finding.cause.flows if finding.share == 1 else finding.bad_flows] = False
+                if finding.share == 1 and finding.scope != Scope.NETWORK:
+                    left[may_cross(finding.topology, finding.cause)] = False

@@ -1,0 +1,176 @@
+"""Takes the hosts' routes and flow counts, and keeps each network's topology and faults up to date."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from huygens._fabric import FabricLink
+from huygens._incidents import Kind
+from huygens.core.arrays import Flags, Ints
+from huygens.core.cluster.membership import Membership
+from huygens.core.fabric.diagnosis import Diagnosis, Finding
+from huygens.core.fabric.evidence import Evidence
+from huygens.core.fabric.faults import Fault, faults_of, overlap, table_flows
+from huygens.core.fabric.link_table import link_table
+from huygens.core.fabric.route_table import PathEnds, RouteTable
+from huygens.core.fabric.topology import Scope, Topology
+from huygens.core.fabric.tuning import FABRIC
+from huygens.core.protocol.messages import Incident, Routes
+from huygens.core.protocol.wire import FLOWS
+
+
+@dataclass
+class _Network:
+    topology: Topology
+    diagnosis: Diagnosis
+    usable: Flags = field(default_factory=lambda: np.zeros(0, bool))
+
+
+class FabricMonitor:
+    def __init__(self, membership: Membership) -> None:
+        self.faults: list[Fault] = []
+        self.steps = 0
+        self._membership, self._table = membership, RouteTable()
+        self._evidence = Evidence(self._table)
+        self._networks: dict[str, _Network] = {}
+        self._built, self._built_at = (0, 0), 0  # the changes that the topologies hold, and the step
+        self._taken_ns: dict[str, int] = {}  # each host's last report
+        self._crossing: dict[bool, set[int]] | None = None  # slots, by whether it is a queue that they cross
+
+    def routes_digest(self, name: str, instance: int) -> int:
+        return self._table.digest(name, instance)
+
+    def take_routes(self, routes: Routes) -> None:
+        entry = self._membership.entries.get(routes.name)
+        if entry and entry.report and entry.report.instance == routes.instance:
+            self._table.take(routes)
+
+    def step(self, now_ns: int, unheard: Collection[str]) -> None:
+        """Call once a second. `unheard`: the hosts that their neighbours have lost."""
+        reports, unheard_slots, taken_ns = [], [], {}
+        for name, instance in self._table.senders():
+            entry = self._membership.entries.get(name)
+            if not entry or not (report := entry.report) or report.instance != instance:
+                self._table.drop(name)
+            elif not entry.is_fresh(now_ns) or name in unheard or (report.health and report.health.stalled):
+                unheard_slots += self._table.slots_from(name)
+            elif taken_ns.setdefault(name, report.raw_ns) != self._taken_ns.get(name):
+                reports.append(report)
+        self._taken_ns, self._crossing, self.steps = taken_ns, None, self.steps + 1
+        self._evidence.add(reports, unheard_slots)
+        self._rebuild()
+        for network in self._networks.values():
+            flows = network.topology.flows
+            network.usable = self._evidence.are_seen(flows) & (
+                self._evidence.rerouted_at[flows] <= self._built_at
+            )
+            network.diagnosis.update(network.topology, network.usable)
+        self.faults = [
+            fault for each in self._networks.values() for fault in faults_of(each.diagnosis.findings)
+        ]
+
+    def _rebuild(self) -> None:
+        groups, step = self._membership.groups, self._evidence.step
+        changes, flows = (self._table.changes, groups.label_changes), len(self._table.slots) * FLOWS
+        if changes == self._built or step - self._built_at <= flows // FABRIC.flows_per_rebuild_step:
+            return
+        self._built, self._built_at, before = changes, step, self._networks
+        paths: dict[str, dict[PathEnds, int]] = defaultdict(dict)
+        for ends, slot in self._table.slots.items():
+            paths[ends.network][ends] = slot
+        self._networks = {}
+        for name in sorted(paths):
+            topology = Topology(self._table, paths[name], groups.rack_label)
+            self._networks[name] = _Network(
+                topology, before[name].diagnosis if name in before else Diagnosis(self._evidence)
+            )
+            for host, router in topology.routers.items():
+                entry = self._membership.entries.get(host)
+                if entry and name == next((network for network, _ in entry.member.addresses), None):
+                    groups.set_router(host, router)
+
+    def _findings(self) -> list[Finding]:
+        return [finding for each in self._networks.values() for finding in each.diagnosis.findings]
+
+    def flows_of(self, src: str, dst: str, network: str) -> Ints:
+        slot = self._table.slots.get(PathEnds(src, dst, network))
+        return np.zeros(0, np.int64) if slot is None else slot * FLOWS + np.arange(FLOWS)
+
+    def explains(self, src: str, dst: str, network: str, *, is_queue: bool) -> bool:
+        """Whether a path may owe its queue, or else its loss, to the fabric. That need not be sure yet."""
+        if self._crossing is None:
+            self._crossing = {each: self._slots_crossing(is_queue=each) for each in (False, True)}
+        return self._table.slots.get(PathEnds(src, dst, network)) in self._crossing[is_queue]
+
+    def _slots_crossing(self, *, is_queue: bool) -> set[int]:
+        """But for those on which a host is at fault too. A queue explains loss as well."""
+        slots: dict[bool, set[int]] = {False: set(), True: set()}
+        for each in self._findings():
+            is_congested = each.kind == Kind.FABRIC_CONGESTED
+            if (each.is_firm or each.window_s <= FABRIC.windows_s[0]) and (is_congested or not is_queue):
+                if each.is_the_fabrics:
+                    crossing = (
+                        each.bad_flows if each.is_unplaced else each.topology.flows_of(each.cause.element)
+                    )
+                    slots[True].update((each.topology.flows[crossing] // FLOWS).tolist())
+                elif each.scope <= Scope.HOST_PAIR and is_congested == is_queue:
+                    slots[False].update(
+                        (each.topology.flows[each.topology.flows_of(each.cause.element)] // FLOWS).tolist()
+                    )
+        return slots[True] - slots[False]
+
+    def is_about(self, fault: Fault, incident: Incident) -> bool:
+        """A switch may come to be known by another of its addresses."""
+        if fault.network != incident.network or not (network := self._networks.get(fault.network)):
+            return False
+        at = network.topology.switch_at
+        if incident.hop and fault.hop:
+            tail, head = map(at, incident.hop)
+            return incident.hop == fault.hop or any(
+                (link.tail, link.head) == (tail, head)
+                and self._may_be_on(network.topology, link.inbound, incident.hop[1])
+                for link in fault.links
+            )
+        if incident.switch and fault.switch:
+            return incident.switch == fault.switch or 0 < at(incident.switch) == at(fault.switch)
+        return (fault.hop, fault.switch, fault.group) == (incident.hop, incident.switch, incident.group)
+
+    def _may_be_on(self, topology: Topology, inbound: int, address: str) -> bool:
+        """Parallel links differ only in their addresses."""
+        number, is_inbound = self._table.numbers[address], topology.switches.is_inbound
+        return number == inbound or not (is_inbound[number] and is_inbound[inbound])
+
+    def is_healthy(self, flows: Ints) -> bool:
+        """Whether flows that were bad are heard of, or have gone, and no longer show even a slight fault."""
+        evidence = self._evidence
+        slots = set(self._table.slots.values()) if not evidence.are_seen(flows).any() else set()
+        if not slots.isdisjoint((flows // FLOWS).tolist()):
+            return False
+        suspects = (each for each in self._findings() if each.is_current and each.is_the_fabrics)
+        return not any(overlap(table_flows(each), flows) for each in suspects)
+
+    def links(self, incidents: Collection[Incident]) -> list[FabricLink]:
+        """The worst first."""
+        links = []
+        for name, each in self._networks.items():
+            topology, ours = each.topology, [incident for incident in incidents if incident.network == name]
+            named: dict[tuple[str, ...], str] = {}
+            for incident in ours:
+                ends = [
+                    topology.name_of(topology.switch_at(address))
+                    for address in incident.hop or (incident.switch or "",)
+                ]
+                for key in (ends, ends[::-1])[: 1 + (incident.direction == "both")]:
+                    named[tuple(key)] = f"{incident.id:016x}"
+            for link in link_table(topology, each.usable, self._evidence, each.diagnosis.findings):
+                tail, head = link.switches
+                incident_id = named.get((tail, head)) or named.get((tail,)) or named.get((head,))
+                links.append(replace(link, incident=incident_id) if incident_id else link)
+        return sorted(links, key=lambda each: (not each.incident, -_badness(each), each.network, each.hop))
+
+
+def _badness(link: FabricLink) -> float:
+    """A queue of a millisecond ranks with 1 % loss."""
+    return (link.loss or 0) + min((link.queue_ns or 0) / 1e8, 0.5)
