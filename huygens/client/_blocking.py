@@ -49,7 +49,7 @@ class Client(BaseClient):
         return self._fetch(_requests.fabric())
 
     def trace(self, src: str, dst: str, network: str | None = None, timeout: float = 20) -> list[FabricRoute]:
-        """The equal-cost routes from any host to any other. After `timeout`, it gives the hops known so far."""
+        """The equal-cost routes from any host to any other. After `timeout`, with the hops so far."""
         return self._fetch(_requests.trace(src, dst, network, timeout))
 
     def status(self) -> Status:

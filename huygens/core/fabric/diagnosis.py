@@ -1,6 +1,6 @@
 """Says what is wrong with each cause in one network, and whether that is sure enough to report.
 
-Dead flows are explained first, then queues, then loss. A flow that one explains is left out of the later ones.
+Dead flows are explained first, then queues, then loss. A flow that one explains is left out of the rest.
 """
 
 import math
@@ -62,17 +62,17 @@ def _queued(topology: Topology, reports: Floats, queues_ms: Floats, usable: Flag
     is_queued = reports >= FABRIC.queued_reports
     for cause in explain(topology, is_queued.astype(float), usable.astype(float), FABRIC.min_bad_flows):
         counts, queued = reports[cause.flows], cause.flows[is_queued[cause.flows]]
-        standing, share = np.count_nonzero(counts >= FABRIC.standing_reports), len(queued) / len(counts)
+        standing, share = int((counts >= FABRIC.standing_reports).sum()), len(queued) / len(counts)
         if share >= FABRIC.common_share:
             share, is_firm = 1.0, standing >= FABRIC.common_share * len(counts)
-        else:  # a queue that comes and goes on all routes is seen on some flows too, but leaves few of them clear
-            is_clear = np.count_nonzero(counts == 0) >= FABRIC.common_share * (len(counts) - len(queued))
+        else:  # a queue that comes and goes on all routes shows on only some flows too, but leaves few clear
+            is_clear = int((counts == 0).sum()) >= FABRIC.common_share * (len(counts) - len(queued))
             is_firm = is_clear and standing >= max(FABRIC.whole_share * len(queued), FABRIC.min_bad_flows)
             if not is_clear:
                 continue
         queue_ns = round(np.median(queues_ms[queued]).item() * MS)
         is_firm = is_firm and cause.score >= FABRIC.firm_score
-        yield Finding(Kind.FABRIC_CONGESTED, topology, cause, queued, share, bool(is_firm), queue_ns=queue_ns)
+        yield Finding(Kind.FABRIC_CONGESTED, topology, cause, queued, share, is_firm, queue_ns=queue_ns)
 
 
 def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int) -> float:
@@ -107,7 +107,7 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
         latest = excesses[: max(math.ceil(FABRIC.current_probes / usual), FABRIC.excused_steps)]
         is_current = latest.mean() >= FABRIC.steady_share * usual
         share = _lossy_share(flows, ages_s, cause.flows, window_s)
-        loss = min(lost / sent / share, 1.0)
+        loss = min(float(lost / sent / share), 1.0)
         is_firm = (
             is_steady and is_current and lost >= FABRIC.firm_lost_probes and cause.score >= FABRIC.firm_score
         )
@@ -156,7 +156,9 @@ class Diagnosis:
         if queued := [each for each in findings if each.kind == Kind.FABRIC_CONGESTED]:
             losses = evidence.losses(flows, FABRIC.windows_s[0])
             for each in queued:
-                each.loss = losses.lost[each.bad_flows].sum() / max(losses.sent[each.bad_flows].sum(), 1)
+                each.loss = float(
+                    losses.lost[each.bad_flows].sum() / max(losses.sent[each.bad_flows].sum(), 1)
+                )
         self.findings = findings + [
             each for window_s in FABRIC.windows_s for each in self._by_window.get(window_s, ())
         ]

@@ -103,7 +103,8 @@ def may_cross(topology: Topology, cause: Cause) -> Ints:
         return topology.flows_of(cause.element)
     for ends in (topology.src, topology.dst) if scope != Scope.SWITCH else ():
         if len(racks := np.unique(topology.rack_of[ends[cause.flows]])) == 1:
-            return (may & (topology.rack_of[ends] == racks[0])).nonzero()[0]
+            may &= topology.rack_of[ends] == racks[0]
+            break
     return may.nonzero()[0]
 
 

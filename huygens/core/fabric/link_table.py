@@ -30,14 +30,14 @@ def _links_at_fault(finding: Finding) -> list[int]:
 def link_table(
     topology: Topology, usable: Flags, evidence: Evidence, findings: list[Finding]
 ) -> list[FabricLink]:
-    """A flow that a finding explains counts only for the links at fault, and not for the others that it crosses."""
+    """A flow that a finding explains counts only for the links at fault, not for others that it crosses."""
     window_s, left = FABRIC.windows_s[0], usable.copy()
     at_fault: dict[int, Finding] = {}
     for finding in findings:
-        if finding.topology is topology and finding.scope != Scope.NETWORK:
-            if finding.is_firm or finding.window_s <= window_s:
-                left[finding.cause.flows] = False
-                at_fault = dict.fromkeys(_links_at_fault(finding), finding) | at_fault
+        is_recent = finding.is_firm or finding.window_s <= window_s
+        if is_recent and finding.topology is topology and finding.scope != Scope.NETWORK:
+            left[finding.cause.flows] = False
+            at_fault = dict.fromkeys(_links_at_fault(finding), finding) | at_fault
     losses, queues_ms = evidence.losses(topology.flows, window_s), evidence.column("queue_ms", topology.flows)
     columns = (
         losses.lost * left,

@@ -49,7 +49,7 @@ class FabricMonitor:
 
     def step(self, now_ns: int, unheard: Collection[str]) -> None:
         """Call once a second. `unheard`: the hosts that their neighbours have lost."""
-        reports, unheard_slots, taken_ns = [], [], {}
+        reports, unheard_slots, taken_ns = [], [], dict[str, int]()
         for name, instance in self._table.senders():
             entry = self._membership.entries.get(name)
             if not entry or not (report := entry.report) or report.instance != instance:

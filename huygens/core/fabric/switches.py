@@ -1,6 +1,6 @@
 """Finds which of the traced addresses belong to one switch.
 
-A switch answers from the interface that a packet came in by, or from the one that leads back to the sender, or
+A switch answers from the interface that a packet came in by, from the one that leads back to the sender, or
 from a loopback address. Two rules merge addresses, and neither needs to know which of those it does:
 
 - The last hop toward a host is that host's own first hop.

@@ -28,7 +28,7 @@ class FlowCounts(NamedTuple):
 
     @property
     def is_calm(self) -> bool:
-        return not any(map(any, self[1:]))
+        return not any((*self.lost, *self.missed, *self.queued, *self.queue_ms))
 
 
 class FlowFigures(NamedTuple):
@@ -103,7 +103,7 @@ class FlowReceiver:
         return start - (start - flow - 1) % FLOWS - 1
 
     def _take_sweeps(self) -> list[list[bool]]:
-        """A probe has one more sweep in which to arrive. A sweep that is lost whole is an outage, not loss."""
+        """A probe has one more sweep in which to arrive. One that is lost whole is an outage, not loss."""
         end = (self._newest + 1) // FLOWS * FLOWS - FLOWS
         first = max(-(-(self._floor + 1) // FLOWS) * FLOWS, end - FLOWS_TUNING.kept_sweeps * FLOWS)
         starts = range(first, end, FLOWS)

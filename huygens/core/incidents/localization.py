@@ -1,4 +1,4 @@
-"""Explains degraded paths by as few hosts as it can. A fault of the network or its fabric is put on no host."""
+"""Explains degraded paths by as few hosts as it can. No host is blamed for a network or its fabric."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator

@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    """Probes, session by session and in the order they came. Those on many flows are apart from the others."""
+    """Probes, session by session and in the order they came. Those of other flows come apart."""
 
     sessions: list[tuple[int, slice]]  # each with its rows in the rest
     sequences: Ints
