@@ -42,6 +42,10 @@ _ERRORS: dict[str, type[Exception]] = {
 
 
 def error_from_json(document: dict[str, str]) -> Exception:
+    if document["error"] == "NotFound":
+        return Unavailable(
+            "this host's huygensd is of an older release, which cannot answer that: upgrade it"
+        )
     return _ERRORS.get(document["error"], HuygensError)(document["message"])
 
 
