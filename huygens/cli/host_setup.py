@@ -63,7 +63,7 @@ def keygen(file: Path, add: bool, as_json: bool) -> None:
 
 
 def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
-    networks = [f"{name} ({subnet})" for name, subnet in config.subnets.items()]
+    networks = [f"{name} ({each.subnet}, dscp {each.dscp})" for name, each in config.networks.items()]
     interfaces = f", on {', '.join(config.interfaces)}" if config.interfaces else ""
     max_bound = f" and {format_duration(config.max_bound_ns)}" if config.max_bound_ns else ""
     return [
@@ -73,6 +73,7 @@ def _summary(config: Config, keys: tuple[Key, ...]) -> list[tuple[str, str]]:
         ("Keys", ", ".join(key.id.hex() for key in keys)),
         ("Listen", str(config.listen)),
         ("Networks", ", ".join(networks) or "default (the route to the coordinators)"),
+        ("Labels", ", ".join(config.labels) or "none (hosts behind one first-hop router are a group)"),
         ("Timestamps", config.timestamping + interfaces),
         ("Metrics", f"http://{config.metrics_listen}/metrics" if config.metrics_listen else "off"),
         ("Clock", f"{config.mode}, up to {config.max_drift_ppm:g} ppm{max_bound}"),
