@@ -27,6 +27,11 @@ def _number(cursor: str) -> int:
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else -1
 
 
+def is_mid_list(cursor: str) -> bool:
+    """Whether more of a list of open incidents follows the event with this cursor."""
+    return cursor.endswith(_REPLAY_SUFFIX)
+
+
 class EventLog:
     def __init__(self, run: str, saved: Saved | None = None) -> None:
         """Each cursor names the `run` that made it, so none is used twice after a crash lost the last few."""

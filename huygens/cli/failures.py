@@ -10,6 +10,7 @@ from huygens import Client, Health, HuygensError, Kind
 from huygens._incidents import DEFAULT_SOURCE, health_from, most_severe
 from huygens._units import some
 from huygens.cli import output
+from huygens.cli.incident_text import subject
 
 _CHECK_BYTES = 80  # node-problem-detector truncates a message there, newline included
 _EXITS = {Health.HEALTHY: 0, Health.UNKNOWN: 2}
@@ -29,7 +30,8 @@ def _health_of(client: Client, host: str | None) -> tuple[str, Health, str]:
     if worst := most_severe(incidents).get(host):
         health = health_from(worst, is_heard=True)
         is_kind_news = health == Health.UNKNOWN or worst.kind == Kind.HOST_LEFT
-        where = [worst.direction, worst.source, worst.kind if is_kind_news else None]
+        causes = [subject(each) for each in incidents if each.incident == worst.parent]
+        where = [*causes[:1], worst.direction, worst.source, worst.kind if is_kind_news else None]
         return host, health, ": ".join(filter(None, [*where, worst.evidence.get("summary")]))
     if host not in status.hosts:
         return host, Health.UNKNOWN, "the mesh has no such host"
@@ -55,7 +57,7 @@ def check(client: Client, host: str | None, as_json: bool) -> None:
 
     Exits with 0 if it is healthy or only congested, and 1 if it is down, degraded or draining. Exits with 2
     if that is not known, as when the mesh is split or a whole network is down. The line has at most 80
-    bytes, for node-problem-detector and Slurm's HealthCheckProgram.
+    bytes, for node-problem-detector and Slurm's HealthCheckProgram. A fault in the fabric fails no host.
 
     \b
     Examples:

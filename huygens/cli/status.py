@@ -10,7 +10,7 @@ from huygens._json import to_json
 from huygens._types import Peer
 from huygens._units import format_duration, some
 from huygens.cli import output
-from huygens.cli.incident_text import open_line
+from huygens.cli.incident_text import open_lines
 
 
 def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
@@ -64,7 +64,7 @@ def status(client: Client, as_json: bool) -> None:
         output.show(output.fields(_status_rows(current)))
         if current.incidents:
             caveat = "" if current.incidents_current else ", as last heard from a leader"
-            output.show(Text(f"\nOpen incidents{caveat}", "bold"), *map(open_line, current.incidents))
+            output.show(Text(f"\nOpen incidents{caveat}", "bold"), *open_lines(current.incidents))
         if current.notes:
             output.show(Text("\nNotes", "bold"), *map(output.bullet, current.notes))
         if current.problems:

@@ -4,28 +4,45 @@ import contextlib
 import json
 import sys
 import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import click
 
 from huygens import Client, CursorExpired, Event, NotRunning, StreamStale
+from huygens._event_log import is_mid_list
 from huygens._incidents import check_watch_timeout
 from huygens._json import to_json
 from huygens.cli import output
-from huygens.cli.incident_text import event_line, time_text
+from huygens.cli.incident_text import EventLines, time_text
+from huygens.cli.open_incidents import by_cause
 
 _RETRY_S = 1.0
 _REPEAT_ERROR_S = 5.0  # a stream that lasted this long had recovered, so the same error is news
 
 
-def _show(events: list[Event], *, as_json: bool) -> None:
-    if as_json:
-        for event in events:
+def _batches(events: Iterable[Event]) -> Iterator[list[Event]]:
+    """The list of open incidents is one batch, and each change is another."""
+    batch = []
+    for event in events:
+        batch.append(event)
+        if not is_mid_list(event.cursor):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _show(batches: Iterable[list[Event]], lines: EventLines | None) -> None:
+    """Without `lines` it prints JSON, which keeps the stream's order so that its cursors can be used."""
+    if lines is None:
+        for event in chain.from_iterable(batches):
             click.echo(json.dumps(to_json(event)))
-    elif events:
-        output.show(*map(event_line, events))
+    elif causes := [cause for batch in batches for cause in by_cause(batch)]:
+        output.show(*(lines.line(each) for cause, symptoms in causes for each in (cause, *symptoms)))
 
 
-def _show_history(client: Client, seconds: float, *, as_json: bool) -> str:
+def _show_history(client: Client, seconds: float, lines: EventLines | None) -> str:
     """Returns the cursor to watch from."""
     history = client.incident_history(seconds)
     if history.missing_before_ns is not None:
@@ -34,7 +51,7 @@ def _show_history(client: Client, seconds: float, *, as_json: bool) -> str:
             "so earlier incidents may be missing.",
             err=True,
         )
-    _show(history.events, as_json=as_json)
+    _show(_batches(history.events), lines)
     return history.cursor
 
 
@@ -53,6 +70,8 @@ def watch(
     With --since it starts with every incident that was open in that period, resolved ones too. An incident
     that opens is dated from when its fault began. Exits with 2 if the stream is stale or has a gap.
 
+    An incident that another explains is indented under that one, or names it.
+
     \b
     Examples:
       huygens watch
@@ -65,6 +84,7 @@ def watch(
     with output.usage_errors():
         check_watch_timeout(timeout)
     started, last_error = time.monotonic(), ""
+    lines = None if as_json else EventLines()
     if sys.stderr.isatty() and not as_json and timeout != 0:
         click.echo("Watching for incidents. Ctrl-C stops.", err=True)
     with contextlib.suppress(KeyboardInterrupt):
@@ -73,10 +93,10 @@ def watch(
             left_s = None if timeout is None else max(timeout - (began - started), 0)
             try:
                 if since_s:
-                    after, since_s = _show_history(client, since_s, as_json=as_json), None
-                for event in client.watch(after, left_s):
-                    _show([event], as_json=as_json)
-                    after, last_error = event.cursor, ""
+                    after, since_s = _show_history(client, since_s, lines), None
+                for batch in _batches(client.watch(after, left_s)):
+                    _show([batch], lines)
+                    after, last_error = batch[-1].cursor, ""
             except (StreamStale, CursorExpired, NotRunning) as error:
                 after = None if isinstance(error, CursorExpired) else after
                 if not retry or left_s == 0:
