@@ -12,6 +12,8 @@ from huygens.cli.analysis.merge import merge
 from huygens.cli.bridge import bridge
 from huygens.cli.demo.command import demo
 from huygens.cli.doctor.command import doctor
+from huygens.cli.fabric.command import fabric
+from huygens.cli.fabric.trace import trace
 from huygens.cli.install.command import install, uninstall
 from huygens.cli.migrate import migrate
 from huygens.cli.simulate import simulate
@@ -48,6 +50,7 @@ def huygens(context: click.Context, run_dir: str | None) -> None:
       huygens status                  is this host synced, and if not, why?
       huygens delay gpu-001 gpu-017   the one-way delay between any two hosts
       huygens watch                   which hosts and paths are failing, as it happens
+      huygens fabric                  which link between switches loses or queues
 
     Exit status: 0 fine, 1 the thing checked is bad, 2 wrong use or could not tell.
     """
@@ -66,6 +69,8 @@ for command in (
     status.status,
     status.peers,
     status.delay,
+    fabric,
+    trace,
     top,
     watch,
     failures.check,

@@ -69,6 +69,8 @@ def bullet(line: str) -> str:
 
 
 def percent(share: float | None) -> str:
+    if share and 0 < share < 0.00005:
+        return "<0.01%"
     return "-" if share is None else f"{share * 100:.{2 if 0 < share < 0.001 else 1}f}%"
 
 

@@ -15,7 +15,7 @@ from huygens._units import MS, SECOND, US
 from support.daemons import AGREE_NS, PROGRAMS, cli, eventually, synced
 
 COMMANDS = "demo", "keygen", "check-config", "wait-sync", "status", "peers", "delay", "simulate"
-COMMANDS += "install", "uninstall", "doctor", "top"
+COMMANDS += "install", "uninstall", "doctor", "top", "fabric", "trace"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -38,6 +38,12 @@ def test_tables_line_up_and_have_a_json_form(mesh, arguments, rows):
     assert len(set(map(len, lines))) == 1
     document = json.loads(mesh[2].cli(*arguments, "--json").stdout)
     assert document["dst"] == "h2" if rows == 1 else len(document) == rows
+
+
+def test_hosts_on_one_link_have_no_fabric(mesh):
+    assert mesh[2].cli("fabric").stdout.startswith("No links between switches are known")
+    traced = mesh[2].cli("trace", "h1", "h2", "--timeout", "5")
+    assert (traced.returncode, "No router was found" in traced.stdout) == (0, True)
 
 
 def test_wait_sync(mesh):
@@ -89,11 +95,14 @@ def test_keygen_keeps_the_key_secret_and_never_overwrites(tmp_path):
 def test_check_config(tmp_path):
     path = tmp_path / "huygens.toml"
     path.write_text('coordinators = ["gpu-001"]\nkey_file = "key"\n')
+    with path.open("a") as file:
+        file.write('[labels]\nrack = "r12"\n[networks]\nroce = { subnet = "10.9.0.0/16", dscp = 26 }\n')
     no_key = cli("check-config", path)
     assert no_key.returncode == 1
     assert no_key.stderr.startswith(f"{path}: `key_file`: {tmp_path}/key: no such file")
     cli("keygen", tmp_path / "key")
-    assert "gpu-001:4890" in cli("check-config", path).stdout
+    shown = cli("check-config", path).stdout
+    assert all(each in shown for each in ("gpu-001:4890", "rack=r12", "roce (10.9.0.0/16, dscp 26)"))
     (tmp_path / "key").chmod(0o644)
     report = json.loads(cli("check-config", path, "--json").stdout)
     assert (report["ok"], "chmod" in report["warnings"][0]) == (True, True)

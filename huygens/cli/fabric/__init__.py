@@ -1,0 +1,1 @@
+"""`huygens fabric` and `huygens trace`."""
