@@ -81,6 +81,8 @@ def test_on_a_terminal_it_follows_the_mesh_outlives_the_daemon_and_restores_the_
     eventually(lambda: shows("3 synced"))
     os.write(ours, b"\x1b[Bf")
     eventually(lambda: shows("One-way p50"))
+    os.write(ours, b"l")
+    eventually(lambda: shows("No links between switches"))
     third.kill()
     eventually(lambda: shows("1 silent"))
     second.stop()

@@ -20,7 +20,7 @@ from huygens import HuygensError
 from huygens.cli.top.ranking import Ranking
 from huygens.cli.top.screen import FIGURES, ViewState, draw
 
-_HELP = "q quit   j k, space b, g G scroll   f figure"
+_HELP = "q quit   j k, space b, g G scroll   f figure   l links or hosts"
 _KEY = re.compile(r"\x1b[\[O][0-9]*[A-Z~]|.", re.S)
 _NAMED = {"A": "k", "B": "j", "5~": "b", "6~": " ", "H": "g", "1~": "g", "F": "G", "4~": "G"}
 _REDRAW_S = 0.25
@@ -64,6 +64,8 @@ def _press(view: ViewState, key: str) -> None:
     view.first += moves.get(key, 0)
     if key == "f":
         view.figure = FIGURES[(FIGURES.index(view.figure) + 1) % len(FIGURES)]
+    elif key == "l":
+        view.shows_links, view.first = not view.shows_links, 0
 
 
 def _footer(fetcher: _Fetcher, interval_s: float) -> Text:
@@ -74,8 +76,8 @@ def _footer(fetcher: _Fetcher, interval_s: float) -> Text:
     return Text(_HELP if fetcher.latest else "Asking huygensd...", "dim")
 
 
-def watch(fetch: Callable[[], Ranking], interval_s: float) -> None:
-    console, fetcher, view = Console(), _Fetcher(fetch, interval_s), ViewState()
+def watch(fetch: Callable[[], Ranking], view: ViewState, interval_s: float) -> None:
+    console, fetcher = Console(), _Fetcher(fetch, interval_s)
     drawn: object = None
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:

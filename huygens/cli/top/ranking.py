@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import median_low
 
-from huygens._incidents import Event, most_severe
+from huygens._fabric import FabricLink
+from huygens._incidents import FABRIC_KINDS, Event, Kind, most_severe
 from huygens._types import Delay, HostClock
+from huygens.cli.fabric.cables import Cable, cables_of
 
+SHARED_KINDS = *FABRIC_KINDS, Kind.GROUP_DOWN  # each is one fault on the paths of many hosts
 _SEVERITY = "synced", "stopped", "starting", "holdover", "unsynced", "silent"
 _NOTABLE_LOSS = 0.005  # less does not outrank a long delay
 
@@ -30,6 +34,7 @@ class Row:
     out_loss: float | None
     network: str | None
     incidents: list[str]  # their kinds, starting with the one that decides its health
+    affected_by: str | None = None  # the kind of a fabric's or a group's incident that lists it
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,11 @@ class Ranking:
     delays: list[Delay]
     networks: list[Network]
     incidents: Sequence[Event] | None  # None if this host's view is stale
+    links: Sequence[FabricLink] | None = None  # None if the daemon cannot tell
+
+    @cached_property
+    def cables(self) -> list[Cable]:
+        return cables_of(self.links or ())
 
     def ends_of_worst(self, count: int) -> list[str]:
         """The hosts for a matrix. Most pairs of a large mesh are not probed, so it starts from paths."""
@@ -80,26 +90,71 @@ def _row(host: HostClock, network: str | None, paths: list[Delay], kinds: list[s
     return Row(host.name, host.state, *clock, in_ns, out_ns, in_loss, out_loss, network, kinds)
 
 
-def rank(clocks: list[HostClock], delays: list[Delay], incidents: Sequence[Event] | None = ()) -> Ranking:
+def _worst_row(host: HostClock, paths: list[Delay], kinds: list[str]) -> Row:
     by_network = defaultdict(list)
-    by_host: dict[str, dict[str, list[Delay]]] = defaultdict(lambda: defaultdict(list))
-    for path in delays:
+    for path in paths:
         by_network[path.network].append(path)
-        for name in (path.src, path.dst):
-            by_host[name][path.network].append(path)
+    choices = [_row(host, network, own, kinds) for network, own in by_network.items()]
+    return max(choices, key=_row_badness) if choices else _row(host, None, [], kinds)
+
+
+def _kinds(incidents: Sequence[Event]) -> dict[str | None, list[str]]:
+    """By host. A symptom is left out, unless it decides the host's health."""
     kinds: dict[str | None, list[str]] = defaultdict(list)
-    for incident in [*most_severe(incidents or ()).values(), *(incidents or ())]:
+    for incident in [*most_severe(incidents).values(), *(each for each in incidents if not each.parent)]:
         if incident.kind not in kinds[incident.host]:
             kinds[incident.host].append(incident.kind)
+    return kinds
+
+
+def _affected(clocks: list[HostClock], incidents: Sequence[Event]) -> dict[str, dict[str | None, str]]:
+    """For each host, the kind of the shared incident that lists it on each network. None is every network."""
+    affected: dict[str, dict[str | None, str]] = defaultdict(dict)
+    for incident in (each for each in incidents if each.kind in SHARED_KINDS):
+        names = incident.hosts or []
+        if incident.kind in FABRIC_KINDS and incident.evidence.get("count", 0) > len(names):
+            names = [host.name for host in clocks]  # the list was truncated, so any host may belong in it
+        for name in names:
+            affected[name].setdefault(incident.network, incident.kind)
+    return affected
+
+
+def _rows(clocks: list[HostClock], delays: list[Delay], incidents: Sequence[Event]) -> list[Row]:
+    """A path that a shared incident explains counts only against a host with a fault of its own."""
+    kinds, affected = _kinds(incidents), _affected(clocks, incidents)
+    at_fault = {each.host for each in incidents if each.kind in (Kind.HOST_DEGRADED, Kind.HOST_CONGESTED)}
+    paths, counted = defaultdict(list), defaultdict(list)
+    for path in delays:
+        ends = path.src, path.dst
+        is_explained = any(name in affected and affected[name].keys() & {None, path.network} for name in ends)
+        for name in ends:
+            paths[name].append(path)
+            if name in at_fault or not is_explained:
+                counted[name].append(path)
     rows = []
     for host in clocks:
-        own = kinds[host.name]
-        choices = [_row(host, network, paths, own) for network, paths in by_host[host.name].items()]
-        rows.append(max(choices, key=_row_badness) if choices else _row(host, None, [], own))
+        row = ranked = _worst_row(host, paths[host.name], kinds[host.name])
+        if len(counted[host.name]) < len(paths[host.name]):
+            ranked = _worst_row(host, counted[host.name], [])
+            row = replace(row, affected_by=next(iter(affected[host.name].values()), None))
+        rows.append((_row_badness(ranked), row))
+    return [row for _, row in sorted(rows, key=lambda each: each[0], reverse=True)]
+
+
+def rank(
+    clocks: list[HostClock],
+    delays: list[Delay],
+    incidents: Sequence[Event] | None = (),
+    links: Sequence[FabricLink] | None = None,
+) -> Ranking:
+    by_network = defaultdict(list)
+    for path in delays:
+        by_network[path.network].append(path)
     networks = [Network(name, *_typical(paths)) for name, paths in by_network.items()]
     return Ranking(
-        sorted(rows, key=_row_badness, reverse=True),
+        _rows(clocks, delays, incidents or ()),
         sorted(delays, key=lambda path: _badness(path.loss, path.p99_ns), reverse=True),
         sorted(networks, key=lambda network: _badness(network.loss, network.p99_ns), reverse=True),
         incidents,
+        links,
     )

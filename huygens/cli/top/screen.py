@@ -9,8 +9,11 @@ from rich.text import Text
 from huygens._types import Delay
 from huygens._units import format_duration
 from huygens.cli import output
-from huygens.cli.incident_text import kind_style
-from huygens.cli.top.ranking import Ranking, Row
+from huygens.cli.fabric.link_text import NO_LINKS
+from huygens.cli.incident_text import UNKNOWN_INCIDENTS, kind_style
+from huygens.cli.open_incidents import by_cause
+from huygens.cli.top.fabric_view import cause_line, link_lines
+from huygens.cli.top.ranking import SHARED_KINDS, Ranking, Row
 
 FIGURES = "p99", "p50", "min", "loss"
 _HEADINGS = "OFFSET", "ERROR", "BOUND", "IN P99", "OUT P99", "IN LOSS", "OUT LOSS"
@@ -18,6 +21,7 @@ _CELL, _STATE = 8, 9
 _SLOW, _VERY_SLOW = 3, 10  # times the mesh's median
 _LOSSY = 0.01  # as in the alert HuygensPathLoss
 _OTHER_LINES = 5  # the headings and titles, and the gaps
+_LINES_PER_FAULT = 10  # of the screen's height, for each shared incident and each bad link above the hosts
 
 
 @dataclass
@@ -26,7 +30,12 @@ class ViewState:
 
     first: int = 0
     figure: str = FIGURES[0]
-    rows: int = 1  # of hosts, as last drawn
+    rows: int = 1  # of hosts or links, as last drawn
+    shows_links: bool = False
+
+    def scroll_within(self, count: int, rows: int) -> slice:
+        self.rows, self.first = rows, max(min(self.first, count - rows), 0)
+        return slice(self.first, self.first + rows)
 
 
 def _fitted(name: str, width: int) -> str:
@@ -53,18 +62,44 @@ def _networks(ranking: Ranking) -> list[Text]:
     return [Text.assemble(("Networks: ", "bold"), Text(", ").join(parts))]
 
 
-def _incidents(ranking: Ranking) -> list[Text]:
-    """Those of a network or of the mesh are named, and the rest are counted."""
+def _incidents(ranking: Ranking, width: int, max_headlines: int) -> list[Text]:
+    """Those of the fabric or of a group get a line each, and those of a network or of the mesh are named.
+
+    The rest are counted, and symptoms are counted with their cause.
+    """
     if ranking.incidents is None:
-        return [Text("Incidents are unknown: this host's view of them is stale.", "bold red")]
+        return [Text(UNKNOWN_INCIDENTS, "bold red")]
+    causes = by_cause(ranking.incidents)
+    shared = [each for each in causes if each.incident.kind in SHARED_KINDS][:max_headlines]
+    rest = [each.incident for each in causes if each not in shared]
     parts = [
         Text(f"{each.kind} on {each.network}" if each.network else each.kind, kind_style(each.kind))
-        for each in ranking.incidents
-        if not each.host
+        for each in rest
+        if not each.host and each.kind not in SHARED_KINDS
     ]
-    counts = Counter(each.kind for each in ranking.incidents if each.host)
+    counts = Counter(each.kind for each in rest if each.host or each.kind in SHARED_KINDS)
     parts += [Text(f"{count:,} {kind}", kind_style(kind)) for kind, count in counts.most_common()]
-    return [Text.assemble(("Incidents: ", "bold"), Text(", ").join(parts))] if parts else []
+    lines = [cause_line(each, width) for each in shared]
+    title = "Other incidents: " if shared else "Incidents: "
+    return [*lines, Text.assemble((title, "bold"), Text(", ").join(parts))] if parts else lines
+
+
+def _bad_links(ranking: Ranking, width: int, max_rows: int) -> list[Text]:
+    bad = [each for each in ranking.cables if each.is_bad]
+    if not bad or not max_rows:
+        return []
+    title = f"Bad links between switches: {len(bad):,} of {len(ranking.cables):,}, worst first"
+    return [Text(title, "bold"), *link_lines(ranking, bad[:max_rows], width), Text()]
+
+
+def _all_links(ranking: Ranking, view: ViewState, width: int, height: int) -> list[Text]:
+    if not ranking.cables:
+        return [Text(f"{NO_LINKS}. `huygens fabric` says why.")]
+    cables = ranking.cables[view.scroll_within(len(ranking.cables), max(height - 2, 1))]
+    place = (
+        f"Links {view.first + 1:,} to {view.first + len(cables):,} of {len(ranking.cables):,}, worst first"
+    )
+    return [Text(f"{place}; BACK is from TO to FROM", "bold"), *link_lines(ranking, cables, width)]
 
 
 def _host_cells(host: Row) -> list[str]:
@@ -80,12 +115,17 @@ def _column(heading: str, cells: list[Text]) -> list[Text]:
     return [Text.assemble(" ", each, " " * (width - len(each))) for each in cells]
 
 
+def _incident_cell(host: Row) -> Text:
+    if host.incidents:
+        return Text(host.incidents[0], kind_style(host.incidents[0]))
+    return Text(f"({host.affected_by})" if host.affected_by else "", "dim")
+
+
 def _last_columns(hosts: list[Row], *, with_network: bool) -> list[Text]:
     """The end of the heading and of each host's line."""
     columns = [_column("NETWORK", [Text(host.network or "-") for host in hosts])] if with_network else []
-    if any(host.incidents for host in hosts):
-        kinds = [host.incidents[0] if host.incidents else "" for host in hosts]
-        columns.append(_column("INCIDENT", [Text(kind, kind_style(kind)) for kind in kinds]))
+    if any(cells := list(map(_incident_cell, hosts))):
+        columns.append(_column("INCIDENT", cells))
     return [Text.assemble(*(column[row] for column in columns)) for row in range(len(hosts) + 1)]
 
 
@@ -143,13 +183,15 @@ def _matrix(ranking: Ranking, names: list[str], figure: str, name_width: int) ->
 def draw(ranking: Ranking, view: ViewState, width: int, height: int) -> list[Text]:
     """Also keeps the view's scrolling within the list."""
     name_width = min(max((len(host.name) for host in ranking.hosts), default=4), max(width // 6, 4))
-    summary = [_summary(ranking), *_networks(ranking), *_incidents(ranking)]
+    max_faults = height // _LINES_PER_FAULT
+    summary = [_summary(ranking), *_networks(ranking), *_incidents(ranking, width, max(max_faults, 1))]
+    if view.shows_links:
+        return [*summary, *_all_links(ranking, view, width, height - len(summary))]
+    summary += _bad_links(ranking, width, max_faults)
     room = max(height - len(summary) - _OTHER_LINES, 1)
     size = min((width - name_width - 3) // (_CELL + 1), max(room // 2, room - len(ranking.hosts)))
     names = ranking.ends_of_worst(size) if size >= 2 else []
-    view.rows = room - len(names)
-    view.first = max(min(view.first, len(ranking.hosts) - view.rows), 0)
-    hosts = ranking.hosts[view.first : view.first + view.rows]
+    hosts = ranking.hosts[view.scroll_within(len(ranking.hosts), room - len(names))]
     first, last = view.first + 1, view.first + len(hosts)
     place = f"Hosts {first:,} to {last:,}, worst first; IN and OUT are each one's median path"
     with_network = len(ranking.networks) > 1
