@@ -197,7 +197,7 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
                 nic_watch.run(),
                 http.serve(api_socket, Api(config, status, queries, watch).handle),
                 Control(config.state_dir, queries, watch, notices).run(),
-                _serve_metrics(config.metrics_listen, Metrics(agent, now_ns, status, discipline), notices),
+                _serve_metrics(config.metrics_listen, Metrics(node, now_ns, status, discipline), notices),
                 queries.keep_hosts(),
                 key_watch.run(),
                 state.keep_state(node.state_version),

@@ -12,9 +12,10 @@ from prometheus_client.registry import Collector, CollectorRegistry
 from huygens._status import Status
 from huygens._types import State
 from huygens._units import SECOND
-from huygens.core.agent import Agent
+from huygens.core.node import Node
 from huygens.core.probing.path_stats import HISTOGRAM_EDGES_NS
 from huygens.core.status import LINK_STATES
+from huygensd.api.fault_metrics import FabricMetrics, incident_metric
 from huygensd.api.http import Response, plain
 from huygensd.api.tuning import API
 from huygensd.clock.discipline import Discipline
@@ -22,15 +23,17 @@ from huygensd.status import StatusSource
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PATH = "src", "dst", "network"
-_INCIDENT = "kind", "host", "peer", "network", "direction"
 _BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
 
 
 class Metrics(Collector):
     def __init__(
-        self, agent: Agent, now_ns: Callable[[], int], source: StatusSource, discipline: Discipline
+        self, node: Node, now_ns: Callable[[], int], source: StatusSource, discipline: Discipline
     ) -> None:
-        self._agent, self._now_ns, self._source, self._discipline = agent, now_ns, source, discipline
+        self._agent, self._now_ns, self._source, self._discipline = node.agent, now_ns, source, discipline
+        self._fabric = FabricMetrics(
+            lambda: node.coordinator.sources.fabric_links() if node.coordinator else None
+        )
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -57,6 +60,7 @@ class Metrics(Collector):
         yield from self._roles(status)
         yield from self._paths()
         yield from self._incidents(status)
+        yield from self._fabric.collect(time.monotonic())
         yield from self._health(status)
 
     def _clock(self, status: Status) -> Iterator[Metric]:
@@ -145,17 +149,9 @@ class Metrics(Collector):
     def _incidents(self, status: Status) -> Iterator[Metric]:
         """In a large mesh only coordinators export them all, which keeps the fleet's series few."""
         agent, now_ns = self._agent, self._now_ns()
-        reply, near = agent.client.latest(now_ns), {None, status.name, *status.peers}
+        reply = agent.client.latest(now_ns)
         has_all = agent.client.own_rank is not None or bool(reply and reply.hosts <= API.small_mesh_hosts)
-        incidents = GaugeMetricFamily("huygens_incident", "1 while an incident is open.", labels=_INCIDENT)
-        series = {
-            tuple(str(getattr(each, label) or "") for label in _INCIDENT): None
-            for each in agent.replica.events.open.values()
-            if has_all or each.host in near or each.peer == status.name
-        }
-        for labels in list(series)[: API.max_incident_series]:
-            incidents.add_metric(labels, 1)
-        yield incidents
+        yield incident_metric(agent.replica.events.open, status.name, None if has_all else set(status.peers))
         yield GaugeMetricFamily(
             "huygens_incidents_current",
             "1 while this host's view of incidents is current.",

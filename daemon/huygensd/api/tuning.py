@@ -19,7 +19,11 @@ class ApiTuning:
     # metrics.py
     metrics_reuse_s: float = 0.1  # however many scrape at once, the work is done this seldom
     small_mesh_hosts: int = 32  # up to which each exports every incident
+
+    # fault_metrics.py
     max_incident_series: int = 2000  # so that a mass failure cannot flood Prometheus
+    max_link_series: int = 64  # directions of links; all of a small fabric, and the worst of a large one
+    links_reuse_s: float = 25.0  # every other scrape; listing a large fabric takes tens of milliseconds
 
     # query_client.py
     repeat_s: float = 0.2  # a question or its answer was lost
