@@ -52,6 +52,8 @@ class _FakeBase(BaseClient):
             "incident_history": lambda: model.history(query["seconds"]),
             "delay": lambda: model.delay(query["src"], query["dst"], query["network"], query["window"]),
             "delays": model.delays,
+            "fabric": model.links,
+            "trace": lambda: model.trace(query["src"], query["dst"], query["network"]),
             "control": lambda: _NO_RUN_DIR,
             "drain": lambda: model.drain(**query),
             "undrain": lambda: model.undrain(query["host"], query["source"]),

@@ -1,9 +1,10 @@
 """The methods with which a test controls a fake mesh."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from huygens._incidents import Direction, Event, Kind, Phase, Resolution
+from huygens._incidents import FABRIC_KINDS, GROUP_PATTERN, Direction, Event, Kind, Phase, Resolution
 from huygens._types import State
 from huygens._units import SECOND
 from huygens.client._async import AsyncClient
@@ -11,7 +12,47 @@ from huygens.client._blocking import Client
 from huygens.testing._clients import FakeAsyncClient, FakeClient
 from huygens.testing._model import NETWORK, Model
 
-_HOSTLESS_KINDS = Kind.PARTITION, Kind.NETWORK_DOWN
+_HOSTLESS_KINDS = Kind.PARTITION, Kind.NETWORK_DOWN, Kind.GROUP_DOWN, *FABRIC_KINDS
+_CAUSES = {
+    Kind.HOST_CONGESTED: ("delay",),
+    Kind.FABRIC_DOWN: ("unreachable",),
+    Kind.FABRIC_DEGRADED: ("loss",),
+    Kind.FABRIC_CONGESTED: ("delay",),
+}
+
+
+def _check_loss(loss: float) -> None:
+    if not 0 <= loss <= 1:
+        raise ValueError(f"loss must be from 0 to 1, not {loss}")
+
+
+def _listed(names: Iterable[str], argument: str) -> list[str]:
+    if isinstance(names, str):
+        raise ValueError(f"{argument} takes a list, not the string {names!r}")
+    return list(names)
+
+
+def _ends(hop: Iterable[str]) -> list[str]:
+    if len(ends := _listed(hop, "hop")) != 2:
+        raise ValueError(f"hop takes the two ends of a link, not {ends}")
+    return ends
+
+
+def _check_subject(event: Event) -> None:
+    kind, places = event.kind, [each for each in (event.hop, event.switch, event.group) if each is not None]
+    if (event.host is None) != (kind in _HOSTLESS_KINDS) or (event.peer is None) == kind.startswith("path_"):
+        raise ValueError(
+            "a partition, a network, a group or the fabric takes no host, a path takes a host and a peer, "
+            "and the rest a host"
+        )
+    if kind == Kind.GROUP_DOWN and (places != [event.group] or not event.hosts):
+        raise ValueError("group_down takes a group and its hosts, and no hop or switch")
+    if kind in FABRIC_KINDS and len(places) > 1:
+        raise ValueError(f"{kind} takes only one of hop, switch and group")
+    if kind not in (Kind.GROUP_DOWN, *FABRIC_KINDS) and (places or event.hosts):
+        raise ValueError(f"{kind} takes no hop, switch, group or hosts")
+    if event.group is not None and not re.search(GROUP_PATTERN, event.group):
+        raise ValueError(f"group takes a label and its value, such as 'rack=r12', not {event.group!r}")
 
 
 class FakeMesh:
@@ -40,9 +81,21 @@ class FakeMesh:
 
     def set_delay(self, src: str, dst: str, delay_ns: int, loss: float = 0.0) -> None:
         """Sets the delay and the loss of one direction."""
-        if not 0 <= loss <= 1:
-            raise ValueError(f"loss must be from 0 to 1, not {loss}")
+        _check_loss(loss)
         self._model.paths[self._model.member(src), self._model.member(dst)] = delay_ns, loss
+
+    def add_route(self, src: str, dst: str, hops: Iterable[str]) -> None:
+        """Adds an equal-cost route in one direction, through the switches with these addresses."""
+        model = self._model
+        with model.lock:
+            model.fabric.add_route(model.member(src), model.member(dst), _listed(hops, "hops"))
+
+    def set_link(self, hop: Iterable[str], *, loss: float = 0.0, queue_ns: int = 0) -> None:
+        """Sets the loss and the queue of one direction of a link between switches. It opens no incident."""
+        _check_loss(loss)
+        tail, head = _ends(hop)
+        with self._model.lock:
+            self._model.fabric.set_link((tail, head), loss, queue_ns)
 
     def open_incident(
         self,
@@ -54,15 +107,20 @@ class FakeMesh:
         direction: Direction | str | None = None,
         causes: Iterable[str] = (),
         evidence: dict[str, Any] | None = None,
+        parent: str | None = None,
+        hop: Iterable[str] | None = None,
+        switch: str | None = None,
+        group: str | None = None,
+        hosts: Iterable[str] = (),
     ) -> str:
         """Returns its id. As in a real mesh, `host_down` and `host_left` supersede lesser incidents."""
         kind = Kind(kind)
-        if (host is None) != (kind in _HOSTLESS_KINDS) or (peer is None) == kind.startswith("path_"):
-            raise ValueError(
-                "a partition or a network takes no host, a path takes a host and a peer, and the rest a host"
-            )
         has_direction = peer is not None or kind in (Kind.HOST_DEGRADED, Kind.HOST_CONGESTED)
-        on_network = has_direction or kind == Kind.NETWORK_DOWN
+        on_network = has_direction or kind in (Kind.NETWORK_DOWN, *FABRIC_KINDS)
+        if kind in FABRIC_KINDS:
+            direction = direction or (None if hop is None else Direction.TX)
+        else:
+            direction = (direction or Direction.BOTH) if has_direction else None
         event = Event(
             "",
             "",
@@ -71,11 +129,21 @@ class FakeMesh:
             host=host and self._model.member(host),
             peer=peer and self._model.member(peer),
             network=network or (NETWORK if on_network else None),
-            direction=Direction(direction or Direction.BOTH) if has_direction else None,
-            causes=tuple(causes) or (("delay",) if kind == Kind.HOST_CONGESTED else ()),
+            direction=Direction(direction) if direction else None,
+            causes=tuple(causes) or _CAUSES.get(kind, ()),
             evidence=dict(evidence or {}),
+            parent=parent,
+            hop=None if hop is None else _ends(hop),
+            switch=switch,
+            group=group,
+            hosts=sorted(map(self._model.member, _listed(hosts, "hosts"))) or None,
         )
+        _check_subject(event)
         return self._model.open(event)
+
+    def set_parent(self, incident: str, parent: str | None) -> None:
+        """Gives an open incident another parent, or none, in an `updated` event."""
+        self._model.set_parent(incident, parent)
 
     def resolve_incident(self, incident: str, resolution: Resolution | str = Resolution.RECOVERED) -> None:
         self._model.resolve(incident, Resolution(resolution))

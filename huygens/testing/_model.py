@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from huygens._errors import NotSynced, StreamStale, Unavailable, UnknownHost
 from huygens._event_log import EventLog
+from huygens._fabric import FabricLink, FabricRoute
 from huygens._incidents import (
     DEFAULT_SOURCE,
     OFF_KINDS,
@@ -26,6 +27,7 @@ from huygens._incidents import (
 from huygens._status import Status
 from huygens._types import Delay, State, Time
 from huygens._units import MS, SECOND, US
+from huygens.testing._fabric import Fabric
 
 NETWORK = "default"
 _DEFAULT_PATH = 10 * US, 0.0
@@ -40,6 +42,7 @@ class Model:
         self.lock = threading.RLock()
         self.states = dict.fromkeys(names, State.SYNCED)
         self.paths: dict[tuple[str, str], tuple[int, float]] = {}
+        self.fabric = Fabric(NETWORK)
         self.log, self.is_stale, self.now_ns = EventLog(secrets.token_hex(5)), False, time.time_ns()
         self._timescale, self._numbers = secrets.token_hex(8), itertools.count(1)
         self._boots = dict.fromkeys(names, 1)
@@ -117,14 +120,38 @@ class Model:
     def delays(self) -> list[Delay]:
         return [self.delay(src, dst, None, 10) for src, dst in itertools.permutations(sorted(self.states), 2)]
 
+    def links(self) -> list[FabricLink]:
+        with self.lock:
+            self._check_not_stale()
+            return self.fabric.links(self.log.open.values())
+
+    def trace(self, src: str, dst: str, network: str | None) -> list[FabricRoute]:
+        with self.lock:
+            return self.fabric.routes(self.delay(src, dst, network, 10))
+
     def _boot_id(self, host: str) -> str:
         return f"{host}-boot-{self._boots[host]}"
 
     def _incidents_of(self, host: str | None) -> list[Event]:
         return [each for each in self.log.open.values() if host and host in (each.host, each.peer)]
 
+    def _open_incident(self, incident: str) -> Event:
+        if incident not in self.log.open:
+            raise ValueError(f"no incident {incident!r} is open")
+        return self.log.open[incident]
+
+    def set_parent(self, incident: str, parent: str | None) -> None:
+        with self.lock:
+            event = self._open_incident(incident)
+            if parent is not None and self._open_incident(parent) is event:
+                raise ValueError("an incident cannot be its own parent")
+            if parent != event.parent:
+                self.log.add(replace(event, phase=Phase.UPDATED, parent=parent, time_ns=self.now_ns))
+
     def open(self, event: Event) -> str:
         with self.lock:
+            if event.parent is not None:
+                self._open_incident(event.parent)
             host, incident = event.host, f"{next(self._numbers):016x}"
             if host and event.kind == Kind.HOST_RESTARTED:
                 self._boots[host] += 1
@@ -140,10 +167,8 @@ class Model:
 
     def resolve(self, incident: str, resolution: Resolution) -> None:
         with self.lock:
-            if incident not in self.log.open:
-                raise ValueError(f"no incident {incident!r} is open")
+            event = self._open_incident(incident)
             self._drains_end_ns.pop(incident, None)
-            event = self.log.open[incident]
             self.log.add(replace(event, phase=Phase.RESOLVED, resolution=resolution, time_ns=self.now_ns))
 
     def snapshot(self) -> Snapshot:

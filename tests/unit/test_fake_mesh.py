@@ -14,7 +14,7 @@ def test_no_call_is_left_to_look_for_a_daemon(kind):
         name for name in dir(kind) if name[0] != "_" and getattr(type(fake), name) is getattr(kind, name)
     }
     requests = {"delay", "delays", "drain", "forget", "snapshot", "status", "undrain", "watch"}
-    requests.add("incident_history")
+    requests |= {"incident_history", "fabric", "trace"}
     assert isinstance(fake, kind)
     assert inherited == {"close", "since", "stamp", "wait_sync"} | requests
 
@@ -74,3 +74,58 @@ def test_a_host_that_left_has_only_that_incident_and_can_be_forgotten():
     assert [each.kind for each in mesh.client().snapshot().incidents] == ["host_left"]
     mesh.client().forget("b")
     assert mesh.client().status().hosts == ["a"]
+
+
+def test_causes_and_their_symptoms():
+    mesh = FakeMesh(["a", "b", "c"])
+    client = mesh.client()
+    cursor = client.snapshot().cursor
+    link = mesh.open_incident("fabric_degraded", hop=("s1", "s2"), hosts=["a"])
+    rack = mesh.open_incident("group_down", group="rack=r1", hosts=["c", "b"])
+    down = mesh.open_incident("host_down", "b", parent=rack)
+    mesh.set_parent(down, None)
+    fabric, group, opened, updated = client.watch(cursor, timeout=0)
+    assert (fabric.hop, fabric.direction, fabric.network) == (["s1", "s2"], "tx", "default")
+    assert (group.host, group.network, group.group, group.hosts) == (None, None, "rack=r1", ["b", "c"])
+    assert (opened.parent, updated.phase, updated.incident, updated.parent) == (rack, "updated", down, None)
+    assert [each.health for each in client.snapshot().hosts] == ["healthy", "down", "healthy"]
+    assert [(each.hop, each.incident) for each in client.fabric()] == [(["s1", "s2"], link)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("fabric_down", {"host": "a"}),
+        ("fabric_down", {"hop": "s1"}),
+        ("fabric_down", {"hop": ["s1"]}),
+        ("fabric_down", {"hop": ["s1", "s2"], "switch": "s1"}),
+        ("group_down", {"hosts": ["a"]}),
+        ("group_down", {"group": "rack=r1"}),
+        ("group_down", {"group": "r1", "hosts": ["a"]}),
+        ("host_down", {"host": "a", "group": "rack=r1"}),
+        ("host_down", {"host": "a", "parent": "none"}),
+    ],
+)
+def test_an_incident_that_no_mesh_would_open_is_refused(kind, fields):
+    with pytest.raises(ValueError, match=r"takes|is open"):
+        FakeMesh(["a"]).open_incident(kind, **fields)
+
+
+def test_links_and_routes():
+    mesh = FakeMesh(["a", "b"])
+    client = mesh.client()
+    assert (client.fabric(), [each.hops for each in client.trace("a", "b")]) == ([], [[]])
+    for spine in ("spine1", "spine2"):
+        mesh.add_route("a", "b", ["leaf1", spine, "leaf2"])
+    mesh.set_link(["spine2", "leaf2"], loss=0.05, queue_ns=1_000_000)
+    worst, *others = client.fabric()
+    assert (worst.hop, worst.tiers, worst.loss, len(others)) == (["spine2", "leaf2"], [2, 1], 0.05, 3)
+    routes = [(each.hops[1], each.loss, each.delay_ns) for each in client.trace("a", "b", timeout=1)]
+    assert routes == [("spine2", 0.05, 1_010_000), ("spine1", 0, 10_000)]
+    switch = mesh.open_incident("fabric_down", switch="spine1")
+    assert [each.incident for each in client.fabric()] == [switch, switch, None, None]
+    with pytest.raises(huygens.UnknownHost):
+        client.trace("a", "z")
+    mesh.set_stale()
+    with pytest.raises(huygens.Unavailable):
+        client.fabric()
