@@ -4,10 +4,11 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from huygens._errors import CursorExpired
-from huygens._incidents import Phase, headline
+from huygens._incidents import Event, Phase, headline
 from huygens._types import State
 from huygens._units import format_duration
 from huygens.core.agent import Agent
@@ -15,6 +16,18 @@ from huygensd.host.tuning import HOST
 from huygensd.status import StatusSource
 
 log = logging.getLogger(__name__)
+
+
+def log_events(changes: list[Event], incidents: Mapping[str, Event]) -> None:
+    """A symptom names its cause if that is among the open `incidents`, and is the first to be left out."""
+    kept = sorted(range(len(changes)), key=lambda index: bool(changes[index].parent))[: HOST.events_per_check]
+    for event in (changes[index] for index in sorted(kept)):
+        is_resolved, parent = event.phase == Phase.RESOLVED, incidents.get(event.parent or "")
+        cause = f" (caused by {headline(replace(parent, evidence={}))})" if parent and not is_resolved else ""
+        level = logging.INFO if is_resolved or parent else logging.WARNING
+        log.log(level, "%s %s%s", event.resolution or event.phase, headline(event), cause)
+    if len(changes) > len(kept):
+        log.warning("and %d more events: see `huygens watch`", len(changes) - len(kept))
 
 
 class StatusLog:
@@ -86,13 +99,11 @@ class StatusLog:
         self._cursor, name = events.cursor, agent.settings.name
         is_coordinator = agent.role.reported_ns is not None
         changes = [
-            each for each in changes if is_coordinator or each.host in (None, name) or each.peer == name
+            each
+            for each in changes
+            if is_coordinator or name in (each.hosts or (each.host or name, each.peer))
         ]
-        for event in changes[: HOST.events_per_check]:
-            level = logging.INFO if event.phase == Phase.RESOLVED else logging.WARNING
-            log.log(level, "%s %s", event.resolution or event.phase, headline(event))
-        if len(changes) > HOST.events_per_check:
-            log.warning("and %d more events: see `huygens watch`", len(changes) - HOST.events_per_check)
+        log_events(changes, events.open)
 
     def _log_notes(self) -> None:
         notes = self._source.notes()
