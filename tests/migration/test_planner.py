@@ -64,6 +64,7 @@ class Job:
         (incident("host_left", "a"), "dbc", True),
         (incident("host_congested", "c", causes=("delay", "loss")), "abc", False),
         (incident("network_down", network="rail0"), "abc", False),
+        (incident("host_down", "a", parent="group_down"), "dbc", True),
         (incident("host_restarted", "b", boot_id="new"), "adc", True),
         (incident("path_down", "a", peer="c"), "abd", True),
         (incident("host_draining", "b"), "adc", False),
@@ -109,6 +110,39 @@ def test_faults_on_a_network_that_is_down_move_nobody():
     faults = incident("path_down", "a", peer="b", network="x"), incident("host_degraded", "c", network="x")
     assert Job().review(incident("network_down", network="x"), *faults) == "abc"
     assert Job().review(incident("network_down", network="y"), *faults) == "adc"
+
+
+def test_faults_of_the_fabric_or_of_a_group_move_nobody_and_cost_no_spare():
+    job, mesh = Job(on_delay=True), FakeMesh(list("abcde"))
+    for kind in ("fabric_down", "fabric_degraded", "fabric_congested"):
+        mesh.open_incident(kind, hop=["10.0.0.1", "10.0.0.2"], hosts=list("abcde"))
+    rack = mesh.open_incident("group_down", group="rack=r1", hosts=list("ad"))
+
+    async def follow():
+        monitor = MeshMonitor(mesh.async_client(), lambda: None)
+
+        async def ranks():
+            await asyncio.sleep(0.02)
+            job.planner.review(job.now, monitor.view())
+            return "".join(each.host for each in job.plan.ranks), job.plan.generation
+
+        tasks = [asyncio.create_task(each) for each in (monitor.watch_incidents(), monitor.list_hosts())]
+        assert (await ranks(), monitor.view().healthy) == (("abc", 1), set("abcde"))
+        down = mesh.open_incident("host_down", "a", parent=rack)
+        assert await ranks() == ("dbc", 2)
+        for parent in (None, rack):
+            mesh.set_parent(down, parent)
+            assert (await ranks(), monitor.view().healthy) == (("dbc", 2), set("bcde"))
+        assert all(task.cancel() for task in tasks)
+
+    asyncio.run(follow())
+
+
+def test_ranks_that_the_fabric_cuts_apart_save_and_stay():
+    job, cut = Job(), incident("path_down", "a", peer="b", parent="fabric_down")
+    assert (job.review(incident("fabric_down"), cut), job.plan.broken, job.plan.savers) == ("abc", 0, (0, 1))
+    assert job.plan.waiting == "a cannot reach b, and the fabric is at fault"
+    assert job.review(cut, incident("path_down", "c", peer="b")) == "adc"
 
 
 def test_a_spare_must_be_healthy_responsive_and_able_to_reach_the_others():

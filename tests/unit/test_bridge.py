@@ -92,6 +92,21 @@ def test_only_what_a_controller_should_act_on_is_marked(harness):
     assert harness.marks() == {"n05": "degraded", "n06": "draining"}
 
 
+def test_a_cause_marks_nobody_and_a_host_down_is_marked_once_whatever_its_parent(harness):
+    mesh = harness.mesh
+    harness.restart(on_delay=True)
+    for kind in ("fabric_down", "fabric_degraded", "fabric_congested"):
+        link = mesh.open_incident(kind, hop=["10.0.0.1", "10.0.0.2"], hosts=NAMES)
+        mesh.open_incident("path_down", "n03", peer="n04", parent=link)
+    rack = mesh.open_incident("group_down", group="rack=r1", hosts=["n01", "n02"])
+    assert harness.marks() == {}
+    down = mesh.open_incident("host_down", "n01", parent=rack)
+    for parent in (rack, None, rack):
+        mesh.set_parent(down, parent)
+        assert harness.marks() == {"n01": "down"}
+    assert len(harness.done()) == 1
+
+
 @pytest.mark.parametrize(
     ("cap", "is_percent", "count"), [(2, False, 2), (10, True, 1), (1, True, 1), (0, True, 0)]
 )

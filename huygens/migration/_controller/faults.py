@@ -13,6 +13,7 @@ class Faults:
         self._healthy, self._on_delay = view.healthy, on_delay
         self._by_host: dict[str | None, list[Event]] = defaultdict(list)
         self._down_paths: dict[str | None, set[str | None]] = defaultdict(set)
+        self._cut_by_fabric: set[frozenset[str | None]] = set()
         down_networks = {each.network for each in view.incidents if each.kind == Kind.NETWORK_DOWN}
         for each in view.incidents:
             if each.network and each.network in down_networks:
@@ -21,6 +22,8 @@ class Faults:
             if each.kind == Kind.PATH_DOWN:
                 self._down_paths[each.host].add(each.peer)
                 self._down_paths[each.peer].add(each.host)
+                if each.parent:
+                    self._cut_by_fabric.add(frozenset((each.host, each.peer)))
 
     def has_rebooted(self, worker: Worker) -> bool:
         return any(
@@ -46,6 +49,10 @@ class Faults:
         """The hosts of the other workers that it cannot reach."""
         peers = self._down_paths[worker.host]
         return sorted({each.host for each in others if each and each.host in peers}) if peers else []
+
+    def is_cut_by_fabric(self, worker: Worker, hosts: Iterable[str]) -> bool:
+        """Whether a link or a switch explains why it cannot reach each of these hosts."""
+        return all(frozenset((worker.host, host)) in self._cut_by_fabric for host in hosts)
 
     def is_eligible(self, worker: Worker, others: Iterable[Worker | None]) -> bool:
         return (

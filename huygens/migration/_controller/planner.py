@@ -238,6 +238,7 @@ class Planner:
             others = (each for each in self._ranks if each != worker)
             if (
                 (hosts := unreachable(worker, self._ranks))
+                and not self._faults.is_cut_by_fabric(worker, hosts)
                 and self._may_move(worker)
                 and (spares := self._spares(others))
             ):
@@ -247,7 +248,9 @@ class Planner:
                 self._ranks[rank] = spares[0]
         for worker in filter(None, self._ranks):
             if hosts := unreachable(worker, self._ranks):
-                return f"{worker.host} cannot reach {', '.join(hosts)}, and no spare can take either end"
+                is_fabric = self._faults.is_cut_by_fabric(worker, hosts)
+                why = "the fabric is at fault" if is_fabric else "no spare can take either end"
+                return f"{worker.host} cannot reach {', '.join(hosts)}, and {why}"
         return ""
 
     def _fill_vacancies(self) -> None:
