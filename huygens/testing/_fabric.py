@@ -46,9 +46,9 @@ class Fabric:
         """A link that only an incident has named is listed too, with no figures."""
         named = {(each.network, hop): each.incident for each in incidents for hop in _hops(each)}
         switches = {(each.network, each.switch): each.incident for each in incidents if each.switch}
-        links = []
+        links, unknown = [], (None, None)
         for network, hop in dict.fromkeys([*((self._network, hop) for hop in self._links), *named]):
-            figures = self._links.get(hop) if network == self._network else None
+            loss, queue_ns = self._links.get(hop, unknown) if network == self._network else unknown
             ids = named.get((network, hop)), *(switches.get((network, each)) for each in hop)
             links.append(
                 FabricLink(
@@ -57,8 +57,9 @@ class Fabric:
                     list(hop),
                     [self._tiers.get(each, 1) for each in hop],
                     [None, None],
-                    *(figures or (None, None)),
-                    sent=_SENT if figures else 0,
+                    loss,
+                    queue_ns,
+                    sent=0 if loss is None else _SENT,
                     flows=_FLOWS,
                     window_ns=_WINDOW_NS,
                     incident=next(filter(None, ids), None),
