@@ -93,8 +93,8 @@ def test_where_no_hop_answers_it_says_what_is_known(labels, fault, cause, words)
     spoil(world, UP, **fault)
     world.run(20)
     assert causes(world) == [cause]
-    assert words in history(world)[0].evidence["summary"]
-    assert 0.15 < history(world)[0].evidence["share"] < 0.4
+    assert words in history(world)[-1].evidence["summary"]
+    assert 0.15 < history(world)[-1].evidence["share"] < 0.4
 
 
 def test_a_black_hole_that_is_there_from_the_start_keeps_no_host_out():

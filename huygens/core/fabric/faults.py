@@ -63,6 +63,10 @@ def _is_one_fault(one: Finding, other: Finding) -> bool:
         return False
     if one.scope in _RACK_SCOPES and other.scope in _RACK_SCOPES:
         return not set(_racks(one)).isdisjoint(_racks(other))
+    for link, rack in ((one, other), (other, one)):  # flows cannot be traced beyond a black hole
+        if rack.scope in (Scope.FROM_RACK, Scope.TO_RACK) and rack.share < 1:
+            leaves = topology.leaves[topology.rack_of == _racks(rack)[0]]
+            return any(switch in leaves for each in _links(link) for switch in each[:2])
     for first in _links(one):
         for second in _links(other):
             if (first.tail, first.head) == (second.tail, second.head):
@@ -85,7 +89,8 @@ def _join(findings: Iterable[Finding]) -> list[list[Finding]]:
     for finding in findings:
         same = [each for each in joined if any(_is_one_fault(member, finding) for member in each)]
         joined = [each for each in joined if not any(each is other for other in same)]
-        joined.append([*(member for each in same for member in each), finding])
+        members = [*(member for each in same for member in each), finding]
+        joined.append(sorted(members, key=lambda each: each.scope != Scope.LINK))
     return joined
 
 
@@ -141,8 +146,9 @@ def _name_subject(fault: Fault, findings: list[Finding], *, is_spine: bool) -> N
         fault.switch = topology.name_of(topology.keys.item(first.cause.element))
     elif first.scope == Scope.LINK:
         fault.links = [link for each in findings for link in _links(each)]
-        link, others = fault.links[0], [_links(each)[0] for each in findings[1:]]
+        link, others = fault.links[0], [other for each in findings[1:] for other in _links(each)[:1]]
         is_both = any(link.tail == other.head or link.head == other.tail for other in others)
+        is_both |= any(each.scope in _RACK_SCOPES for each in findings)
         fault.hop, fault.direction = topology.hop(link), Direction.BOTH if is_both else Direction.TX
     elif first.scope in _RACK_SCOPES:
         racks = [rack for each in findings for rack in _racks(each)]
@@ -156,6 +162,13 @@ def _name_subject(fault: Fault, findings: list[Finding], *, is_spine: bool) -> N
             fault.switch = topology.name_of(leaves.item(0))
         else:
             fault.group = topology.racks[rack]
+
+
+def _aliases(findings: list[Finding]) -> set[str]:
+    """The switches of the later findings, which were taken to be those of the first."""
+    links = [link for each in findings for link in _links(each)[:1]]
+    others = {switch for link in links[1:] for switch in link[:2]} - set(links[0][:2])
+    return set(map(findings[0].topology.name_of, others))
 
 
 def _describe(findings: list[Finding], *, is_spine: bool = False) -> Fault:
@@ -179,6 +192,8 @@ def _describe(findings: list[Finding], *, is_spine: bool = False) -> Fault:
     if fault.hop and (others := [" -> ".join(topology.hop(each)) for each in _links(first)[1:]]):
         fault.figures["alternatives"] = ", ".join(others[:8])
         fault.summary += f"; the same flows cross {some(others, 3)}, so the fault may be there instead"
+    if fault.hop and (aliases := _aliases(findings)):
+        fault.summary += f"; {some(aliases, 3)} may be the same switch"
     return fault
 
 

@@ -58,6 +58,7 @@ def link_table(
         if found := at_fault.get(element):
             loss, sent = float(found.loss * found.share), all_sent
             queue_ns = None if loss == 1 else found.queue_ns
+            sent *= max(found.window_s / window_s, 1)
         links.append(
             FabricLink(
                 topology.network,
@@ -69,7 +70,7 @@ def link_table(
                 queue_ns,
                 round(sent),
                 len(topology.flows_of(element)),
-                window_s * SECOND,
+                max(window_s, found.window_s if found else 0) * SECOND,
             )
         )
     return links

@@ -37,6 +37,7 @@ class FabricMonitor:
         self._networks: dict[str, _Network] = {}
         self._built, self._built_at = (0, 0), 0  # the changes that the topologies hold, and the step
         self._taken_ns: dict[str, int] = {}  # each host's last report
+        self._unheard_at: dict[str, int] = {}  # the last step at which each host was
         self._crossing: dict[bool, set[int]] | None = None  # slots, by whether it is a queue that they cross
 
     def routes_digest(self, name: str, instance: int) -> int:
@@ -50,11 +51,17 @@ class FabricMonitor:
     def step(self, now_ns: int, unheard: Collection[str]) -> None:
         """Call once a second. `unheard`: the hosts that their neighbours have lost."""
         reports, unheard_slots, taken_ns = [], [], dict[str, int]()
+        self._unheard_at = {
+            name: step for name, step in self._unheard_at.items() if self.steps - step <= FABRIC.resume_steps
+        }
         for name, instance in self._table.senders():
             entry = self._membership.entries.get(name)
             if not entry or not (report := entry.report) or report.instance != instance:
                 self._table.drop(name)
-            elif not entry.is_fresh(now_ns) or name in unheard or (report.health and report.health.stalled):
+                continue
+            if not entry.is_fresh(now_ns) or name in unheard or (report.health and report.health.stalled):
+                self._unheard_at[name] = self.steps
+            if name in self._unheard_at:
                 unheard_slots += self._table.slots_from(name)
             elif taken_ns.setdefault(name, report.raw_ns) != self._taken_ns.get(name):
                 reports.append(report)
@@ -151,6 +158,12 @@ class FabricMonitor:
         suspects = (each for each in self._findings() if each.is_current and each.is_the_fabrics)
         return not any(overlap(table_flows(each), flows) for each in suspects)
 
+    def _switches_of(self, topology: Topology, incident: Incident) -> list[tuple[str, ...]]:
+        """The switch that it names, or the two of each link that its fault may be on."""
+        named = [tuple(map(topology.switch_at, incident.hop or filter(None, [incident.switch])))]
+        named += [link[:2] for fault in self.faults if self.is_about(fault, incident) for link in fault.links]
+        return [tuple(map(topology.name_of, each)) for each in named]
+
     def links(self, incidents: Collection[Incident]) -> list[FabricLink]:
         """The worst first."""
         links = []
@@ -158,12 +171,7 @@ class FabricMonitor:
             topology, ours = each.topology, [incident for incident in incidents if incident.network == name]
             named: dict[tuple[str, ...], str] = {}
             for incident in ours:
-                ends = [
-                    topology.name_of(topology.switch_at(address))
-                    for address in incident.hop or (incident.switch or "",)
-                ]
-                for key in (ends, ends[::-1])[: 1 + (incident.direction == "both")]:
-                    named[tuple(key)] = f"{incident.id:016x}"
+                named |= dict.fromkeys(self._switches_of(topology, incident), f"{incident.id:016x}")
             for link in link_table(topology, each.usable, self._evidence, each.diagnosis.findings):
                 tail, head = link.switches
                 incident_id = named.get((tail, head)) or named.get((tail,)) or named.get((head,))

@@ -1,5 +1,7 @@
 """The traced hops of every flow in the mesh. Each path has a slot, and flow f of it is slot * FLOWS + f."""
 
+import contextlib
+import ipaddress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -31,6 +33,7 @@ def grown(array: NDArray[_Item], rows: int) -> NDArray[_Item]:
 class RouteTable:
     def __init__(self) -> None:
         self.addresses, self.numbers = [""], {"": UNKNOWN}
+        self.cable_ends: list[tuple[int, int]] = []  # addresses that could share a /31 or a /30
         self.hops = np.zeros((0, FLOWS, MAX_HOPS), np.int32)
         self.slots: dict[PathEnds, int] = {}
         self.changes = 0
@@ -85,6 +88,15 @@ class RouteTable:
         if address not in self.numbers and len(self.addresses) < FABRIC.max_addresses:
             self.numbers[address] = len(self.addresses)
             self.addresses.append(address)
+            with contextlib.suppress(ValueError):
+                parsed = ipaddress.ip_address(address)
+                others = (
+                    str(type(parsed)(int(parsed) ^ bits))
+                    for bits in (1, 3)[: 1 + (int(parsed) % 4 in (1, 2))]
+                )
+                self.cable_ends += [
+                    (self.numbers[address], self.numbers[each]) for each in others if each in self.numbers
+                ]
         return self.numbers.get(address, UNKNOWN)
 
     def _slot(self, ends: PathEnds) -> int:

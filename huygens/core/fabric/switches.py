@@ -1,11 +1,12 @@
 """Finds which of the traced addresses belong to one switch.
 
 A switch answers from the interface that a packet came in by, from the one that leads back to the sender, or
-from a loopback address. Two rules merge addresses, and neither needs to know which of those it does:
+from a loopback address. Three rules merge addresses, and none needs to know which of those it does:
 
 - The last hop toward a host is that host's own first hop.
 - An inbound interface has one switch before it. So the addresses that come before one address are merged,
   unless that would join hops of one route, or most of the choices that some switch has.
+- Two inbound interfaces of one /31 or /30 are the ends of a cable, if one comes after the other's switch.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from huygens.core.arrays import Flags, Ints
-from huygens.core.fabric.route_table import UNKNOWN
+from huygens.core.fabric.route_table import UNKNOWN, RouteTable
 from huygens.core.fabric.tuning import FABRIC
 
 Hops = NDArray[np.int32]
@@ -38,9 +39,9 @@ def _components(one: Ints, other: Ints, size: int) -> Ints:
 class Switches:
     """A switch goes by the number of one of its addresses."""
 
-    def __init__(self, hops: Hops, src: Ints, dst: Ints, hosts: int, addresses: int) -> None:
+    def __init__(self, hops: Hops, src: Ints, dst: Ints, hosts: int, table: RouteTable) -> None:
         """Takes a row of hops for each flow, and the numbers of the hosts at its ends."""
-        is_known = hops[:, 0] > UNKNOWN
+        addresses, is_known = len(table.addresses), hops[:, 0] > UNKNOWN
         senders, gateways = distinct_pairs(src[is_known], hops[is_known, 0])
         self.is_gateway: Flags = np.bincount(gateways, minlength=addresses) > 0
         self.first_hops = np.zeros(hosts, np.int64)  # by host: one of them, if it has several
@@ -56,8 +57,17 @@ class Switches:
         steps = distinct_pairs(before, after)
         self._merge_predecessors(hops, steps, distinct_pairs(before, after, FABRIC.min_alias_flows))
         # An address that has one switch before it stands for one link, even among parallel ones.
-        entered = distinct_pairs(self.of[steps[0]], steps[1])[1]
+        left, entered = distinct_pairs(self.of[steps[0]], steps[1])
         self.is_inbound: Flags = np.bincount(entered, minlength=addresses) == 1
+        predecessors = np.zeros(addresses, np.int64)
+        predecessors[entered] = left * self.is_inbound[entered]
+        self._merge_cable_ends(np.array(table.cable_ends, np.int64).reshape(-1, 2), predecessors)
+
+    def _merge_cable_ends(self, ends: Ints, predecessors: Ints) -> None:
+        one, other = np.concatenate((ends, ends[:, ::-1])).T
+        is_cable = (predecessors[one] == self.of[other]) & (predecessors[other] > UNKNOWN)
+        is_cable &= ~self.is_leaf[one] & ~self.is_leaf[predecessors[other]]
+        self.of = _components(self.of[one[is_cable]], predecessors[other[is_cable]], len(self.of))[self.of]
 
     def _merge_predecessors(
         self, hops: Hops, steps: tuple[Ints, Ints], usual_steps: tuple[Ints, Ints]

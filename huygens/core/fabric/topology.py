@@ -69,7 +69,7 @@ class Topology:
         self.src, self.dst = (np.repeat([numbers[ends[side]] for ends in paths], FLOWS) for side in (0, 1))
         hops = table.hops[slots].reshape(len(self.flows), -1)
         hops = hops[:, : max((hops != BEYOND).any(axis=0).sum(), 2)]
-        self.switches = Switches(hops, self.src, self.dst, len(self.hosts), len(table.addresses))
+        self.switches = Switches(hops, self.src, self.dst, len(self.hosts), table)
         self.lengths = (hops != BEYOND).sum(axis=1)
         self._fill_in_last_hops(hops)
         self.is_traced: Flags = (hops != UNKNOWN).all(axis=1)

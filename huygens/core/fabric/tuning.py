@@ -47,6 +47,7 @@ class FabricTuning:
     min_hidden_loss: float = 0.005  # on routes whose hops are not known
 
     # monitor.py
+    resume_steps: int = 4  # for the flows of a host that is heard again to have resumed
     flows_per_rebuild_step: int = 20_000  # so that a large fabric's topology takes a small share of the time
 
 

@@ -80,10 +80,13 @@ class FlowReceiver:
 
     def close(self, now_ns: int, delay: DelayMonitor, *, is_silent: bool) -> FlowCounts | None:
         """Call once a second. None if no flow arrives while the daemon's own port does, as through NAT."""
+        if self._newest < 0:
+            self._sent_ns = {}
+            return None
         self._measure_queues(now_ns, delay)
         sweeps = self._take_sweeps()
         missed = [max(now_ns - each - FLOWS_TUNING.late_ns, 0) // self._sweep_ns for each in self.heard_ns]
-        if self._newest < 0 or (min(missed) and not is_silent):
+        if min(missed) and not is_silent:
             self.missed = _ZEROS
             return None
         if not min(missed):  # a sender that was held up has yet to come to some flows

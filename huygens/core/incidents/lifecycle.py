@@ -16,7 +16,7 @@ from huygens._incidents import (
 )
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
-from huygens.core.incidents.candidate import Candidate
+from huygens.core.incidents.candidate import MAX_NAMED, Candidate, listed
 from huygens.core.incidents.localization import FAMILIES, Family
 from huygens.core.incidents.log import IncidentLog
 from huygens.core.incidents.tuning import INCIDENTS
@@ -202,10 +202,12 @@ class Lifecycle:
             if candidate.host != incident.host:
                 direction = _REVERSED.get(direction, direction)
             is_same = (direction, candidate.causes) == (incident.direction, incident.causes)
+            is_same &= set(candidate.hosts) <= set(incident.hosts) or len(incident.hosts) > MAX_NAMED
             state.changed_ns = None if is_same else state.changed_ns or now_ns
             if state.changed_ns and now_ns - state.changed_ns >= INCIDENTS.changed_ns:
                 evidence = {"summary": candidate.summary, **candidate.figures}
                 updated = replace(incident, direction=direction, causes=candidate.causes, evidence=evidence)
+                updated = replace(updated, hosts=listed({*incident.hosts, *candidate.hosts}))
                 state.changed_ns = None
             if candidate.parent != incident.parent:
                 updated = replace(updated, parent=candidate.parent)
@@ -227,11 +229,17 @@ class Lifecycle:
                     del self._states[key]
             elif key in self._active or not is_healthy(incident := self._log.open[self._numbers[key]]):
                 state.healthy_ns = None
+                self._drop_resolved_parent(self._log.open[self._numbers[key]])
             elif state.healthy_ns is None:
                 state.healthy_ns = now_ns
             elif now_ns - state.healthy_ns >= state.hold_ns - SECOND // 10:
                 self._close(now_ns, incident)
         self._active = set()
+
+    def _drop_resolved_parent(self, incident: Incident) -> None:
+        """A fault that outlasts its cause is a cause itself."""
+        if incident.parent is not None and incident.parent not in self._log.open:
+            self._log.write(replace(incident, parent=None))
 
     def _close(self, now_ns: int, incident: Incident) -> None:
         """What it covered opens first, so that its host never looks healthy in between."""
