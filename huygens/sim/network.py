@@ -59,6 +59,7 @@ class LinkFault:
 
     loss: float = 0.0
     queue_ns: int = 0
+    mtu: int = MTU
 
 
 @dataclass
@@ -173,7 +174,7 @@ class Network:
         for hop, link in self.link_faults.items():
             crosses = np.array([hop in pairwise(each) for each in routes.switches])[flows]
             at_ns += crosses * link.queue_ns * self._rng.uniform(0.8, 1.2, at_ns.shape)
-            passed = passed * (1 - crosses * link.loss)
+            passed = passed * (1 - crosses * (link.loss if size <= link.mtu else 1.0))
         arrive_ns = np.rint(at_ns).astype(np.int64)
         if self.link_faults or self.loss or fault.loss:
             arrive_ns[self._rng.random(arrive_ns.shape) >= passed] = -1

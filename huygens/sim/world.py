@@ -24,7 +24,7 @@ from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.address import DEFAULT_NETWORK, InterfaceAddress, LocalAddress, Route
 from huygens.core.protocol.messages import Answer, Command, Query, host_id
 from huygens.core.protocol.transport import Send
-from huygens.core.protocol.wire import FLOWS, PROBE
+from huygens.core.protocol.wire import EVERY_FLOW, FLOWS, PROBE
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks, Oscillators, slew
 from huygens.sim.host import Daemon, SimulatedHost
@@ -57,6 +57,7 @@ class Setup:
     method: Method = field(default_factory=Method)
     noise: StampNoise = field(default_factory=StampNoise)
     has_labels: bool = False  # each host knows its rack
+    has_flows: bool | None = None  # whether their probes are carried; None: if there are several racks
     alarms: bool = False  # without them the run is faster, and silence is noticed at the next exchange
 
 
@@ -72,6 +73,7 @@ class World:
         for host in self.hosts.values() if setup.has_labels else ():
             rack = self.network.rack_of(host.addresses[0].ip)
             host.settings = dataclasses.replace(host.settings, labels=(f"rack=r{rack}",))
+        self._has_flows = setup.fabric.racks > 1 if setup.has_flows is None else setup.has_flows
         self._events: list[tuple[int, int, Callable[[], None]]] = []
         self._order, self._probed_ns = itertools.count(1), 0
         self._answers: dict[int, Answer] = {}
@@ -352,7 +354,7 @@ class World:
                     self._send(daemon, action)
                 case TcpProbe():
                     self._connect_tcp(daemon, action)
-                case QueueTrains():
+                case QueueTrains() if action.flow != EVERY_FLOW or self._has_flows:
                     daemon.prober.feed(action)
                 case EndStream(stream):
                     daemon.prober.end(stream)

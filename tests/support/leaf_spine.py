@@ -16,7 +16,9 @@ while time.time() < end:
 class LeafSpine:
     """Hosts h1, h2 and so on are dealt to the racks in turn. The switches are leaf1... and spine1..."""
 
-    def __init__(self, namespaces, racks=3, spines=2, per_rack=3, *, ipv6=False, answers_inbound=False):
+    def __init__(
+        self, namespaces, racks=3, spines=2, per_rack=3, *, ipv6=False, answers_inbound=False, same_hash=False
+    ):
         self.namespaces, self._ipv6, self.switch_at = namespaces, ipv6, {}
         self._racks, self._spines = range(1, racks + 1), range(1, spines + 1)
         self.racks = {f"h{number + 1}": number % racks + 1 for number in range(racks * per_rack)}
@@ -28,7 +30,7 @@ class LeafSpine:
             settings += [f"ipv{each}.fib_multipath_hash_policy=1" for each in (4, 6)]
             settings += [
                 f"ipv4.icmp_errors_use_inbound_ifaddr={answers_inbound:d}",
-                f"ipv4.fib_multipath_hash_seed={seed}",
+                f"ipv4.fib_multipath_hash_seed={seed * (not same_hash)}",
             ]
             namespaces.run(name, "sysctl -qe " + " ".join(f"net.{each}" for each in settings))
         for rack in self._racks:

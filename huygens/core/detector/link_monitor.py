@@ -85,6 +85,7 @@ class LinkHealth:
             check_failed=state.has_failed_check,
             full_queue=self.loss.is_explained_by_queue,
             departed=departed,
+            mtu_varies=self.mtu.pass_elsewhere,
         )
 
 

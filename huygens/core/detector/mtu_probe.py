@@ -1,12 +1,17 @@
-"""Now and then sends a datagram that fills the MTU, to find a path that drops only those."""
+"""Now and then sends a datagram that fills the MTU, to find a path that drops only those.
+
+Once they are missed, every other one takes another flow, since the fault may be on only some routes.
+"""
 
 from huygens.core.detector.tuning import DETECTOR
+from huygens.core.protocol.wire import FLOWS
 
 
 class MtuProbes:
     def __init__(self, phase: int) -> None:
         self.received = 0  # the number of the peer's last
         self._sent = self._acknowledged = self._misses = 0
+        self.pass_elsewhere = False
         self._wait = phase % DETECTOR.mtu_every_intervals
 
     @property
@@ -15,10 +20,18 @@ class MtuProbes:
 
     def acknowledge(self, number: int) -> None:
         """From each of the peer's messages, which shows too that small datagrams come through."""
-        if number > self._acknowledged and number <= self._sent:
+        if self._acknowledged < number <= self._sent and self.flow_of(number):
+            self.pass_elsewhere, self._misses = True, self._misses + 1
+        elif self._acknowledged < number <= self._sent:
+            self.pass_elsewhere = False
             self._acknowledged, self._misses, self._wait = self._sent, 0, DETECTOR.mtu_every_intervals
         elif self._sent > self._acknowledged:
             self._misses += 1
+
+    def flow_of(self, number: int) -> int | None:
+        """None for the link's usual one."""
+        is_elsewhere = number - self._acknowledged > DETECTOR.mtu_misses // 2 and number % 2
+        return 1 + number // 2 % FLOWS if is_elsewhere else None
 
     def ignore_misses(self) -> None:
         """The path loses small datagrams too, or has a queue, which drops large ones first."""

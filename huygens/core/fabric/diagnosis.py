@@ -102,7 +102,10 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
             continue
         sent = losses.sent[cause.flows].sum()
         excesses = np.bincount(ages_s, minlength=window_s) - cause.background * sent / window_s
-        blocks, usual = excesses.reshape(FABRIC.blocks, -1).sum(axis=1), excesses.mean()
+        blocks = excesses.reshape(FABRIC.blocks, -1).sum(axis=1)
+        # A fault that lasted for part of the window had a higher rate then than the window's mean.
+        lasted_s = (ages_s[-1 - lost // 10] - ages_s[lost // 10] + 1) / 0.8
+        usual = excesses.sum() / min(lasted_s, window_s)
         is_steady = np.count_nonzero(blocks >= FABRIC.steady_share * blocks.mean()) >= FABRIC.steady_blocks
         latest = excesses[: max(math.ceil(FABRIC.current_probes / usual), FABRIC.excused_steps)]
         is_current = latest.mean() >= FABRIC.steady_share * usual

@@ -171,14 +171,24 @@ def _aliases(findings: list[Finding]) -> set[str]:
     return set(map(findings[0].topology.name_of, others))
 
 
+def _affected(findings: list[Finding], flows: Ints) -> list[str]:
+    """The hosts on the near side of a fault. Their neighbours, at the far ends, may be anywhere."""
+    first, topology = findings[0], findings[0].topology
+    src, dst = topology.src[flows], topology.dst[flows]
+    if all(each.scope <= Scope.TO_HOST for each in findings):
+        return sorted({topology.hosts[topology.keys[each.cause.element]] for each in findings})
+    ends, racks = np.union1d(src, dst), topology.rack_of
+    choices = [np.unique(src), np.unique(dst)]
+    for rack in racks[[topology.src[first.bad_flows[0]], topology.dst[first.bad_flows[0]]]]:
+        if ((racks[src] == rack) | (racks[dst] == rack)).all():
+            choices.append(ends[racks[ends] == rack])
+    return [topology.hosts[each] for each in min(choices, key=len)]
+
+
 def _describe(findings: list[Finding], *, is_spine: bool = False) -> Fault:
     first, topology = findings[0], findings[0].topology
     flows = np.unique(np.concatenate([each.bad_flows for each in findings]))
-    sides = [(topology.src[each.bad_flows], topology.dst[each.bad_flows]) for each in findings]
-    hosts = {host for ends in sides for host in min((np.unique(each).tolist() for each in ends), key=len)}
-    fault = Fault(
-        first.kind, topology.network, topology.flows[flows], [topology.hosts[each] for each in sorted(hosts)]
-    )
+    fault = Fault(first.kind, topology.network, topology.flows[flows], _affected(findings, flows))
     _name_subject(fault, findings, is_spine=is_spine)
     shown = flows if fault.direction != Direction.BOTH else first.bad_flows
     between = f"from {_ends(topology, topology.src[shown])} to {_ends(topology, topology.dst[shown])}"

@@ -42,6 +42,10 @@ class _Symptom(NamedTuple):
         verdict = self.finding.full_queue
         return self.cause == "loss" and ("delay" in self.finding.causes if verdict is None else verdict)
 
+    @property
+    def is_of_one_route(self) -> bool:
+        return self.cause == "mtu" and self.finding.mtu_varies
+
 
 class _Subject(NamedTuple):
     """A path, a host, or with neither end the network itself."""
@@ -208,6 +212,7 @@ class Localizer:
         ):
             own = [ends for ends in sides[host, side] if ends in left]
             unexplained = degrees[host] - len(sides[host, side]) + len(own)
+            own = [ends for ends in own if not all(each.is_of_one_route for each in left[ends])]
             elsewhere = len(paths) - sum(len(sides.get((host, each), ())) for each in (0, 1))
             stands_out = elsewhere <= INCIDENTS.max_elsewhere_share * (total - 2 * degrees[host])
             if len(own) >= max(INCIDENTS.min_observers, INCIDENTS.common_share * unexplained) and stands_out:

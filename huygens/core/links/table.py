@@ -131,7 +131,11 @@ class LinkTable:
         for link in filter(Link.take_turn, self.all.values()):
             self.exchange_with(now_ns, own, link)
             if not link.health.state.silence and (number := link.health.mtu.take_due()):
-                self._transport.send_padded(link.route, MtuProbe(own.name, link.network, number))
+                self._transport.send_padded(
+                    link.route,
+                    MtuProbe(own.name, link.network, number),
+                    link.health.mtu.flow_of(number) if link.has_flows else None,
+                )
 
     def exchange_with(self, now_ns: int, own: LocalHost, link: Link) -> None:
         self._transport.send(now_ns, link.route, link.stamps(now_ns, own))

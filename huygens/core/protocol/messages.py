@@ -270,6 +270,7 @@ class LinkFinding(_Struct, frozen=True):
     check_failed: bool = False  # the last kernel check that was made while the peer was healthy
     full_queue: bool | None = None  # whether one explains the loss; if None, a "delay" is taken to
     departed: bool = False  # the peer said goodbye
+    mtu_varies: bool = False  # full-size probes do pass on other routes
 
 
 class Position(_Struct, frozen=True, order=True):

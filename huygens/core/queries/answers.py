@@ -94,10 +94,19 @@ def read_flows(data: bytes) -> list[FlowFigures]:
     return _decode(data, list[FlowFigures])
 
 
+def _with_one_last_hop(routes: list[list[str]]) -> list[list[str]]:
+    """The last switch may answer from any of its uplinks. One address then follows several others."""
+    endings = {tuple(hops[-2:]) for hops in routes if len(hops) > 1 and all(hops[-2:])}
+    last_hops = {last for _, last in endings}
+    if len(last_hops) == len(endings):
+        return routes
+    return [[*hops[:-1], min(last_hops)] if hops and hops[-1] else hops for hops in routes]
+
+
 def join_routes(src: str, dst: str, traced: TracedFlows, figures: list[FlowFigures]) -> list[FabricRoute]:
     """Flows with the same hops are one route, unless only some are dead. The worst comes first."""
     routes: dict[tuple[tuple[str, ...], bool], list[FlowFigures]] = defaultdict(list)
-    for flow, hops in enumerate(traced.hops):
+    for flow, hops in enumerate(_with_one_last_hop(traced.hops)):
         own = figures[flow] if flow < len(figures) else FlowFigures(0.0, 0, None)
         routes[tuple(hops), own.loss == 1].append(own)
     joined = []
