@@ -237,7 +237,7 @@ def _labels(value: object) -> tuple[str, ...]:
     for name, given in value.items():
         if name in _KEYS:
             raise _BadValue(f"holds `{name}`, which belongs above the first [table]")
-        if not re.fullmatch(LABEL_KEY, key := name.lower()):
+        if not re.fullmatch(LABEL_KEY, key := name.lower().replace("-", "_")):
             raise _BadValue(f"{name!r} is not a label's name: use up to 32 letters, digits and _")
         if key in labels:
             raise _BadValue(f"has {key} twice")

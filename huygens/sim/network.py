@@ -135,6 +135,9 @@ class Network:
             routes = self._routes[src_ip, dst_ip] = _Routes(hashes, switches, cables_ns)
         return routes
 
+    def crosses(self, src_ip: str, dst_ip: str, flow: int, hop: Hop) -> bool:
+        return hop in pairwise(self._routes_between(src_ip, dst_ip).switches[flow])
+
     def expire(self, src_ip: str, dst_ip: str, flow: int, ttl: int) -> str | None:
         """The address that answers a packet whose TTL runs out, or "" if none does. None if it lasts."""
         routes = self._routes_between(src_ip, dst_ip)

@@ -69,7 +69,7 @@ def test_load_everywhere_does_not_hide_one_hosts_loss():
 
 
 def test_half_of_the_hosts_behind_queues_do_not_incriminate_the_rest():
-    world = watched(6, timed=True)
+    world = watched(6, timed=True, has_flows=True)
     for name in ("h2", "h4", "h5"):
         world.congest(name, 0.9)
     world.run(15)

@@ -37,7 +37,7 @@ def test_a_link_is_named_whichever_address_its_switches_answer_from(answers):
     spoil(world, UP, loss=0.05)
     assert run_until(world, lambda: causes(world)[1:], 30) <= 20
     assert causes(world) == ["fabric_down spine2 leaf2 tx", "fabric_degraded leaf1 spine1 tx"]
-    assert history(world)[-1].hosts == ["h3", "h6", "h9"]
+    assert history(world)[-1].hosts == ["h3", "h6"]
 
 
 def test_a_queue_is_named_and_the_clock_leaves_it():
@@ -69,7 +69,7 @@ def test_a_cable_and_a_switch_are_one_incident_each(answers):
 
 
 def test_links_that_the_same_flows_cross_are_both_named():
-    world = traced(6, racks=2)
+    world = traced(4, racks=2)
     spoil(world, UP, loss=1.0)
     world.run(5)
     (event,) = history(world)
@@ -85,11 +85,11 @@ def test_links_that_the_same_flows_cross_are_both_named():
     [
         (True, {"loss": 1.0}, "fabric_down rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
         (True, {"loss": 0.1}, "fabric_degraded rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
-        (False, {"queue_ns": MS}, "fabric_congested", "of the routes from h3, h6, h9 to "),
+        (False, {"queue_ns": MS}, "fabric_congested", "of the routes from h3, h6 to "),
     ],
 )
 def test_where_no_hop_answers_it_says_what_is_known(labels, fault, cause, words):
-    world = traced(spines=4, answers="none", labels=labels, seconds=12)
+    world = traced(spines=4, answers="none", labels=labels, seconds=9)
     spoil(world, UP, **fault)
     world.run(20)
     assert causes(world) == [cause]
@@ -110,12 +110,12 @@ def test_a_host_is_blamed_for_what_is_common_to_its_routes_even_beside_a_bad_lin
     world.run(15)
     degrade(world, "h6", "tx", loss=0.06)
     world.run(12)
-    world.power_off("h9")
+    world.power_off("h5")
     world.run(1)
     assert [each for each in causes(world) if "suspect" not in each] == [
         "fabric_degraded leaf1 spine1 tx",
         "host_degraded h6 tx",
-        "host_down h9",
+        "host_down h5",
     ]
 
 
@@ -131,14 +131,14 @@ def test_with_a_single_route_the_paths_are_symptoms():
 def test_new_routes_are_noticed():
     world = traced()
     world.network.rehash()
-    world.run(35)
+    world.run(25)
     spoil(world, DOWN, loss=1.0)
     world.run(6)
     assert causes(world) == ["fabric_down spine2 leaf2 tx"]
 
 
 def test_three_tiers():
-    world = traced(12, racks=4, pods=2, seconds=45)
+    world = traced(8, racks=4, pods=2, seconds=30)
     names = world.network.clos.switch_at
     assert {tuple(map(names.get, each.hop)) for each in links(world)} == {
         hop for cable in world.network.clos.cables for hop in itertools.permutations(cable)
@@ -152,7 +152,7 @@ def test_three_tiers():
 @pytest.mark.parametrize(("labels", "rack", "watcher"), [(True, 1, "h2"), (False, 2, "h3")])
 def test_a_rack_that_is_cut_off_is_one_incident(labels, rack, watcher):
     """The second holds the leader."""
-    world = traced(labels=labels, seconds=15)
+    world = traced(9, labels=labels, seconds=9)
     hosts = [name for name in world.hosts if int(name[1:]) % 3 == rack - 1]
     spoil(
         world,
@@ -170,7 +170,7 @@ def test_a_rack_that_is_cut_off_is_one_incident(labels, rack, watcher):
 
 
 def test_a_host_that_stays_down_after_its_rack_returns_pages_by_itself():
-    world = traced(labels=True, seconds=12)
+    world = traced(9, labels=True, seconds=7)
     for name in ("h3", "h6", "h9"):
         world.power_off(name)
     world.run(8)
@@ -183,8 +183,19 @@ def test_a_host_that_stays_down_after_its_rack_returns_pages_by_itself():
 
 
 def test_half_of_the_mesh_is_a_partition_even_if_it_is_one_rack():
-    world = traced(8, racks=2, labels=True, seconds=12)
+    world = traced(8, racks=2, labels=True, seconds=7)
     for name in ("h2", "h4", "h6", "h8"):
         world.power_off(name)
     world.run(8)
     assert causes(world) == ["partition"]
+
+
+def test_a_link_that_drops_only_large_packets_is_no_hosts_fault():
+    world = traced(spines=2, seconds=9)
+    spoil(world, UP, mtu=1400)
+    for link in world.hosts["h3"].agent.links.all.values():  # all of h3's routes happen to cross it
+        ends = link.route.local, link.route.remote
+        crossing = [flow for flow in range(1, 17) if world.network.crosses(*ends, flow, UP)]
+        world.hosts["h3"].agent.transport.session_to(link.route).flow = next(iter(crossing), 0)
+    world.run(20)
+    assert {each.split()[0] for each in causes(world)} == {"path_degraded"}

@@ -7,6 +7,7 @@ import pytest
 from huygens.core.protocol import messages
 from huygens.core.protocol.wire import Rejected
 from huygens.core.status import peers
+from huygens.sim.network import Fabric
 from support.worlds import settled, status
 
 NUMBERS = [0, 1, -1, 2**31 - 1, 2**40, messages.MAX_VALUE >> 4, messages.MAX_VALUE, -messages.MAX_VALUE]
@@ -32,18 +33,19 @@ def garble(value, rng, share):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(12))
 def test_no_daemon_falls(seed):
-    world, rng = settled(hosts=4, seed=seed, seconds=7), np.random.default_rng(seed)
+    fabric = Fabric(racks=1 + seed % 2, spines=2)
+    world, rng = settled(hosts=4, seed=seed, seconds=7, fabric=fabric), np.random.default_rng(seed)
     faulty = f"h{seed % 3 + 1}"
     transport, garbled = world.hosts[faulty].agent.transport, []
 
-    def send(now_ns, route, message, send=transport.send):
+    def send(now_ns, route, message, quiet_ns=None, send=transport.send):
         fields = msgspec.msgpack.decode(messages.encode(message))
         try:
             wrong = messages.decode(messages.encode(garble(fields, rng, 0.05)))
         except Rejected:
             return
         garbled.extend([wrong] * (wrong != message))
-        send(now_ns, route, wrong)
+        send(now_ns, route, wrong, quiet_ns)
 
     transport.send = send
     for _ in range(20):

@@ -7,7 +7,7 @@ from support.incidents import history, log
 FAST = {"host_gbit_per_s": 25, "spine_gbit_per_s": 100}
 
 
-def traced(hosts=9, racks=3, spines=2, *, seed=1, labels=False, seconds=25, faults=None, **fabric):
+def traced(hosts=6, racks=3, spines=2, *, seed=1, labels=False, seconds=18, faults=None, **fabric):
     """`faults` are there from the start."""
     setup = Setup(seed, hosts, fabric=Fabric(racks, spines, **FAST, **fabric), has_labels=labels, alarms=True)
     world = World(setup)

@@ -125,3 +125,36 @@ def test_a_key_is_never_shown(tmp_path):
 )
 def test_durations_are_formatted(ns, text):
     assert format_duration(ns) == text
+
+
+def _with(tmp_path, text):
+    (path := tmp_path / "huygens.toml").write_text(f'coordinators = ["a"]\nkey_file = "k"\n{text}\n')
+    return load_config(path)
+
+
+def test_labels_and_traffic_classes(tmp_path):
+    config = _with(
+        tmp_path,
+        '[labels]\nRack = " r 12 "\nrow = 3\n[networks]\na = "10.1.0.0/16"\nb = { subnet = "10.2.0.0/16", dscp = 26 }',
+    )
+    assert (config.labels, [each.dscp for each in config.networks.values()]) == (
+        ("rack=r 12", "row=3"),
+        [0, 26],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('[labels]\nrack = ""', "1 to 63"),
+        ('[labels]\nrack = "a\\nb"', "one line"),
+        ('[labels]\nrack = "a"\nRACK = "b"', "twice"),
+        ('[labels]\nname = "a"', "above the first"),
+        ('[label]\nrack = "a"', "labels"),
+        ('[networks]\nb = { subnet = "10.2.0.0/16", dscp = 104 }', "0 to 63"),
+        ('[networks]\nb = { subnet = "10.2.0.0/16", tos = 26 }', "`subnet` and a `dscp`"),
+    ],
+)
+def test_wrong_labels_and_traffic_classes(tmp_path, text, words):
+    with pytest.raises(ConfigError, match=words):
+        _with(tmp_path, text)

@@ -47,9 +47,23 @@ class Finding:
         return not self.is_unplaced or self.share < 1
 
 
+def _partly_bad_paths(topology: Topology, cause: Cause, is_bad: Flags) -> Cause:
+    """Of the whole network, only the paths with both bad flows and good ones point to the fabric."""
+    if topology.scope(cause.element) != Scope.NETWORK:
+        return cause
+    paths = cause.flows // FLOWS
+    shares = np.bincount(paths, is_bad[cause.flows])[paths] / np.bincount(paths)[paths]
+    is_partly_bad = (shares > 0) & (shares < FABRIC.common_share)
+    # A fault on half of the routes takes most flows of a few paths, by chance.
+    is_usual = np.count_nonzero(is_partly_bad) > np.count_nonzero(shares >= FABRIC.common_share)
+    return cause._replace(flows=cause.flows[(shares > 0) & is_usual])
+
+
 def _dead(topology: Topology, missed: Floats, usable: Flags) -> Iterator[Finding]:
     is_dead, is_sure = missed >= FABRIC.dead_missed, usable & (missed != 1)
     for cause in explain(topology, is_dead.astype(float), is_sure.astype(float), FABRIC.min_bad_flows):
+        if not len((cause := _partly_bad_paths(topology, cause, is_dead)).flows):
+            continue
         dead = cause.flows[is_dead[cause.flows]]
         long_dead, share = dead[missed[dead] >= FABRIC.long_dead_missed], len(dead) / len(cause.flows)
         if share >= FABRIC.whole_share:
@@ -61,6 +75,8 @@ def _dead(topology: Topology, missed: Floats, usable: Flags) -> Iterator[Finding
 def _queued(topology: Topology, reports: Floats, queues_ms: Floats, usable: Flags) -> Iterator[Finding]:
     is_queued = reports >= FABRIC.queued_reports
     for cause in explain(topology, is_queued.astype(float), usable.astype(float), FABRIC.min_bad_flows):
+        if not len((cause := _partly_bad_paths(topology, cause, is_queued)).flows):
+            continue
         counts, queued = reports[cause.flows], cause.flows[is_queued[cause.flows]]
         standing, share = int((counts >= FABRIC.standing_reports).sum()), len(queued) / len(counts)
         if share >= FABRIC.common_share:
