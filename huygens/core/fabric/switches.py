@@ -9,6 +9,9 @@ from a loopback address. Three rules merge addresses, and none needs to know whi
 - Two inbound interfaces of one /31 or /30 are the ends of a cable, if one comes after the other's switch.
 """
 
+from itertools import combinations
+from string import hexdigits
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_matrix
@@ -36,6 +39,25 @@ def _components(one: Ints, other: Ints, size: int) -> Ints:
     return lowest
 
 
+def _repeats(hops: Hops, switches: Ints) -> Ints:
+    """By switch: how often a route would cross it again."""
+    columns = np.append(switches, UNKNOWN).astype(np.int32)[hops.T]
+    repeats = [one[(one == other) & (one > UNKNOWN)] for one, other in combinations(columns, 2)]
+    return np.bincount(np.concatenate(repeats), minlength=len(switches))
+
+
+def _cable_ends(table: RouteTable) -> Ints:
+    """In a block of /31s, the two middle addresses of a /30 belong to different cables."""
+    pairs = []
+    for ends in table.cable_ends:
+        lower = min((table.addresses[each] for each in ends), key=lambda each: (len(each), each))
+        block = lower.rstrip(hexdigits)
+        pairs.append((ends, block, lower[-1] in "13579bdf"))
+    split = {block for _, block, is_slash_30 in pairs if not is_slash_30}
+    kept = [ends for ends, block, is_slash_30 in pairs if not (is_slash_30 and block in split)]
+    return np.array(kept, np.int64).reshape(-1, 2)
+
+
 class Switches:
     """A switch goes by the number of one of its addresses."""
 
@@ -61,7 +83,7 @@ class Switches:
         self.is_inbound: Flags = np.bincount(entered, minlength=addresses) == 1
         predecessors = np.zeros(addresses, np.int64)
         predecessors[entered] = left * self.is_inbound[entered]
-        self._merge_cable_ends(np.array(table.cable_ends, np.int64).reshape(-1, 2), predecessors)
+        self._merge_cable_ends(_cable_ends(table), predecessors)
 
     def _merge_cable_ends(self, ends: Ints, predecessors: Ints) -> None:
         one, other = np.concatenate((ends, ends[:, ::-1])).T
@@ -72,15 +94,18 @@ class Switches:
     def _merge_predecessors(
         self, hops: Hops, steps: tuple[Ints, Ints], usual_steps: tuple[Ints, Ints]
     ) -> None:
-        size, (before, after) = len(self.of), usual_steps
-        is_inner = ~self.is_leaf[before]
-        merged = _components(before[is_inner], after[is_inner] + size, 2 * size)[:size]
-        if np.array_equal(merged, np.arange(size)):
-            return
-        choosers, choices = distinct_pairs(self.of[steps[0]], steps[1])
-        keys, counts = np.unique(choosers << 32 | merged[choices], return_counts=True)
-        is_most = counts > np.maximum(np.bincount(choosers)[keys >> 32] * FABRIC.max_sibling_share, 1)
-        rows = np.sort(np.where(hops > UNKNOWN, merged[hops], UNKNOWN), axis=1)
-        repeats = np.bincount(rows[:, 1:][rows[:, 1:] == rows[:, :-1]], minlength=size)
-        is_wrong = np.isin(merged, keys[is_most] & 0xFFFFFFFF) | (repeats[merged] > FABRIC.min_alias_flows)
-        self.of = np.where(is_wrong | self.is_leaf, self.of, merged)
+        """Leaves may answer from any uplink while the tiers above them answer from the inbound one."""
+        size, (before, after), is_left = len(self.of), usual_steps, ~self.is_leaf
+        is_upward = ~self.is_leaf[steps[1]]  # a spine's many leaves are no alternative to its few cores
+        choosers, choices = distinct_pairs(self.of[steps[0][is_upward]], steps[1][is_upward])
+        most = np.maximum(np.bincount(choosers) * FABRIC.max_sibling_share, 1)
+        for counts_as_inbound in (np.ones(size, bool), ~self.is_leaf):
+            is_used = is_left[before] & counts_as_inbound[after]
+            merged = _components(before[is_used], after[is_used] + size, 2 * size)[:size]
+            if np.array_equal(merged, np.arange(size)):
+                return
+            keys, counts = np.unique(choosers << 32 | merged[choices], return_counts=True)
+            is_wrong = np.isin(merged, keys[counts > most[keys >> 32]] & 0xFFFFFFFF)
+            is_wrong |= _repeats(hops, merged)[merged] > FABRIC.min_alias_flows
+            self.of = np.where(is_left & ~is_wrong, merged, self.of)
+            is_left &= is_wrong
