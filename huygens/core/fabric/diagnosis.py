@@ -12,6 +12,7 @@ import numpy as np
 from huygens._incidents import Kind
 from huygens._units import MS
 from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.fabric.bursts import without_bursts, without_passing_queues
 from huygens.core.fabric.evidence import Evidence, Losses
 from huygens.core.fabric.inference import Cause, explain, may_cross
 from huygens.core.fabric.topology import Scope, Topology
@@ -31,6 +32,7 @@ class Finding:
     loss: float = 1.0  # on those routes
     queue_ns: int = 0
     window_s: int = 0
+    is_standing: bool = False  # a queue that explains its flows' loss, even if it may yet pass
 
     @property
     def scope(self) -> Scope:
@@ -58,21 +60,35 @@ def _dead(topology: Topology, missed: Floats, usable: Flags) -> Iterator[Finding
             yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, share, is_firm=True)
 
 
-def _queued(topology: Topology, reports: Floats, queues_ms: Floats, usable: Flags) -> Iterator[Finding]:
-    is_queued = reports >= FABRIC.queued_reports
-    for cause in explain(topology, is_queued.astype(float), usable.astype(float), FABRIC.min_bad_flows):
+def _queued(topology: Topology, evidence: Evidence, usable: Flags) -> Iterator[Finding]:
+    reports, queues_ms = (evidence.column(name, topology.flows) for name in ("queued", "queue_ms"))
+    is_queued = reports + (queues_ms > 0) > FABRIC.queued_reports  # the least counts only while it lasts
+    is_bad = without_passing_queues(topology, is_queued, reports)
+    for cause in explain(topology, is_bad.astype(float), usable.astype(float), FABRIC.min_bad_flows):
         counts, queued = reports[cause.flows], cause.flows[is_queued[cause.flows]]
         standing, share = int((counts >= FABRIC.standing_reports).sum()), len(queued) / len(counts)
         if share >= FABRIC.common_share:
-            share, is_firm = 1.0, standing >= FABRIC.common_share * len(counts)
+            share, is_standing = 1.0, standing >= FABRIC.common_share * len(counts)
         else:  # a queue that comes and goes on all routes shows on only some flows too, but leaves few clear
             is_clear = int((counts == 0).sum()) >= FABRIC.common_share * (len(counts) - len(queued))
-            is_firm = is_clear and standing >= max(FABRIC.whole_share * len(queued), FABRIC.min_bad_flows)
+            is_standing = is_clear and standing >= max(FABRIC.whole_share * len(queued), FABRIC.min_bad_flows)
             if not is_clear:
                 continue
         queue_ns = round(np.median(queues_ms[queued]).item() * MS)
-        is_firm = is_firm and cause.score >= FABRIC.firm_score
-        yield Finding(Kind.FABRIC_CONGESTED, topology, cause, queued, share, is_firm, queue_ns=queue_ns)
+        is_standing = is_standing and cause.score >= FABRIC.firm_score
+        is_firm = is_standing and bool(
+            evidence.have_lasting_queues(topology.flows[queued]).mean() >= FABRIC.common_share
+        )
+        yield Finding(
+            Kind.FABRIC_CONGESTED,
+            topology,
+            cause,
+            queued,
+            share,
+            is_firm,
+            queue_ns=queue_ns,
+            is_standing=is_standing,
+        )
 
 
 def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int) -> float:
@@ -82,7 +98,7 @@ def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int) ->
         np.bincount(places[half], minlength=len(cause_flows))
         for half in (ages_s >= window_s // 2 + 1, ages_s < window_s // 2 - 1)
     )
-    paths = np.unique(cause_flows // FLOWS, return_inverse=True)[1]
+    paths = (np.diff(cause_flows // FLOWS, prepend=cause_flows[0] // FLOWS) > 0).cumsum()
     by_chance = (np.bincount(paths, early) * np.bincount(paths, late) / np.bincount(paths)).sum()
     same = (early * late).sum()
     is_partial = same > by_chance + FABRIC.partial_sigmas * math.sqrt(by_chance + 1)
@@ -97,7 +113,8 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
             cause = cause._replace(flows=cause.flows[is_hidden[cause.flows]])
         is_inside = np.zeros(len(usable), bool)
         is_inside[cause.flows] = True
-        flows, ages_s = (each[is_inside[losses.flows]] for each in (losses.flows, losses.ages_s))
+        ours = is_inside[losses.flows].nonzero()[0]
+        flows, ages_s = losses.flows[ours], losses.ages_s[ours]
         if (lost := len(flows)) < FABRIC.min_lost_probes:
             continue
         sent = losses.sent[cause.flows].sum()
@@ -117,6 +134,8 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
         is_firm = is_firm and (
             topology.scope(cause.element) in (Scope.LINK, Scope.SWITCH) or loss >= FABRIC.min_hidden_loss
         )
+        if loss < FABRIC.slight_loss and losses.were_queued[ours].mean() > FABRIC.queued_loss_share:
+            is_firm = is_current = False
         bad_flows = cause.flows if share == 1 else np.unique(flows)
         yield Finding(
             Kind.FABRIC_DEGRADED,
@@ -146,22 +165,23 @@ class Diagnosis:
         evidence, flows, left = self._evidence, topology.flows, usable.copy()
         findings = list(_dead(topology, evidence.column("missed", flows), left))
         self._set_aside(findings, left)
-        findings += _queued(
-            topology, evidence.column("queued", flows), evidence.column("queue_ms", flows), left
-        )
+        findings += _queued(topology, evidence, left)
         self._set_aside(findings, left)
         explained = flows[usable & ~left]
         evidence.excuse(np.setdiff1d(self._explained, explained, assume_unique=True))
         self._explained, slowed = explained, 1 + len(flows) // FABRIC.flows_per_step
-        for window_s, every in zip(FABRIC.windows_s, FABRIC.window_every_steps, strict=True):
-            if (evidence.step + window_s) % (every * slowed) == 0:
-                self._by_window[window_s] = list(_lossy(topology, evidence.losses(flows, window_s), left))
+        for turn, (window_s, every) in enumerate(
+            zip(FABRIC.windows_s, FABRIC.window_every_steps, strict=True)
+        ):
+            if (evidence.step + turn) % (every * slowed) == 0:  # the longer windows never share a step
+                losses = without_bursts(topology, evidence.losses(flows, window_s), keeps_latest=not turn)
+                self._by_window[window_s] = list(_lossy(topology, losses, left))
         if queued := [each for each in findings if each.kind == Kind.FABRIC_CONGESTED]:
-            losses = evidence.losses(flows, FABRIC.windows_s[0])
+            ours = np.unique(np.concatenate([each.bad_flows for each in queued]))
+            losses = evidence.losses(flows[ours], FABRIC.windows_s[0])
             for each in queued:
-                each.loss = float(
-                    losses.lost[each.bad_flows].sum() / max(losses.sent[each.bad_flows].sum(), 1)
-                )
+                places = ours.searchsorted(each.bad_flows)
+                each.loss = float(losses.lost[places].sum() / max(losses.sent[places].sum(), 1))
         self.findings = findings + [
             each for window_s in FABRIC.windows_s for each in self._by_window.get(window_s, ())
         ]
@@ -169,7 +189,7 @@ class Diagnosis:
     @staticmethod
     def _set_aside(findings: list[Finding], left: Flags) -> None:
         for finding in findings:
-            if finding.is_firm:
+            if finding.is_firm or finding.is_standing:
                 left[finding.cause.flows if finding.share == 1 else finding.bad_flows] = False
                 if finding.share == 1 and finding.scope != Scope.NETWORK:
                     left[may_cross(finding.topology, finding.cause)] = False

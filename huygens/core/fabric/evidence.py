@@ -23,6 +23,7 @@ class Losses(NamedTuple):
     sent: Floats
     flows: Ints  # of each probe that was lost
     ages_s: Ints  # likewise; 0 is the last step
+    were_queued: Flags  # likewise: its flow showed a queue at about that time
 
 
 def _rows(blobs: Iterable[bytes], kind: np.dtype[np.void]) -> Records:
@@ -35,31 +36,51 @@ class Evidence:
         self.latest = np.zeros(0, FLOW_COUNTS)  # by slot
         self.rerouted_at = np.zeros(0, np.int64)  # the step, by flow
         self._table = table
+        self._queued_steps = np.zeros((0, 2, FLOWS), np.uint8)  # by slot: in a row, unbroken and standing
         self._seen_at, self._counted_from = np.zeros(0, np.int64), np.zeros(0, np.int64)  # by slot; by flow
         self._sweeps = np.zeros((0, _KEPT_STEPS), np.uint16)  # by slot: a running count, which wraps
         self._lost: deque[Ints] = deque(maxlen=_KEPT_STEPS)  # the flow of each, newest step first
+        self._were_queued: deque[Flags] = deque(maxlen=_KEPT_STEPS)
 
     def add(self, reports: list[Report], unheard_slots: list[int]) -> None:
         """Call once a second. A sender that is not heard may have sent nothing."""
         self.step += 1
         self._follow_table()
-        now, lost = self.step % _KEPT_STEPS, np.zeros(0, np.int64)
+        now = self.step % _KEPT_STEPS
         self._sweeps[:, now] = self._sweeps[:, now - 1]
-        calm = _rows((each.calm_flows for each in reports), CALM_FLOWS)
-        for rows in (calm, _rows((each.flows for each in reports), FLOW_COUNTS)):
-            slots = self._table.find(rows["path"])
-            rows, slots = rows[slots >= 0], slots[slots >= 0]
-            self._seen_at[slots], self._sweeps[slots, now] = (
-                self.step,
-                self._sweeps[slots, now] + rows["sweeps"],
-            )
-            self.latest[slots] = 0 if rows.dtype == CALM_FLOWS else rows
-            if rows.dtype == FLOW_COUNTS:
-                counts = np.minimum(rows["lost"], rows["sweeps"][:, None])
-                lost = np.repeat(self._flows(slots), counts.ravel())
-        self._lost.appendleft(lost)
+        _, slots = self._count_sweeps(_rows((each.calm_flows for each in reports), CALM_FLOWS))
+        self.latest[slots] = 0
+        rows, slots = self._count_sweeps(_rows((each.flows for each in reports), FLOW_COUNTS))
+        paths, flows = np.divmod(np.flatnonzero(rows["lost"] > 0), FLOWS)
+        counts = np.minimum(rows["lost"][paths, flows], rows["sweeps"][paths])
+        # Loss is reported a sweep later than a queue is.
+        had_queue = (rows["queue_ms"][paths, flows] > 0) | (self.latest["queue_ms"][slots[paths], flows] > 0)
+        self.latest[slots] = rows
+        self._lost.appendleft(np.repeat(slots[paths] * FLOWS + flows, counts))
+        self._were_queued.appendleft(np.repeat(had_queue, counts))
+        self._count_queues()
         self._seen_at[unheard_slots] = 0
         self.excuse(self._flows(np.array(unheard_slots, np.int64)))
+
+    def _count_sweeps(self, rows: Records) -> tuple[Records, Ints]:
+        """Returns the rows whose paths are known, and their slots."""
+        slots = self._table.find(rows["path"])
+        rows, slots = rows.compress(slots >= 0), slots[slots >= 0]
+        self._seen_at[slots] = self.step
+        self._sweeps[slots, self.step % _KEPT_STEPS] += rows["sweeps"]
+        return rows, slots
+
+    def _count_queues(self) -> None:
+        reports = self.latest["queued"].copy()
+        for place, least in enumerate((FABRIC.all_reports, FABRIC.standing_reports)):
+            self._queued_steps[:, place] = (np.minimum(self._queued_steps[:, place], 254) + 1) * (
+                reports >= least
+            )
+
+    def have_lasting_queues(self, flows: Ints) -> Flags:
+        unbroken, standing = self._queued_steps[flows // FLOWS, :, flows % FLOWS].T
+        is_lasting: Flags = (unbroken >= FABRIC.unbroken_steps) | (standing >= FABRIC.standing_steps)
+        return is_lasting
 
     @staticmethod
     def _flows(slots: Ints) -> Ints:
@@ -73,6 +94,7 @@ class Evidence:
             grown(self._seen_at, size),
             grown(self._sweeps, size),
         )
+        self._queued_steps = grown(self._queued_steps, size)
         self.rerouted_at = grown(self.rerouted_at, size * FLOWS)
         self._counted_from = grown(self._counted_from, size * FLOWS)
         if self._table.rerouted:
@@ -89,8 +111,13 @@ class Evidence:
 
     def column(self, name: str, flows: Ints) -> Floats:
         """Of whole paths."""
-        values: Floats = self.latest[name][flows[::FLOWS] // FLOWS].ravel().astype(np.float64)
-        return np.nan_to_num(values, copy=False, posinf=0, neginf=0) if name == "queue_ms" else values
+        values = self.latest[name][flows[::FLOWS] // FLOWS].ravel()
+        if name != "queue_ms":
+            return values.astype(np.float64)
+        shown = (values.view(np.uint16) != 0).nonzero()[0]  # few are, and 16-bit floats are slow to convert
+        queues_ms = np.zeros(len(values))
+        queues_ms[shown] = np.nan_to_num(values[shown], posinf=0, neginf=0)
+        return queues_ms
 
     def losses(self, flows: Ints, window_s: int) -> Losses:
         """Its `flows` are places among these."""
@@ -98,8 +125,13 @@ class Evidence:
         lost, ages_s = np.concatenate(steps), np.repeat(np.arange(len(steps)), list(map(len, steps)))
         places = np.full(len(self._counted_from), -1)
         places[flows] = np.arange(len(flows))
-        counts = (places[lost] >= 0) & (self.step - ages_s > self._counted_from[lost])
-        starts, slots = np.clip(self._counted_from[flows], self.step - window_s, self.step), flows // FLOWS
-        sent = self._sweeps[:, self.step % _KEPT_STEPS][slots] - self._sweeps[slots, starts % _KEPT_STEPS]
-        lost_by_flow = np.bincount(places[lost[counts]], minlength=len(flows)).astype(np.float64)
-        return Losses(window_s, lost_by_flow, sent.astype(np.float64), places[lost[counts]], ages_s[counts])
+        counts = ((places[lost] >= 0) & (self.step - ages_s > self._counted_from[lost])).nonzero()[0]
+        slots, start = flows // FLOWS, self.step - window_s
+        sweeps = self._sweeps[:, self.step % _KEPT_STEPS]
+        sent = (sweeps - self._sweeps[:, start % _KEPT_STEPS])[slots]
+        late = (self._counted_from > start)[flows].nonzero()[0]
+        starts = np.minimum(self._counted_from[flows[late]], self.step)
+        sent[late] = sweeps[slots[late]] - self._sweeps[slots[late], starts % _KEPT_STEPS]
+        lost, were_queued = places[lost[counts]], np.concatenate(list(self._were_queued)[:window_s])[counts]
+        lost_by_flow = np.bincount(lost, minlength=len(flows)).astype(np.float64)
+        return Losses(window_s, lost_by_flow, sent.astype(np.float64), lost, ages_s[counts], were_queued)

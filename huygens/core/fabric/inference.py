@@ -44,68 +44,131 @@ def _sums(rows: Ints, values: Floats, size: int) -> Floats:
     return sums
 
 
-def _has_better_parts(rows: Ints, bad: Floats, trials: Floats, background: float) -> bool:
+class _Tally:
+    """Some flows' counts by element. `elements` are those that they cross."""
+
+    def __init__(self, rows: Ints, bad: Floats, trials: Floats, scratch: Ints) -> None:
+        """`scratch` has a place for every element, and saves sorting them."""
+        flat = rows.ravel()
+        scratch[flat] = places = np.arange(len(flat))
+        self.elements = flat[scratch[flat] == places]
+        scratch[self.elements] = places[: len(self.elements)]
+        self.rows, self.bad, self.trials = scratch[rows], bad, trials
+        self.bads, self.totals = (_sums(self.rows, each, len(self.elements)) for each in (bad, trials))
+
+
+def _has_better_parts(tally: _Tally, background: float) -> bool:
     """Whether the fault is confined to a few other elements: two bad links do not make a bad switch."""
-    elements, places = np.unique(rows, return_inverse=True)
-    rows, size = places.reshape(rows.shape), len(elements)
-    bads, totals = _sums(rows, bad, size), _sums(rows, trials, size)
-    is_part = (elements != NETWORK) & (totals < FABRIC.whole_share * trials.sum())
-    whole = _gain(np.array(bad.sum()), np.array(trials.sum()), background).item() - FABRIC.part_penalty
-    to_beat, is_left = whole - bad.sum() * math.log(FABRIC.alike_share), np.ones(len(bad), bool)
-    for _ in range(FABRIC.max_parts):
-        gains = _gain(bads, totals, background) * is_part - FABRIC.part_penalty
-        if gains[best := gains.argmax()] <= 0 or (to_beat := to_beat - gains[best]) < 0:
+    bad, trials, rows = tally.bad, tally.trials, tally.rows
+    whole = _gain(bad.sum(), trials.sum(), background).item() - FABRIC.part_penalty
+    to_beat = whole - bad.sum() * math.log(FABRIC.alike_share)
+    is_part = (tally.elements != NETWORK) & (tally.totals < FABRIC.whole_share * trials.sum())
+    parts = (is_part & (tally.bads > 0)).nonzero()[0]
+    bads, totals, is_left = tally.bads[parts], tally.totals[parts], np.ones(len(bad), bool)
+    for spare in range(FABRIC.max_parts, 0, -1):
+        gains = _gain(bads, totals, background) - FABRIC.part_penalty
+        is_open = gains > 0
+        parts, bads, totals, gains = parts[is_open], bads[is_open], totals[is_open], gains[is_open]
+        if not len(parts) or min(spare * gains.max(), (gains / bads).max() * bad[is_left].sum()) <= to_beat:
             break
-        inside = is_left & (rows == best).any(axis=1)
-        bads, totals = (
-            bads - _sums(rows[inside], bad[inside], size),
-            totals - _sums(rows[inside], trials[inside], size),
-        )
-        is_left &= ~inside
+        if (to_beat := to_beat - gains[best := gains.argmax()]) < 0:
+            break
+        inside = (rows.ravel() == parts[best]).nonzero()[0] // rows.shape[1]
+        inside = inside[is_left[inside]]
+        bads = bads - _sums(rows[inside], bad[inside], len(is_part))[parts]
+        totals = totals - _sums(rows[inside], trials[inside], len(is_part))[parts]
+        is_left[inside] = False
     return bool(to_beat < 0)
 
 
-def _search(topology: Topology, bad: Floats, trials: Floats, min_bad: int) -> Iterator[Cause]:
-    size, hit = len(topology.scopes), (bad * trials).nonzero()[0]
-    bads = _sums(topology.rows[hit], bad[hit], size)
-    bads[NETWORK] = 0
-    if not len(suspects := (bads >= min_bad).nonzero()[0]):
-        return
-    trials, all_bad, all_trials = trials.copy(), bad[hit].sum(), trials.sum()
-    bads, totals = (
-        bads[suspects],
-        (topology.incidence @ trials.astype(np.float32))[suspects].astype(np.float64),
-    )
-    scopes, is_open = topology.scopes[suspects], np.ones(len(suspects), bool)
-    for _ in range(FABRIC.max_causes):
-        rates = (all_bad - bads + 0.5) / (np.maximum(all_trials - totals, 0) + 1)
+class _Search:
+    """Keeps each element's counts over the flows that no cause has taken."""
+
+    def __init__(self, topology: Topology, bad: Floats, trials: Floats, min_bad: int) -> None:
+        self._topology, self._bad, self._min_bad, size = topology, bad, min_bad, len(topology.scopes)
+        self._trials, self._scratch = trials, np.zeros(size, np.int64)
+        hit = (bad > 0).nonzero()[0]
+        hit = hit[trials[hit] > 0]
+        self._bads, self._totals = _sums(topology.rows[hit], bad[hit], size), topology.totals(trials)
+        self._all_bad, self._all_trials, self._is_open = (
+            bad[hit].sum(),
+            trials.sum(),
+            np.arange(size) != NETWORK,
+        )
+
+    def add(self, flows: Ints, trials: Floats) -> None:
+        hit, rows = flows[self._bad[flows] > 0], self._topology.rows
+        self._bads += _sums(rows[hit], self._bad[hit], len(self._bads))
+        self._totals += _sums(rows.take(flows, axis=0), trials, len(self._bads))
+        self._trials[flows], self._is_open[NETWORK + 1 :] = trials, True
+        self._all_bad, self._all_trials = (
+            self._all_bad + self._bad[hit].sum(),
+            self._all_trials + trials.sum(),
+        )
+
+    def _scores(self, elements: Ints) -> tuple[Floats, Floats]:
+        """With the rate of all other flows."""
+        bads, totals, all_bad, all_trials = (
+            self._bads[elements],
+            self._totals[elements],
+            self._all_bad,
+            self._all_trials,
+        )
+        rates = (np.maximum(all_bad - bads, 0) + 0.5) / (np.maximum(all_trials - totals, 0) + 1)
         scores = _fit(bads, totals) + _fit(all_bad - bads, all_trials - totals) - _fit(all_bad, all_trials)
-        scores *= is_open & (bads >= min_bad) & (bads >= FABRIC.min_rate_ratio * rates * totals)
-        if scores[best := (scores - scopes / len(Scope)).argmax()] < FABRIC.min_score:
-            return
-        flows, is_open[best] = topology.flows_of(suspects[best]), False
-        flows = flows[trials[flows] > 0]
-        rows = topology.rows[flows].astype(np.int64)
-        if _has_better_parts(rows, bad[flows], trials[flows], rates[best]):
-            continue
-        taken = _sums(rows, bad[flows], size)[suspects]
-        is_tied = is_open & (scores > scores[best] - FABRIC.tied_score) & (2 * taken > bads)
-        tied = suspects[is_tied & (scopes == Scope.LINK)].tolist() if scopes[best] == Scope.LINK else []
-        yield Cause(suspects.item(best), flows, scores.item(best), rates.item(best), tuple(tied))
-        bads, totals = bads - taken, totals - _sums(rows, trials[flows], size)[suspects]
-        all_bad, all_trials, trials[flows] = all_bad - bad[flows].sum(), all_trials - trials[flows].sum(), 0
+        scores *= (bads >= self._min_bad) & (bads >= FABRIC.min_rate_ratio * rates * totals)
+        return scores * self._is_open[elements], rates
+
+    def causes(self) -> Iterator[Cause]:
+        """Only the elements that stood out are scored again, until none of them is left."""
+        suspects = np.zeros(0, np.int64)
+        for _ in range(FABRIC.max_causes):
+            scores, rates = self._scores(suspects)
+            if not (scores >= FABRIC.min_score).any():
+                scores, rates = self._scores(suspects := (self._bads >= self._min_bad).nonzero()[0])
+            if not (scores >= FABRIC.min_score).any():
+                return
+            is_near = scores > FABRIC.min_score - FABRIC.tied_score
+            suspects, scores, rates = suspects[is_near], scores[is_near], rates[is_near]
+            best = (scores - self._topology.scopes[suspects] / len(Scope)).argmax()
+            rivals = suspects[scores > scores[best] - FABRIC.tied_score]
+            if cause := self._take(suspects.item(best), scores.item(best), rates.item(best), rivals):
+                yield cause
+
+    def _take(self, element: int, score: float, background: float, rivals: Ints) -> Cause | None:
+        topology, self._is_open[element] = self._topology, False
+        flows = topology.flows_of(element)
+        flows = flows[self._trials[flows] > 0]
+        tally = _Tally(
+            topology.rows[flows].astype(np.int64), self._bad[flows], self._trials[flows], self._scratch
+        )
+        if _has_better_parts(tally, background):
+            return None
+        before = self._bads[rivals]
+        self._bads[tally.elements] -= tally.bads
+        self._totals[tally.elements] -= tally.totals
+        self._all_bad, self._all_trials = (
+            self._all_bad - tally.bad.sum(),
+            self._all_trials - tally.trials.sum(),
+        )
+        self._trials[flows] = 0
+        is_tied = (
+            (2 * self._bads[rivals] < before) & (topology.scopes[rivals] == Scope.LINK) & (rivals != element)
+        )
+        tied = rivals[is_tied].tolist() if topology.scope(element) == Scope.LINK else []
+        return Cause(element, flows, score, background, tuple(tied))
 
 
 def may_cross(topology: Topology, cause: Cause) -> Ints:
     """The flows with unknown hops that may cross a cause too."""
-    may = ~topology.is_traced
     if (scope := topology.scope(cause.element)) <= Scope.HOST_PAIR:
         return topology.flows_of(cause.element)
-    for ends in (topology.src, topology.dst) if scope != Scope.SWITCH else ():
-        if len(racks := np.unique(topology.rack_of[ends[cause.flows]])) == 1:
-            may &= topology.rack_of[ends] == racks[0]
-            break
-    return may.nonzero()[0]
+    for ends, theirs in zip((topology.src, topology.dst), topology.untraced_racks, strict=True):
+        racks = topology.rack_of[ends[cause.flows]]
+        if scope != Scope.SWITCH and (racks == racks[0]).all():
+            flows: Ints = topology.untraced[theirs == racks[0]]
+            return flows
+    return topology.untraced
 
 
 def explain(topology: Topology, bad: Floats, trials: Floats, min_bad: int) -> list[Cause]:
@@ -113,17 +176,21 @@ def explain(topology: Topology, bad: Floats, trials: Floats, min_bad: int) -> li
 
     The last cause may be the network, with all flows that are left.
     """
-    if (bad * (trials > 0)).sum() < min_bad:
+    hit, is_left = (bad > 0).nonzero()[0], trials > 0
+    if bad[hit] @ is_left[hit] < min_bad:
         return []
-    causes, trials = list(_search(topology, bad, trials * topology.is_traced, min_bad)), trials.copy()
-    has_untraced = bool(bad[~topology.is_traced].any())
+    search = _Search(topology, bad, trials * topology.is_traced, min_bad)
+    causes, has_untraced = list(search.causes()), bool(bad[topology.untraced].any())
     for cause in causes:
-        trials[cause.flows] = 0
+        is_left[cause.flows] = False
         if has_untraced:
-            trials[may_cross(topology, cause)] = 0
-    for cause in _search(topology, bad, trials, min_bad) if has_untraced else ():
-        causes.append(cause)
-        trials[cause.flows] = 0
-    if bad[left := trials.nonzero()[0]].sum() >= min_bad:
-        causes.append(Cause(NETWORK, left, math.inf, 0.0))
+            is_left[may_cross(topology, cause)] = False
+    if has_untraced and bad[hit] @ is_left[hit] >= min_bad:
+        untraced = topology.untraced[is_left[topology.untraced]]
+        search.add(untraced, trials[untraced])
+        for cause in search.causes():
+            causes.append(cause)
+            is_left[cause.flows] = False
+    if bad[hit] @ is_left[hit] >= min_bad:
+        causes.append(Cause(NETWORK, is_left.nonzero()[0], math.inf, 0.0))
     return causes

@@ -81,9 +81,18 @@ class Switches:
         # An address that has one switch before it stands for one link, even among parallel ones.
         left, entered = distinct_pairs(self.of[steps[0]], steps[1])
         self.is_inbound: Flags = np.bincount(entered, minlength=addresses) == 1
-        predecessors = np.zeros(addresses, np.int64)
-        predecessors[entered] = left * self.is_inbound[entered]
-        self._merge_cable_ends(_cable_ends(table), predecessors)
+        self._predecessors = np.zeros(addresses, np.int64)
+        self._predecessors[entered] = left * self.is_inbound[entered]
+        self._merge_cable_ends(_cable_ends(table), self._predecessors)
+
+    def entry(self, tails: Ints, addresses: Ints) -> Ints:
+        """The addresses that those switches would answer from after these; UNKNOWN among parallel links."""
+        entries = self.is_inbound.nonzero()[0]
+        keys = self.of[self._predecessors[entries]] << 32 | self.of[entries]
+        order, wanted = keys.argsort(), tails << 32 | self.of[addresses]
+        first, end = keys[order].searchsorted(wanted), keys[order].searchsorted(wanted, "right")
+        found = np.append(entries[order], UNKNOWN)[first]
+        return np.select([first == end, first + 1 == end], [addresses, found], UNKNOWN)
 
     def _merge_cable_ends(self, ends: Ints, predecessors: Ints) -> None:
         one, other = np.concatenate((ends, ends[:, ::-1])).T

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_matrix
 
-from huygens.core.arrays import Flags, Ints
+from huygens.core.arrays import Flags, Floats, Ints
 from huygens.core.cluster.groups import RACK, ROUTER
 from huygens.core.fabric.route_table import BEYOND, UNKNOWN, PathEnds, RouteTable
 from huygens.core.fabric.switches import Hops, Switches, distinct_pairs
@@ -76,13 +76,19 @@ class Topology:
         self._nodes = np.where(hops > UNKNOWN, self.switches.of[hops], UNKNOWN)
         self._find_racks(rack_label)
         self._find_elements(hops)
+        self.has_inner_hops = (self.is_traced & (self.lengths > 2)).reshape(-1, FLOWS).any(axis=1)  # by path
+        self.untraced = (~self.is_traced).nonzero()[0]
+        self.untraced_racks = [self.rack_of[ends[self.untraced]] for ends in (self.src, self.dst)]
 
     def _fill_in_last_hops(self, hops: Hops) -> None:
         """A switch beyond a black hole cannot answer, but the path's other flows show that it is the last."""
         last = hops[np.arange(len(hops)), self.lengths - 1]
         known_lengths = np.where(last > UNKNOWN, self.lengths, 0).reshape(-1, FLOWS).max(axis=1)
         rows = ((last == UNKNOWN) & (self.lengths == np.repeat(known_lengths, FLOWS))).nonzero()[0]
-        hops[rows, self.lengths[rows] - 1] = self.switches.sole_first_hops[self.dst[rows]]
+        places, switches = self.lengths[rows] - 1, self.switches
+        gateways = switches.sole_first_hops[self.dst[rows]]
+        tails = switches.of[hops[rows, np.maximum(places - 1, 0)]]
+        hops[rows, places] = switches.entry(tails, gateways)
 
     def _find_racks(self, rack_label: Callable[[str], str | None]) -> None:
         self.leaves = self.switches.of[self.switches.first_hops]  # by host
@@ -133,6 +139,11 @@ class Topology:
         starts = self.incidence.indptr
         flows: Ints = self.incidence.indices[starts[element] : starts[element + 1]]
         return flows
+
+    def totals(self, values: Floats) -> Floats:
+        """By element, from a value for each flow."""
+        totals: Floats = (self.incidence @ values.astype(np.float32)).astype(np.float64)
+        return totals
 
     def scope(self, element: int) -> Scope:
         return Scope(self.scopes[element])

@@ -16,12 +16,18 @@ class FabricTuning:
     seen_steps: int = 2  # for which a path's last report stands
     excused_steps: int = 3  # after a fault or a silence, in which its losses are still being reported
 
+    # bursts.py
+    burst_probes: int = 3  # lost in one second at one port, on top of the next
+    burst_ratio: float = 3  # times its usual number
+    burst_s: int = 5  # of a window, or the next if that is more, that bursts may fill; more is a fault
+    bursts_share: float = 0.25
+
     # inference.py. Scores are log-likelihood ratios.
     min_score: float = 10  # for a cause to be worth looking at
     firm_score: float = 20  # to report it: chance gives that once in years, among a million links
     min_rate_ratio: float = 3  # of its flows to all others, or it does not stand out
     tied_score: float = 5  # within which the evidence cannot tell two links apart
-    max_causes: int = 64  # in one search; bounds its time
+    max_causes: int = 512  # in one search; bounds its time
     part_penalty: float = 3  # for each part, when several would explain a cause better
     alike_share: float = 0.8  # of its flows that must be bad for a cause to stand against its parts
     max_parts: int = 24  # more are taken for the whole
@@ -32,7 +38,11 @@ class FabricTuning:
     whole_share: float = 0.9  # of a cause's flows, for all of its routes to be dead
     min_bad_flows: int = 3
     queued_reports: int = 3  # of the last eight, to keep a host from being blamed for the queue
-    standing_reports: int = 6  # to report it
+    early_share: float = 0.5  # of some element's flows, for so few reports to count
+    standing_reports: int = 6  # to take it for the cause of its flows' loss
+    all_reports: int = 8
+    unbroken_steps: int = 3  # with a queue in all of those, to report it: a busy link's bursts run together
+    standing_steps: int = 30  # likewise, for one that empties now and then
     common_share: float = 0.7  # of a cause's flows, for a queue or loss to be common to its routes
     windows_s: tuple[int, ...] = (12, 42, 180)  # of loss: for about 3 %, 1 % and 0.1 %
     window_every_steps: tuple[int, ...] = (1, 2, 6)
@@ -44,6 +54,8 @@ class FabricTuning:
     steady_share: float = 0.4
     current_probes: int = 10  # the last that should have been lost; if few were, it has been repaired
     partial_sigmas: float = 6  # for the same flows to be lossy in both halves of a window
+    slight_loss: float = 0.005  # a busy link's bursts can add up to less than this, all the time
+    queued_loss_share: float = 0.4  # of a slight loss, that came with a queue, to put it down to bursts
     min_hidden_loss: float = 0.005  # on routes whose hops are not known
 
     # monitor.py
