@@ -3,7 +3,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
 
-.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-faults bench-migration bench-scale \
+.PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-migration bench-scale \
 	bench-analysis bench-sites bench-upgrade clean
 
 demo: .venv/.installed
@@ -26,7 +26,7 @@ lint: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-accuracy bench-cost bench-detection bench-faults bench-scale bench-sites bench-upgrade: .venv/.installed-bench
+bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-scale bench-sites bench-upgrade: .venv/.installed-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 bench-analysis: .venv/.installed-dev

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from huygens.sim.trial import Score, Trial
 
 _MAX_HOST_SECONDS = 2_000_000  # about eight hours on one core
-_MAX_PROBLEMS = 6
+_MAX_PROBLEMS, _MAX_INCIDENTS = 6, 20
 _HEADINGS = "", "RMS", "MEAN", "P99", "WORST", "CLAIMED", "BOUND", "BROKEN", "SYNCED"
 
 
@@ -63,6 +63,7 @@ def simulate(
     \b
     Examples:
       huygens simulate --list
+      huygens simulate bad-link
       huygens simulate clos --compare stages
       huygens simulate clos --show > mine.toml && huygens simulate mine.toml --seeds 10
     """
@@ -101,6 +102,10 @@ def simulate(
             f"scored from {loaded.settle_s:g} s to {loaded.seconds:g} s, {which}\n",
             output.table(_HEADINGS, (_row(*each) for each in scores.items()), 1),
         )
-        if not compare and (problems := _problems(next(iter(trials.values()))[0])):
+        first = next(iter(trials.values()))[0]
+        if not compare and (lines := first.incidents):
+            more = [f"and {len(lines) - _MAX_INCIDENTS} more"] * (len(lines) > _MAX_INCIDENTS)
+            output.show(f"\nIncidents with seed {seed}", *map(output.bullet, lines[:_MAX_INCIDENTS] + more))
+        if not compare and (problems := _problems(first)):
             output.show("\nAt the end, `huygens status` would say", *problems)
     sys.exit(1 if any(each.bound_violations for each in scores.values()) else 0)

@@ -12,7 +12,7 @@ from msgspec import Meta
 from huygens._units import SECOND
 from huygens.core.arrays import Ints
 from huygens.sim import clocks
-from huygens.sim.network import Delay, Load, Share
+from huygens.sim.network import Delay, LinkFault, Load, Share
 from huygens.sim.world import World
 
 MAX_SECONDS = 3600
@@ -147,4 +147,21 @@ class Kill(HostEvent, frozen=True, tag="kill"):
             world.start(name)
 
 
-AnyEvent = Ramp | Slews | Step | WrongStamps | AsymmetricLinks | Detour | Congest | Split | Kill
+class BadLink(ScenarioEvent, frozen=True, kw_only=True, tag="bad_link"):
+    hop: tuple[str, str]
+    loss: Share = 0.0
+    queue_ns: Delay = 0
+
+    def __post_init__(self) -> None:
+        if not self.loss and not self.queue_ns:
+            raise ValueError("a `bad_link` needs `loss` or `queue_ns`")
+
+    def begin(self, world: World) -> None:
+        world.network.link_faults[self.hop] = LinkFault(self.loss, self.queue_ns)
+
+    def end(self, world: World) -> None:
+        if world.network.link_faults.get(self.hop) == LinkFault(self.loss, self.queue_ns):
+            del world.network.link_faults[self.hop]  # unless a later event has taken its place
+
+
+AnyEvent = Ramp | Slews | Step | WrongStamps | AsymmetricLinks | Detour | Congest | Split | Kill | BadLink

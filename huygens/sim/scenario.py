@@ -11,7 +11,8 @@ from msgspec import Meta
 from huygens._errors import ConfigError
 from huygens._files import parse_toml, read_text
 from huygens.sim.clocks import Oscillators
-from huygens.sim.events import MAX_SECONDS, AnyEvent, HostEvent, Seconds
+from huygens.sim.clos import Clos
+from huygens.sim.events import MAX_SECONDS, AnyEvent, BadLink, HostEvent, Seconds
 from huygens.sim.network import Fabric
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
@@ -47,6 +48,16 @@ class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             for name in event.hosts if isinstance(event, HostEvent) else ():
                 if name not in names:
                     raise ValueError(f"event {number} names {name!r}, but the hosts are h1 to h{self.hosts}")
+            if isinstance(event, BadLink):
+                self._check_cable(number, event.hop)
+
+    def _check_cable(self, number: int, hop: tuple[str, str]) -> None:
+        fabric = self.network
+        if fabric.racks == 1:
+            raise ValueError(f"event {number} is a `bad_link`, which needs `[network] racks` of 2 or more")
+        cables = Clos(fabric.racks, fabric.spines, fabric.pods, fabric.cores).cables
+        if hop not in cables and hop[::-1] not in cables:
+            raise ValueError(f"no cable joins event {number}'s {hop!r:.80}: a hop is like {list(cables[0])}")
 
 
 def text(name: str) -> str:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from huygens._incidents import Event, Phase, headline
+from huygens._units import SECOND
 from huygens.core import status
 from huygens.core.arrays import Floats
 from huygens.core.estimator.stages import Method
-from huygens.sim.events import WrongStamps
+from huygens.sim.events import BadLink, WrongStamps
 from huygens.sim.prober import StampNoise
 from huygens.sim.record import rms
 from huygens.sim.scenario import Scenario
@@ -38,6 +40,7 @@ class Trial:
     problems: dict[str, list[str]]  # what each host's `status` shows at the end
     faulty: set[frozenset[str]]  # the hosts with wrong stamps, and the pairs with an asymmetric path
     inconsistent: set[frozenset[str]]  # those that some host's `peers` marks at the end
+    incidents: list[str]  # a line for each that opened without a parent, and for its end
 
 
 def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
@@ -50,6 +53,8 @@ def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
             fabric=scenario.network,
             noise=StampNoise.hardware() if scenario.stamps == "hardware" else StampNoise(),
             method=dataclasses.replace(method or Method(), rings=scenario.neighbours // 2),
+            has_labels=True,
+            alarms=any(isinstance(event, BadLink) for event in scenario.event),
         )
     )
     for event in scenario.event:
@@ -80,7 +85,28 @@ def run(scenario: Scenario, seed: int, method: Method | None = None) -> Trial:
         for peer in host.agent.links.inconsistent(world.raw_ns(name))
     }
     faulty = asymmetric | {frozenset({name}) for name in wrong_hosts}
-    return Trial(scored.pairs(), whole.bound_violations, scored.synced_share, problems, faulty, inconsistent)
+    shares = whole.bound_violations, scored.synced_share
+    return Trial(scored.pairs(), *shares, problems, faulty, inconsistent, _incident_lines(world))
+
+
+def _incident_lines(world: World) -> list[str]:
+    """As the first host that still runs has them."""
+    logs = (host.agent.replica.events.saved().events for host in world.hosts.values() if host.daemon)
+    return [
+        _incident_line(world, each)
+        for each in next(logs, ())
+        if each.phase != Phase.UPDATED and not each.parent and each.time_ns
+    ]
+
+
+def _incident_line(world: World, event: Event) -> str:
+    """With the switches' names in place of their addresses."""
+    names = world.network.clos.switch_at
+    named = dataclasses.replace(
+        event, hop=event.hop and [names[each] for each in event.hop], switch=names.get(event.switch or "")
+    )
+    at_s = ((event.time_ns or 0) - world.setup.date_ns) / SECOND
+    return f"{at_s:.0f} s: {event.phase} {headline(named)}"
 
 
 def score(trials: list[Trial]) -> Score:

@@ -2,19 +2,12 @@
 
 import time
 
-from support.daemons import eventually, synced
+from support.daemons import eventually
 from support.leaf_spine import LeafSpine
 from support.watchers import Watcher
 
 # A busy machine can stall a daemon for long enough to be missed.
 _STALLS = "host_suspect", "agent_lost", "clock_unsynced"
-
-
-def traced(fabric, fleet, **settings):
-    client = synced(fabric.daemons(fleet, **settings))[2].client
-    flows = 16 * 2 * len(fabric.racks) * (len(fabric.racks) - len(fabric.hosts_in(1)))
-    eventually(lambda: sum(each.flows for each in client.fabric()) > 0.8 * flows, 90)
-    return client
 
 
 def only_cause(watcher, since, seconds):
@@ -30,7 +23,7 @@ def only_cause(watcher, since, seconds):
 
 def test_each_fault_is_one_incident_that_names_its_link(namespaces, fleet):
     fabric = LeafSpine(namespaces, per_rack=2)
-    client = traced(fabric, fleet)
+    client = fabric.traced(fleet)
     routes = client.trace("h1", "h2", timeout=30)
     assert {tuple(fabric.switches(each.hops)) for each in routes if all(each.hops)} == {
         ("leaf1", "spine1", "leaf2"),
@@ -59,7 +52,7 @@ def test_each_fault_is_one_incident_that_names_its_link(namespaces, fleet):
 
 def test_ipv6_with_a_traffic_class(namespaces, fleet):
     fabric = LeafSpine(namespaces, per_rack=1, ipv6=True)
-    client = traced(fabric, fleet, networks={"roce": {"subnet": "fd00::/16", "dscp": 26}})
+    client = fabric.traced(fleet, networks={"roce": {"subnet": "fd00::/16", "dscp": 26}})
     with Watcher(client) as watcher:
         fabric.drop("leaf1", "spine2", match="ip6 dscp 26 ip6 ecn ect0")
         cause = only_cause(watcher, 0, 20)

@@ -49,6 +49,12 @@ def test_faulty_hosts_are_named_and_the_rest_unharmed(name):
     assert trial.score([played(name)]).rms_ns < CALM_NS / 2
 
 
+def test_a_bad_link_is_found_and_resolves():
+    assert [each.split(": ")[1] for each in played("bad-link").incidents] == [
+        f"{phase} fabric_degraded leaf1 -> spine2 on default" for phase in ("opened", "resolved")
+    ]
+
+
 def test_every_host_is_told_whose_stamps_are_wrong():
     for problems in played("wrong-stamps").problems.values():
         assert any(line.startswith("most links to h13, h7 are inconsistent:") for line in problems)
@@ -57,6 +63,7 @@ def test_every_host_is_told_whose_stamps_are_wrong():
 @pytest.mark.parametrize("name", ["calm", "busy", "clos", "ramp", "slews", "split", "holdover", "thermal"])
 def test_nobody_is_blamed_for_load_heat_or_an_outage(name):
     assert not any(played(name).problems.values())
+    assert not [each for each in played(name).incidents if "fabric_" in each]
 
 
 @pytest.mark.parametrize("stage", ["no purity filter", "no pace correction"])

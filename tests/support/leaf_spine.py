@@ -3,6 +3,9 @@
 import itertools
 import sys
 
+from huygens.core.protocol.wire import FLOWS
+from support.daemons import eventually, synced
+
 _FLOOD = """
 import socket, sys, time
 sock, end = socket.socket(type=socket.SOCK_DGRAM), time.time() + 90
@@ -87,12 +90,15 @@ class LeafSpine:
         hops = " ".join(f"nexthop via {self._ip(100 + rack, 4 * each + 2)}" for each in spines)
         self.namespaces.run(f"leaf{rack}", f"ip {'-6' * self._ipv6} route replace default {hops}")
 
-    def daemons(self, fleet, *, labels=False, **settings):
+    def traced(self, fleet, **settings):
+        """Starts the daemons, and waits until most of their flows are traced. Returns a client on h3."""
         coordinators = [self.ip("h1"), self.ip("h2")]
-        for host, rack in self.racks.items():
-            own = {"labels": {"rack": f"r{rack}"}} if labels else {}
-            fleet.add(coordinators, self.namespaces.prefix(host), **own, **settings)
-        return fleet.daemons
+        for host in self.racks:
+            fleet.add(coordinators, self.namespaces.prefix(host), **settings)
+        client = synced(fleet.daemons)[2].client
+        crossings = 2 * FLOWS * len(self.racks) * (len(self.racks) - len(self.hosts_in(1)))
+        eventually(lambda: sum(each.flows for each in client.fabric()) > 0.8 * crossings, 120)
+        return client
 
     def drop(self, tail, head, percent=100, match=""):
         """Silently, on the link from one switch to another."""
