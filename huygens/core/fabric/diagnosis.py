@@ -15,7 +15,7 @@ from huygens.core.arrays import Flags, Floats, Ints
 from huygens.core.fabric.bursts import without_bursts, without_passing_queues
 from huygens.core.fabric.evidence import Evidence, Losses
 from huygens.core.fabric.inference import Cause, explain, may_cross
-from huygens.core.fabric.topology import Scope, Topology
+from huygens.core.fabric.topology import RACK_SCOPES, Scope, Topology
 from huygens.core.fabric.tuning import FABRIC
 from huygens.core.protocol.wire import FLOWS
 
@@ -32,7 +32,7 @@ class Finding:
     loss: float = 1.0  # on those routes
     queue_ns: int = 0
     window_s: int = 0
-    is_standing: bool = False  # a queue that explains its flows' loss, even if it may yet pass
+    is_standing: bool = False  # it explains its flows' loss, even if it is not firm
 
     @property
     def scope(self) -> Scope:
@@ -61,15 +61,28 @@ def _partly_bad_paths(topology: Topology, cause: Cause, is_bad: Flags) -> Cause:
     return cause._replace(flows=cause.flows[(shares > 0) & is_usual])
 
 
+def _is_spreading(topology: Topology, causes: list[Cause], missed: Floats, usable: Flags) -> bool:
+    """Whether another link has begun to fail. Reports differ in age, so a dead switch shows link by link."""
+    is_left = usable.copy()
+    for cause in causes:
+        is_left[topology.flows_of(cause.element)] = False
+    failing, totals = topology.totals(is_left * (missed > 0) * 1.0), topology.totals(is_left * 1.0)
+    is_failing = failing >= np.maximum(FABRIC.failing_share * totals, FABRIC.min_bad_flows)
+    return bool(is_failing[topology.scopes == Scope.LINK].any())
+
+
 def _dead(topology: Topology, missed: Floats, usable: Flags) -> Iterator[Finding]:
     is_dead, is_sure = missed >= FABRIC.dead_missed, usable & (missed != 1)
-    for cause in explain(topology, is_dead.astype(float), is_sure.astype(float), FABRIC.min_bad_flows):
+    causes = explain(topology, is_dead.astype(float), is_sure.astype(float), FABRIC.min_bad_flows)
+    is_spreading = bool(causes) and _is_spreading(topology, causes, missed, usable)
+    for cause in causes:
         if not len((cause := _partly_bad_paths(topology, cause, is_dead)).flows):
             continue
         dead = cause.flows[is_dead[cause.flows]]
         long_dead, share = dead[missed[dead] >= FABRIC.long_dead_missed], len(dead) / len(cause.flows)
         if share >= FABRIC.whole_share:
-            yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, 1.0, is_firm=True)
+            is_firm = not is_spreading or bool(missed[dead].max() > FABRIC.new_missed)
+            yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, 1.0, is_firm, is_standing=True)
         elif len(long_dead) >= max(FABRIC.whole_share * len(dead), FABRIC.min_bad_flows):
             yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, share, is_firm=True)
 
@@ -107,7 +120,7 @@ def _queued(topology: Topology, evidence: Evidence, usable: Flags) -> Iterator[F
         )
 
 
-def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int) -> float:
+def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int, sigmas: float) -> float:
     """Of the routes. If only some are lossy, a path loses on the same flows early and late in the window."""
     places = cause_flows.searchsorted(flows)
     early, late = (
@@ -117,7 +130,7 @@ def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int) ->
     paths = (np.diff(cause_flows // FLOWS, prepend=cause_flows[0] // FLOWS) > 0).cumsum()
     by_chance = (np.bincount(paths, early) * np.bincount(paths, late) / np.bincount(paths)).sum()
     same = (early * late).sum()
-    is_partial = same > by_chance + FABRIC.partial_sigmas * math.sqrt(by_chance + 1)
+    is_partial = same > by_chance + sigmas * math.sqrt(by_chance + 1)
     return float(by_chance / same) if is_partial and by_chance < FABRIC.common_share * same else 1.0
 
 
@@ -142,14 +155,15 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
         is_steady = np.count_nonzero(blocks >= FABRIC.steady_share * blocks.mean()) >= FABRIC.steady_blocks
         latest = excesses[: max(math.ceil(FABRIC.current_probes / usual), FABRIC.excused_steps)]
         is_current = latest.mean() >= FABRIC.steady_share * usual
-        share = _lossy_share(flows, ages_s, cause.flows, window_s)
+        scope = topology.scope(cause.element)
+        sigmas = FABRIC.rack_partial_sigmas if scope in RACK_SCOPES else FABRIC.partial_sigmas
+        share = _lossy_share(flows, ages_s, cause.flows, window_s, sigmas)
         loss = min(float(lost / sent / share), 1.0)
         is_firm = (
             is_steady and is_current and lost >= FABRIC.firm_lost_probes and cause.score >= FABRIC.firm_score
         )
-        is_firm = is_firm and (
-            topology.scope(cause.element) in (Scope.LINK, Scope.SWITCH) or loss >= FABRIC.min_hidden_loss
-        )
+        is_firm &= lost - FABRIC.min_loss_sigmas * math.sqrt(lost) >= FABRIC.min_loss * sent
+        is_firm &= scope in (Scope.LINK, Scope.SWITCH) or loss >= FABRIC.min_hidden_loss
         if loss < FABRIC.slight_loss and losses.were_queued[ours].mean() > FABRIC.queued_loss_share:
             is_firm = is_current = False
         bad_flows = cause.flows if share == 1 else np.unique(flows)

@@ -9,11 +9,10 @@ from huygens._incidents import Direction, Kind
 from huygens._units import format_duration, some
 from huygens.core.arrays import Ints
 from huygens.core.fabric.diagnosis import Finding
-from huygens.core.fabric.topology import Link, Scope, Topology
+from huygens.core.fabric.topology import RACK_SCOPES, Link, Scope, Topology
 from huygens.core.protocol.messages import Figures
 
 _SHARES = {0.25: "a quarter", 1 / 3: "a third", 0.5: "half", 2 / 3: "two thirds", 0.75: "three quarters"}
-_RACK_SCOPES = Scope.RACK_PAIR, Scope.FROM_RACK, Scope.TO_RACK
 
 
 @dataclass
@@ -61,11 +60,11 @@ def _is_one_fault(one: Finding, other: Finding) -> bool:
     topology = one.topology
     if one.kind != other.kind or topology is not other.topology:
         return False
-    if one.scope in _RACK_SCOPES and other.scope in _RACK_SCOPES:
+    if one.scope in RACK_SCOPES and other.scope in RACK_SCOPES:
         return not set(_racks(one)).isdisjoint(_racks(other))
     for link, rack in ((one, other), (other, one)):  # flows cannot be traced beyond a black hole
-        if rack.scope in (Scope.FROM_RACK, Scope.TO_RACK) and rack.share < 1:
-            leaves = topology.leaves[topology.rack_of == _racks(rack)[0]]
+        if rack.scope in RACK_SCOPES and (rack.share < 1 or rack.scope == Scope.RACK_PAIR):
+            leaves = topology.leaves[np.isin(topology.rack_of, _racks(rack))]
             return any(switch in leaves for each in _links(link) for switch in each[:2])
     for first in _links(one):
         for second in _links(other):
@@ -110,15 +109,11 @@ def _unmerged_spine(joined: list[list[Finding]]) -> list[Finding]:
     return []
 
 
-def _share_in_words(share: float) -> str:
+def _routes_in_words(share: float) -> str:
+    """Slight loss may be on only some routes without that showing, so it never says "all"."""
     nearest = min(_SHARES, key=lambda each: abs(each - share))
-    return (
-        "all"
-        if share == 1
-        else _SHARES[nearest]
-        if abs(nearest - share) < 0.045
-        else f"{max(share, 0.01):.0%}"
-    )
+    part = _SHARES[nearest] if abs(nearest - share) < 0.045 else f"{max(share, 0.01):.0%}"
+    return f"{part} of the routes" if share < 1 else "the routes"
 
 
 def _symptom(finding: Finding) -> str:
@@ -148,9 +143,9 @@ def _name_subject(fault: Fault, findings: list[Finding], *, is_spine: bool) -> N
         fault.links = [link for each in findings for link in _links(each)]
         link, others = fault.links[0], [other for each in findings[1:] for other in _links(each)[:1]]
         is_both = any(link.tail == other.head or link.head == other.tail for other in others)
-        is_both |= any(each.scope in _RACK_SCOPES for each in findings)
+        is_both |= any(each.scope in RACK_SCOPES for each in findings)
         fault.hop, fault.direction = topology.hop(link), Direction.BOTH if is_both else Direction.TX
-    elif first.scope in _RACK_SCOPES:
+    elif first.scope in RACK_SCOPES:
         racks = [rack for each in findings for rack in _racks(each)]
         rack = max(racks, key=racks.count)
         sides = {each.scope != Scope.TO_RACK and _racks(each)[0] == rack for each in findings}
@@ -195,7 +190,7 @@ def _describe(findings: list[Finding], *, is_spine: bool = False) -> Fault:
     if first.share == 1 and (fault.hop or fault.switch):
         fault.summary = f"{_symptom(first)} on {len(flows)} flows, {between}"
     else:
-        fault.summary = f"{_symptom(first)} on {_share_in_words(first.share)} of the routes {between}"
+        fault.summary = f"{_symptom(first)} on {_routes_in_words(first.share)} {between}"
     fault.summary += ", and back" * (fault.direction == Direction.BOTH)
     fault.figures = {"loss": round(float(first.loss), 5), "flows": len(flows), "share": round(first.share, 3)}
     fault.figures |= {"queue_ns": first.queue_ns} if first.queue_ns else {}

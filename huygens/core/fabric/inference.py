@@ -32,6 +32,13 @@ def _fit(bad: Floats | float, trials: Floats | float) -> Floats:
     return fit
 
 
+def _score(
+    bad: Floats | float, trials: Floats | float, other_bad: Floats | float, other_trials: Floats | float
+) -> Floats:
+    """Two rates against one."""
+    return _fit(bad, trials) + _fit(other_bad, other_trials) - _fit(bad + other_bad, trials + other_trials)
+
+
 def _gain(bad: Floats, trials: Floats, rate: float) -> Floats:
     """Over that rate, for those that are above it."""
     gain = _fit(bad, trials) - bad * math.log(rate) - (trials - bad) * math.log1p(-rate)
@@ -90,32 +97,23 @@ class _Search:
         hit = (bad > 0).nonzero()[0]
         hit = hit[trials[hit] > 0]
         self._bads, self._totals = _sums(topology.rows[hit], bad[hit], size), topology.totals(trials)
-        self._all_bad, self._all_trials, self._is_open = (
-            bad[hit].sum(),
-            trials.sum(),
-            np.arange(size) != NETWORK,
-        )
+        self._all_bad, self._all_trials = bad[hit].sum(), trials.sum()
+        self._is_open = np.arange(size) != NETWORK
 
     def add(self, flows: Ints, trials: Floats) -> None:
         hit, rows = flows[self._bad[flows] > 0], self._topology.rows
         self._bads += _sums(rows[hit], self._bad[hit], len(self._bads))
         self._totals += _sums(rows.take(flows, axis=0), trials, len(self._bads))
         self._trials[flows], self._is_open[NETWORK + 1 :] = trials, True
-        self._all_bad, self._all_trials = (
-            self._all_bad + self._bad[hit].sum(),
-            self._all_trials + trials.sum(),
-        )
+        self._all_bad += self._bad[hit].sum()
+        self._all_trials += trials.sum()
 
     def _scores(self, elements: Ints) -> tuple[Floats, Floats]:
         """With the rate of all other flows."""
-        bads, totals, all_bad, all_trials = (
-            self._bads[elements],
-            self._totals[elements],
-            self._all_bad,
-            self._all_trials,
-        )
-        rates = (np.maximum(all_bad - bads, 0) + 0.5) / (np.maximum(all_trials - totals, 0) + 1)
-        scores = _fit(bads, totals) + _fit(all_bad - bads, all_trials - totals) - _fit(all_bad, all_trials)
+        bads, totals = self._bads[elements], self._totals[elements]
+        other_bads, other_totals = self._all_bad - bads, self._all_trials - totals
+        rates = (np.maximum(other_bads, 0) + 0.5) / (np.maximum(other_totals, 0) + 1)
+        scores = _score(bads, totals, other_bads, other_totals)
         scores *= (bads >= self._min_bad) & (bads >= FABRIC.min_rate_ratio * rates * totals)
         return scores * self._is_open[elements], rates
 
@@ -147,10 +145,8 @@ class _Search:
         before = self._bads[rivals]
         self._bads[tally.elements] -= tally.bads
         self._totals[tally.elements] -= tally.totals
-        self._all_bad, self._all_trials = (
-            self._all_bad - tally.bad.sum(),
-            self._all_trials - tally.trials.sum(),
-        )
+        self._all_bad -= tally.bad.sum()
+        self._all_trials -= tally.trials.sum()
         self._trials[flows] = 0
         is_tied = (
             (2 * self._bads[rivals] < before) & (topology.scopes[rivals] == Scope.LINK) & (rivals != element)
@@ -191,6 +187,14 @@ def explain(topology: Topology, bad: Floats, trials: Floats, min_bad: int) -> li
         for cause in search.causes():
             causes.append(cause)
             is_left[cause.flows] = False
+    if len(causes) > 1:  # the first were scored against flows that the later ones explain
+        rest = bad[hit] @ is_left[hit], trials @ is_left
+        causes = [
+            each._replace(
+                score=max(each.score, _score(bad[each.flows].sum(), trials[each.flows].sum(), *rest).item())
+            )
+            for each in causes
+        ]
     if bad[hit] @ is_left[hit] >= min_bad:
         causes.append(Cause(NETWORK, is_left.nonzero()[0], math.inf, 0.0))
     return causes

@@ -31,6 +31,7 @@ class Scope(IntEnum):
     NETWORK = 8
 
 
+RACK_SCOPES = Scope.RACK_PAIR, Scope.FROM_RACK, Scope.TO_RACK
 NETWORK = 0  # the element that stands for all flows, and fills the empty places of a flow's row
 
 

@@ -35,6 +35,8 @@ class FabricTuning:
     # diagnosis.py
     dead_missed: int = 2  # probes in a row, on nearly every flow of a link: routing would have healed a blip
     long_dead_missed: int = 8  # on some of its flows only; random loss seldom takes so many
+    new_missed: int = 4  # at most, while a dead link waits for other links that are failing
+    failing_share: float = 0.3  # of the flows of one of those, that have missed a probe
     whole_share: float = 0.9  # of a cause's flows, for all of its routes to be dead
     min_bad_flows: int = 3
     queued_reports: int = 3  # of the last eight, to keep a host from being blamed for the queue
@@ -54,6 +56,9 @@ class FabricTuning:
     steady_share: float = 0.4
     current_probes: int = 10  # the last that should have been lost; if few were, it has been repaired
     partial_sigmas: float = 6  # for the same flows to be lossy in both halves of a window
+    rack_partial_sigmas: float = 3  # likewise, where that changes only the words
+    min_loss: float = 0.0005  # the busiest links of a healthy fabric drop nearly as much
+    min_loss_sigmas: float = 3  # by which the count must exceed that
     slight_loss: float = 0.005  # a busy link's bursts can add up to less than this, all the time
     queued_loss_share: float = 0.4  # of a slight loss, that came with a queue, to put it down to bursts
     min_hidden_loss: float = 0.005  # on routes whose hops are not known
