@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from huygens._incidents import FABRIC_KINDS, Kind
+import numpy as np
+from msgspec.structs import replace
+
+from huygens._incidents import FABRIC_KINDS, Direction, Kind
 from huygens.core.arrays import Ints
 from huygens.core.fabric.faults import Fault, overlap
 from huygens.core.fabric.monitor import FabricMonitor
@@ -22,13 +25,28 @@ class FabricIncidents:
     def _open(self) -> list[Incident]:
         return [each for each in self._lifecycle.about(None) if each.kind in FABRIC_KINDS]
 
+    def _is_same(self, fault: Fault, incident: Incident) -> bool:
+        """Both directions of a cable are one incident, even if slight loss shows in one at a time."""
+        if self._monitor.is_about(fault, incident):
+            return True
+        if incident.kind != fault.kind or not incident.hop:
+            return False
+        return self._monitor.is_about(fault, replace(incident, hop=incident.hop[::-1]))
+
+    def _has_other_direction(self, fault: Fault, incident: Incident) -> bool:
+        return incident.direction == Direction.BOTH or not self._monitor.is_about(fault, incident)
+
     def candidates(self, now_ns: int) -> Iterator[Candidate]:
         faults, incidents = self._monitor.faults, self._open()
         self._flows = {each.id: self._flows[each.id] for each in incidents if each.id in self._flows}
-        matched = [[each for each in incidents if self._monitor.is_about(fault, each)] for fault in faults]
+        matched = [[each for each in incidents if self._is_same(fault, each)] for fault in faults]
         unmatched = [each for each in incidents if not any(each in same for same in matched)]
         for fault, same in zip(faults, matched, strict=True):
-            self._flows |= {each.id: fault.flows for each in same}
+            for each in same:
+                is_both = each.hop and each.kind == fault.kind and self._has_other_direction(fault, each)
+                earlier = self._flows.get(each.id, fault.flows) if is_both else fault.flows
+                self._flows[each.id] = np.union1d(earlier, fault.flows)
+                fault.direction = Direction.BOTH if is_both else fault.direction
             vaguer = (
                 each
                 for each in unmatched
