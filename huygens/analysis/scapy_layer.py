@@ -40,6 +40,8 @@ class HuygensProbe(Packet):
     fields_desc = [XIntField("session", 0), LongField("sequence", 0), _bytes("tag", TAG_BYTES)]  # noqa: RUF012
 
     def mysummary(self) -> str:
+        if self.sequence // wire.STREAM_SPAN >= wire.FIRST_FLOW_STREAM:
+            return f"Huygens probe: flow {1 + self.sequence % wire.FLOWS}"
         train, place = divmod(self.sequence % wire.STREAM_SPAN, wire.TRAIN_LENGTH)
         return (
             f"Huygens probe: train {train}, {('warm-up', 'first of the pair', 'second of the pair')[place]}"

@@ -182,7 +182,9 @@ def test_scapy_dissects_what_real_daemons_send(namespaces, fleet):
     time.sleep(5.5)
     packets = rdpcap(str(stop()))
     assert all(Huygens in each and "Raw" not in each for each in packets)
-    probes = [each for each in packets if HuygensProbe in each and each["IP"].src == address(1)]
+    sent = [each for each in packets if HuygensProbe in each and each["IP"].src == address(1)]
+    probes = [each for each in sent if each["UDP"].sport == each["UDP"].dport]
+    assert len({each["UDP"].sport for each in sent}) == 1 + wire.FLOWS
     sequences = [each.sequence for each in probes]
     assert len(sequences) > 500
     assert sequences == list(range(sequences[0], sequences[0] + len(sequences)))

@@ -98,6 +98,7 @@ def test_slow_half_closed_and_parallel_scrapes_disturb_nothing(fleet):
     daemons = synced(fleet.on_loopback(2))
     victim = daemons[1]
     address = "127.0.0.1", int(victim.settings["metrics"]["listen"].split(":")[1])
+    idle_fds = victim.metric("process_open_fds")
 
     def scrape(half_close):
         with socket.create_connection(address, 20) as sock:
@@ -110,8 +111,8 @@ def test_slow_half_closed_and_parallel_scrapes_disturb_nothing(fleet):
         for index in range(API.max_connections + 50):
             stack.enter_context(socket.create_connection(address, 20)).sendall(b"GET /met"[: index % 9])
         assert all(pool.map(scrape, [False, True] * 300))
-        assert victim.metric("process_open_fds") < API.max_connections + 50
-        eventually(lambda: victim.metric("process_open_fds") < 30)
+        assert victim.metric("process_open_fds") < idle_fds + API.max_connections + 20
+        eventually(lambda: victim.metric("process_open_fds") < idle_fds + 5)
     assert [daemon.metric("huygens_probes_lost_total") for daemon in daemons] == [0, 0]
     assert daemons[0].client.delay("h2", "h1", window=5).samples > 500
     assert victim.client.now().state == "synced"

@@ -1,5 +1,6 @@
 """Starting, stopping, keys, state, and what strangers send."""
 
+import itertools
 import json
 import random
 import signal
@@ -148,8 +149,8 @@ def test_a_recorded_probe_played_again_is_refused(fleet):
         script["detours"] = {address_of(second)[1]: tap.getsockname()[1]}
         (first.folder / "clock.json").write_text(json.dumps(script))
         first.process.send_signal(1)
-        for _ in range(60):
-            probe = tap.recv(2048)
+        packets = iter(lambda: tap.recvfrom(2048), None)
+        for probe in itertools.islice((data for data, source in packets if source == address_of(first)), 60):
             for copy in (probe, probe, probe[:-1] + bytes([probe[-1] ^ 1])):
                 tap.sendto(copy, address_of(second))
     eventually(lambda: second.metric("huygens_packets_rejected_total", reason="replay") == 60)

@@ -1,5 +1,6 @@
 """Clocks that are stepped, slewed, wrong or paused."""
 
+import functools
 from datetime import UTC, datetime
 
 import pytest
@@ -21,6 +22,12 @@ from support.worlds import (
 )
 
 
+@functools.cache
+def undisturbed_ns(seconds):
+    """The worst error with the same seed."""
+    return settled(hosts=3).run(seconds).worst_ns
+
+
 @pytest.mark.parametrize("size_ns", [50 * US, -50 * US, SECOND, -HOUR])
 def test_a_step_of_the_system_clock_is_counted_and_changes_nothing(size_ns):
     world = settled(hosts=3)
@@ -28,7 +35,7 @@ def test_a_step_of_the_system_clock_is_counted_and_changes_nothing(size_ns):
     world.hosts["h3"].clocks.system_faults.append(clocks.step(world.now_s + 0.4, size_ns))
     record = world.run(2)
     assert record.states == SYNCED
-    assert record.worst_ns < CALM_NS
+    assert record.worst_ns < undisturbed_ns(2) + 10
     assert [status(world, name).clock_steps for name in world.hosts] == [0, 0, 1]
     assert status(world, "h3").offset_ns - before_ns == pytest.approx(-size_ns, abs=80 * US)
 
@@ -37,7 +44,7 @@ def test_slews_are_not_counted_as_steps():
     world = settled(hosts=3)
     for index, ppm in enumerate((200, -500, 83_333, -200)):
         world.hosts["h3"].clocks.system_faults.append(clocks.slew(world.now_s + index * 1.37, ppm, 0.8))
-    assert world.run(7).worst_ns < CALM_NS
+    assert world.run(7).worst_ns < undisturbed_ns(7) + 10
     assert status(world, "h3").clock_steps == 0
 
 

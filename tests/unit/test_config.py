@@ -135,7 +135,8 @@ def _with(tmp_path, text):
 def test_labels_and_traffic_classes(tmp_path):
     config = _with(
         tmp_path,
-        '[labels]\nRack = " r 12 "\nrow = 3\n[networks]\na = "10.1.0.0/16"\nb = { subnet = "10.2.0.0/16", dscp = 26 }',
+        '[labels]\nRack = " r 12 "\nrow = 3\n'
+        '[networks]\na = "10.1.0.0/16"\nb = { subnet = "10.2.0.0/16", dscp = 26 }',
     )
     assert (config.labels, [each.dscp for each in config.networks.values()]) == (
         ("rack=r 12", "row=3"),
