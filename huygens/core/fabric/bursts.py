@@ -36,7 +36,7 @@ def without_bursts(topology: Topology, losses: Losses, *, keeps_latest: bool) ->
     is_kept = np.ones(len(rows), bool)
     is_kept[probes[is_burst.ravel()[cells]]] = False
     if keeps_latest:
-        is_kept[probes[is_burst[:, : FABRIC.seen_steps].any(axis=1)[ports]]] = True
+        is_kept[probes[is_burst[ports, : FABRIC.seen_steps].any(axis=1)]] = True
     lost = losses.lost.copy()
     np.subtract.at(lost, losses.flows[~is_kept], 1.0)
     return Losses(

@@ -66,7 +66,7 @@ def _is_spreading(topology: Topology, causes: list[Cause], missed: Floats, usabl
     is_left = usable.copy()
     for cause in causes:
         is_left[topology.flows_of(cause.element)] = False
-    failing, totals = topology.totals(is_left * (missed > 0) * 1.0), topology.totals(is_left * 1.0)
+    failing, totals = (topology.totals(each.astype(float)) for each in (is_left & (missed > 0), is_left))
     is_failing = failing >= np.maximum(FABRIC.failing_share * totals, FABRIC.min_bad_flows)
     return bool(is_failing[topology.scopes == Scope.LINK].any())
 

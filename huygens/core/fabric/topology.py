@@ -78,7 +78,7 @@ class Topology:
         self._find_racks(rack_label)
         self._find_elements(hops)
         self.has_inner_hops = (self.is_traced & (self.lengths > 2)).reshape(-1, FLOWS).any(axis=1)  # by path
-        self.untraced = (~self.is_traced).nonzero()[0]
+        self.untraced: Ints = (~self.is_traced).nonzero()[0]
         self.untraced_racks = [self.rack_of[ends[self.untraced]] for ends in (self.src, self.dst)]
 
     def _fill_in_last_hops(self, hops: Hops) -> None:
