@@ -1,17 +1,12 @@
 """One simulated host's oscillator and system clock, as functions of true time."""
 
 from collections.abc import Callable
-from typing import Annotated
 
-import msgspec
 import numpy as np
-from msgspec import Meta
 
-from huygens._units import MS, SECOND
+from huygens._units import SECOND
 from huygens.core.arrays import Floats, Ints
-
-_GRID_NS = 50 * MS
-_CHUNK = 400  # grid points generated at a time
+from huygens.sim.oscillator import GRID_NS, Oscillator, Oscillators
 
 Phase = Callable[[Floats], Floats]
 """Nanoseconds added to a clock, for true times in seconds."""
@@ -51,13 +46,6 @@ def swing(ppm: float, period_s: float, angle: float) -> Phase:
     return lambda seconds: ppm * 1000 / turn * np.sin(turn * seconds + angle)
 
 
-class Oscillators(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    frequency_ppm: Annotated[float, Meta(ge=0, le=500)] = 20.0  # each starts within this of the truth
-    wander_ppb: Annotated[float, Meta(ge=0, le=1000)] = 2.0  # per root second
-    thermal_ppm: Annotated[float, Meta(ge=0, le=100)] = 0.0  # each swings this far, in its own phase
-    thermal_period_s: Annotated[float, Meta(ge=1, le=1e6)] = 600.0
-
-
 class HostClocks:
     """True time counts nanoseconds from the start of the simulation."""
 
@@ -66,24 +54,17 @@ class HostClocks:
         self.system_faults: list[Phase] = []
         self.system_base_ns = system_base_ns
         self.is_disciplined = False  # the system clock keeps true time's rate, as under NTP
-        self._rng, self._wander_ppb = rng, kind.wander_ppb
-        self._frequency_ppb = rng.uniform(-1000, 1000) * kind.frequency_ppm
+        self._oscillator = Oscillator(rng, kind)
         self._uptime_ns = int(rng.uniform(1e13, 1e14))
-        self._phase_ns = np.zeros(1)
         if kind.thermal_ppm:
             angle = rng.uniform(0, 2 * np.pi)
             self.oscillator_faults.append(swing(kind.thermal_ppm, kind.thermal_period_s, angle))
 
     def _phase(self, true_ns: Ints) -> Floats:
-        rows, rest = np.divmod(true_ns, _GRID_NS)
-        while rows.size and rows.max() + 2 > len(self._phase_ns):
-            grid_s = _GRID_NS / SECOND
-            steps_ppb = self._rng.normal(0, self._wander_ppb * grid_s**0.5, _CHUNK)
-            frequency_ppb = self._frequency_ppb + steps_ppb.cumsum()
-            self._frequency_ppb = float(frequency_ppb[-1])
-            self._phase_ns = np.append(self._phase_ns, self._phase_ns[-1] + (frequency_ppb * grid_s).cumsum())
-        before, after = self._phase_ns[rows], self._phase_ns[rows + 1]
-        phase: Floats = before + (after - before) * (rest / _GRID_NS)
+        rows, rest = np.divmod(true_ns, GRID_NS)
+        phase_ns = self._oscillator.phase_ns(rows.max(initial=0) + 2)
+        before, after = phase_ns[rows], phase_ns[rows + 1]
+        phase: Floats = before + (after - before) * (rest / GRID_NS)
         for fault in self.oscillator_faults:
             phase = phase + fault(true_ns / SECOND)
         return phase
@@ -101,11 +82,11 @@ class HostClocks:
         self._uptime_ns += raw_ns - self.raw_at(true_ns)
 
     def raw_at(self, true_ns: int) -> int:
-        row, rest = divmod(true_ns, _GRID_NS)
-        if self.oscillator_faults or row + 2 > len(self._phase_ns):
+        row, rest = divmod(true_ns, GRID_NS)
+        if self.oscillator_faults:
             return int(self.read(np.array([true_ns]))[0][0])
-        before, after = self._phase_ns[row : row + 2].tolist()
-        return self._uptime_ns + true_ns + round(float(before + (after - before) * (rest / _GRID_NS)))
+        before, after = self._oscillator.phase_ns(row + 2)[row : row + 2].tolist()
+        return self._uptime_ns + true_ns + round(float(before + (after - before) * (rest / GRID_NS)))
 
     def system_at(self, true_ns: int) -> int:
         return int(self.read(np.array([true_ns]))[1][0])

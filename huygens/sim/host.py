@@ -11,7 +11,8 @@ from huygens.core.node import Node
 from huygens.core.protocol.address import LocalAddress
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks
-from huygens.sim.prober import SimulatedProber, StampNoise
+from huygens.sim.latency import StampNoise
+from huygens.sim.prober import SimulatedProber
 from huygens.sim.record import Reading
 
 

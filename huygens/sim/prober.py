@@ -1,12 +1,11 @@
 """Simulates the probe thread and the kernel's timestamps on one simulated host."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from huygens._units import SECOND, US
+from huygens._units import US
 from huygens.core.arrays import Flags, Floats, Ints
 from huygens.core.probing.records import Batch, Hop
 from huygens.core.probing.sender import QueueTrains
@@ -23,33 +22,12 @@ from huygens.core.protocol.wire import (
 )
 from huygens.linux.clocks import StampConverter
 from huygens.sim.clocks import HostClocks
+from huygens.sim.latency import SendLatency, StampNoise
 
 _WORDS = PROBE.itemsize // 8
 _READABLE, _STAMP_ERROR, _TIME, _EVENT, _DATA = range(5)  # a pending row: two columns of ours, then a record
-_SEND_NS = 6 * US  # one system call, apart from its share between the stamp and the wire
-_SEND_SCATTER_NS = 250
-_BEFORE_STAMP_NS = 1500  # from the start of the call to the kernel's stamp
 _TRAIN_NS = 40 * US
 _BRACKET_NS, _BRACKET_SCATTER_NS = 50, 4
-_SPEED_LASTS_NS = SECOND // 2
-
-
-@dataclass
-class StampNoise:
-    """The defaults resemble kernel software stamps, as recorded on a virtual machine."""
-
-    stack_ns: float = 1500.0  # between the transmit stamp and the wire, at the core's usual speed
-    speed_spread: float = 0.1  # that speed wanders by this share
-    tail_ns: float = 120.0  # mean of an exponential delay on top
-    cold_ns: float = 1500.0  # the same, for the first packet of a train
-    jitter_ns: float = 10.0  # of receive stamps
-    missing: float = 0.0  # share of transmit stamps that never come
-    late_ns: int = 0  # they come up to this long after the send, in any order
-    stamp_error: Callable[[str, int], Ints] | None = None  # errors for a source's next receive stamps
-
-    @classmethod
-    def hardware(cls) -> "StampNoise":
-        return cls(stack_ns=0.0, tail_ns=5.0, cold_ns=0.0, jitter_ns=8.0)
 
 
 @dataclass
@@ -71,7 +49,7 @@ class SimulatedProber:
     ) -> None:
         self._rng, self._clocks, self._noise = rng, clocks, noise
         self._streams: dict[int, _TrainQueue] = {}
-        self._round_ns, self._rounds, self._slowness = start_ns, 0, 0.0
+        self._round_ns, self._rounds, self._latency = start_ns, 0, SendLatency(rng, noise)
         self._pending = [np.empty((0, _DATA + _WORDS), np.int64)]
         self._converter = StampConverter()
         self._heard_ns: dict[str, int] = {}  # by source, until its silence has raised the alarm
@@ -101,12 +79,11 @@ class SimulatedProber:
 
     def run(self, until_ns: int, carry: Carrier) -> None:
         """Runs every round that starts before `until_ns`."""
-        starts, slownesses, kept = [], [], math.exp(-ROUND_NS / _SPEED_LASTS_NS)
+        starts, slownesses = [], []
         while self._round_ns < until_ns:
             starts.append(self._round_ns)
             self._round_ns += int(ROUND_NS * self._rng.uniform(0.75, 1.25))
-            self._slowness = kept * self._slowness + self._rng.normal() * math.sqrt(1 - kept**2)
-            slownesses.append(math.exp(self._noise.speed_spread * self._slowness))
+            slownesses.append(self._latency.next_round())
         if not starts:
             return
         starts_ns, numbers = np.array(starts), self._rounds + np.arange(len(starts))
@@ -135,16 +112,11 @@ class SimulatedProber:
 
     def _send(self, first_ns: Ints, slowness: Floats, probes: Ints, are_stamped: Flags) -> Ints:
         noise, rng, shape = self._noise, self._rng, (len(first_ns), TRAIN_LENGTH)
-        stack_ns = noise.stack_ns * slowness[:, None] + rng.exponential(noise.tail_ns, shape)
-        stack_ns[:, 0] += rng.exponential(noise.cold_ns, len(stack_ns))
-        call_ns = stack_ns + _SEND_NS * slowness[:, None] + rng.exponential(_SEND_SCATTER_NS, shape)
-        called_ns = first_ns[:, None] + (call_ns.cumsum(axis=1) - call_ns).astype(np.int64)
-        stamped_ns = called_ns + _BEFORE_STAMP_NS
+        called_ns, stamped_ns, wire_ns = self._latency.send(first_ns, slowness)
         self._record(RecordKind.SENT, called_ns, called_ns, probes)
         readable_ns = stamped_ns + rng.integers(0, noise.late_ns + 1, shape)
         comes = (rng.random(shape) >= noise.missing) & are_stamped[:, None]
         self._record(RecordKind.STAMPED, stamped_ns[comes], readable_ns[comes], probes[comes])
-        wire_ns: Ints = stamped_ns + np.rint(stack_ns).astype(np.int64)
         return wire_ns
 
     def take_alarm(self, true_ns: int) -> bool:

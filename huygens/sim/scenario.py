@@ -10,10 +10,10 @@ from msgspec import Meta
 
 from huygens._errors import ConfigError
 from huygens._files import parse_toml, read_text
-from huygens.sim.clocks import Oscillators
 from huygens.sim.clos import Clos
 from huygens.sim.events import MAX_SECONDS, AnyEvent, BadLink, HostEvent, Seconds
 from huygens.sim.network import Fabric
+from huygens.sim.oscillator import Oscillators
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))}
 MAX_HOSTS = 256

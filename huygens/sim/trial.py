@@ -11,7 +11,7 @@ from huygens.core import status
 from huygens.core.arrays import Floats
 from huygens.core.estimator.stages import Method
 from huygens.sim.events import BadLink, WrongStamps
-from huygens.sim.prober import StampNoise
+from huygens.sim.latency import StampNoise
 from huygens.sim.record import rms
 from huygens.sim.scenario import Scenario
 from huygens.sim.world import Setup, World

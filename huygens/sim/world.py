@@ -26,10 +26,12 @@ from huygens.core.protocol.messages import Answer, Command, Query, host_id
 from huygens.core.protocol.transport import Send
 from huygens.core.protocol.wire import EVERY_FLOW, FLOWS, PROBE
 from huygens.core.settings import Settings
-from huygens.sim.clocks import HostClocks, Oscillators, slew
+from huygens.sim.clocks import HostClocks, slew
 from huygens.sim.host import Daemon, SimulatedHost
+from huygens.sim.latency import StampNoise
 from huygens.sim.network import MTU, Fabric, Network, PathFault
-from huygens.sim.prober import SimulatedProber, StampNoise
+from huygens.sim.oscillator import Oscillators
+from huygens.sim.prober import SimulatedProber
 from huygens.sim.record import Record
 
 PORT = 4890

@@ -8,6 +8,7 @@ import pytest
 from huygens import State
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.sim import clocks
+from huygens.sim.oscillator import Oscillators
 from huygens.sim.record import Record
 from huygens.sim.world import Setup, World
 from support.worlds import (
@@ -133,7 +134,7 @@ def test_a_leap_second_is_smeared_and_a_smearing_reference_is_flagged():
             references=("h1", "h2", "h3"),
             date_ns=midnight_ns - 12 * SECOND,
             offset_ns=US,
-            oscillators=clocks.Oscillators(frequency_ppm=0.01),
+            oscillators=Oscillators(frequency_ppm=0.01),
         )
     )
     for host in world.hosts.values():

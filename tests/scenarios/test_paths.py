@@ -5,7 +5,7 @@ import pytest
 from huygens import State
 from huygens._units import SECOND, US
 from huygens.core.queries import answers
-from huygens.sim.prober import StampNoise
+from huygens.sim.latency import StampNoise
 from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, ask_path, assert_sound, delay, fetch, problems, settled, status
 

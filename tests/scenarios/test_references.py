@@ -7,9 +7,9 @@ import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.core.clock.leap import unsmeared
-from huygens.sim.clocks import Oscillators, random_slews, slew, step
+from huygens.sim.latency import StampNoise
 from huygens.sim.network import Fabric
-from huygens.sim.prober import StampNoise
+from huygens.sim.oscillator import Oscillators, random_slews, slew, step
 from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, assert_sound, from_system_clock_ns, problems, settled, status
 
@@ -17,7 +17,7 @@ from support.worlds import CALM_NS, SYNCED, assert_sound, from_system_clock_ns, 
 def world_with(*references):
     """Each reference is its clock's distance from UTC, and the distance that it owns up to."""
     names = tuple(f"h{number}" for number in range(1, len(references) + 1))
-    steady = Oscillators(frequency_ppm=0.001, wander_ppb=0.1)
+    steady = Oscillators(frequency_ppm=0.001, wander_ppb=0.1, step_ppb=0)
     world = World(Setup(hosts=5, references=names, oscillators=steady))
     for name, (wrong_ns, error_ns) in zip(names, references, strict=True):
         world.hosts[name].clocks.system_base_ns = world.setup.date_ns + wrong_ns

@@ -9,6 +9,7 @@ import numpy as np
 from huygens._units import MS, SECOND, US
 from huygens.sim import clocks
 from huygens.sim.network import Fabric
+from huygens.sim.oscillator import Oscillators
 from huygens.sim.world import Setup, World
 
 KINDS = (
@@ -49,7 +50,7 @@ class Faults:
             site_jitter_ns=round(_spread(rng, 100, 50 * US)),
             loss=float(rng.choice([0, 0, 0.01])),
         )
-        oscillators = clocks.Oscillators(frequency_ppm=80, wander_ppb=_spread(rng, 0.5, 30), thermal_ppm=1)
+        oscillators = Oscillators(frequency_ppm=80, wander_ppb=_spread(rng, 0.5, 30), thermal_ppm=1)
         setup = Setup(seed, count + 3, coordinators, references, fabric=fabric, oscillators=oscillators)
         world = self.world = World(setup, start=False)
         self.members, self.spares = list(world.hosts)[:count], list(world.hosts)[count:]
