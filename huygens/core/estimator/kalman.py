@@ -5,6 +5,7 @@ the fast ones take over within a window or two when an oscillator really moves.
 """
 
 import math
+import operator
 from typing import NamedTuple
 
 from huygens.core.estimator.tuning import ESTIMATOR
@@ -53,11 +54,31 @@ def _blend(estimates: list[Estimate], weights: list[float]) -> Estimate:
     return Estimate(offset, slope, variance, covariance, slope_variance)
 
 
+class Wander:
+    """How often each filter has been the best for two oscillators. It outlasts a restart of the filters."""
+
+    def __init__(self) -> None:
+        self.priors, self._windows = list(ESTIMATOR.priors), ESTIMATOR.prior_windows
+
+    def learn(self, probabilities: list[float]) -> None:
+        self._windows = min(self._windows + 1, ESTIMATOR.wander_windows)
+        self.priors = [
+            max(prior + (probability - prior) / self._windows, ESTIMATOR.min_prior)
+            for prior, probability in zip(self.priors, probabilities, strict=True)
+        ]
+
+    @property
+    def ppb2_per_s(self) -> float:
+        """The geometric mean, or else the fastest filter's least share would decide it."""
+        logs = map(math.log, ESTIMATOR.wanders_ppb2_per_s)
+        return math.exp(sum(map(operator.mul, self.priors, logs)) / sum(self.priors))
+
+
 class FilterBank:
-    def __init__(self, time_s: float, first: Estimate) -> None:
-        self._time_s = time_s
-        self._filters = [first] * len(ESTIMATOR.priors)
-        self._probabilities = list(ESTIMATOR.priors)
+    def __init__(self, time_s: float, first: Estimate, wander: Wander) -> None:
+        self._time_s, self._wander = time_s, wander
+        self._filters = [first] * len(wander.priors)
+        self._probabilities = list(wander.priors)
 
     def _predictions(self, time_s: float) -> list[Estimate]:
         seconds = time_s - self._time_s
@@ -85,11 +106,18 @@ class FilterBank:
         overall, scale = _blend(filters, probabilities), (1 - ESTIMATOR.switch_chance) / sum(probabilities)
         shares = [
             [probability * scale, ESTIMATOR.switch_chance * prior]
-            for probability, prior in zip(probabilities, ESTIMATOR.priors, strict=True)
+            for probability, prior in zip(probabilities, self._wander.priors, strict=True)
         ]
         self._filters = [_blend([each, overall], share) for each, share in zip(filters, shares, strict=True)]
         self._probabilities = [sum(share) for share in shares]
         self._time_s = time_s
+        self._wander.learn(self._probabilities)
+
+    def release_offset(self, variance_ns2: float) -> None:
+        """The offset may have stepped by about this much, which says nothing about the frequency."""
+        self._filters = [
+            each._replace(variance_ns2=each.variance_ns2 + variance_ns2) for each in self._filters
+        ]
 
     def shift(self, seconds: float, offset_ns: float) -> None:
         """Moves the origin, so that the floats stay small."""

@@ -15,6 +15,7 @@ class MinDelay:
         self._recent = deque([first_ns], maxlen=ESTIMATOR.floor_windows)
         self._rejected: list[float] = []
         self._base_ns: float | None = None  # the level before the path got slower
+        self._last_ns, self._changes_ns = first_ns, deque([0.0], maxlen=ESTIMATOR.floor_windows)
         self._summarise()
 
     def _summarise(self) -> None:
@@ -31,7 +32,17 @@ class MinDelay:
         offset the same way in every window, which averaging does not fix.
         """
         residual_ns = max(abs(floor_ns - self._middle_ns) - ESTIMATOR.usual_spreads * self.spread_ns, 0.0)
-        return residual_ns**2 * (ESTIMATOR.floor_windows if floor_ns - self.level_ns > self.gate_ns else 0.5)
+        weight = ESTIMATOR.floor_windows if floor_ns - self.level_ns > self.gate_ns else 0.5
+        return weight * residual_ns**2 + self._noise_ns() ** 2
+
+    def _noise_ns(self) -> float:
+        """How much the floor changes from one window to the next, beyond what hosts' speeds explain.
+
+        The two directions then change apart, and so the offset changes as much.
+        """
+        changes_ns = list(self._changes_ns)
+        usual_ns = sorted(changes_ns)[len(changes_ns) * 3 // 4]
+        return max(min(usual_ns, max(changes_ns[-ESTIMATOR.quiet_windows :])) - ESTIMATOR.min_gate_ns, 0.0)
 
     def queued_ns2(self, floor_ns: float, guess_ns2: float) -> float:
         """Improves a guess at the queueing in a thin window. A floor seen several times had none."""
@@ -47,6 +58,8 @@ class MinDelay:
 
     def accept(self, floor_ns: float) -> bool:
         """Whether a window belongs to the present level."""
+        self._changes_ns.append(abs(floor_ns - self._last_ns))
+        self._last_ns = floor_ns
         is_back_at_base = self._base_ns is not None and floor_ns - self._base_ns < self.detour_ns / 2
         if abs(floor_ns - self.level_ns) > self.gate_ns or is_back_at_base:
             self._rejected = [*self._rejected[1 - ESTIMATOR.floor_windows :], floor_ns]

@@ -3,15 +3,14 @@
 from typing import NamedTuple
 
 from huygens._units import SECOND
-from huygens.core.estimator.kalman import Estimate, FilterBank
+from huygens.core.estimator.kalman import Estimate, FilterBank, Wander
+from huygens.core.estimator.long_window import LongWindow
 from huygens.core.estimator.min_delay import MinDelay
 from huygens.core.estimator.sample_filter import Prediction, SampleFilter, Window
 from huygens.core.estimator.stages import Method
 from huygens.core.estimator.svm import MarginFit
 from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.probing.timestamp_buffer import Pairs
-
-_FREE = 1e-9  # a stiffness that leaves the slope to the data
 
 
 class Offset(NamedTuple):
@@ -28,7 +27,8 @@ class OffsetFilter:
         self._fit = method.fit
         self._filters: FilterBank | None = None
         self._floor: MinDelay | None = None
-        self.sample_filter = SampleFilter(method)
+        self.sample_filter, self.wander = SampleFilter(method), Wander()
+        self._long_window, self._has_stepped = LongWindow(method), False
         self.impossible = False  # the last window showed a round trip that took less than no time
         self._origin_ns = self._origin_offset_ns = 0
         self.skew_ns = self._skew_variance_ns2 = 0.0  # what an asymmetric path adds to the measured offset
@@ -48,6 +48,7 @@ class OffsetFilter:
     def restart(self) -> None:
         """Forgets the offset, as when a clock has jumped, but not what is known of the path."""
         self._filters = None
+        self._long_window.clear()
 
     def update(self, outbound: Pairs, inbound: Pairs) -> None:
         self.impossible = False
@@ -58,13 +59,39 @@ class OffsetFilter:
         known = bool(self._filters) and prior.slope_variance_ppb2 < ESTIMATOR.known_slope_ppb**2
         prediction = Prediction(self._origin_ns, self._origin_offset_ns, prior.slope_ppb)
         window = self.sample_filter.select(outbound, inbound, prediction, known=known)
+        self._take_window(window, prior, known=known)
+        if window.quickest and self._filters and self._floor:
+            self._long_window.add(prediction, *window.quickest)
+            if self._filters.at(1).variance_ns2 > ESTIMATOR.long_window_above_ns**2:
+                self._take_long_window(prior, self._filters, self._floor)
+
+    def _take_long_window(self, prior: Estimate, filters: FilterBank, floor: MinDelay) -> None:
+        """Its fit shares probes with the filters' windows, so it replaces their estimate, if it is better."""
+        if not (found := self._long_window.fit()):
+            return
+        fit, span_s = found
+        variance = ESTIMATOR.min_noise_ns2 + fit.variance_ns2 + max(fit.floor_ns - floor.level_ns, 0) ** 2
+        variance += self.wander.ppb2_per_s * span_s**3 / 100
+        middle_s, slope_ppb = 1 - span_s / 2, prior.slope_ppb + fit.slope_ppb
+        offset_ns = fit.offset_ns + fit.slope_ppb * (middle_s - fit.time_s) + prior.slope_ppb * middle_s
+        offset_ns -= self.skew_ns
+        long = Estimate(offset_ns, slope_ppb, variance, 0.0, 12 * variance / span_s**2).after(span_s / 2, 0.0)
+        if fit.floor_ns >= ESTIMATOR.min_floor_ns and long.variance_ns2 < filters.at(1).variance_ns2:
+            self._filters = FilterBank(1, long, self.wander)
+
+    def _take_window(self, window: Window, prior: Estimate, *, known: bool) -> None:
         if known and self._floor:
             fit = self._fit_near(window, 0.0, ESTIMATOR.stiffness_ns / max(prior.slope_variance_ppb2, 1.0))
             if fit.floor_ns >= self._floor.level_ns - self._floor.gate_ns and not self._is_jump(fit, prior):
                 self._learn(fit, prior, window.overlap_s)
                 return
         if window.overlap_s >= ESTIMATOR.min_overlap_s:
-            rough = self._fit(window.above, window.below, _FREE, ESTIMATOR.first_nu if window.paired else 0.0)
+            rough = self._fit(
+                window.above,
+                window.below,
+                ESTIMATOR.free_stiffness,
+                ESTIMATOR.first_nu if window.paired else 0.0,
+            )
             self._learn(self._fit_near(window, rough.slope_ppb, 0.0), prior, window.overlap_s)
 
     def _move_origin(self, outbound: Pairs) -> Estimate:
@@ -118,21 +145,33 @@ class OffsetFilter:
             elif fit.floor_ns < self._floor.level_ns:
                 return
         offset_ns, variance = self._measurement(fit, prior)
-        if self._filters and not self._is_jump(fit, prior):
+        is_jump, had_stepped = self._is_jump(fit, prior), self._has_stepped
+        # If the window's own slope is as expected, only the offset has stepped. Twice in a row is a new rate.
+        self._has_stepped = (
+            is_jump
+            and not had_stepped
+            and (fit.slope_ppb * span_s) ** 2 < ESTIMATOR.jump_sigmas**2 * variance
+        )
+        if self._filters and (self._has_stepped or not is_jump):
+            if is_jump:
+                self._long_window.clear()
+                self._filters.release_offset((offset_ns - self._filters.at(fit.time_s).offset_ns) ** 2)
             self._filters.update(fit.time_s, offset_ns, variance)
         else:
+            self._long_window.clear()
             # One window says little about its own quality. Only its margin is certain.
             variance = 9 * variance + fit.floor_ns**2 / 4
             first = Estimate(
                 offset_ns, slope_ppb, variance, 0.0, 4 * variance / max(span_s, ESTIMATOR.min_overlap_s) ** 2
             )
-            self._filters = FilterBank(fit.time_s, first)
+            self._filters = FilterBank(fit.time_s, first, self.wander)
 
     def _attribute_to_path(self, fit: MarginFit, prior: Estimate, detour_ns: float) -> None:
         """The floor has moved: the offset keeps its predicted value, and the rest is put down to the path."""
         self.skew_ns = self._skew_variance_ns2 = 0.0
         if not detour_ns:
             return
+        self._long_window.clear()
         if not self._filters:
             self._skew_variance_ns2 = detour_ns**2
             return

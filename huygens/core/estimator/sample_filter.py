@@ -28,6 +28,7 @@ class Window(NamedTuple):
     above: Points
     below: Points
     paired: bool  # each point is a pure pair; else a single packet
+    quickest: tuple[Points, Points] | None  # single packets as they are, if queues or noise hide the floor
 
     @property
     def overlap_s(self) -> float:
@@ -61,6 +62,14 @@ def _lay_out(pairs: Pairs, side: int, prediction: Prediction) -> _Side:
     return _Side(time_s, gap_ns, first_ns, second_ns, np.minimum(first_ns, second_ns))
 
 
+def _quickest(sides: tuple[_Side, _Side]) -> tuple[Points, Points]:
+    points = []
+    for side, sign in zip(sides, _SIGNS, strict=True):
+        rows = side.quicker_ns.argsort()[: ESTIMATOR.long_window_points]
+        points.append(Points(side.time_s[rows], sign * side.quicker_ns[rows]))
+    return points[0], points[1]
+
+
 class SampleFilter:
     def __init__(self, method: Method) -> None:
         self._filters, self._tx_latency = (method.purity(), method.purity()), method.tx_latency()
@@ -84,7 +93,7 @@ class SampleFilter:
                 self._corrected(number, side.time_s, side.gap_ns, side.quicker_ns, known=known)
                 for number, side in enumerate(sides)
             )
-            return Window(above, below, paired=False)
+            return Window(above, below, False, _quickest(sides))
         quick = self._tx_latency.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
         points = []
         for number, side in enumerate(sides):
@@ -93,7 +102,8 @@ class SampleFilter:
             points.append(
                 self._corrected(number, side.time_s[rows], side.gap_ns[rows], delay_ns, known=known)
             )
-        return Window(points[0], points[1], paired=True)
+        is_noisy = max(each.noise_ns for each in self._filters) > ESTIMATOR.max_stamp_noise_ns
+        return Window(points[0], points[1], True, _quickest(sides) if is_noisy else None)
 
     def _corrected(
         self, number: int, time_s: Floats, gap_ns: Floats, delay_ns: Floats, *, known: bool

@@ -18,6 +18,7 @@ class EstimatorTuning:
 
     # sample_filter.py
     min_pure_pairs: int = 4  # with fewer, single packets make the better fit
+    max_stamp_noise_ns: float = 500.0  # if pairs show more, even the quickest may have queued
     min_pure_share: float = 0.2  # of a window's pairs; below it, many only look pure by chance
 
     # tx_latency.py
@@ -31,6 +32,7 @@ class EstimatorTuning:
     # svm.py
     svm_tolerance_ns: float = 0.02  # of the margin; far below any stamp's noise
     svm_max_steps: int = 60  # a guard: a few cutting planes usually suffice
+    free_stiffness: float = 1e-9  # leaves the slope to the data
     svm_noise_points: int = 3  # beyond the support, to see how dense the points are at the boundary
 
     # min_delay.py
@@ -40,6 +42,7 @@ class EstimatorTuning:
     usual_spreads: float = 3.0  # within this, a window's floor adds nothing to its variance
     confirming_windows: int = 3  # a floor that is seen this often had no queue in it
     steady_share: float = 0.05  # of a rise: a new path may be this much noisier than the old, if it lasts
+    quiet_windows: int = 3  # in a row with little change, after which a noisy floor is trusted again
     rise_windows: int = 3  # in a row and alike; a queue does not stand so still
     fall_windows: int = 2  # a window in which a clock jumped shows a low floor too, but only one does
 
@@ -57,10 +60,20 @@ class EstimatorTuning:
     min_floor_ns: float = -500.0  # a more negative delay is beyond the stamps' errors
     max_slope_ppb: float = 5e7  # 5 %: no oscillator is so far off
 
+    # long_window.py
+    long_window_s: int = 40  # a calm crystal's offset bends by about 100 ns in this time
+    min_long_windows: int = 4
+    long_window_above_ns: float = 100.0  # of the filters' error; it cannot do better than that
+    long_window_points: int = 2  # of each window and direction
+    long_queued_share: float = 0.12  # of the fourth quickest probe's extra delay
+
     # kalman.py
     # One a filter: from a crystal in still air to one being heated.
-    wanders_ppb2_per_s: tuple[float, ...] = (4.0, 100.0, 10_000.0)
-    priors: tuple[float, ...] = (0.9, 0.09, 0.01)  # of those filters; most crystals are calm
+    wanders_ppb2_per_s: tuple[float, ...] = (1.0, 10.0, 100.0, 1000.0, 30_000.0)
+    priors: tuple[float, ...] = (0.3, 0.45, 0.2, 0.04, 0.01)  # of those filters; most crystals are calm
+    prior_windows: int = 4  # that the priors are worth, against what a link then shows
+    wander_windows: int = 300  # over which that is averaged
+    min_prior: float = 0.003  # so that any filter can still take over
     switch_chance: float = 0.02  # each window, that the regime is drawn anew from the priors
     tail_freedom: float = 6.0  # of the Student t that scores a filter, so that one outlier decides nothing
 
