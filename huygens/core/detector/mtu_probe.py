@@ -1,6 +1,6 @@
 """Now and then sends a datagram that fills the MTU, to find a path that drops only those.
 
-Once they are missed, every other one takes another flow, since the fault may be on only some routes.
+Once they are missed, two in five take another flow, since the fault may be on only some routes.
 """
 
 from huygens.core.detector.tuning import DETECTOR
@@ -29,8 +29,8 @@ class MtuProbes:
             self._misses += 1
 
     def flow_of(self, number: int) -> int | None:
-        """None for the link's usual one."""
-        is_elsewhere = number - self._acknowledged > DETECTOR.mtu_misses // 2 and number % 2
+        """None for the link's usual one. The period is odd: a peer may acknowledge every other probe."""
+        is_elsewhere = number - self._acknowledged > DETECTOR.mtu_misses // 2 and number % 5 in (1, 3)
         return 1 + number // 2 % FLOWS if is_elsewhere else None
 
     def ignore_misses(self) -> None:
