@@ -177,8 +177,8 @@ class Coordinator:
             seen_as=entry.route.remote if entry.route else None,
             routes_digest=self.fabric.routes_digest(entry.member.name, entry.report.instance),
         )
-        # A host that is relayed for gets a direct reply too, or it would never learn that it can stop.
-        if entry.route:
+        # A direct reply tells a host that it needs no relay, so it gets one only if it is heard directly.
+        if entry.route and (not entry.relay or now_ns - entry.direct_ns < CLUSTER.fresh_ns):
             is_small = len(self.membership.entries) <= CORE.large_mesh_hosts
             self._transport.send(now_ns, entry.route, reply, CORE.report_missed_ns if is_small else None)
         if entry.relay:

@@ -144,3 +144,13 @@ def test_a_clock_that_cannot_be_trusted_is_an_incident_of_its_own():
     degrade(world, "h5", "both", extra_ns=5 * MS)
     world.run(20)
     assert [each.host for each in log(world).open.values() if each.kind == "clock_unsynced"] == ["h5"]
+
+
+def test_a_host_that_hears_the_leader_but_cannot_reach_it_keeps_to_its_relay():
+    world = watched(6)
+    world.path("h5", "h1").loss = 1.0
+    world.run(8)
+    entry = world.hosts["h1"].node.coordinator.membership.entries["h5"]
+    for _ in range(32):
+        world.run(0.25)
+        assert entry.is_fresh(world.raw_ns("h1"))

@@ -43,6 +43,7 @@ class MemberState:
     challenger: Addresses = ()  # of that host
     contested_ns: int | None = None  # when the two last did so in turn, and so were surely two
     route: Route | None = None  # of its last direct report
+    direct_ns: int = 0  # when that came
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
     rebooted_ns: int | None = None  # until the leader has reported it
@@ -149,7 +150,7 @@ class Membership:
         elif entry.member != report.member:
             self._change(now_ns, entry, report.member)
         if not report.relayed:
-            entry.route = route
+            entry.route, entry.direct_ns = route, now_ns
         last = entry.report
         if last and last.instance == report.instance and entry.challenged_ns != now_ns:
             overtaken = 0 < last.raw_ns - report.raw_ns < CLUSTER.fresh_ns and last.epoch == report.epoch
