@@ -67,3 +67,10 @@ def test_a_cable_that_fails_in_one_direction_and_then_the_other_is_one_incident(
     mesh.run(25)
     assert len(opened(mesh)) == 1
     assert list(map(mesh.gist, mesh.leader.log.open.values())) == ["fabric_degraded spine1 core2 both"]
+
+
+def test_a_loss_that_the_longest_window_takes_for_bursts_resolves_as_soon_as_any():
+    mesh = warm(pods=2, racks_per_pod=3, hosts_per_rack=4)
+    spoil(mesh, [UP], 44, loss=0.05)
+    mesh.run(44 + 22)
+    assert (opened(mesh), mesh.leader.log.open) == (["fabric_degraded leaf1 spine1 tx"], {})

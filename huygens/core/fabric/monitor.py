@@ -149,13 +149,22 @@ class FabricMonitor:
         number, is_inbound = self._table.numbers[address], topology.switches.is_inbound
         return number == inbound or not (is_inbound[number] and is_inbound[inbound])
 
-    def is_healthy(self, flows: Ints) -> bool:
-        """Whether flows that were bad are heard of, or have gone, and no longer show even a slight fault."""
+    def is_healthy(self, flows: Ints, loss: float) -> bool:
+        """Whether flows that were bad are heard of, or have gone, and no longer show even a slight fault.
+
+        A long window takes most of a short `loss` for bursts. The rest must not pass for one that goes on.
+        """
         evidence = self._evidence
         slots = set(self._table.slots.values()) if not evidence.are_seen(flows).any() else set()
         if not slots.isdisjoint((flows // FLOWS).tolist()):
             return False
-        suspects = (each for each in self._findings() if each.is_current and each.is_the_fabrics)
+        suspects = (
+            each
+            for each in self._findings()
+            if each.is_current
+            and each.is_the_fabrics
+            and (each.window_s <= FABRIC.windows_s[0] or each.loss >= FABRIC.remnant_share * loss)
+        )
         return not any(overlap(table_flows(each), flows) for each in suspects)
 
     def _switches_of(self, topology: Topology, incident: Incident) -> list[tuple[str, ...]]:

@@ -66,7 +66,8 @@ class FabricIncidents:
 
     def is_healthy(self, incident: Incident) -> bool:
         if incident.id in self._flows:
-            return self._monitor.is_healthy(self._flows[incident.id])
+            loss = incident.evidence.get("loss")
+            return self._monitor.is_healthy(self._flows[incident.id], loss if isinstance(loss, float) else 0)
         return self._monitor.steps >= INCIDENTS.fabric_known_steps
 
 
