@@ -137,6 +137,29 @@ def test_new_routes_are_noticed():
     assert causes(world) == ["fabric_down spine2 leaf2 tx"]
 
 
+def test_new_routes_during_a_black_hole_blame_no_other_link():
+    world = traced()
+    spoil(world, UP, loss=1.0)
+    world.run(3)
+    world.network.rehash()
+    world.run(14)
+    assert [(each.phase, gist(world, each)) for each in history(world) if each.phase != "updated"] == [
+        ("opened", "fabric_down leaf1 spine1 tx")
+    ]
+
+
+def test_a_rolling_restart_during_a_black_hole_keeps_its_incident():
+    world = traced(4)
+    spoil(world, DOWN, loss=1.0)
+    for name in world.hosts:
+        world.run(5)
+        world.stop(name)
+        world.start(name)
+    world.run(12)
+    assert [each for each in causes(world) if "fabric" in each] == ["fabric_down spine2 leaf2 tx"]
+    assert [each.kind for each in log(world).open.values()] == ["fabric_down"]
+
+
 def test_three_tiers():
     world = traced(8, racks=4, pods=2, seconds=30)
     names = world.network.clos.switch_at

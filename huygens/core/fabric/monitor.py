@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from huygens._fabric import FabricLink
-from huygens._incidents import Kind
+from huygens._incidents import Direction, Kind
 from huygens.core.arrays import Flags, Ints
 from huygens.core.cluster.membership import Membership
 from huygens.core.fabric.diagnosis import Diagnosis, Finding
@@ -143,6 +143,29 @@ class FabricMonitor:
         if incident.switch and fault.switch:
             return incident.switch == fault.switch or 0 < at(incident.switch) == at(fault.switch)
         return (fault.hop, fault.switch, fault.group) == (incident.hop, incident.switch, incident.group)
+
+    def is_in_rack_of(self, fault: Fault, incident: Incident) -> bool:
+        """Whether the fault names only a rack, and the incident one of its uplinks, in the same direction."""
+        if not (fault.group and incident.hop and fault.network == incident.network):
+            return False
+        topology = self._networks[fault.network].topology
+        if fault.group not in topology.racks:  # found before the topology was last built
+            return False
+        leaves = topology.leaves[topology.rack_of == topology.racks.index(fault.group)]
+        tail, head = ((switch := topology.switch_at(each)) > 0 and switch in leaves for each in incident.hop)
+        if incident.direction == Direction.BOTH:
+            return tail or head
+        return (tail and fault.direction == Direction.TX) or (head and fault.direction == Direction.RX)
+
+    def has_lost_its_head(self, fault: Fault, incident: Incident) -> bool:
+        """Whether both leave one switch, and no trace has the incident's second address any more."""
+        if not (fault.hop and incident.hop and fault.network == incident.network):
+            return False
+        topology = self._networks[fault.network].topology
+        tail, head = map(topology.switch_at, incident.hop)
+        is_gateway = topology.switches.is_gateway  # its address stands in for a last hop that cannot answer
+        is_guessed = any(each.tail == tail and is_gateway[each.inbound] for each in fault.links)
+        return is_guessed and not topology.is_crossed(head)
 
     def _may_be_on(self, topology: Topology, inbound: int, address: str) -> bool:
         """Parallel links differ only in their addresses."""

@@ -169,6 +169,9 @@ class Topology:
         number = self._numbers.get(address, UNKNOWN)
         return self.switches.of.item(number) if number < len(self.switches.of) else UNKNOWN
 
+    def is_crossed(self, switch: int) -> bool:
+        return switch > UNKNOWN and bool((self._nodes == switch).any())
+
     def hop(self, link: Link) -> tuple[str, str]:
         """The addresses on the cable itself, as far as they are known."""
 

@@ -25,6 +25,7 @@ class _Answer:
     router: str = ""
     misses: int = 0
     due_ns: int = 0
+    is_outdated: bool = False  # another route has changed since
 
 
 class Question(NamedTuple):
@@ -112,11 +113,19 @@ class Tracer:
         self.paths[key].urgent_until_ns = now_ns + FLOWS_TUNING.hurry_ns
 
     def retrace(self, now_ns: int, key: PathKey, flows: Iterable[int]) -> None:
-        """Flows that are troubled may have been given other routes."""
-        for flow in flows if (path := self.paths.get(key)) else ():
-            if path and abs(now_ns - path.retraced_ns[flow - 1]) > FLOWS_TUNING.retrace_gap_ns:
+        """Flows that are troubled may have been given other routes.
+
+        One that has moved into a black hole gets no new answers, and its old ones would blame a good link.
+        """
+        if not (path := self.paths.get(key)):
+            return
+        for flow in flows:
+            row = path.answers[flow - 1]
+            for answer in (each for each in row[1:] if each.is_outdated and each.router not in ("", _PEER)):
+                answer.router, self.changes = "", self.changes + 1
+            if abs(now_ns - path.retraced_ns[flow - 1]) > FLOWS_TUNING.retrace_gap_ns:
                 path.retraced_ns[flow - 1], path.due_ns = now_ns, 0
-                for answer in path.answers[flow - 1]:
+                for answer in row:
                     answer.due_ns = min(answer.due_ns, now_ns)
 
     def take_hops(self, now_ns: int, hops: Iterable[Hop]) -> None:
@@ -155,7 +164,7 @@ class Tracer:
             path.due_ns = 0
             for row in path.answers:
                 is_void = old != _PEER and any(each.router == old for each in row)
-                row[:] = [_Answer("" if is_void else each.router, 0, now_ns) for each in row]
+                row[:] = [_Answer("" if is_void else each.router, 0, now_ns, True) for each in row]
 
     def _wanted(self, key: PathKey, path: TracedPath) -> Iterator[tuple[int, int, _Answer]]:
         has_first_hop = bool(self._first_hop(key[1]))

@@ -36,12 +36,22 @@ class FabricIncidents:
     def _has_other_direction(self, fault: Fault, incident: Incident) -> bool:
         return incident.direction == Direction.BOTH or not self._monitor.is_about(fault, incident)
 
+    def _named_earlier(self, fault: Fault, incidents: list[Incident]) -> Incident | None:
+        """New routes and new daemons cannot trace through a black hole, so they know less about it."""
+        for each in (each for each in incidents if each.kind == fault.kind):
+            if self._monitor.is_in_rack_of(fault, each) or self._monitor.has_lost_its_head(fault, each):
+                return each
+        return None
+
     def candidates(self, now_ns: int) -> Iterator[Candidate]:
         faults, incidents = self._monitor.faults, self._open()
         self._flows = {each.id: self._flows[each.id] for each in incidents if each.id in self._flows}
         matched = [[each for each in incidents if self._is_same(fault, each)] for fault in faults]
         unmatched = [each for each in incidents if not any(each in same for same in matched)]
         for fault, same in zip(faults, matched, strict=True):
+            if not same and (known := self._named_earlier(fault, unmatched)):
+                self._flows[known.id] = fault.flows
+                continue
             for each in same:
                 is_both = each.hop and each.kind == fault.kind and self._has_other_direction(fault, each)
                 earlier = self._flows.get(each.id, fault.flows) if is_both else fault.flows
