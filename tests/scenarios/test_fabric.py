@@ -7,7 +7,9 @@ import pytest
 from huygens._units import MS
 from huygens.core.protocol.messages import Query
 from huygens.core.queries.answers import read_fabric
-from support.fabrics import causes, gist, repair, run_until, spoil, traced
+from huygens.sim.network import Fabric
+from huygens.sim.world import Setup, World
+from support.fabrics import FAST, causes, gist, repair, run_until, spoil, traced
 from support.incidents import degrade, history, log
 
 UP, DOWN = ("leaf1", "spine1"), ("spine2", "leaf2")
@@ -222,3 +224,13 @@ def test_a_link_that_drops_only_large_packets_is_no_hosts_fault():
         world.hosts["h3"].agent.transport.session_to(link.route).flow = next(iter(crossing), 0)
     world.run(20)
     assert {each.split()[0] for each in causes(world)} == {"path_degraded"}
+
+
+def test_a_cable_that_two_networks_share_pages_once():
+    world = World(Setup(hosts=4, fabric=Fabric(2, 2, **FAST), alarms=True, networks=("default", "roce")))
+    world.run(20)
+    spoil(world, UP, loss=1.0)
+    world.run(12)
+    first, second = log(world).open.values()
+    assert (first.parent, second.parent) == (None, first.incident)
+    assert (first.hop, {first.network, second.network}) == (second.hop, {"default", "roce"})

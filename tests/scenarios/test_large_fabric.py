@@ -74,3 +74,11 @@ def test_a_loss_that_the_longest_window_takes_for_bursts_resolves_as_soon_as_any
     spoil(mesh, [UP], 44, loss=0.05)
     mesh.run(44 + 22)
     assert (opened(mesh), mesh.leader.log.open) == (["fabric_degraded leaf1 spine1 tx"], {})
+
+
+def test_a_black_hole_that_eases_to_loss_changes_its_kind():
+    mesh = warm()
+    spoil(mesh, [TOP], 5, loss=1)
+    spoil(mesh, [TOP], 40, loss=0.05)
+    mesh.run(35)
+    assert list(map(mesh.gist, mesh.leader.log.open.values())) == ["fabric_degraded spine1 core2 tx"]

@@ -27,7 +27,7 @@ class Finding:
     cause: Cause
     bad_flows: Ints
     share: float  # of the cause's routes; below 1 if the fault is on a hop that cannot be seen
-    is_firm: bool
+    is_firm: bool = False
     is_current: bool = True
     loss: float = 1.0  # on those routes
     queue_ns: int = 0
@@ -134,51 +134,53 @@ def _lossy_share(flows: Ints, ages_s: Ints, cause_flows: Ints, window_s: int, si
     return float(by_chance / same) if is_partial and by_chance < FABRIC.common_share * same else 1.0
 
 
+def _course(ages_s: Ints, background: float, window_s: int) -> tuple[bool, bool]:
+    """Whether loss is steady, and whether it goes on. `background`: lost in a second by others' faults."""
+    excesses = np.bincount(ages_s, minlength=window_s) - background
+    blocks = excesses.reshape(FABRIC.blocks, -1).sum(axis=1)
+    is_steady = np.count_nonzero(blocks >= FABRIC.steady_share * blocks.mean()) >= FABRIC.steady_blocks
+    # A fault that lasted for part of the window had a higher rate then than the window's mean.
+    tenth = len(ages_s) // 10
+    lasted_s = (ages_s[-1 - tenth] - ages_s[tenth] + 1) * 10 / 8
+    usual = excesses.sum() / min(lasted_s, window_s)
+    latest = excesses[: max(math.ceil(FABRIC.current_probes / usual), FABRIC.excused_steps)]
+    return bool(is_steady), bool(latest.mean() >= FABRIC.steady_share * usual)
+
+
+def _is_enough(finding: Finding, lost: int, sent: float) -> bool:
+    return (
+        lost >= FABRIC.firm_lost_probes
+        and finding.cause.score >= FABRIC.firm_score
+        and lost - FABRIC.min_loss_sigmas * math.sqrt(lost) >= FABRIC.min_loss * sent
+        and (finding.scope in (Scope.LINK, Scope.SWITCH) or finding.loss >= FABRIC.min_hidden_loss)
+    )
+
+
 def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Finding]:
     window_s = losses.window_s
     for cause in explain(topology, losses.lost, losses.sent * usable, FABRIC.min_lost_probes):
-        if topology.scope(cause.element) == Scope.NETWORK:  # the links that can be seen have been cleared
+        if (
+            scope := topology.scope(cause.element)
+        ) == Scope.NETWORK:  # the links that can be seen are cleared
             is_hidden = ~topology.is_traced | (topology.lengths <= 2)
             cause = cause._replace(flows=cause.flows[is_hidden[cause.flows]])
         is_inside = np.zeros(len(usable), bool)
         is_inside[cause.flows] = True
         ours = is_inside[losses.flows].nonzero()[0]
-        flows, ages_s = losses.flows[ours], losses.ages_s[ours]
+        flows, ages_s, sent = losses.flows[ours], losses.ages_s[ours], float(losses.sent[cause.flows].sum())
         if (lost := len(flows)) < FABRIC.min_lost_probes:
             continue
-        sent = losses.sent[cause.flows].sum()
-        excesses = np.bincount(ages_s, minlength=window_s) - cause.background * sent / window_s
-        blocks = excesses.reshape(FABRIC.blocks, -1).sum(axis=1)
-        # A fault that lasted for part of the window had a higher rate then than the window's mean.
-        lasted_s = (ages_s[-1 - lost // 10] - ages_s[lost // 10] + 1) / 0.8
-        usual = excesses.sum() / min(lasted_s, window_s)
-        is_steady = np.count_nonzero(blocks >= FABRIC.steady_share * blocks.mean()) >= FABRIC.steady_blocks
-        latest = excesses[: max(math.ceil(FABRIC.current_probes / usual), FABRIC.excused_steps)]
-        is_current = latest.mean() >= FABRIC.steady_share * usual
-        scope = topology.scope(cause.element)
         sigmas = FABRIC.rack_partial_sigmas if scope in RACK_SCOPES else FABRIC.partial_sigmas
         share = _lossy_share(flows, ages_s, cause.flows, window_s, sigmas)
-        loss = min(float(lost / sent / share), 1.0)
-        is_firm = (
-            is_steady and is_current and lost >= FABRIC.firm_lost_probes and cause.score >= FABRIC.firm_score
+        bad_flows, loss = cause.flows if share == 1 else np.unique(flows), min(lost / sent / share, 1.0)
+        is_steady, is_current = _course(ages_s, cause.background * sent / window_s, window_s)
+        is_bursts = loss < FABRIC.slight_loss and losses.were_queued[ours].mean() > FABRIC.queued_loss_share
+        finding = Finding(
+            Kind.FABRIC_DEGRADED, topology, cause, bad_flows, share, loss=loss, window_s=window_s
         )
-        is_firm &= lost - FABRIC.min_loss_sigmas * math.sqrt(lost) >= FABRIC.min_loss * sent
-        is_firm &= scope in (Scope.LINK, Scope.SWITCH) or loss >= FABRIC.min_hidden_loss
-        if loss < FABRIC.slight_loss and losses.were_queued[ours].mean() > FABRIC.queued_loss_share:
-            is_firm = is_current = False
-        bad_flows = cause.flows if share == 1 else np.unique(flows)
-        yield Finding(
-            Kind.FABRIC_DEGRADED,
-            topology,
-            cause,
-            bad_flows,
-            share,
-            bool(is_firm),
-            bool(is_current),
-            loss,
-            0,
-            window_s,
-        )
+        finding.is_current = is_current and not is_bursts
+        finding.is_firm = is_steady and finding.is_current and _is_enough(finding, lost, sent)
+        yield finding
 
 
 class Diagnosis:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from huygens._fabric import FabricLink
-from huygens._incidents import Direction, Kind
+from huygens._incidents import FABRIC_KINDS, Kind
 from huygens.core.arrays import Flags, Ints
 from huygens.core.cluster.membership import Membership
 from huygens.core.fabric.diagnosis import Diagnosis, Finding
 from huygens.core.fabric.evidence import Evidence
 from huygens.core.fabric.faults import Fault, faults_of, overlap, table_flows
+from huygens.core.fabric.identity import Match, match
 from huygens.core.fabric.link_table import link_table
 from huygens.core.fabric.route_table import PathEnds, RouteTable
 from huygens.core.fabric.topology import Scope, Topology
@@ -128,72 +129,40 @@ class FabricMonitor:
                     )
         return slots[True] - slots[False]
 
-    def is_about(self, fault: Fault, incident: Incident) -> bool:
-        """A switch may come to be known by another of its addresses."""
-        if fault.network != incident.network or not (network := self._networks.get(fault.network)):
-            return False
-        at = network.topology.switch_at
-        if incident.hop and fault.hop:
-            tail, head = map(at, incident.hop)
-            return incident.hop == fault.hop or any(
-                (link.tail, link.head) == (tail, head)
-                and self._may_be_on(network.topology, link.inbound, incident.hop[1])
-                for link in fault.links
-            )
-        if incident.switch and fault.switch:
-            return incident.switch == fault.switch or 0 < at(incident.switch) == at(fault.switch)
-        return (fault.hop, fault.switch, fault.group) == (incident.hop, incident.switch, incident.group)
+    def topology(self, network: str) -> Topology:
+        """Of a network that has a fault."""
+        return self._networks[network].topology
 
-    def is_in_rack_of(self, fault: Fault, incident: Incident) -> bool:
-        """Whether the fault names only a rack, and the incident one of its uplinks, in the same direction."""
-        if not (fault.group and incident.hop and fault.network == incident.network):
-            return False
-        topology = self._networks[fault.network].topology
-        if fault.group not in topology.racks:  # found before the topology was last built
-            return False
-        leaves = topology.leaves[topology.rack_of == topology.racks.index(fault.group)]
-        tail, head = ((switch := topology.switch_at(each)) > 0 and switch in leaves for each in incident.hop)
-        if incident.direction == Direction.BOTH:
-            return tail or head
-        return (tail and fault.direction == Direction.TX) or (head and fault.direction == Direction.RX)
-
-    def has_lost_its_head(self, fault: Fault, incident: Incident) -> bool:
-        """Whether both leave one switch, and no trace has the incident's second address any more."""
-        if not (fault.hop and incident.hop and fault.network == incident.network):
-            return False
-        topology = self._networks[fault.network].topology
-        tail, head = map(topology.switch_at, incident.hop)
-        is_gateway = topology.switches.is_gateway  # its address stands in for a last hop that cannot answer
-        is_guessed = any(each.tail == tail and is_gateway[each.inbound] for each in fault.links)
-        return is_guessed and not topology.is_crossed(head)
-
-    def _may_be_on(self, topology: Topology, inbound: int, address: str) -> bool:
-        """Parallel links differ only in their addresses."""
-        number, is_inbound = self._table.numbers[address], topology.switches.is_inbound
-        return number == inbound or not (is_inbound[number] and is_inbound[inbound])
-
-    def is_healthy(self, flows: Ints, loss: float) -> bool:
+    def is_healthy(self, flows: Ints, incident: Incident) -> bool:
         """Whether flows that were bad are heard of, or have gone, and no longer show even a slight fault.
 
-        A long window takes most of a short `loss` for bursts. The rest must not pass for one that goes on.
+        A long window takes most of a short loss for bursts. The rest must not pass for one that goes on.
+        A milder fault does not count either, since it then has an incident of its own.
         """
         evidence = self._evidence
         slots = set(self._table.slots.values()) if not evidence.are_seen(flows).any() else set()
         if not slots.isdisjoint((flows // FLOWS).tolist()):
             return False
+        kinds, loss = (
+            FABRIC_KINDS[: FABRIC_KINDS.index(Kind(incident.kind)) + 1],
+            incident.evidence.get("loss"),
+        )
+        remnant = FABRIC.remnant_share * loss if isinstance(loss, float) else 0
         suspects = (
             each
             for each in self._findings()
             if each.is_current
+            and each.kind in kinds
             and each.is_the_fabrics
-            and (each.window_s <= FABRIC.windows_s[0] or each.loss >= FABRIC.remnant_share * loss)
+            and (each.window_s <= FABRIC.windows_s[0] or each.loss >= remnant)
         )
         return not any(overlap(table_flows(each), flows) for each in suspects)
 
     def _switches_of(self, topology: Topology, incident: Incident) -> list[tuple[str, ...]]:
         """The switch that it names, or the two of each link that its fault may be on."""
         named = [tuple(map(topology.switch_at, incident.hop or filter(None, [incident.switch])))]
-        named += [link[:2] for fault in self.faults if self.is_about(fault, incident) for link in fault.links]
+        ours = (each for each in self.faults if match(topology, each, incident) == Match.SAME)
+        named += [link[:2] for fault in ours for link in fault.links]
         return [tuple(map(topology.name_of, each)) for each in named]
 
     def links(self, incidents: Collection[Incident]) -> list[FabricLink]:

@@ -169,6 +169,11 @@ class Topology:
         number = self._numbers.get(address, UNKNOWN)
         return self.switches.of.item(number) if number < len(self.switches.of) else UNKNOWN
 
+    def may_enter_by(self, link: Link, address: str) -> bool:
+        """Parallel links differ only in their addresses."""
+        number, is_inbound = self._numbers[address], self.switches.is_inbound
+        return number == link.inbound or not (is_inbound[number] and is_inbound[link.inbound])
+
     def is_crossed(self, switch: int) -> bool:
         return switch > UNKNOWN and bool((self._nodes == switch).any())
 
