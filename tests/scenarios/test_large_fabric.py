@@ -1,7 +1,10 @@
 """A three-tier fabric with bursts of traffic and a few bad hosts, as make bench-fabric has it but smaller."""
 
+import dataclasses
+
 import pytest
 
+from huygens.core.fabric import monitor
 from support.fabric_model.mesh import Mesh
 from support.fabric_model.wiring import Link, Shape
 
@@ -42,6 +45,17 @@ def test_three_faults_at_once_are_each_named_and_resolve(answers):
         "fabric_down spine1 core2 tx",
     ]
     assert not mesh.leader.log.open
+
+
+def test_a_topology_that_is_built_over_several_seconds_is_the_same(monkeypatch):
+    monkeypatch.setattr(monitor, "FABRIC", dataclasses.replace(monitor.FABRIC, staged_flows_per_step=1))
+    mesh = Mesh(1, SHAPE)
+    mesh.run(3)
+    assert not mesh.leader.monitor.links([])
+    mesh.run(12)
+    monkeypatch.undo()
+    staged, at_once = ({each.hop for each in one.leader.monitor.links([])} for one in (mesh, warm()))
+    assert staged == at_once != set()
 
 
 def test_one_of_two_parallel_cables_is_named():

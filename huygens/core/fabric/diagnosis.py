@@ -3,6 +3,7 @@
 Dead flows are explained first, then queues, then loss. A flow that one explains is left out of the rest.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -74,14 +75,14 @@ def _is_spreading(topology: Topology, causes: list[Cause], missed: Floats, usabl
 def _dead(topology: Topology, missed: Floats, usable: Flags) -> Iterator[Finding]:
     is_dead, is_sure = missed >= FABRIC.dead_missed, usable & (missed != 1)
     causes = explain(topology, is_dead.astype(float), is_sure.astype(float), FABRIC.min_bad_flows)
-    is_spreading = bool(causes) and _is_spreading(topology, causes, missed, usable)
+    is_spreading = functools.cache(lambda: _is_spreading(topology, causes, missed, usable))
     for cause in causes:
         if not len((cause := _partly_bad_paths(topology, cause, is_dead)).flows):
             continue
         dead = cause.flows[is_dead[cause.flows]]
         long_dead, share = dead[missed[dead] >= FABRIC.long_dead_missed], len(dead) / len(cause.flows)
         if share >= FABRIC.whole_share:
-            is_firm = not is_spreading or bool(missed[dead].max() > FABRIC.new_missed)
+            is_firm = bool(missed[dead].max() > FABRIC.new_missed) or not is_spreading()
             yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, 1.0, is_firm, is_standing=True)
         elif len(long_dead) >= max(FABRIC.whole_share * len(dead), FABRIC.min_bad_flows):
             yield Finding(Kind.FABRIC_DOWN, topology, cause, dead, share, is_firm=True)

@@ -1,8 +1,9 @@
 """Takes the hosts' routes and flow counts, and keeps each network's topology and faults up to date."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class FabricMonitor:
         self._evidence = Evidence(self._table)
         self._networks: dict[str, _Network] = {}
         self._built, self._built_at = (0, 0), 0  # the changes that the topologies hold, and the step
+        self._stages: Iterator[None] | None = None  # of the topologies that are being built
         self._taken_ns: dict[str, int] = {}  # each host's last report
         self._unheard_at: dict[str, int] = {}  # the last step at which each host was
         self._crossing: dict[bool, set[int]] | None = None  # slots, by whether it is a queue that they cross
@@ -80,17 +82,26 @@ class FabricMonitor:
         ]
 
     def _rebuild(self) -> None:
+        changes = self._table.changes, self._membership.groups.label_changes
+        flows, waited = len(self._table.slots) * FLOWS, self._evidence.step - self._built_at
+        if not self._stages and changes != self._built and waited > flows // FABRIC.flows_per_rebuild_step:
+            self._built, self._stages = changes, self._build()
+        if self._stages:
+            wanted = max(FABRIC.staged_flows_per_step // max(flows, 1), 1)
+            if len(list(islice(self._stages, wanted))) < wanted:
+                self._stages = None
+
+    def _build(self) -> Iterator[None]:
+        """The old topologies are used until all of the new ones are ready."""
         groups, step = self._membership.groups, self._evidence.step
-        changes, flows = (self._table.changes, groups.label_changes), len(self._table.slots) * FLOWS
-        if changes == self._built or step - self._built_at <= flows // FABRIC.flows_per_rebuild_step:
-            return
-        self._built, self._built_at, before = changes, step, self._networks
         paths: dict[str, dict[PathEnds, int]] = defaultdict(dict)
         for ends, slot in self._table.slots.items():
             paths[ends.network][ends] = slot
-        self._networks = {}
-        for name in sorted(paths):
-            topology = Topology(self._table, paths[name], groups.rack_label)
+        topologies = {name: Topology(self._table, paths[name], groups.rack_label) for name in sorted(paths)}
+        for topology in topologies.values():
+            yield from topology.stages
+        before, self._networks, self._built_at = self._networks, {}, step
+        for name, topology in topologies.items():
             self._networks[name] = _Network(
                 topology, before[name].diagnosis if name in before else Diagnosis(self._evidence)
             )

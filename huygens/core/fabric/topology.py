@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -59,24 +59,31 @@ class Topology:
     def __init__(
         self, table: RouteTable, paths: dict[PathEnds, int], rack_label: Callable[[str], str | None]
     ) -> None:
+        """Takes a copy of the routes. It can be used once `stages` has been run through."""
         self.network = next(iter(paths)).network
         self.hosts = sorted({name for ends in paths for name in ends[:2]})
         self._addresses, self._numbers = table.addresses, table.numbers
-        numbers, slots = (
-            {name: number for number, name in enumerate(self.hosts)},
-            np.array(list(paths.values())),
-        )
+        numbers = {name: number for number, name in enumerate(self.hosts)}
+        slots = np.array(list(paths.values()))
         self.flows: Ints = (slots[:, None] * FLOWS + np.arange(FLOWS)).ravel()
         self.src, self.dst = (np.repeat([numbers[ends[side]] for ends in paths], FLOWS) for side in (0, 1))
-        hops = table.hops[slots].reshape(len(self.flows), -1)
+        self.stages = self._build(table, table.hops[slots].reshape(len(self.flows), -1), rack_label)
+
+    def _build(
+        self, table: RouteTable, hops: Hops, rack_label: Callable[[str], str | None]
+    ) -> Iterator[None]:
+        """Yields after each pass over the flows, since a large fabric's take seconds in all."""
+        yield
         hops = hops[:, : max((hops != BEYOND).any(axis=0).sum(), 2)]
         self.switches = Switches(hops, self.src, self.dst, len(self.hosts), table)
+        yield
         self.lengths = (hops != BEYOND).sum(axis=1)
         self._fill_in_last_hops(hops)
         self.is_traced: Flags = (hops != UNKNOWN).all(axis=1)
         self._nodes = np.where(hops > UNKNOWN, self.switches.of[hops], UNKNOWN)
         self._find_racks(rack_label)
-        self._find_elements(hops)
+        yield
+        yield from self._find_elements(hops)
         self.has_inner_hops = (self.is_traced & (self.lengths > 2)).reshape(-1, FLOWS).any(axis=1)  # by path
         self.untraced: Ints = (~self.is_traced).nonzero()[0]
         self.untraced_racks = [self.rack_of[ends[self.untraced]] for ends in (self.src, self.dst)]
@@ -105,7 +112,7 @@ class Topology:
         self.racks = sorted({"", *racks})
         self.rack_of = np.searchsorted(self.racks, racks)  # by host; 0 if it is not known
 
-    def _find_elements(self, hops: Hops) -> None:
+    def _find_elements(self, hops: Hops) -> Iterator[None]:
         nodes, src_racks, dst_racks = self._nodes, self.rack_of[self.src], self.rack_of[self.dst]
         heads = np.where(self.switches.is_inbound[hops[:, 1:]], hops[:, 1:], nodes[:, 1:])
         is_link = (nodes[:, :-1] > UNKNOWN) & (nodes[:, 1:] > UNKNOWN) & (nodes[:, :-1] != nodes[:, 1:])
@@ -123,17 +130,21 @@ class Topology:
         }
         columns, found, scopes = [], [np.zeros(1, np.int64)], [Scope.NETWORK]
         for scope, each in keys.items():
+            if each.ndim > 1:
+                yield
             distinct, places = _numbered(each[each >= 0])
             column = np.full(each.shape, NETWORK, np.int32)
             column[each >= 0] = places + len(scopes)
             columns.append(column)
             found.append(distinct)
             scopes += [scope] * len(distinct)
+        yield
         self.rows = np.column_stack(columns)  # each flow's elements
         self.keys, self.scopes = np.concatenate(found), np.array(scopes, np.int8)
         is_used = self.rows != NETWORK
         starts = np.concatenate(([0], is_used.sum(axis=1).cumsum()))
         entries = np.ones(starts[-1], np.float32), self.rows[is_used], starts
+        yield
         self.incidence = csc_matrix(entries, (len(scopes), len(hops))).tocsr()
 
     def flows_of(self, element: int) -> Ints:

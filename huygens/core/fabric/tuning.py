@@ -66,6 +66,7 @@ class FabricTuning:
     # monitor.py
     resume_steps: int = 4  # for the flows of a host that is heard again to have resumed
     remnant_share: float = 0.1  # of an incident's loss; less, in a long window, does not keep it open
+    staged_flows_per_step: int = 1_500_000  # in all stages of a new topology; about half a second
     flows_per_rebuild_step: int = 20_000  # so that a large fabric's topology takes a small share of the time
 
 
