@@ -54,7 +54,7 @@ def test_a_topology_that_is_built_over_several_seconds_is_the_same(monkeypatch):
     assert not mesh.leader.monitor.links([])
     mesh.run(12)
     monkeypatch.undo()
-    staged, at_once = ({each.hop for each in one.leader.monitor.links([])} for one in (mesh, warm()))
+    staged, at_once = ({tuple(each.hop) for each in one.leader.monitor.links([])} for one in (mesh, warm()))
     assert staged == at_once != set()
 
 
