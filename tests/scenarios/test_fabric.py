@@ -7,7 +7,9 @@ import pytest
 from huygens._units import MS
 from huygens.core.protocol.messages import Query
 from huygens.core.queries.answers import read_fabric
-from support.fabrics import causes, gist, repair, run_until, spoil, traced
+from huygens.sim.network import Fabric
+from huygens.sim.world import Setup, World
+from support.fabrics import FAST, causes, gist, repair, run_until, spoil, traced
 from support.incidents import degrade, history, log
 
 UP, DOWN = ("leaf1", "spine1"), ("spine2", "leaf2")
@@ -137,6 +139,29 @@ def test_new_routes_are_noticed():
     assert causes(world) == ["fabric_down spine2 leaf2 tx"]
 
 
+def test_new_routes_during_a_black_hole_blame_no_other_link():
+    world = traced()
+    spoil(world, UP, loss=1.0)
+    world.run(3)
+    world.network.rehash()
+    world.run(14)
+    assert [(each.phase, gist(world, each)) for each in history(world) if each.phase != "updated"] == [
+        ("opened", "fabric_down leaf1 spine1 tx")
+    ]
+
+
+def test_a_rolling_restart_during_a_black_hole_keeps_its_incident():
+    world = traced(4)
+    spoil(world, DOWN, loss=1.0)
+    for name in world.hosts:
+        world.run(5)
+        world.stop(name)
+        world.start(name)
+    world.run(12)
+    assert [each for each in causes(world) if "fabric" in each] == ["fabric_down spine2 leaf2 tx"]
+    assert [each.kind for each in log(world).open.values()] == ["fabric_down"]
+
+
 def test_three_tiers():
     world = traced(8, racks=4, pods=2, seconds=30)
     names = world.network.clos.switch_at
@@ -199,3 +224,13 @@ def test_a_link_that_drops_only_large_packets_is_no_hosts_fault():
         world.hosts["h3"].agent.transport.session_to(link.route).flow = next(iter(crossing), 0)
     world.run(20)
     assert {each.split()[0] for each in causes(world)} == {"path_degraded"}
+
+
+def test_a_cable_that_two_networks_share_pages_once():
+    world = World(Setup(hosts=4, fabric=Fabric(2, 2, **FAST), alarms=True, networks=("default", "roce")))
+    world.run(20)
+    spoil(world, UP, loss=1.0)
+    world.run(12)
+    first, second = log(world).open.values()
+    assert (first.parent, second.parent) == (None, first.incident)
+    assert (first.hop, {first.network, second.network}) == (second.hop, {"default", "roce"})

@@ -1,7 +1,10 @@
 """A three-tier fabric with bursts of traffic and a few bad hosts, as make bench-fabric has it but smaller."""
 
+import dataclasses
+
 import pytest
 
+from huygens.core.fabric import monitor
 from support.fabric_model.mesh import Mesh
 from support.fabric_model.wiring import Link, Shape
 
@@ -44,6 +47,17 @@ def test_three_faults_at_once_are_each_named_and_resolve(answers):
     assert not mesh.leader.log.open
 
 
+def test_a_topology_that_is_built_over_several_seconds_is_the_same(monkeypatch):
+    monkeypatch.setattr(monitor, "FABRIC", dataclasses.replace(monitor.FABRIC, staged_flows_per_step=1))
+    mesh = Mesh(1, SHAPE)
+    mesh.run(3)
+    assert not mesh.leader.monitor.links([])
+    mesh.run(12)
+    monkeypatch.undo()
+    staged, at_once = ({tuple(each.hop) for each in one.leader.monitor.links([])} for one in (mesh, warm()))
+    assert staged == at_once != set()
+
+
 def test_one_of_two_parallel_cables_is_named():
     mesh = warm(parallel=2)
     spoil(mesh, [bad := TOP._replace(cable=1)], 20, loss=0.03)
@@ -67,3 +81,18 @@ def test_a_cable_that_fails_in_one_direction_and_then_the_other_is_one_incident(
     mesh.run(25)
     assert len(opened(mesh)) == 1
     assert list(map(mesh.gist, mesh.leader.log.open.values())) == ["fabric_degraded spine1 core2 both"]
+
+
+def test_a_loss_that_the_longest_window_takes_for_bursts_resolves_as_soon_as_any():
+    mesh = warm(pods=2, racks_per_pod=3, hosts_per_rack=4)
+    spoil(mesh, [UP], 44, loss=0.05)
+    mesh.run(44 + 22)
+    assert (opened(mesh), mesh.leader.log.open) == (["fabric_degraded leaf1 spine1 tx"], {})
+
+
+def test_a_black_hole_that_eases_to_loss_changes_its_kind():
+    mesh = warm()
+    spoil(mesh, [TOP], 5, loss=1)
+    spoil(mesh, [TOP], 40, loss=0.05)
+    mesh.run(35)
+    assert list(map(mesh.gist, mesh.leader.log.open.values())) == ["fabric_degraded spine1 core2 tx"]

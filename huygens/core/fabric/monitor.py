@@ -1,18 +1,20 @@
 """Takes the hosts' routes and flow counts, and keeps each network's topology and faults up to date."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
 from huygens._fabric import FabricLink
-from huygens._incidents import Kind
+from huygens._incidents import FABRIC_KINDS, Kind
 from huygens.core.arrays import Flags, Ints
 from huygens.core.cluster.membership import Membership
 from huygens.core.fabric.diagnosis import Diagnosis, Finding
 from huygens.core.fabric.evidence import Evidence
 from huygens.core.fabric.faults import Fault, faults_of, overlap, table_flows
+from huygens.core.fabric.identity import Match, match
 from huygens.core.fabric.link_table import link_table
 from huygens.core.fabric.route_table import PathEnds, RouteTable
 from huygens.core.fabric.topology import Scope, Topology
@@ -36,6 +38,7 @@ class FabricMonitor:
         self._evidence = Evidence(self._table)
         self._networks: dict[str, _Network] = {}
         self._built, self._built_at = (0, 0), 0  # the changes that the topologies hold, and the step
+        self._stages: Iterator[None] | None = None  # of the topologies that are being built
         self._taken_ns: dict[str, int] = {}  # each host's last report
         self._unheard_at: dict[str, int] = {}  # the last step at which each host was
         self._crossing: dict[bool, set[int]] | None = None  # slots, by whether it is a queue that they cross
@@ -79,17 +82,26 @@ class FabricMonitor:
         ]
 
     def _rebuild(self) -> None:
+        changes = self._table.changes, self._membership.groups.label_changes
+        flows, waited = len(self._table.slots) * FLOWS, self._evidence.step - self._built_at
+        if not self._stages and changes != self._built and waited > flows // FABRIC.flows_per_rebuild_step:
+            self._built, self._stages = changes, self._build()
+        if self._stages:
+            wanted = max(FABRIC.staged_flows_per_step // max(flows, 1), 1)
+            if len(list(islice(self._stages, wanted))) < wanted:
+                self._stages = None
+
+    def _build(self) -> Iterator[None]:
+        """The old topologies are used until all of the new ones are ready."""
         groups, step = self._membership.groups, self._evidence.step
-        changes, flows = (self._table.changes, groups.label_changes), len(self._table.slots) * FLOWS
-        if changes == self._built or step - self._built_at <= flows // FABRIC.flows_per_rebuild_step:
-            return
-        self._built, self._built_at, before = changes, step, self._networks
         paths: dict[str, dict[PathEnds, int]] = defaultdict(dict)
         for ends, slot in self._table.slots.items():
             paths[ends.network][ends] = slot
-        self._networks = {}
-        for name in sorted(paths):
-            topology = Topology(self._table, paths[name], groups.rack_label)
+        topologies = {name: Topology(self._table, paths[name], groups.rack_label) for name in sorted(paths)}
+        for topology in topologies.values():
+            yield from topology.stages
+        before, self._networks, self._built_at = self._networks, {}, step
+        for name, topology in topologies.items():
             self._networks[name] = _Network(
                 topology, before[name].diagnosis if name in before else Diagnosis(self._evidence)
             )
@@ -128,40 +140,40 @@ class FabricMonitor:
                     )
         return slots[True] - slots[False]
 
-    def is_about(self, fault: Fault, incident: Incident) -> bool:
-        """A switch may come to be known by another of its addresses."""
-        if fault.network != incident.network or not (network := self._networks.get(fault.network)):
-            return False
-        at = network.topology.switch_at
-        if incident.hop and fault.hop:
-            tail, head = map(at, incident.hop)
-            return incident.hop == fault.hop or any(
-                (link.tail, link.head) == (tail, head)
-                and self._may_be_on(network.topology, link.inbound, incident.hop[1])
-                for link in fault.links
-            )
-        if incident.switch and fault.switch:
-            return incident.switch == fault.switch or 0 < at(incident.switch) == at(fault.switch)
-        return (fault.hop, fault.switch, fault.group) == (incident.hop, incident.switch, incident.group)
+    def topology(self, network: str) -> Topology:
+        """Of a network that has a fault."""
+        return self._networks[network].topology
 
-    def _may_be_on(self, topology: Topology, inbound: int, address: str) -> bool:
-        """Parallel links differ only in their addresses."""
-        number, is_inbound = self._table.numbers[address], topology.switches.is_inbound
-        return number == inbound or not (is_inbound[number] and is_inbound[inbound])
+    def is_healthy(self, flows: Ints, incident: Incident) -> bool:
+        """Whether flows that were bad are heard of, or have gone, and no longer show even a slight fault.
 
-    def is_healthy(self, flows: Ints) -> bool:
-        """Whether flows that were bad are heard of, or have gone, and no longer show even a slight fault."""
+        A long window takes most of a short loss for bursts. The rest must not pass for one that goes on.
+        A milder fault does not count either, since it then has an incident of its own.
+        """
         evidence = self._evidence
         slots = set(self._table.slots.values()) if not evidence.are_seen(flows).any() else set()
         if not slots.isdisjoint((flows // FLOWS).tolist()):
             return False
-        suspects = (each for each in self._findings() if each.is_current and each.is_the_fabrics)
+        kinds, loss = (
+            FABRIC_KINDS[: FABRIC_KINDS.index(Kind(incident.kind)) + 1],
+            incident.evidence.get("loss"),
+        )
+        remnant = FABRIC.remnant_share * loss if isinstance(loss, float) else 0
+        suspects = (
+            each
+            for each in self._findings()
+            if each.is_current
+            and each.kind in kinds
+            and each.is_the_fabrics
+            and (each.window_s <= FABRIC.windows_s[0] or each.loss >= remnant)
+        )
         return not any(overlap(table_flows(each), flows) for each in suspects)
 
     def _switches_of(self, topology: Topology, incident: Incident) -> list[tuple[str, ...]]:
         """The switch that it names, or the two of each link that its fault may be on."""
         named = [tuple(map(topology.switch_at, incident.hop or filter(None, [incident.switch])))]
-        named += [link[:2] for fault in self.faults if self.is_about(fault, incident) for link in fault.links]
+        ours = (each for each in self.faults if match(topology, each, incident) == Match.SAME)
+        named += [link[:2] for fault in ours for link in fault.links]
         return [tuple(map(topology.name_of, each)) for each in named]
 
     def links(self, incidents: Collection[Incident]) -> list[FabricLink]:
