@@ -8,6 +8,7 @@ from typing import NamedTuple
 from huygens._keys import Key
 from huygens._types import State
 from huygens.core.actions import Action
+from huygens.core.clock.following import consensus
 from huygens.core.clock.mesh_clock import MeshClock
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import SystemClock
@@ -25,6 +26,7 @@ from huygens.core.probing.records import RecordQueue
 from huygens.core.protocol.address import InterfaceAddress, LocalAddress, Route
 from huygens.core.protocol.messages import (
     MAX_VALUE,
+    ClockState,
     FlowChoice,
     Goodbye,
     Member,
@@ -111,7 +113,10 @@ class Agent:
     def own(self, now_ns: int) -> LocalHost:
         clock, can_relay = self.mesh_clock.clock(now_ns), self.client.can_relay(now_ns)
         name, uncertainty_ns = self.settings.name, self.records.nic_uncertainty_ns
-        return LocalHost(name, self.instance, self._epoch, clock, can_relay, uncertainty_ns, self._oscillator)
+        stale = None if clock else self.mesh_clock.followed_clock(now_ns)
+        return LocalHost(
+            name, self.instance, self._epoch, clock, can_relay, uncertainty_ns, self._oscillator, stale
+        )
 
     def reconfigure(
         self, now_ns: int, coordinators: tuple[str, ...], references: tuple[str, ...] | None
@@ -159,6 +164,13 @@ class Agent:
             self._epoch = self._oscillator = self._draw()
             for link in self.links.all.values():
                 link.restart()
+        elif self.mesh_clock.is_due_for_adjustment(now_ns) and self.records.is_running:
+            self._follow_neighbours(now_ns, clock)
+
+    def _follow_neighbours(self, now_ns: int, clock: ClockState | None) -> None:
+        self.links.fit(now_ns, clock)
+        if (own := self.mesh_clock.followed_clock(now_ns)) and (gaps := self.links.gaps(now_ns, own)):
+            self.mesh_clock.adjust(now_ns, consensus(gaps), hears_all=self.links.hears_all(now_ns))
 
     def report(self, now_ns: int, take_turn_for_paths: Callable[[], bool]) -> None:
         self.transport.sweep(now_ns)
@@ -196,6 +208,9 @@ class Agent:
             flows=flows,
         )
         self.client.report(now_ns, report, self.links.relays(now_ns))
+        self.mesh_clock.wander_ppb2_per_s = (
+            self.links.wander_ppb2_per_s() or self.mesh_clock.wander_ppb2_per_s
+        )
 
     def take_stamps(self, now_ns: int, route: Route, stamps: Stamps) -> None:
         if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < CORE.kept_out_ns:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from huygens._types import State
 from huygens._units import SECOND, TOLERANCE
+from huygens.core.clock.following import Gap
 from huygens.core.clock.segment import HOLDOVER_NS, MAX_UTC_DRIFT_PPM, Segment
 from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import (
@@ -38,7 +39,10 @@ class MeshClock:
     ) -> None:
         self.segment = restored
         self.target: Target | None = None  # the last that this daemon followed
+        self.wander_ppb2_per_s = 0.0  # of this host's oscillator, as its links show it
         self._before = restored
+        self._solved: Segment | None = None  # as the last target had it, without any adjustment
+        self._solved_ns = 0  # when that came
         self._max_drift, self._max_bound_ns, self._emit = max_drift, max_bound_ns, emit
         self._rough_left = CLOCK.rough_targets
         self._void_ns = 0
@@ -72,12 +76,26 @@ class MeshClock:
         return Line(now_ns, segment.line.at(now_ns), segment.rate)
 
     def clock(self, now_ns: int) -> ClockState | None:
-        segment = self.segment
-        if not segment or self.state(now_ns) == State.UNSYNCED:
-            return None
-        error_ns, bound_ns = segment.error_at(now_ns), segment.bound_at(now_ns)
+        return (
+            self._clock(now_ns, self.segment)
+            if self.segment and self.state(now_ns) != State.UNSYNCED
+            else None
+        )
+
+    def followed_clock(self, now_ns: int) -> ClockState | None:
+        """However old its solution is."""
+        return self._clock(now_ns, self.segment) if self.segment and self._solved else None
+
+    def _clock(self, now_ns: int, segment: Segment) -> ClockState:
+        error_ns, bound_ns, adjusted_ns = segment.error_at(now_ns), segment.bound_at(now_ns), None
+        if self._solved and 0 <= now_ns - self._solved_ns <= CLOCK.missed_target_ns:
+            adjusted_ns = segment.line.at(now_ns) - self._solved.line.at(now_ns)
         return ClockState(
-            segment.timescale, segment.line, min(error_ns, MAX_SPAN_NS), min(bound_ns, MAX_SPAN_NS)
+            segment.timescale,
+            segment.line,
+            min(error_ns, MAX_SPAN_NS),
+            min(bound_ns, MAX_SPAN_NS),
+            adjusted_ns,
         )
 
     def clock_summary(self, now_ns: int, system: Line | None) -> ClockSummary | None:
@@ -104,7 +122,7 @@ class MeshClock:
             if self._can_hold_over(now_ns, wanted.timescale):
                 return False
             wanted = dataclasses.replace(wanted, synced_until_ns=now_ns, max_bound_ns=0)
-        self.target = target
+        self.target, self._solved, self._solved_ns = target, None if is_rough else wanted, now_ns
         self._publish(now_ns, wanted)
         if target.utc_margin_ns is not None:
             self._vouched = self.segment
@@ -128,7 +146,7 @@ class MeshClock:
             drift=drift,
             error_ns=target.error_ns,
             error_rate=target.error_rate,
-            wander=CLOCK.wander_ns2_per_s3,
+            wander=self.wander_ppb2_per_s,
             synced_until_ns=until_ns,
             max_bound_ns=self._max_bound_ns or stale_bound_ns,
             utc_margin_ns=margin_ns if utc_drift_ppm <= MAX_UTC_DRIFT_PPM else -1,
@@ -138,6 +156,36 @@ class MeshClock:
             void=False,
             utc_drift_ppm=min(utc_drift_ppm, MAX_UTC_DRIFT_PPM),
         )
+
+    def is_due_for_adjustment(self, now_ns: int) -> bool:
+        if not self._solved or not self.segment or now_ns - self.segment.start_ns < CLOCK.adjustment_gap_ns:
+            return False
+        age_ns, is_restless = now_ns - self._solved_ns, self.wander_ppb2_per_s > CLOCK.restless_ppb2_per_s
+        return age_ns > CLOCK.next_target_ns or (is_restless and age_ns < SECOND - CLOCK.adjustment_gap_ns)
+
+    def adjust(self, now_ns: int, gap: Gap, *, hears_all: bool) -> None:
+        """Moves toward the neighbours. The bound stays the solution's, and widens by the distance from it.
+
+        `hears_all`: no neighbour is cut off, so these hosts are not drifting away from others together.
+        """
+        if not (solved := self._solved) or not (segment := self.segment):
+            return
+        age_ns, limit = now_ns - solved.start_ns, 2 * self._max_drift
+        rate = min(max(segment.rate + gap.ppb / SECOND, solved.rate - limit), solved.rate + limit)
+        mesh_ns = segment.line.at(now_ns) + round(gap.ns)
+        wanted = dataclasses.replace(
+            solved,
+            start_ns=now_ns,
+            mesh_ns=mesh_ns,
+            rate=min(max(rate, -MAX_RATE), MAX_RATE),
+            bound_ns=solved.own_bound_at(now_ns) + abs(mesh_ns - solved.line.at(now_ns)),
+            drift=min(solved.drift + abs(rate - solved.rate), MAX_RATE),
+            error_ns=max(solved.error_ns, gap.sigma_ns) if hears_all else solved.error_at(now_ns),
+            synced_until_ns=segment.synced_until_ns,
+            utc_margin_ns=solved.utc_margin_at(now_ns) if solved.utc_margin_ns >= 0 else -1,
+        )
+        if age_ns >= 0 and wanted.bound_ns < MAX_SPAN_NS:
+            self._publish(now_ns, wanted)
 
     def _can_hold_over(self, now_ns: int, timescale: int) -> bool:
         clock = self.clock(now_ns + CLOCK.next_target_ns)
@@ -158,7 +206,7 @@ class MeshClock:
     def void(self, now_ns: int, miss_ns: int = MAX_SPAN_NS) -> None:
         """The map is wrong by at least this much; by default, by any amount."""
         if self.segment:
-            self._void_ns = now_ns
+            self._void_ns, self._solved = now_ns, None
             bound_ns = min(
                 CLOCK.small_correction_ns + 2 * miss_ns + self.segment.bound_at(now_ns), MAX_SPAN_NS
             )

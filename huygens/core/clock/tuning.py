@@ -21,9 +21,16 @@ class ClockTuning:
     next_target_ns: int = 1500 * MS  # by which it surely has, if the leader runs
     rough_targets: int = 3  # a daemon's first rest on a window or two, and may have a poor rate
     rough_drift: float = 400e-6  # beyond `max_drift`, that marks such a target
-    wander_ns2_per_s3: float = 4.0  # a calm crystal's; it makes `error_ns` grow in holdover
+    restless_ppb2_per_s: float = 30.0  # of wander, from which following between solutions repays its cost
+    adjustment_gap_ns: int = 250 * MS  # from any solution, so that the page still covers an hour
     # What was known of UTC outlasts a reference's restart, and widens meanwhile.
     utc_kept_ns: int = 10 * SECOND
+
+    # following.py
+    usual_gaps: int = 32  # solutions, in the median that is a link's asymmetry
+    min_usual_gaps: int = 3
+    usual_deviations: float = 6.0  # about three standard errors
+    outlier_deviations: float = 6.0  # a neighbour that is further from the others is not followed
 
     # servo.py
     servo_period_ns: int = SECOND // 2  # two corrections for each target

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from huygens._types import Peer
 from huygens._units import SECOND
+from huygens.core.clock.following import Gap, UsualGap
 from huygens.core.detector.delay import Baseline
 from huygens.core.detector.link_monitor import LinkHealth
 from huygens.core.detector.loss import Gaps
@@ -33,6 +34,11 @@ class LocalHost(NamedTuple):
     can_relay: bool
     nic_uncertainty_ns: int | None
     oscillator: int
+    stale_clock: ClockState | None
+
+
+def _gap_ns(now_ns: int, edge: Edge, own: ClockState, theirs: ClockState) -> int:
+    return theirs.line.at(now_ns + edge.offset_ns) - own.line.at(now_ns)
 
 
 class Link:
@@ -58,6 +64,7 @@ class Link:
         self._estimator = EdgeEstimator(settings.max_drift, settings.method)
         self._meter, self._consistency = DelayMeter(settings.max_drift), ConsistencyCheck()
         self._edge: Edge | None = None
+        self._usual_gap = UsualGap()
         self._settings, self._peer_id, self._heard_by = settings, host_id(self.name), route
         self.heard_ns = self._wanted_until_ns = self._peer_wants_until_ns = now_ns
         self._turns = stream
@@ -170,6 +177,7 @@ class Link:
             tcp_works=self.health.state.tcp_works,
             stride=self.stride,
             has_flows=True,
+            stale_clock=own.stale_clock,
         )
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
@@ -226,6 +234,8 @@ class Link:
             now_ns, *pairs, mode.uncertainty_ns, user_stamps=user_stamps
         )
         asymmetry_ns = self._asymmetry_ns(now_ns, own)
+        if own and edge and (theirs := self._comparable(own)):
+            self._usual_gap.add(_gap_ns(now_ns, edge, own, theirs), own, theirs)
         if offsets.impossible or self.contradiction_ns(now_ns):
             self._consistency.note("impossible")
         elif asymmetry_ns is not None and own and edge and self.peer.clock:
@@ -235,6 +245,26 @@ class Link:
         elif edge:
             self._consistency.note(None)
         return (self._peer_id, self.peer.epoch, *edge) if edge and abs(edge.offset_ns) < 1 << 63 else None
+
+    @property
+    def wander_ppb2_per_s(self) -> float | None:
+        """Of the two oscillators together."""
+        return self._estimator.filter.wander.ppb2_per_s if self._edge else None
+
+    def gap(self, now_ns: int, own: ClockState) -> Gap | None:
+        """As of a `fit` at this instant, and less the link's asymmetry."""
+        theirs, edge = self.peer and (self.peer.clock or self.peer.stale_clock), self._edge
+        if (
+            not theirs
+            or theirs.timescale != own.timescale
+            or not edge
+            or self._consistency.fault == "impossible"
+        ):
+            return None
+        if (usual_ns := self._usual_gap.ns()) is None or self.contradiction_ns(now_ns):
+            return None
+        rate = (1 + theirs.line.rate) * (1 + edge.slope_ppb / SECOND) - 1 - own.line.rate
+        return Gap(_gap_ns(now_ns, edge, own, theirs) - usual_ns, rate * SECOND, edge.sigma_ns)
 
     def _asymmetry_ns(self, now_ns: int, own: ClockState | None) -> int | None:
         """The outbound delay less the inbound: twice what this link alone finds between the two clocks."""

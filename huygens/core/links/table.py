@@ -1,11 +1,13 @@
 """The set of a host's links: which exist, and which records and messages belong to which."""
 
 from collections.abc import Callable
+from statistics import median_low
 
 import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.arrays import Ints
+from huygens.core.clock.following import Gap
 from huygens.core.detector.delay import Baseline
 from huygens.core.links.link import Link, LinkKey, LocalHost
 from huygens.core.links.plan import LinkPlan, Reached
@@ -23,6 +25,7 @@ from huygens.core.protocol.messages import (
     MtuProbe,
     Name,
     Network,
+    Silence,
     Stamps,
     encode,
     host_id,
@@ -252,6 +255,24 @@ class LinkTable:
             if not (link.is_secondary and link.name in heard)
         ]
         return np.array(list(filter(None, rows)), EDGE).tobytes()
+
+    def wander_ppb2_per_s(self) -> float | None:
+        """This host's share of what its links show. One restless neighbour does not change it."""
+        wanders = list(filter(None, (link.wander_ppb2_per_s for link in self.all.values())))
+        return median_low(wanders) / 2 if wanders else None
+
+    def gaps(self, now_ns: int, own: ClockState) -> list[Gap]:
+        """Call after `fit`."""
+        live = (link for link in self.all.values() if link.is_live(now_ns) and not link.is_secondary)
+        return list(filter(None, (link.gap(now_ns, own) for link in live)))
+
+    def hears_all(self, now_ns: int) -> bool:
+        """Whether no neighbour is cut off. One whose kernel answers is not."""
+        return all(
+            link.is_live(now_ns) or link.departed or link.health.state.silence == Silence.QUIET
+            for link in self.established
+            if not link.is_secondary
+        )
 
     def paths(self, now_ns: int, own: LocalHost, window_ns: int) -> bytes:
         """The inbound paths; and those toward silent peers, which may be unable to report them."""

@@ -91,6 +91,7 @@ class ClockState(_Struct, frozen=True):
     line: Line
     error_ns: Span
     bound_ns: Span
+    adjusted_ns: Signed | None = None  # how far it has since moved from a solution that is current
 
 
 STAMP = np.dtype([("sequence", "<u2"), ("time_ns", "<u4")])
@@ -131,6 +132,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     tcp_works: bool | None = None  # whether its last connection to the receiver's TCP port did
     stride: Annotated[int, Meta(ge=1, le=1024)] = 1  # rounds a train; more than 1 on a secondary link
     has_flows: bool = False  # it takes flow probes, and the messages that go with them
+    stale_clock: ClockState | None = None  # in place of `clock`, while it is unsynced for want of solutions
 
 
 class SolutionId(_Struct, frozen=True):
