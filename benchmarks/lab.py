@@ -12,9 +12,9 @@ from huygens._units import MS, SECOND
 from huygens.core.clock.segment import Segment
 from huygens.linux.page_writer import SEGMENT
 from huygens.linux.run_dir import PAGE
+from huygens.sim.oscillator import GRID_NS, Oscillator, Oscillators
 from support import bursts, namespaces
 from support.daemons import Fleet
-from support.fake_kernel import GRID_NS
 
 _CONVERT = """
 import json, huygens
@@ -22,7 +22,6 @@ client = huygens.Client()
 print(json.dumps([(t.ns, t.error_ns, t.bound_ns, t.state == "synced") for t in map(client.convert, {})]))
 """
 _PORT_BITS_PER_S = 20e6
-_WANDER_PPB = 2  # per root second
 
 
 def address(number):
@@ -63,9 +62,10 @@ def isolated():
 class Lab:
     """True time is the machine's own clock, which no program on a host can read."""
 
-    def __init__(self, network, fleet, hosts, seed, seconds, networks=1, *, names_networks=False):
+    def __init__(
+        self, network, fleet, hosts, seed, seconds, networks=1, *, names_networks=False, oscillators=None
+    ):
         self.network, self.fleet, self.rng, self.kernels = network, fleet, np.random.default_rng(seed), []
-        grid_s = GRID_NS / SECOND
         for number in range(1, hosts + 1):
             network.add(f"h{number}")
             network.plug(f"h{number}", f"{address(number)}/24")
@@ -77,10 +77,9 @@ class Lab:
                 daemon.settings["networks"] = {
                     f"rail{each}": f"198.18.{each}.0/24" for each in range(networks)
                 }
-            wander_ppb = self.rng.normal(
-                0, _WANDER_PPB * grid_s**0.5, round((seconds + 60) / grid_s)
-            ).cumsum()
-            phase_ns = ((self.rng.uniform(-20e3, 20e3) + wander_ppb) * grid_s).cumsum()
+            phase_ns = Oscillator(self.rng, oscillators or Oscillators()).phase_ns(
+                (seconds + 60) * SECOND // GRID_NS
+            )
             offset_ns = int(self.rng.integers(-20 * MS, 20 * MS))
             self.kernels.append(daemon.fake_kernel(wander_ns=phase_ns, offset_ns=offset_ns))
         self.daemons = [daemon.start() for daemon in fleet.daemons]

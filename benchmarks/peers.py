@@ -44,34 +44,49 @@ def _asker(path):
 
 
 class Chrony:
-    """128 interleaved exchanges a second, keeping only the quickest fifth."""
+    """Each client runs three tunings at once, all with 128 interleaved exchanges a second."""
 
     PORTS = "123"
-    _SOURCE = "minpoll -7 maxpoll -7 xleave maxdelay 0.00002 maxdelayquant 0.2 minsamples 64"
+    TUNINGS = {  # noqa: RUF012
+        "quickest fifth": "maxdelayquant 0.2 minsamples 64",
+        "median of 5": "filter 5",
+        "median of 31": "filter 31",
+    }
+    _SOURCE = "minpoll -7 maxpoll -7 xleave maxdelay 0.00002"
     _TRACKING = struct.pack("!BB2xH98x", 6, 1, 33)  # protocol version, a request, its number
     _DATED_WITHIN_NS = 300 * US
 
     def __init__(self, lab):
         self._lab, self._rows = lab, []
-        for index, daemon in enumerate(lab.daemons):
-            (folder := daemon.folder / "chrony").mkdir(mode=0o750)
-            role = (
-                [f"server {address(1)} {self._SOURCE}", "port 0"]
-                if index
-                else ["local stratum 1", "allow all"]
-            )
-            files = [f"bindcmdaddress {folder}/socket", f"pidfile {folder}/pid", "cmdport 0"]
-            lab.start(index, program("chronyd"), "-x", "-d", "-u", "root", *role, *files)
+        self._start(0, 0, "local stratum 1", "allow all")
+        for index in range(1, len(lab.daemons)):
+            for number, options in enumerate(self.TUNINGS.values()):
+                self._start(index, number, f"server {address(1)} {self._SOURCE} {options}", "port 0")
         self.socket = _asker(lab.fleet.folder / "ask-chrony")
 
-    def sample(self):
-        self._rows.append([0.0, *map(self._error_ns, range(1, len(self._lab.daemons)))])
+    def _folder(self, index, number):
+        return self._lab.daemons[index].folder / f"chrony{number}"
 
-    def _error_ns(self, index):
+    def _start(self, index, number, *role):
+        (folder := self._folder(index, number)).mkdir(mode=0o750)
+        files = [f"bindcmdaddress {folder}/socket", f"pidfile {folder}/pid", "cmdport 0"]
+        self._lab.start(index, program("chronyd"), "-x", "-d", "-u", "root", *role, *files)
+
+    def client_pid(self):
+        """Of the first tuning, on the last host."""
+        return int((self._folder(-1, 0) / "pid").read_text())
+
+    def sample(self):
+        clients = range(1, len(self._lab.daemons))
+        self._rows.append(
+            [[self._error_ns(index, number) for index in clients] for number in range(len(self.TUNINGS))]
+        )
+
+    def _error_ns(self, index, number):
         took_ns = math.inf
         while took_ns > self._DATED_WITHIN_NS:
             started_ns = time.time_ns()
-            self.socket.sendto(self._TRACKING, str(self._lab.daemons[index].folder / "chrony/socket"))
+            self.socket.sendto(self._TRACKING, str(self._folder(index, number) / "socket"))
             packed = int.from_bytes(self.socket.recv(512)[68:72], signed=True)
             took_ns = time.time_ns() - started_ns
         # The correction still to be made, in seconds: 7 bits of exponent above 25 of mantissa, both signed.
@@ -81,14 +96,14 @@ class Chrony:
         )
 
     def errors_ns(self):
-        return np.array(self._rows)
+        """By tuning: a row an instant, and a column a client."""
+        return dict(zip(self.TUNINGS, np.array(self._rows).swapaxes(0, 1), strict=True))
 
 
 class Ptp:
     """Unicast, 64 exchanges a second, software stamps, free-running.
 
     A free-running ptp4l has no servo to smooth its offsets, so a line through the latest ones stands in.
-    Of several lengths of line, the one that serves it best is reported.
     """
 
     PORTS = "319-320"
@@ -133,17 +148,16 @@ uds_address {socket}
                     self._offsets[index][arrived_ns] = offset_ns
 
     def errors_ns(self, instants_ns):
-        tries = [
-            np.column_stack(
-                [self._host_errors_ns(index, instants_ns, line_s) for index in range(len(self._offsets))]
+        """By the length of the line: a row an instant, and a column a client."""
+        clients = range(1, len(self._offsets))
+        return {
+            f"a line of {line_s} s": np.column_stack(
+                [self._host_errors_ns(each, instants_ns, line_s) for each in clients]
             )
             for line_s in self._LINES_S
-        ]
-        return min(tries, key=lambda errors: np.nanmean(errors**2) if np.isfinite(errors).all() else np.inf)
+        }
 
     def _host_errors_ns(self, index, instants_ns, line_s):
-        if not index:
-            return np.zeros(len(instants_ns))
         arrived_ns, offsets_ns = np.array(list(self._offsets[index].items()), np.int64).reshape(-1, 2).T
         errors = []
         for true_ns in instants_ns:

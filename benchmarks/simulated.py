@@ -1,6 +1,7 @@
 """The built-in scenarios over many seeds, and what each stage, neighbour and load does to the error."""
 
 import itertools
+import multiprocessing
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,6 +15,8 @@ _PAPER = ["Geng et al., real NICs: NOT the same conditions", "-", "13.4 ns", "30
 # Fixed asymmetry, and a change of frequency while cut off, leave no trace for error_ns to go by.
 _UNKNOWABLE = "clos", "hardware", "detour", "warm-holdover"
 _STUDY_SEEDS = 3
+_LOADED_NS = {"80% load": 300, "90% load": US}
+_OUTAGE_S = 600
 _RECOVERY_S = 15
 
 
@@ -96,6 +99,24 @@ def check_scenarios(targets, seeds):
         _check_faults_named(targets, name, trials[name])
 
 
+def _outage(seed):
+    """The worst disagreement among the other hosts, and how many bounds broke."""
+    world = trial.build(replace(scenario.load("thermal"), hosts=12), seed)
+    world.run(20)
+    world.kill("h1")
+    world.kill("h2")
+    record = world.run(_OUTAGE_S)
+    return record.only(*list(world.hosts)[2:]).worst_ns, record.bound_violations
+
+
+def check_outage(targets, seeds):
+    with multiprocessing.Pool() as pool:
+        worst_ns, broken = np.max(pool.map(_outage, range(1, min(seeds, 2) + 1)), axis=0)
+    what = f"{_OUTAGE_S // 60} minutes with no coordinator"
+    targets.check(f"{what}: worst error", "under 1 us", format_duration(worst_ns), worst_ns < US)
+    targets.check(f"{what}: broken bounds", "none", f"{broken:.0f}", not broken)
+
+
 def _compare(title, chosen, what, seeds):
     trials = _trials(title, study.variants(chosen, what), seeds)
     scores = {label: trial.score(each) for label, each in trials.items()}
@@ -120,6 +141,11 @@ def check_studies(targets, seeds):
     }
     by_load = [each for scores in loads.values() for each in scores.values()]
     _check_claimed_error(targets, "load 0 to 90 %", by_load)
+    for (label, most_ns), (kind, scores) in itertools.product(_LOADED_NS.items(), loads.items()):
+        rms_ns = scores[label].rms_ns
+        targets.check(
+            f"{label}, {kind} stamps", format_duration(most_ns), format_duration(rms_ns), rms_ns <= most_ns
+        )
     broken = sum(each.bound_violations for each in (*by_load, *neighbours.values()))
     targets.check("loads and neighbours: broken bounds", "none", str(broken), not broken)
     _draw(stages, neighbours, loads)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import statistics
 import subprocess
 import sys
 import time
@@ -155,10 +154,6 @@ class Site:
         """The kernel's frequency in ppm, its maxerror, and whether it says that it is unsynchronised."""
         return [float(each) for each in self.guest.run(TIMEX.format(modes=0, freq=0)).split()]
 
-    def usual_ppm(self):
-        """Emulation's delays can throw the estimate of the rate by 200 ppm, for a second or two."""
-        return statistics.median(time.sleep(1) or self.timex()[0] for _ in range(9))
-
     def show(self, name, unit="huygens"):
         return self.guest.run(f"systemctl show --value -p {name} {unit}")
 
@@ -224,15 +219,16 @@ def test_a_restart_does_not_step(site):
     guest.run("systemctl restart huygens")
     site.await_synced()
     eventually(site.is_within_a_millisecond, 60)
-    usual_ppm = site.usual_ppm()
     guest.run("systemctl stop huygens; python3 -c 'import time; time.clock_settime(0, time.time() + 1)'")
+    coasting_ppm = site.timex()[0]
     try:
         guest.run("systemctl start huygens")
         site.await_synced()
-        eventually(lambda: site.timex()[0] == pytest.approx(usual_ppm - 500, abs=100), 60)
+        eventually(lambda: site.timex()[0] == pytest.approx(coasting_ppm - 500, abs=50))
         assert site.steps_s() == [-2, 1]  # the second is this test's own
         guest.run("systemctl stop huygens")
         assert site.timex()[0] == pytest.approx(float(guest.run(LAST_RATE)), abs=10)
+        assert site.timex()[0] == pytest.approx(coasting_ppm, abs=50)
     finally:  # the tests that follow need the clock and the service back
         guest.run("systemctl stop huygens; python3 -c 'import time; time.clock_settime(0, time.time() - 1)'")
         guest.run("systemctl start huygens")

@@ -4,6 +4,7 @@ import pytest
 
 from huygens._units import MS, US
 from huygens.sim import clocks
+from huygens.sim.latency import StampNoise
 from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, assert_sound, delay, from_system_clock_ns, settled, status
 
@@ -119,3 +120,22 @@ def test_every_network_is_probed_and_losing_one_changes_nothing():
     assert delay(world, "h1", "h2", "h3").network == "front"
     assert delay(world, "h1", "h2", "h3", network="front").loss == 0
     assert delay(world, "h1", "h2", "h3", network="rail0").loss == 1
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_delays_that_change_by_tens_of_microseconds_do_not_throw_the_rate(seed):
+    world = World(Setup(seed, hosts=2, coordinators=1, noise=StampNoise(tail_ns=3000, jitter_ns=500)))
+    rng, errors_ppm = world.spawn(), []
+    for _ in range(45):
+        for ends in ("h1", "h2"), ("h2", "h1"):
+            world.path(*ends).extra_ns = round(100 * US + rng.exponential(30 * US))
+        before_ns = list(map(world.raw_ns, world.hosts))
+        world.run(1)
+        if world.now_s > 15:
+            one, other = (
+                (1 + host.page[-1].rate) * (world.raw_ns(name) - raw_ns)
+                for (name, host), raw_ns in zip(world.hosts.items(), before_ns, strict=True)
+            )
+            errors_ppm.append(abs(one - other) / 1000)
+    assert max(errors_ppm) < 5
+    assert_sound(world.record)

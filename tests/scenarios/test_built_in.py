@@ -89,7 +89,7 @@ def test_a_nearly_full_fabric_keeps_hosts_synced_and_honest():
     full = replace(clos, hosts=8, network=replace(clos.network, load=0.9, cable_spread_ns=0))
     score = trial.score([trial.run(full, SEED)])
     assert (score.bound_violations, score.synced_share > 0.95) == (0, True)
-    assert score.rms_ns < 3 * score.claimed_rms_ns < 60 * US
+    assert score.rms_ns < min(3 * score.claimed_rms_ns, US)
 
 
 @pytest.mark.parametrize("seed", range(30))

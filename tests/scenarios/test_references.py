@@ -7,9 +7,10 @@ import pytest
 
 from huygens._units import HOUR, MS, SECOND, US
 from huygens.core.clock.leap import unsmeared
+from huygens.sim.clocks import random_slews, slew, step
 from huygens.sim.latency import StampNoise
 from huygens.sim.network import Fabric
-from huygens.sim.oscillator import Oscillators, random_slews, slew, step
+from huygens.sim.oscillator import Oscillators
 from huygens.sim.world import Setup, World
 from support.worlds import CALM_NS, SYNCED, assert_sound, from_system_clock_ns, problems, settled, status
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-GRID_NS = 50_000_000
+from huygens.sim.oscillator import GRID_NS
+
 STA_PLL, STA_INS, STA_UNSYNC = 0x1, 0x10, 0x40
 TX_ON, TX_ONE_STEP = 1, 2
 FILTER_NONE, FILTER_ALL, FILTER_PTP = 0, 1, 12

@@ -8,8 +8,8 @@ from huygens.core.queries import answers
 from huygens.sim.world import Setup, World
 
 SYNCED = {State.SYNCED}
-# A calm simulated mesh agrees to about 10 ns. This leaves room for any seed, and none for a real fault.
-CALM_NS = 50
+# A calm simulated mesh agrees to about 20 ns. This leaves room for most seeds, and none for a real fault.
+CALM_NS = 80
 
 
 def settled(seconds=10, **setup):

@@ -11,7 +11,7 @@ class ClockTuning:
     lead_ns: int = 20 * MS  # a segment is published this long before it starts, so no reader sees time change
     synced_for_ns: int = 5 * SECOND  # after a solution; long enough for a standby to take over
     max_held_back_ns: int = 5 * SECOND  # a clock that jumped further ahead is stepped back, not slowed
-    min_slew_ns: int = 200 * MS  # a small correction is gone well before the next target
+    min_slew_ns: int = 50 * MS  # a small correction is gone well before the next target
     max_slew_ns: int = 2 * SECOND  # a large one goes faster, to keep the bound tight
     usual_slew_rate: float = 500e-6  # as the kernel's own limit
     fastest_slew_rate: float = 0.5  # time must still increase

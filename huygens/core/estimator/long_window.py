@@ -52,8 +52,8 @@ class LongWindow:
             return None
         above, below = self._points(1), self._points(-1)
         fit = self._fit(above, below, ESTIMATOR.free_stiffness, 0.0)
-        variance, span_s = 0.0, -above.time_s.item(0) + 1
+        variance, span_s = ESTIMATOR.long_noise_ns**2, 1 - above.time_s.item(0)
         for points, side in ((above, 1), (below, -1)):
             delays_ns = np.sort(side * (points.offset_ns - fit.slope_ppb * points.time_s))
-            variance += (ESTIMATOR.long_queued_share * (delays_ns[:4][-1] - delays_ns[0])) ** 2
+            variance += (ESTIMATOR.long_queued_share * (delays_ns[:4].item(-1) - delays_ns.item(0))) ** 2
         return LongFit(MarginFit(fit.time_s, fit.offset_ns, fit.slope_ppb, fit.floor_ns, variance), span_s)

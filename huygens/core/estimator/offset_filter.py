@@ -62,7 +62,7 @@ class OffsetFilter:
         self._take_window(window, prior, known=known)
         if window.quickest and self._filters and self._floor:
             self._long_window.add(prediction, *window.quickest)
-            if self._filters.at(1).variance_ns2 > ESTIMATOR.long_window_above_ns**2:
+            if self._filters.at(1).variance_ns2 > (2 * ESTIMATOR.long_noise_ns) ** 2:
                 self._take_long_window(prior, self._filters, self._floor)
 
     def _take_long_window(self, prior: Estimate, filters: FilterBank, floor: MinDelay) -> None:
@@ -70,7 +70,7 @@ class OffsetFilter:
         if not (found := self._long_window.fit()):
             return
         fit, span_s = found
-        variance = ESTIMATOR.min_noise_ns2 + fit.variance_ns2 + max(fit.floor_ns - floor.level_ns, 0) ** 2
+        variance = fit.variance_ns2 + max(fit.floor_ns - floor.level_ns, 0) ** 2
         variance += self.wander.ppb2_per_s * span_s**3 / 100
         middle_s, slope_ppb = 1 - span_s / 2, prior.slope_ppb + fit.slope_ppb
         offset_ns = fit.offset_ns + fit.slope_ppb * (middle_s - fit.time_s) + prior.slope_ppb * middle_s

@@ -63,15 +63,15 @@ class EstimatorTuning:
     # long_window.py
     long_window_s: int = 40  # a calm crystal's offset bends by about 100 ns in this time
     min_long_windows: int = 4
-    long_window_above_ns: float = 100.0  # of the filters' error; it cannot do better than that
+    long_noise_ns: float = 50.0  # at its middle, and twice that at its end: single stamps are not averaged
     long_window_points: int = 2  # of each window and direction
     long_queued_share: float = 0.12  # of the fourth quickest probe's extra delay
 
     # kalman.py
     # One a filter: from a crystal in still air to one being heated.
     wanders_ppb2_per_s: tuple[float, ...] = (1.0, 10.0, 100.0, 1000.0, 30_000.0)
-    priors: tuple[float, ...] = (0.3, 0.45, 0.2, 0.04, 0.01)  # of those filters; most crystals are calm
-    prior_windows: int = 4  # that the priors are worth, against what a link then shows
+    priors: tuple[float, ...] = (0.4, 0.5, 0.08, 0.015, 0.005)  # of those filters; most crystals are calm
+    prior_windows: int = 12  # that the priors are worth, against what a link then shows
     wander_windows: int = 300  # over which that is averaged
     min_prior: float = 0.003  # so that any filter can still take over
     switch_chance: float = 0.02  # each window, that the regime is drawn anew from the priors
