@@ -59,7 +59,10 @@ class SendLatency:
         kept = math.exp(-round_s / _PRESSURE_LASTS_S)
         self._pressure = kept * self._pressure + rng.normal(0, math.sqrt(1 - kept**2), 3)
         stack = self._core_share * self._state * (1 + _BEND * self._state / 2)
-        return 1 + np.array([self._state, stack, self._state]) + noise.pressure_spread * self._pressure
+        slowness: Floats = (
+            1 + np.array([self._state, stack, self._state]) + noise.pressure_spread * self._pressure
+        )
+        return slowness
 
     def send(self, first_ns: Ints, slowness: Floats) -> SendTimes:
         """Takes each train's start, and its round's row from `next_round`."""

@@ -5,7 +5,7 @@ the fast ones take over within a window or two when an oscillator really moves.
 """
 
 import math
-import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from huygens.core.estimator.tuning import ESTIMATOR
@@ -54,24 +54,27 @@ def _blend(estimates: list[Estimate], weights: list[float]) -> Estimate:
     return Estimate(offset, slope, variance, covariance, slope_variance)
 
 
+def _mean_wander(probabilities: Sequence[float]) -> float:
+    """The geometric mean, or else the fastest filter's least share would decide it."""
+    return math.prod(map(pow, ESTIMATOR.wanders_ppb2_per_s, probabilities))
+
+
 class Wander:
     """How often each filter has been the best for two oscillators. It outlasts a restart of the filters."""
 
     def __init__(self) -> None:
-        self.priors, self._windows = list(ESTIMATOR.priors), ESTIMATOR.prior_windows
+        self.priors, self.ppb2_per_s = list(ESTIMATOR.priors), _mean_wander(ESTIMATOR.priors)
+        self._windows = 0
 
     def learn(self, probabilities: list[float]) -> None:
         self._windows = min(self._windows + 1, ESTIMATOR.wander_windows)
+        gain = 1 / (self._windows + ESTIMATOR.prior_windows)
         self.priors = [
-            max(prior + (probability - prior) / self._windows, ESTIMATOR.min_prior)
+            max(prior + gain * (probability - prior), ESTIMATOR.min_prior)
             for prior, probability in zip(self.priors, probabilities, strict=True)
         ]
-
-    @property
-    def ppb2_per_s(self) -> float:
-        """The geometric mean, or else the fastest filter's least share would decide it."""
-        logs = map(math.log, ESTIMATOR.wanders_ppb2_per_s)
-        return math.exp(sum(map(operator.mul, self.priors, logs)) / sum(self.priors))
+        # The first windows only repeat the priors, so they are forgotten sooner.
+        self.ppb2_per_s *= (_mean_wander(probabilities) / self.ppb2_per_s) ** (3 * gain)
 
 
 class FilterBank:

@@ -69,7 +69,7 @@ class EstimatorTuning:
 
     # kalman.py
     # One a filter: from a crystal in still air to one being heated.
-    wanders_ppb2_per_s: tuple[float, ...] = (1.0, 10.0, 100.0, 1000.0, 30_000.0)
+    wanders_ppb2_per_s: tuple[float, ...] = (1.0, 10.0, 100.0, 1000.0, 15_000.0)
     priors: tuple[float, ...] = (0.4, 0.5, 0.08, 0.015, 0.005)  # of those filters; most crystals are calm
     prior_windows: int = 12  # that the priors are worth, against what a link then shows
     wander_windows: int = 300  # over which that is averaged
