@@ -32,6 +32,15 @@ def test_bursts_and_bad_hosts_are_no_fault_of_the_fabric():
     assert (opened(mesh), mesh.lost > 100) == ([], True)
 
 
+def test_lossy_bursts_in_quick_succession_are_no_bad_link():
+    mesh = warm()
+    for _ in range(4):
+        spoil(mesh, [UP], 2, loss=0.05, queue_ms=0.25)
+        mesh.run(3)
+    mesh.run(10)
+    assert opened(mesh) == []
+
+
 @pytest.mark.parametrize("answers", ["inbound", "outbound", "loopback"])
 def test_three_faults_at_once_are_each_named_and_resolve(answers):
     mesh = warm(answers=answers)

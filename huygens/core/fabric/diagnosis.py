@@ -175,11 +175,14 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
         share = _lossy_share(flows, ages_s, cause.flows, window_s, sigmas)
         bad_flows, loss = cause.flows if share == 1 else np.unique(flows), min(lost / sent / share, 1.0)
         is_steady, is_current = _course(ages_s, cause.background * sent / window_s, window_s)
-        is_bursts = loss < FABRIC.slight_loss and losses.were_queued[ours].mean() > FABRIC.queued_loss_share
+        had_queue = bool(losses.were_queued[ours].mean() > FABRIC.queued_loss_share)
+        is_steady &= (
+            not had_queue or window_s > FABRIC.windows_s[0]
+        )  # a few long bursts can fill a short window
         finding = Finding(
             Kind.FABRIC_DEGRADED, topology, cause, bad_flows, share, loss=loss, window_s=window_s
         )
-        finding.is_current = is_current and not is_bursts
+        finding.is_current = is_current and not (had_queue and loss < FABRIC.slight_loss)
         finding.is_firm = is_steady and finding.is_current and _is_enough(finding, lost, sent)
         yield finding
 

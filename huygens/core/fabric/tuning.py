@@ -60,7 +60,7 @@ class FabricTuning:
     min_loss: float = 0.0005  # the busiest links of a healthy fabric drop nearly as much
     min_loss_sigmas: float = 3  # by which the count must exceed that
     slight_loss: float = 0.005  # a busy link's bursts can add up to less than this, all the time
-    queued_loss_share: float = 0.4  # of a slight loss, that came with a queue, to put it down to bursts
+    queued_loss_share: float = 0.4  # of a slight or short loss, that came with a queue, to blame bursts
     min_hidden_loss: float = 0.005  # on routes whose hops are not known
 
     # monitor.py
