@@ -83,9 +83,11 @@ struct prober {
 
 int prober_split_port(int fd, uint32_t probe_header)
 {
+    /* GRO may have merged a train. The kernel splits it again, but only after it has chosen the socket. */
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PROBE_SIZE, 0, 3),
+        BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, PROBE_SIZE),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 3),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, probe_header, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, 1),
@@ -168,7 +170,7 @@ static void collect(struct prober *prober, int flow, enum record_kind kind)
 
             if (flow && take_error(prober, flow, message))
                 continue;
-            if (size >= PROBE_SIZE && !(message->msg_flags & MSG_TRUNC))
+            if ((kind == RECORD_ARRIVED ? size == PROBE_SIZE : size >= PROBE_SIZE) && !(message->msg_flags & MSG_TRUNC))
                 add_stamps(prober, kind, stamps_in(message), frames[i] + size - PROBE_SIZE);
         }
     }

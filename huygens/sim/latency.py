@@ -1,4 +1,4 @@
-"""How long a simulated kernel takes to send a probe. No straight line relates its parts."""
+"""How long a simulated kernel takes to send a probe, and to stamp one that arrives."""
 
 import math
 from collections.abc import Callable
@@ -28,6 +28,7 @@ class StampNoise:
     tail_ns: float = 120.0  # mean of a long-tailed delay on top
     cold_ns: float = 1500.0  # mean of a further one, for the first packet of a train
     jitter_ns: float = 10.0  # of receive stamps
+    moderation_ns: int = 0  # the least time between a NIC's receive interrupts, which stamps wait for
     missing: float = 0.0  # share of transmit stamps that never come
     late_ns: int = 0  # they come up to this long after the send, in any order
     stamp_error: Callable[[str, int], Ints] | None = None  # errors for a source's next receive stamps
@@ -35,6 +36,14 @@ class StampNoise:
     @classmethod
     def hardware(cls) -> "StampNoise":
         return cls(stack_ns=0.0, tail_ns=5.0, cold_ns=0.0, jitter_ns=8.0)
+
+
+def moderated(arrived_ns: Ints, moderation_ns: int) -> Ints:
+    """When each of one peer's probes is seen. One that comes soon after an interrupt waits for the next."""
+    seen_ns, last_ns = arrived_ns.tolist(), -moderation_ns
+    for place, at_ns in enumerate(seen_ns):
+        last_ns = seen_ns[place] = max(at_ns, last_ns + moderation_ns) if at_ns > last_ns else last_ns
+    return np.array(seen_ns, np.int64)
 
 
 class SendTimes(NamedTuple):
@@ -46,6 +55,8 @@ class SendTimes(NamedTuple):
 
 
 class SendLatency:
+    """No straight line relates the parts of a call."""
+
     def __init__(self, rng: np.random.Generator, noise: StampNoise) -> None:
         self._rng, self._noise = rng, noise
         self._state, self._pressure = 0.0, np.zeros(3)

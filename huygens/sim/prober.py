@@ -22,7 +22,7 @@ from huygens.core.protocol.wire import (
 )
 from huygens.linux.clocks import StampConverter
 from huygens.sim.clocks import HostClocks
-from huygens.sim.latency import SendLatency, StampNoise
+from huygens.sim.latency import SendLatency, StampNoise, moderated
 
 _WORDS = PROBE.itemsize // 8
 _READABLE, _STAMP_ERROR, _TIME, _EVENT, _DATA = range(5)  # a pending row: two columns of ours, then a record
@@ -130,6 +130,8 @@ class SimulatedProber:
     def arrive(self, source: str, true_ns: Ints, probes: Ints, *, is_expected: bool) -> None:
         if len(true_ns) and is_expected:
             self._heard_ns[source] = int(true_ns[-1])
+        if self._noise.moderation_ns:
+            true_ns = moderated(true_ns, self._noise.moderation_ns)
         jitter_ns = np.abs(self._rng.normal(0, self._noise.jitter_ns, len(true_ns)))
         stamped_ns = true_ns + jitter_ns.astype(np.int64)
         stamp_error = self._noise.stamp_error(source, len(true_ns)) if self._noise.stamp_error else 0

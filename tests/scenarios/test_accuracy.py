@@ -139,3 +139,12 @@ def test_delays_that_change_by_tens_of_microseconds_do_not_throw_the_rate(seed):
             errors_ppm.append(abs(one - other) / 1000)
     assert max(errors_ppm) < 5
     assert_sound(world.record)
+
+
+def test_interrupts_that_one_host_moderates_do_not_move_its_clock():
+    world = World(Setup(hosts=4))
+    world.hosts["h2"].noise.moderation_ns = 50 * US
+    world.hosts["h3"].noise.moderation_ns = 20 * US
+    record = world.run(25).during(15)
+    assert record.rms_ns < CALM_NS
+    assert_sound(world.record)

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from huygens._units import SECOND
 from huygens.core.estimator.offset_filter import Offset, OffsetFilter
 from huygens.core.estimator.stages import Method
@@ -73,8 +75,9 @@ class EdgeEstimator:
         """The probe that gives the tightest bound now: quick, but also recent."""
         best = self._bounding.get(side)
         if len(pairs.sent_ns):
-            local_ns = pairs.sent_ns if side > 0 else pairs.arrived_ns
-            transit_ns = pairs.arrived_ns - pairs.sent_ns
+            sent_ns = np.concatenate((pairs.sent_ns, pairs.lead_sent_ns))
+            arrived_ns = np.concatenate((pairs.arrived_ns, pairs.lead_arrived_ns))
+            local_ns, transit_ns = sent_ns if side > 0 else arrived_ns, arrived_ns - sent_ns
             growth = self._max_drift + side * offset.slope_ppb / SECOND
             index = (transit_ns - transit_ns.item(0) + growth * (now_ns - local_ns)).argmin()
             new = _BoundingProbe(local_ns.item(index), transit_ns.item(index))

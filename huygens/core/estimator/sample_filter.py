@@ -50,6 +50,7 @@ class _Side(NamedTuple):
     first_ns: Floats
     second_ns: Floats
     quicker_ns: Floats
+    lead_ns: Floats  # of the probe before the pair
 
 
 def _lay_out(pairs: Pairs, side: int, prediction: Prediction) -> _Side:
@@ -59,14 +60,29 @@ def _lay_out(pairs: Pairs, side: int, prediction: Prediction) -> _Side:
     first_ns = pairs.first_arrived_ns - pairs.first_sent_ns - offset_ns - drift_ns
     second_ns = pairs.arrived_ns - pairs.sent_ns - offset_ns - drift_ns
     gap_ns = (pairs.sent_ns - pairs.first_sent_ns).astype(np.float64)
-    return _Side(time_s, gap_ns, first_ns, second_ns, np.minimum(first_ns, second_ns))
+    quicker_ns, lead_ns = (
+        np.minimum(first_ns, second_ns),
+        pairs.lead_arrived_ns - pairs.lead_sent_ns - offset_ns - drift_ns,
+    )
+    return _Side(time_s, gap_ns, first_ns, second_ns, quicker_ns, lead_ns)
 
 
-def _quickest(sides: tuple[_Side, _Side]) -> tuple[Points, Points]:
+def _single_delays_ns(sides: tuple[_Side, _Side]) -> list[Floats]:
+    """Of one probe in each train.
+
+    A NIC that moderates its interrupts holds every pair, but not the probe before it. That one is slower to
+    send, so both directions then use it.
+    """
+    if any(np.mean(side.lead_ns < side.quicker_ns) > ESTIMATOR.held_share for side in sides):
+        return [side.lead_ns for side in sides]
+    return [np.minimum(side.lead_ns, side.quicker_ns) for side in sides]
+
+
+def _quickest(sides: tuple[_Side, _Side], delays_ns: list[Floats]) -> tuple[Points, Points]:
     points = []
-    for side, sign in zip(sides, _SIGNS, strict=True):
-        rows = side.quicker_ns.argsort()[: ESTIMATOR.long_window_points]
-        points.append(Points(side.time_s[rows], sign * side.quicker_ns[rows]))
+    for side, delay_ns, sign in zip(sides, delays_ns, _SIGNS, strict=True):
+        rows = delay_ns.argsort()[: ESTIMATOR.long_window_points]
+        points.append(Points(side.time_s[rows], sign * delay_ns[rows]))
     return points[0], points[1]
 
 
@@ -89,11 +105,12 @@ class SampleFilter:
         ):
             # Under heavy load one packet gets through unqueued far more often than two in a row do.
             self._tx_latency.quickest((sides[0].gap_ns, sides[1].gap_ns))
+            delays_ns = _single_delays_ns(sides)
             above, below = (
-                self._corrected(number, side.time_s, side.gap_ns, side.quicker_ns, known=known)
+                self._corrected(number, side.time_s, side.gap_ns, delays_ns[number], known=known)
                 for number, side in enumerate(sides)
             )
-            return Window(above, below, False, _quickest(sides))
+            return Window(above, below, False, _quickest(sides, delays_ns))
         quick = self._tx_latency.quickest((sides[0].gap_ns[pure[0]], sides[1].gap_ns[pure[1]]))
         points = []
         for number, side in enumerate(sides):
@@ -103,7 +120,9 @@ class SampleFilter:
                 self._corrected(number, side.time_s[rows], side.gap_ns[rows], delay_ns, known=known)
             )
         is_noisy = max(each.noise_ns for each in self._filters) > ESTIMATOR.max_stamp_noise_ns
-        return Window(points[0], points[1], True, _quickest(sides) if is_noisy else None)
+        return Window(
+            points[0], points[1], True, _quickest(sides, _single_delays_ns(sides)) if is_noisy else None
+        )
 
     def _corrected(
         self, number: int, time_s: Floats, gap_ns: Floats, delay_ns: Floats, *, known: bool
@@ -119,12 +138,14 @@ class SampleFilter:
         Both packets of a pair can wait equally long by chance, which shows only once the slope is known.
         """
         near, variance, queued = [], 0.0, 0.0
+        # Single packets have a long tail. Unequal bands would keep more of it in one direction.
+        single_ns = min(each.band_ns for each in self._filters)
         for points, sign, purity in zip((window.above, window.below), _SIGNS, self._filters, strict=True):
             level_ns = points.offset_ns - slope_ppb * points.time_s
             delay_ns = level_ns if sign > 0 else -level_ns
             ordered = sorted(delay_ns.tolist())
             boundary_ns = ordered[len(ordered) // 8 if window.paired else 0]
-            kept = (delay_ns <= boundary_ns + purity.band_ns).nonzero()[0]
+            kept = (delay_ns <= boundary_ns + (purity.band_ns if window.paired else single_ns)).nonzero()[0]
             near.append(Points(points.time_s[kept], level_ns[kept]))
             variance += purity.noise_ns**2 / (6 * len(kept))
             if len(kept) < ESTIMATOR.cluster_points:

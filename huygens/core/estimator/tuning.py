@@ -19,6 +19,7 @@ class EstimatorTuning:
     # sample_filter.py
     min_pure_pairs: int = 4  # with fewer, single packets make the better fit
     max_stamp_noise_ns: float = 500.0  # if pairs show more, even the quickest may have queued
+    held_share: float = 0.75  # of the pairs, slower than the probe before them; queues give a third
     min_pure_share: float = 0.2  # of a window's pairs; below it, many only look pure by chance
 
     # tx_latency.py

@@ -19,6 +19,8 @@ class Pairs(NamedTuple):
     first_arrived_ns: Ints
     sent_ns: Ints  # of the second probe, which stands for the pair
     arrived_ns: Ints
+    lead_sent_ns: Ints  # of the probe before the pair, or else of the pair's first
+    lead_arrived_ns: Ints
 
 
 class Probes(NamedTuple):
@@ -111,7 +113,10 @@ class TimestampBuffer:
         paired[trains] = True
         sent_ns, arrived_ns = self._sent_ns, self._arrived_ns
         first, second = trains * TRAIN_LENGTH + 1, trains * TRAIN_LENGTH + 2
-        return Pairs(sent_ns[first], arrived_ns[first], sent_ns[second], arrived_ns[second])
+        lead = first - self._timed[first - 1]
+        return Pairs(
+            *(times_ns[each] for each in (first, second, lead) for times_ns in (sent_ns, arrived_ns))
+        )
 
     def discard(self) -> None:
         """Nothing sent so far will be taken: one of the clocks has jumped."""
