@@ -87,6 +87,7 @@ class Agent:
         self._neighbours_digest = 0
         self._reported_ns: deque[int] = deque(maxlen=4)
         self._kept_out_ns: int | None = None
+        self._has_exchanged = False  # since the last measurement
 
     def time_ns(self, raw_ns: int) -> int:
         """Mesh time, or failing that the system clock: incidents are dated whatever the state of sync."""
@@ -144,7 +145,7 @@ class Agent:
             self.take_stamps(now_ns, route, stamps)
 
     def exchange(self, now_ns: int) -> None:
-        departures, clocks = self.records.take()
+        (departures, clocks), self._has_exchanged = self.records.take(), True
         for knot in self.system_clock.observe(*clocks):
             self._emit(knot)
         self.links.take_departures(departures)
@@ -156,6 +157,11 @@ class Agent:
         self.reporter.check_partition(now_ns, self.time_ns(now_ns))
 
     def measure(self, now_ns: int) -> None:
+        if (
+            not self._has_exchanged
+        ):  # the cycle has slipped, and probes that are still unread would count as lost
+            self.check_links(now_ns)
+        self._has_exchanged = False
         clock, stalled = self.mesh_clock.clock(now_ns), self.records.is_stalled(now_ns)
         self.links.measure(now_ns, clock, stalled=stalled)
         self.flows.leave_bad_routes(now_ns)

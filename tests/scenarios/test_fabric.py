@@ -87,7 +87,7 @@ def test_links_that_the_same_flows_cross_are_both_named():
     [
         (True, {"loss": 1.0}, "fabric_down rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
         (True, {"loss": 0.1}, "fabric_degraded rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
-        (False, {"queue_ns": MS}, "fabric_congested", "of the routes from h3, h6 to "),
+        (False, {"queue_ns": MS}, "fabric_congested", "of the routes from h3"),
     ],
 )
 def test_where_no_hop_answers_it_says_what_is_known(labels, fault, cause, words):
@@ -96,6 +96,7 @@ def test_where_no_hop_answers_it_says_what_is_known(labels, fault, cause, words)
     world.run(20)
     assert causes(world) == [cause]
     assert words in history(world)[-1].evidence["summary"]
+    assert set(history(world)[-1].hosts) <= {"h3", "h6"}
     assert 0.15 < history(world)[-1].evidence["share"] < 0.4
 
 

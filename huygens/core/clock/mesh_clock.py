@@ -53,6 +53,10 @@ class MeshClock:
         return self.target.reference if self.target else None
 
     @property
+    def _acceleration(self) -> float:
+        return self.target.acceleration if self.target else 0.0
+
+    @property
     def solution_id(self) -> SolutionId | None:
         return self.segment.solution_id if self.segment else None
 
@@ -161,6 +165,7 @@ class MeshClock:
         if not self._solved or not self.segment or now_ns - self.segment.start_ns < CLOCK.adjustment_gap_ns:
             return False
         age_ns, is_restless = now_ns - self._solved_ns, self.wander_ppb2_per_s > CLOCK.restless_ppb2_per_s
+        is_restless &= not self._acceleration  # `review` must then see how old the segment is
         return age_ns > CLOCK.next_target_ns or (is_restless and age_ns < SECOND - CLOCK.adjustment_gap_ns)
 
     def adjust(self, now_ns: int, gap: Gap, *, hears_all: bool) -> None:
@@ -181,6 +186,8 @@ class MeshClock:
             bound_ns=solved.own_bound_at(now_ns) + abs(mesh_ns - solved.line.at(now_ns)),
             drift=min(solved.drift + abs(rate - solved.rate), MAX_RATE),
             error_ns=max(solved.error_ns, gap.sigma_ns) if hears_all else solved.error_at(now_ns),
+            error_rate=min(solved.error_rate + self._acceleration, MAX_RATE),
+            wander=self.wander_ppb2_per_s,
             synced_until_ns=segment.synced_until_ns,
             utc_margin_ns=solved.utc_margin_at(now_ns) if solved.utc_margin_ns >= 0 else -1,
         )

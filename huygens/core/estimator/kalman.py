@@ -56,7 +56,7 @@ def _blend(estimates: list[Estimate], weights: list[float]) -> Estimate:
 
 def _mean_wander(probabilities: Sequence[float]) -> float:
     """The geometric mean, or else the fastest filter's least share would decide it."""
-    return math.prod(map(pow, ESTIMATOR.wanders_ppb2_per_s, probabilities))
+    return math.prod(map(math.pow, ESTIMATOR.wanders_ppb2_per_s, probabilities))
 
 
 class Wander:

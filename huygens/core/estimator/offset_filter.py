@@ -30,7 +30,7 @@ class OffsetFilter:
         self.sample_filter, self.wander = SampleFilter(method), Wander()
         self._long_window, self._has_stepped = LongWindow(method), False
         self.impossible = False  # the last window showed a round trip that took less than no time
-        self._origin_ns = self._origin_offset_ns = 0
+        self._origin_ns = self._origin_offset_ns = self._windows = 0
         self.skew_ns = self._skew_variance_ns2 = 0.0  # what an asymmetric path adds to the measured offset
 
     @property
@@ -55,7 +55,7 @@ class OffsetFilter:
         min_pairs = ESTIMATOR.min_pairs if self._filters else ESTIMATOR.first_pairs
         if min(len(outbound.sent_ns), len(inbound.sent_ns)) < min_pairs:
             return
-        prior = self._move_origin(outbound)
+        prior, self._windows = self._move_origin(outbound), self._windows + 1
         known = bool(self._filters) and prior.slope_variance_ppb2 < ESTIMATOR.known_slope_ppb**2
         prediction = Prediction(self._origin_ns, self._origin_offset_ns, prior.slope_ppb)
         window = self.sample_filter.select(outbound, inbound, prediction, known=known)
@@ -118,7 +118,7 @@ class OffsetFilter:
     def _measurement(self, fit: MarginFit, prior: Estimate) -> tuple[float, float]:
         """A window's offset and its variance."""
         offset_ns = fit.offset_ns + prior.slope_ppb * fit.time_s - self.skew_ns
-        variance = ESTIMATOR.min_noise_ns2 + fit.variance_ns2
+        variance = ESTIMATOR.min_noise_ns2 + fit.variance_ns2 + (ESTIMATOR.unsettled_ns / self._windows) ** 2
         if self._floor:
             variance += self._floor.variance_ns2(fit.floor_ns)
         return offset_ns, variance

@@ -179,12 +179,12 @@ class Evaluator:
             summary = "it does not report, and no neighbour is left to check it"
             since_ns = self._observations.membership.entries[name].seen_ns
             yield Candidate(Kind.HOST_SUSPECT, since_ns, summary, name, wait_ns=INCIDENTS.unobserved_ns)
+        is_new = now_ns - self._began_ns < INCIDENTS.first_sync_ns
+        wait_ns = INCIDENTS.first_sync_ns if is_new else INCIDENTS.unsynced_ns
         for name, report in unsynced.items():
             summary = f"its bound is {format_duration(report.shown_bound_ns)}"
             figures: Figures = {"bound_ns": report.shown_bound_ns}
-            yield Candidate(
-                Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures=figures, wait_ns=INCIDENTS.unsynced_ns
-            )
+            yield Candidate(Kind.CLOCK_UNSYNCED, now_ns, summary, name, figures=figures, wait_ns=wait_ns)
 
     def _is_healthy(
         self, incident: Incident, liveness: Liveness, localizer: Localizer | None, unsynced: Collection[str]

@@ -42,6 +42,7 @@ class IncidentsTuning:
     # evaluator.py
     unobserved_ns: int = 3 * SECOND  # with no report and no observer; longer than a restart
     shutdown_ns: int = 2 * MINUTE  # from a goodbye to power off; systemd gives each service 90 s to stop
+    first_sync_ns: int = 6 * SECOND  # of a new leader: in a new mesh, a far host takes some rounds to sync
     unsynced_ns: int = 2800 * MS  # a host that is measured again after a jump is back sooner
     reboot_report_ns: int = MINUTE  # a standby that takes over within this still reports a reboot
 

@@ -35,8 +35,10 @@ def test_each_probe_and_pair_is_taken_once_when_both_its_stamps_are_known(batche
         assert list(zip(*buffer.take_probes()[:2], strict=True)) == [(each, arrived[each]) for each in fresh]
         seconds = sorted(each for each in timed - paired if each % 3 == 2 and each - 1 in timed)
         paired.update(seconds)
+        leads = [each - 2 if each - 2 in timed else each - 1 for each in seconds]
         assert list(zip(*buffer.take_pairs(), strict=True)) == [
-            (each - 1, arrived[each - 1], each, arrived[each]) for each in seconds
+            (each - 1, arrived[each - 1], each, arrived[each], lead, arrived[lead])
+            for each, lead in zip(seconds, leads, strict=True)
         ]
 
 
