@@ -175,6 +175,7 @@ class MeshClock:
         """
         if not (solved := self._solved) or not (segment := self.segment):
             return
+        solved = dataclasses.replace(solved, wander=self.wander_ppb2_per_s)
         age_ns, limit = now_ns - solved.start_ns, 2 * self._max_drift
         rate = min(max(segment.rate + gap.ppb / SECOND, solved.rate - limit), solved.rate + limit)
         mesh_ns = segment.line.at(now_ns) + round(gap.ns)
@@ -187,7 +188,6 @@ class MeshClock:
             drift=min(solved.drift + abs(rate - solved.rate), MAX_RATE),
             error_ns=max(solved.error_ns, gap.sigma_ns) if hears_all else solved.error_at(now_ns),
             error_rate=min(solved.error_rate + self._acceleration, MAX_RATE),
-            wander=self.wander_ppb2_per_s,
             synced_until_ns=segment.synced_until_ns,
             utc_margin_ns=solved.utc_margin_at(now_ns) if solved.utc_margin_ns >= 0 else -1,
         )
