@@ -205,6 +205,7 @@ def test_a_reader_ages_the_time_of_a_dead_daemon_and_continues_after_a_restart(f
     daemons = fleet.on_loopback(2, coordinators=1, clock={"max_bound": "150us"})
     victim, client = daemons[1], daemons[1].client
     synced(daemons)
+    time.sleep(4)  # a first solution's rate is so rough that its bound can pass the limit before holdover
     seen = [client.now()]
 
     def state():
