@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -12,6 +11,7 @@ from benchmarks.lab import Lab, isolated, sleep_until
 from benchmarks.peers import Chrony, Ptp, program
 from huygens._units import MS, SECOND, US, format_duration
 from huygens.sim.oscillator import Oscillators
+from support.daemons import cpu_s
 
 LOADS = {"idle": 6, "congested": 6, "cores busy": 6, "restless": 3}  # the least ratio to chrony
 _RESTLESS = Oscillators(wander_ppb=20, spread=1.5)
@@ -42,14 +42,6 @@ def _best(tunings):
     return min(tunings.items(), key=lambda each: np.nan_to_num(_rms(_pairs(each[1])), nan=np.inf))
 
 
-def _cpu_s(pid):
-    """Of all its threads."""
-    return (
-        sum(int(each.read_text().split()[0]) for each in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-        / SECOND
-    )
-
-
 def _run(load, seed):
     with isolated() as (network, fleet), contextlib.ExitStack() as stack:
         lab = Lab(
@@ -69,15 +61,13 @@ def _run(load, seed):
             lab.slew(time.time_ns() + SECOND, instants_ns[-1])
         sleep_until(first_ns - 8 * SECOND)
         pids = {"Huygens": lab.daemons[-1].process.pid, "chrony": chrony.client_pid()}
-        cpus_s, timed_s = {name: _cpu_s(pid) for name, pid in pids.items()}, time.monotonic()
+        cpus_s, timed_s = {name: cpu_s(pid) for name, pid in pids.items()}, time.monotonic()
         for instant_ns in instants_ns:
             while (now_ns := time.time_ns()) < instant_ns:
                 ptp.sample()
                 sleep_until(min(now_ns + _POLL_NS, instant_ns))
             chrony.sample()
-        cpu = {
-            name: (_cpu_s(pid) - cpus_s[name]) / (time.monotonic() - timed_s) for name, pid in pids.items()
-        }
+        cpu = {name: (cpu_s(pid) - cpus_s[name]) / (time.monotonic() - timed_s) for name, pid in pids.items()}
         rates = lab.packets_per_s({"Huygens": "4890", "chrony": Chrony.PORTS, "ptp4l": Ptp.PORTS})
         rates["chrony"] /= len(Chrony.TUNINGS)
         ahead_ns, error_ns, bound_ns, synced = lab.readings(instants_ns)

@@ -145,7 +145,8 @@ class Agent:
             self.take_stamps(now_ns, route, stamps)
 
     def exchange(self, now_ns: int) -> None:
-        (departures, clocks), self._has_exchanged = self.records.take(), True
+        self._has_exchanged = True
+        departures, clocks = self.records.take()
         for knot in self.system_clock.observe(*clocks):
             self._emit(knot)
         self.links.take_departures(departures)
@@ -157,9 +158,7 @@ class Agent:
         self.reporter.check_partition(now_ns, self.time_ns(now_ns))
 
     def measure(self, now_ns: int) -> None:
-        if (
-            not self._has_exchanged
-        ):  # the cycle has slipped, and probes that are still unread would count as lost
+        if not self._has_exchanged:  # the cycle has slipped, and unread probes would count as lost
             self.check_links(now_ns)
         self._has_exchanged = False
         clock, stalled = self.mesh_clock.clock(now_ns), self.records.is_stalled(now_ns)

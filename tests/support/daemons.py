@@ -31,6 +31,12 @@ print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1], timeout=5).read()
 """
 
 
+def cpu_s(pid):
+    """Of all its threads."""
+    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+
+
 def eventually(check, seconds=20):
     """The first true value of `check`. Errors of the library count as not yet."""
     deadline, last = time.monotonic() + seconds, None
@@ -163,8 +169,7 @@ class Daemon:
         return "\n".join(self.client.status().problems)
 
     def cpu_s(self):
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+        return cpu_s(self.process.pid)
 
     def resident_mb(self):
         return (

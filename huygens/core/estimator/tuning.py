@@ -54,9 +54,7 @@ class EstimatorTuning:
     stiffness_ns: float = 30.0  # of margin, that a window must gain to move the slope by a standard error
     min_stiffness: float = 1e-3  # ns per ppb squared: the two supports may not overlap in time
     min_noise_ns2: float = 25.0  # no window is trusted beyond 5 ns
-    unsettled_ns: float = (
-        400.0  # over the windows so far: while latency is being learnt, it would pass for wander
-    )
+    unsettled_ns: float = 400.0  # divided by the windows so far; unlearnt latency would pass for wander
     min_pairs: int = 2  # each way, for a window to have a margin
     first_pairs: int = 5  # each way, when the slope must be found too
     min_overlap_s: float = 0.1  # of the two directions, to give a slope

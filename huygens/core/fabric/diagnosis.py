@@ -160,9 +160,8 @@ def _is_enough(finding: Finding, lost: int, sent: float) -> bool:
 def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Finding]:
     window_s = losses.window_s
     for cause in explain(topology, losses.lost, losses.sent * usable, FABRIC.min_lost_probes):
-        if (
-            scope := topology.scope(cause.element)
-        ) == Scope.NETWORK:  # the links that can be seen are cleared
+        scope = topology.scope(cause.element)
+        if scope == Scope.NETWORK:  # the links that can be seen have been cleared
             is_hidden = ~topology.is_traced | (topology.lengths <= 2)
             cause = cause._replace(flows=cause.flows[is_hidden[cause.flows]])
         is_inside = np.zeros(len(usable), bool)
@@ -176,9 +175,8 @@ def _lossy(topology: Topology, losses: Losses, usable: Flags) -> Iterator[Findin
         bad_flows, loss = cause.flows if share == 1 else np.unique(flows), min(lost / sent / share, 1.0)
         is_steady, is_current = _course(ages_s, cause.background * sent / window_s, window_s)
         had_queue = bool(losses.were_queued[ours].mean() > FABRIC.queued_loss_share)
-        is_steady &= (
-            not had_queue or window_s > FABRIC.windows_s[0]
-        )  # a few long bursts can fill a short window
+        # A few long bursts can fill a short window.
+        is_steady &= not had_queue or window_s > FABRIC.windows_s[0]
         finding = Finding(
             Kind.FABRIC_DEGRADED, topology, cause, bad_flows, share, loss=loss, window_s=window_s
         )

@@ -49,10 +49,8 @@ class FabricIncidents:
                 yield self._continued(now_ns, fault, same, found)
             elif known := next((each for each in unseen if found[each.id] == Match.VAGUER), None):
                 self._flows[known.id] = fault.flows
-            elif (
-                not _cable(fault) or _cable(fault) not in new
-            ):  # else it waits to have that one as its parent
-                new.add(_cable(fault))
+            elif not (cable := _cable(fault)) or cable not in new:  # else it waits for its parent
+                new.add(cable)
                 earlier = (
                     each for each in unseen if overlap(self._flows.get(each.id, _NO_FLOWS), fault.flows)
                 )
