@@ -1,7 +1,7 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-BUILT_FROM := pyproject.toml setup.py $(wildcard ext/*)
+BUILT_FROM := pyproject.toml setup.py $(shell find ext -type f)
 
 .PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-migration bench-scale \
 	bench-analysis bench-sites bench-upgrade clean
@@ -36,7 +36,7 @@ bench-migration: .venv/.installed-bench .venv/.installed-torch build/torchft
 	PYTHONPATH=tests:build/torchft $(BIN)/python -m benchmarks.migration $(ARGS)
 
 clean:
-	rm -rf .venv build *.egg-info huygens/linux/*.so
+	rm -rf .venv build *.egg-info huygens/*/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

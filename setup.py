@@ -1,26 +1,27 @@
-"""Declares the C extension; everything else is in pyproject.toml."""
+"""Declares the C extensions; everything else is in pyproject.toml."""
 
 from glob import glob
 
 from setuptools import Extension, setup
 
+FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-fwrapv", "-fvisibility=hidden", "-pthread"]
+
+
+def extension(name: str, *patterns: str) -> Extension:
+    return Extension(
+        name,
+        sources=sorted(path for pattern in patterns for path in glob(f"ext/{pattern}.c")),
+        depends=sorted(glob("ext/**/*.h", recursive=True)),
+        include_dirs=["ext"],
+        libraries=["m"],
+        extra_compile_args=FLAGS,
+        extra_link_args=["-pthread"],
+    )
+
+
 setup(
     ext_modules=[
-        Extension(
-            "huygens.linux._native",
-            sources=sorted(glob("ext/*.c")),
-            depends=sorted(glob("ext/*.h")),
-            libraries=["m"],
-            extra_compile_args=[
-                "-std=c11",
-                "-O2",
-                "-Wall",
-                "-Wextra",
-                "-fwrapv",
-                "-fvisibility=hidden",
-                "-pthread",
-            ],
-            extra_link_args=["-pthread"],
-        )
+        extension("huygens.linux._native", "python/linux/*", "host/*"),
+        extension("huygens.core._native", "python/core/*", "probing/*", "estimator/*", "order"),
     ]
 )

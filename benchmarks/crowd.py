@@ -19,7 +19,6 @@ from huygens._keys import read_keys
 from huygens._units import SECOND
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
-    EDGE,
     ClockSummary,
     HealthReport,
     Member,
@@ -31,6 +30,7 @@ from huygens.core.protocol.messages import (
     host_id,
 )
 from huygens.core.protocol.messages import Path as Delay
+from huygens.core.protocol.rows import EDGE
 from huygens.core.protocol.transport import Transport
 from huygens.core.schedule import carries_paths, report_phase_ns
 from huygens.linux.clocks import raw_ns

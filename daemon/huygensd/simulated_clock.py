@@ -22,6 +22,7 @@ from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import Knot
 from huygens.core.probing.records import Batch
 from huygens.core.probing.sender import QueueTrains
+from huygens.core.protocol.rows import RECORD
 from huygens.core.protocol.wire import RecordKind
 from huygens.linux.clocks import raw_ns
 from huygens.linux.sockets import Port
@@ -79,12 +80,12 @@ class _SimulatedPort(Port):
 
     def drain(self) -> Batch:
         batch = super().drain()
-        records = np.frombuffer(bytearray(batch.records.tobytes()), batch.records.dtype)
+        records = np.frombuffer(bytearray(batch.records), RECORD)
         phase_ns = np.rint(records["time_ns"] * self._clock.rate).astype(np.int64)
         records["time_ns"] += phase_ns
         clocks = records["event"] == RecordKind.CLOCKS
         records["system_ns"][clocks] += phase_ns[clocks] + self._clock.offset_ns
-        return batch._replace(records=records)
+        return batch._replace(records=records.tobytes())
 
 
 def _converted(segment: Segment, convert: Callable[[int], int], rate: float) -> Segment:

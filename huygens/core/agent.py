@@ -13,7 +13,6 @@ from huygens.core.clock.mesh_clock import MeshClock
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import SystemClock
 from huygens.core.cluster.coordinator_client import CoordinatorClient
-from huygens.core.cluster.membership import SavedMembers
 from huygens.core.cluster.reference_role import ReferenceRole
 from huygens.core.detector.link_monitor import LinkMonitor
 from huygens.core.detector.reporter import HealthReporter
@@ -43,7 +42,7 @@ from huygens.core.tuning import CORE
 class SavedState(NamedTuple):
     """What a daemon hands on to the next, beside the page."""
 
-    members: SavedMembers = ()  # a coordinator's
+    members: tuple[tuple[Member, int], ...] = ()  # a coordinator's, each with how long it had been silent
     neighbours: tuple[Member, ...] = ()
     baselines: Baselines = ()
     incidents: SavedReplica | None = None
@@ -147,7 +146,7 @@ class Agent:
     def exchange(self, now_ns: int) -> None:
         self._has_exchanged = True
         departures, clocks = self.records.take()
-        for knot in self.system_clock.observe(*clocks):
+        for knot in self.system_clock.observe(clocks):
             self._emit(knot)
         self.links.take_departures(departures)
         self.check_links(now_ns)
@@ -168,7 +167,7 @@ class Agent:
             self.mesh_clock.void(now_ns, miss_ns)
             self._epoch = self._oscillator = self._draw()
             for link in self.links.all.values():
-                link.restart()
+                link.restart(now_ns)
         elif self.mesh_clock.is_due_for_adjustment(now_ns) and self.records.is_running:
             self._follow_neighbours(now_ns, clock)
 
@@ -222,6 +221,7 @@ class Agent:
             return
         if link := self.links.receive(now_ns, self._epoch, route, stamps):
             self.links.exchange_with(now_ns, self.own(now_ns), link)
+        self.flows.take_troubled(now_ns, route, stamps)
 
     def take_flow_choice(self, now_ns: int, route: Route, choice: FlowChoice) -> None:
         if link := self.flows.take_choice(route, choice):

@@ -15,7 +15,7 @@ from huygens.core.incidents.service import IncidentService
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import MAX_PROBLEMS, Goodbye, HealthReport, Reply, Report, Target, text
 from huygens.core.protocol.transport import Entropy
-from huygens.core.queries.tables import Sources
+from huygens.core.queries.tables import Tables
 from huygens.core.timescale.inconsistent_hosts import inconsistent_hosts
 from huygens.core.timescale.service import TimescaleService
 from huygens.core.timescale.timescale import Solved, Timescale
@@ -33,7 +33,7 @@ class Coordinator:
         agent.replica.on_forgotten = self.membership.forget
         self.election = Election(now_ns, (settings.name, instance), agent.replica, client, transport)
         self.fabric = FabricMonitor(self.membership)
-        self.sources = Sources(self.membership, lambda: self.fabric.links(agent.replica.log.open.values()))
+        self.tables = Tables(self.membership, lambda: self.fabric.links(agent.replica.log.open.values()))
         self.incidents = IncidentService(
             self.membership, self.fabric, self.election, agent.replica.log, transport, agent.time_ns
         )

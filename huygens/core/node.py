@@ -21,7 +21,6 @@ from huygens.core.protocol.messages import (
     Catchup,
     Command,
     FlowChoice,
-    FlowStamps,
     Forward,
     Goodbye,
     HealthReport,
@@ -132,8 +131,6 @@ class Node:
         for task in self._schedule.take_due(now_ns, segment.line.at(now_ns) if segment else now_ns):
             if task == Task.EXCHANGE:
                 agent.exchange(now_ns)
-            elif task == Task.FLOW_STAMPS:
-                agent.flows.send_stamps(now_ns)
             elif task == Task.MEASURE:
                 agent.measure(now_ns)
             elif task == Task.REPORT:
@@ -157,8 +154,6 @@ class Node:
                 (coordinator or self._start_coordinator(now_ns)).take_report(now_ns, route, message)
             case Stamps():
                 agent.take_stamps(now_ns, route, message)
-            case FlowStamps():
-                agent.flows.take_stamps(now_ns, route, message)
             case Reply() if message.to == agent.settings.name:
                 agent.take_reply(now_ns, route, message)
             case Reply():
@@ -188,7 +183,7 @@ class Node:
                 agent.reporter.share(now_ns, route, message.position, from_leader=from_leader)
             case Query():
                 self._queries.receive(
-                    now_ns, agent.own(now_ns), route, message, coordinator.sources if coordinator else None
+                    now_ns, agent.own(now_ns), route, message, coordinator.tables if coordinator else None
                 )
             case Answer() if not self._queries.pass_back(now_ns, message):
                 self._actions.append(message)

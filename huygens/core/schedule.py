@@ -8,7 +8,6 @@ from huygens.core.tuning import CORE
 
 class Task(Enum):
     EXCHANGE = auto()
-    FLOW_STAMPS = auto()
     MEASURE = auto()
     REPORT = auto()
     SOLVE = auto()
@@ -32,7 +31,7 @@ class Schedule:
         # The mesh's size, as last known. Forgetting it in an outage would make all hosts report at once.
         self.hosts = 0
         self._host_id, self._reports = host_id, 0
-        self._due_ns = dict.fromkeys((Task.EXCHANGE, Task.FLOW_STAMPS, Task.MEASURE, Task.REPORT), now_ns)
+        self._due_ns = dict.fromkeys((Task.EXCHANGE, Task.MEASURE, Task.REPORT), now_ns)
 
     def add(self, now_ns: int, task: Task) -> None:
         self._due_ns[task] = now_ns + CORE.task_gap_ns
@@ -50,7 +49,6 @@ class Schedule:
         """The tasks to run now, in order. Each is then scheduled for its next place in the cycle."""
         plan = {
             Task.EXCHANGE: (SECOND // 2, 0),
-            Task.FLOW_STAMPS: (SECOND, 0),
             Task.MEASURE: (SECOND // 2, CORE.task_gap_ns),
             Task.REPORT: (SECOND, report_phase_ns(self._host_id, self.hosts)),
             Task.SOLVE: (SECOND, 2 * CORE.task_gap_ns + _spread_ns(self.hosts)),

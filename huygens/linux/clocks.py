@@ -22,7 +22,7 @@ class Instant(NamedTuple):
 
 
 class KernelDiscipline(NamedTuple):
-    """struct discipline of ext/steering.h."""
+    """struct discipline of ext/host/steering.h."""
 
     rate: float
     max_error_ns: int | None

@@ -16,7 +16,7 @@ _TS_INFO = struct.Struct("=IIiI12xI12x")  # command, capabilities, clock, transm
 _SETTING = struct.Struct("=iii")  # flags, transmit type, receive filter
 _TX_SOFTWARE, _ALL_HARDWARE = 0b10, 0b1000101  # SOF_TIMESTAMPING_*
 _TX_OFF, _TX_ON, _FILTER_ALL = 0, 1, 1
-METHODS = "precise", "extended", "basic"  # enum nic_method of ext/nic_clock.h
+METHODS = "precise", "extended", "basic"  # enum nic_method of ext/host/nic_clock.h
 
 
 class NicError(Exception):

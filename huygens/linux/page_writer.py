@@ -12,7 +12,7 @@ from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE
 from huygens.linux import _native
 from huygens.linux.run_dir import PAGE, boot_id
 
-SEGMENT = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct segment of ext/page.h, in Segment's order
+SEGMENT = struct.Struct("=qqdqqqddddqqqQqi?xH")  # struct segment of ext/host/page.h, in Segment's order
 
 
 def _is_sane(segment: Segment) -> bool:

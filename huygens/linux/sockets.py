@@ -9,8 +9,6 @@ import socket
 import struct
 from collections.abc import Sequence
 
-import numpy as np
-
 from huygens._config import Endpoint
 from huygens.core.probing.records import Batch, Hop
 from huygens.core.probing.sender import QueueTrains
@@ -28,7 +26,7 @@ _SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # SK_MEMINFO_DROPS
 _BOTH_TRANSMIT_STAMPS = socket.SOL_SOCKET, 37, struct.pack("=I", 0b11)
 _SOFTWARE_TRANSMIT_STAMP = socket.SOL_SOCKET, 37, struct.pack("=I", 0b10)
 _ECT = 0b10  # as RoCE's packets have. A switch marks those when its queue grows, and drops others.
-_HOP = struct.Struct("B16s16s")  # as in ext/flows.h
+_HOP = struct.Struct("B16s16s")  # as in ext/host/flows.h
 _SEND_TRIES = 3
 _TTL, _TRAFFIC_CLASS = (socket.IP_TTL, socket.IPV6_HOPLIMIT), (socket.IP_TOS, socket.IPV6_TCLASS)
 _MAPPED = "::ffff:"
@@ -175,8 +173,7 @@ class Port:
         self._prober.expect(struct.pack(f"!{len(sessions)}I", *sessions))
 
     def drain(self) -> Batch:
-        data, rounds, send_errors, dropped, uncertainty_ns = self._prober.drain()
-        records = np.frombuffer(data, wire.RECORD)
+        records, rounds, send_errors, dropped, uncertainty_ns = self._prober.drain()
         hops = tuple(
             Hop(flow, _ip(destination), _ip(router))
             for flow, destination, router in _HOP.iter_unpack(self._prober.take_hops())

@@ -1,4 +1,4 @@
-"""Changes the system clock: see ext/steering.h. Each call needs CAP_SYS_TIME, and raises OSError."""
+"""Changes the system clock: see ext/host/steering.h. Each call needs CAP_SYS_TIME, and raises OSError."""
 
 from huygens.linux import _native
 

@@ -10,16 +10,8 @@ from huygens.core.arrays import Flags, Floats, Ints
 from huygens.core.probing.records import Batch, Hop
 from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.wire import (
-    EVERY_FLOW,
-    FLOWS,
-    PROBE,
-    QUIET_ROUNDS,
-    RECORD,
-    ROUND_NS,
-    TRAIN_LENGTH,
-    RecordKind,
-)
+from huygens.core.protocol.rows import PROBE
+from huygens.core.protocol.wire import EVERY_FLOW, FLOWS, QUIET_ROUNDS, ROUND_NS, TRAIN_LENGTH, RecordKind
 from huygens.linux.clocks import StampConverter
 from huygens.sim.clocks import HostClocks
 from huygens.sim.latency import SendLatency, StampNoise, moderated
@@ -155,4 +147,4 @@ class SimulatedProber:
             self._converter.convert(words.data)
         words[:, 0] += rows[:, _STAMP_ERROR] * (words[:, 0] > 0)
         hops, self.hops = tuple(self.hops), []
-        return Batch(words.view(RECORD).ravel(), self._rounds, 0, 0, hops=hops)
+        return Batch(words.tobytes(), self._rounds, 0, 0, hops=hops)

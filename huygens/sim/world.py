@@ -23,8 +23,9 @@ from huygens.core.probing.records import Hop
 from huygens.core.probing.sender import EndStream, QueueTrains
 from huygens.core.protocol.address import DEFAULT_NETWORK, InterfaceAddress, LocalAddress, Route
 from huygens.core.protocol.messages import Answer, Command, Query, host_id
+from huygens.core.protocol.rows import PROBE
 from huygens.core.protocol.transport import Send
-from huygens.core.protocol.wire import EVERY_FLOW, FLOWS, PROBE
+from huygens.core.protocol.wire import EVERY_FLOW, FLOWS
 from huygens.core.settings import Settings
 from huygens.sim.clocks import HostClocks, slew
 from huygens.sim.host import Daemon, SimulatedHost

@@ -5,6 +5,7 @@ import socket
 
 from huygens._config import Endpoint
 from huygens.core.protocol import wire
+from huygens.core.protocol.rows import PROBE
 from huygens.linux.sockets import Port
 from support.daemons import eventually, free_port
 
@@ -13,7 +14,7 @@ UDP_SEGMENT = 103
 
 def test_a_train_that_arrives_as_one_datagram_is_still_three_probes():
     """On loopback a segmented send stays whole until a socket is chosen for it, as after GRO."""
-    size, listen, sequences = wire.PROBE.itemsize, Endpoint("127.0.0.1", free_port()), []
+    size, listen, sequences = PROBE.itemsize, Endpoint("127.0.0.1", free_port()), []
     probes = (wire.header(wire.DatagramKind.PROBE) + each.to_bytes(12) for each in range(wire.TRAIN_LENGTH))
 
     def arrived():

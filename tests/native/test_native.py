@@ -8,11 +8,24 @@ import pytest
 
 HERE = Path(__file__).parent
 EXT = HERE.parents[1] / "ext"
-COMPILE = ["cc", "-std=c11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-fwrapv", "-pthread", f"-I{EXT}"]
+COMPILE = [
+    "cc",
+    "-std=c11",
+    "-O1",
+    "-g",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-fwrapv",
+    "-pthread",
+    f"-I{EXT}",
+    f"-I{EXT}/host",
+]
 # ThreadSanitizer of GCC 13 and before fails to start under the address randomisation of newer kernels.
 FIXED_ADDRESSES = ["setarch", "-R"]
 MEMORY = "address,undefined,float-cast-overflow"
-PROBER = "prober", "records", "stamps", "nic_clock", "silence", "flows"
+PROBER = [f"host/{each}" for each in ("clocks", "prober", "stamps", "nic_clock", "silence", "flows")]
+CORE = ["order", "probing/*", "estimator/*"]
 
 
 def build_and_run(folder, sanitizer, *sources):
@@ -27,22 +40,24 @@ def build_and_run(folder, sanitizer, *sources):
 @pytest.mark.parametrize(
     ("name", "sanitizer", "parts"),
     [
-        ("clocks", MEMORY, []),
-        ("steering", MEMORY, ["steering"]),
-        ("silence", MEMORY, ["silence"]),
-        ("page", MEMORY, ["page", "mapping"]),
+        ("clocks", MEMORY, ["host/clocks"]),
+        ("steering", MEMORY, ["host/clocks", "host/steering"]),
+        ("silence", MEMORY, ["host/silence"]),
+        ("page", MEMORY, ["host/clocks", "host/page", "host/mapping"]),
         ("prober", MEMORY, PROBER),
         ("prober", "thread", PROBER),
+        ("tx_latency", MEMORY, ["order", "estimator/tx_latency"]),
+        ("link", MEMORY, CORE),
     ],
 )
 def test_under_sanitizers(tmp_path, name, sanitizer, parts):
     (tmp_path / "empty.c").write_text("int main(void) { return 0; }\n")
     if failure := build_and_run(tmp_path, sanitizer, "empty.c"):
         pytest.skip(f"needs -fsanitize={sanitizer}: {failure}")
-    sources = [EXT / f"{part}.c" for part in ("clocks", *parts)]
+    sources = [path for part in parts for path in EXT.glob(f"{part}.c")]
     assert build_and_run(tmp_path, sanitizer, HERE / f"{name}_test.c", *sources) is None
 
 
-def test_the_python_module_builds_without_a_warning(tmp_path):
+def test_the_python_modules_build_without_a_warning(tmp_path):
     headers = ["-isystem", sysconfig.get_paths()["include"]]
-    assert subprocess.run([*COMPILE, *headers, "-O2", "-c", EXT / "module.c"], cwd=tmp_path).returncode == 0
+    assert subprocess.run([*COMPILE, *headers, "-c", *EXT.glob("python/*/*.c")], cwd=tmp_path).returncode == 0

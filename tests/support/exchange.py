@@ -4,8 +4,11 @@ import numpy as np
 
 from huygens._keys import Key
 from huygens._units import SECOND
+from huygens.core._native import ARRIVAL_SIZE
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.transport import Transport
+from huygens.core.protocol.wire import RecordKind
+from support.records import arrivals, records
 
 KEY = Key(bytes(range(32)))
 NOW_NS = 100 * SECOND
@@ -46,4 +49,10 @@ def converse(one, other, now_ns=NOW_NS):
 
 
 def forged(session, probes):
-    return session.find_forged(probes["sequence"].tolist(), probes["tag"].tobytes())
+    """The places of the probes that are refused."""
+    rows = records(RecordKind.ARRIVED, probes["sequence"], range(len(probes)))
+    rows["tag"] = probes["tag"]
+    kept, count = session.keep_authentic(arrivals(rows))
+    places = np.frombuffer(kept, np.int64).reshape(-1, ARRIVAL_SIZE // 8)[:, 3]  # as their times
+    assert len(places) + count == len(probes)
+    return sorted(set(range(len(probes))) - set(places.tolist()))

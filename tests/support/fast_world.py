@@ -17,18 +17,14 @@ from huygens.core.detector.loss import Gaps
 from huygens.core.links.table import LinkTable
 from huygens.core.probing.receiver import ProbeCount
 from huygens.core.probing.records import Batch, RecordQueue
-from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.messages import ClockState, Column, Line
-from huygens.core.protocol.wire import QUIET_ROUNDS, RECORD, ROUND_NS
+from huygens.core.protocol.wire import QUIET_ROUNDS, ROUND_NS
 from huygens.sim.network import PathFault
 from huygens.sim.world import World
 from support.fast_paths import FullQueue, Path, Stream
 
-_NONE = np.empty(0, RECORD)
-_NO_CLOCKS = _NONE["time_ns"], _NONE["system_ns"]
 _CLOCK = ClockState(1, Line(0, 0, 0.0), 100, 10_000)
 _NO_COLUMNS = Column(), Column()
-_SLOW_STRIDE = 16
 _NO_FAULT = PathFault()
 
 
@@ -38,14 +34,14 @@ class _RecordQueue(RecordQueue):
         self._waiting, self._unread = [], []
 
     def take(self):
-        return {}, _NO_CLOCKS
+        return {}, []
 
     def take_arrivals(self):
         return None
 
 
 def _without_flows(stamps, *arguments):
-    return replace(stamps(*arguments), has_flows=False)
+    return replace(stamps(*arguments), flows=None)
 
 
 class _LinkTable(LinkTable):
@@ -57,8 +53,8 @@ class _LinkTable(LinkTable):
         return link
 
     def _queue_trains(self, now_ns, link):
-        if link.peer and not link.departed and self._transport.session_to(link.route):
-            self.prober.send(link, _SLOW_STRIDE if link.is_slowed(now_ns) else link.stride)
+        if link.peer and not link.departed and (session := self._transport.session_to(link.route)):
+            self.prober.send(link, link.pace(now_ns, session).stride)
 
     def take_departures(self, _):
         pass
@@ -76,9 +72,8 @@ class _LinkTable(LinkTable):
             if (stream := self.prober.inbound(link)) and stream.arrived:
                 gaps = self._measure_delay(now_ns, link, stream)
                 if not stalled and not link.departed and now_ns - link.created_ns > 10**9:
-                    link.health.loss.add(
-                        ProbeCount(stream.sent - stream.arrived, stream.arrived, stream.cut_short), gaps
-                    )
+                    lost = stream.sent - stream.arrived
+                    link.count(now_ns, ProbeCount(lost, stream.arrived, stream.cut_short), gaps)
                 stream.sent = stream.arrived = stream.cut_short = stream.scattered = 0
                 stream.samples = []
 
@@ -92,10 +87,7 @@ class _LinkTable(LinkTable):
             delay.add_medians(now_ns, stream.outside_ns, back.inside_ns + back.outside_ns)
             lost = stream.sent - stream.arrived
             return Gaps(stream.scattered + (lost > stream.scattered), 0, lost)  # the rest is one outage
-        inward, outward = (
-            Probes(*np.array(stream.samples).T),
-            Probes(*np.array([[0], [back.outside_ns], [0]])),
-        )
+        inward, outward = (np.array(stream.samples).tobytes(), np.array([0, back.outside_ns, 0]).tobytes())
         return delay.add(now_ns, inward, outward, (stream.inside_ns, back.inside_ns))
 
     def fit(self, *_):
@@ -113,7 +105,7 @@ class _Prober:
         self.first_round = world.now_ns // ROUND_NS
 
     def send(self, link, stride):
-        number, ends = link.probes.sender.buffer.stream, link.route[:2]
+        number, ends = link.probes.sender.stream, link.route[:2]
         stream = self._world.stream(ends)
         if self._sent.get(number) is not stream:
             self.end(number)
@@ -143,10 +135,10 @@ class _Prober:
         return stream
 
     def outbound(self, link):
-        return self._sent.get(link.probes.sender.buffer.stream)
+        return self._sent.get(link.probes.sender.stream)
 
     def drain(self, true_ns):
-        return Batch(_NONE, true_ns // ROUND_NS, 0, 0)
+        return Batch(b"", true_ns // ROUND_NS, 0, 0)
 
 
 class _Clocks:

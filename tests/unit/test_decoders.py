@@ -20,6 +20,7 @@ from huygens._units import SECOND
 from huygens.client import _requests, _stamp, _stream
 from huygens.core.incidents.replica import Replica
 from huygens.core.protocol import messages, wire
+from huygens.core.protocol.rows import PROBE
 from huygens.core.queries import answers
 from huygens.linux import _native
 from huygens.linux.page_writer import PageWriter
@@ -67,7 +68,7 @@ def test_probes(data):
     one, other = End(1), End(2)
     one.send(messages.Answer(1, "ok"))
     converse(one, other)
-    probes = np.frombuffer(data, wire.PROBE, len(data) // 32)
+    probes = np.frombuffer(data, PROBE, len(data) // 32)
     assert forged(other.transport.session_to(other.route), probes) == list(range(len(probes)))
 
 

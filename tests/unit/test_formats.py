@@ -14,7 +14,8 @@ from huygens._config import load_config
 from huygens._units import SECOND
 from huygens.client import _stamp
 from huygens.core.incidents.replica import Replica
-from huygens.core.protocol import messages, wire
+from huygens.core.protocol import messages
+from huygens.core.protocol.rows import PROBE
 from huygens.linux.clocks import raw_ns
 from huygens.linux.page_writer import PageWriter
 from huygens.linux.run_dir import boot_id
@@ -45,7 +46,7 @@ def test_datagrams(is_padded):
     (hello, welcome, sealed, probe, padded), end = samples.hex_lines("datagrams-1.hex"), End(2)
     end.receive([hello, padded if is_padded else sealed])
     assert (end.take(), end.heard) == ([welcome], samples.MESSAGES[-1:])
-    assert not forged(end.transport.session_to(end.route), np.frombuffer(probe, wire.PROBE))
+    assert not forged(end.transport.session_to(end.route), np.frombuffer(probe, PROBE))
 
 
 def test_state(tmp_path):

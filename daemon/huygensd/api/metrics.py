@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 
 from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -32,7 +33,7 @@ class Metrics(Collector):
     ) -> None:
         self._agent, self._now_ns, self._source, self._discipline = node.agent, now_ns, source, discipline
         self._fabric = FabricMetrics(
-            lambda: node.coordinator.sources.fabric_links() if node.coordinator else None
+            lambda: node.coordinator.tables.fabric_links() if node.coordinator else None
         )
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
@@ -140,7 +141,7 @@ class Metrics(Collector):
         lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
         for link in agent.links.established:
             labels, stats = [link.name, agent.settings.name, link.network], link.probes.receiver.stats
-            buckets = list(zip(_BUCKETS, stats.histogram.cumsum().tolist(), strict=True))
+            buckets = list(zip(_BUCKETS, accumulate(stats.histogram), strict=True))
             delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
             received.add_metric(labels, stats.received)
             lost.add_metric(labels, stats.lost)

@@ -15,11 +15,10 @@ from huygens._fabric import FabricLink, FabricRoute
 from huygens._types import Delay, HostClock
 from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Reply, Subject
 from huygens.core.queries import answers
-from huygens.core.queries.tables import PAGE_BYTES
 from huygensd.api.tuning import API
 from huygensd.threads import in_thread
 
-_MAX_PAGES = answers.MAX_BYTES // PAGE_BYTES
+_MAX_PAGES = answers.MAX_BYTES // answers.PAGE_BYTES
 
 
 def _query(question: PathQuestion | Subject, edition: int = 0, page: int = 0) -> Query:

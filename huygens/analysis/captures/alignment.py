@@ -12,8 +12,8 @@ from huygens._types import Delay
 from huygens._units import SECOND, format_duration
 from huygens.analysis.captures import margin
 from huygens.analysis.captures.matching import CapturePair, OneWayPackets, interleave, rough_line
+from huygens.analysis.captures.svm import Points
 from huygens.core.arrays import Floats, Ints
-from huygens.core.estimator.svm import Points
 from huygens.core.solver.least_squares import correct_loops
 
 DRIFT = 15e-6  # by which a clock's rate may differ from the fitted one, as the daemon's max_drift_ppm

@@ -1,4 +1,4 @@
-"""The soft-margin SVM of core/estimator/svm.py, solved by cvxpy for a piecewise linear offset."""
+"""The soft-margin SVM of ext/estimator/svm.h, solved by cvxpy for a piecewise linear offset."""
 
 import warnings
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import cvxpy
 import numpy as np
 
+from huygens.analysis.captures.svm import Points, support_size
 from huygens.analysis.files import InputError
 from huygens.core.arrays import Floats
-from huygens.core.estimator.svm import Points, support_size
 
 _BINS = 600
 _SHARE = 0.02

@@ -7,8 +7,8 @@ import numpy as np
 
 from huygens._units import SECOND
 from huygens.analysis.captures.fingerprints import Packets
+from huygens.analysis.captures.svm import Points, fit_margin
 from huygens.core.arrays import Floats, Ints
-from huygens.core.estimator.svm import Points, fit_margin
 
 _SAMPLES = 2000
 _MAX_ROUTES = 64  # pairs of addresses between two hosts, the busiest first

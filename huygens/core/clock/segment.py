@@ -1,4 +1,4 @@
-"""One segment of the map from a host's oscillator to mesh time. ext/page.c reads the same formulas."""
+"""One segment of the map from a host's oscillator to mesh time. ext/host/page.c reads the same formulas."""
 
 import math
 from dataclasses import dataclass

@@ -5,9 +5,6 @@ from collections import deque
 from dataclasses import dataclass
 from statistics import median
 
-import numpy as np
-
-from huygens.core.arrays import Ints
 from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE, Line
 
@@ -24,16 +21,18 @@ class Knot:
     rate: float
 
 
-def _breakpoints(raw_ns: Ints, offset_ns: Ints) -> list[int]:
+def _breakpoints(raw_ns: list[int], offset_ns: list[int]) -> list[int]:
     """The fewest readings that describe the rest (Douglas and Peucker's method)."""
     breakpoints, spans = {0, len(raw_ns) - 1}, [(0, len(raw_ns) - 1)]
     while spans:
         first, last = spans.pop()
-        elapsed = raw_ns[first : last + 1] - raw_ns[first]
-        gained = offset_ns[first : last + 1] - offset_ns[first]
-        miss = np.abs(gained - elapsed * (gained[-1] / elapsed[-1]))
-        worst = first + int(miss.argmax())
-        if first < worst < last and miss[worst - first] > CLOCK.straight_ns:
+        start_ns, base_ns = raw_ns[first], offset_ns[first]
+        rate = (offset_ns[last] - base_ns) / (raw_ns[last] - start_ns)
+        misses_ns = [
+            abs(offset_ns[each] - base_ns - rate * (raw_ns[each] - start_ns)) for each in range(first, last)
+        ]
+        if (miss_ns := max(misses_ns)) > CLOCK.straight_ns:
+            worst = first + misses_ns.index(miss_ns)
             breakpoints.add(worst)
             spans += [(first, worst), (worst, last)]
     return sorted(breakpoints)
@@ -70,26 +69,23 @@ class SystemClock:
         system_ns = min(max(self._last.system_ns, 0), MAX_VALUE)
         return Line(self._last.raw_ns, system_ns, _plausible(median(self._batch_rates)))
 
-    def observe(self, raw_ns: Ints, system_ns: Ints) -> list[Knot]:
-        """Takes paired readings of the two clocks, about fifty a second."""
-        if self._last:
-            earlier = np.array([(self._last.raw_ns, self._last.system_ns), *self._held])
-            raw_ns = np.concatenate((earlier[:, 0], raw_ns))
-            system_ns = np.concatenate((earlier[:, 1], system_ns))
-        if len(raw_ns) < 2:
+    def observe(self, readings_ns: list[tuple[int, int]]) -> list[Knot]:
+        """Takes paired readings of the oscillator and the system clock, about fifty a second."""
+        earlier_ns = [(self._last.raw_ns, self._last.system_ns), *self._held] if self._last else []
+        raws, offsets = list[int](), []
+        for raw_ns, system_ns in earlier_ns + readings_ns:
+            if not raws or raw_ns > raws[-1]:
+                raws.append(raw_ns)
+                offsets.append(system_ns - raw_ns)
+        if len(raws) < 2:
             return []
-        later = np.concatenate(([True], raw_ns[1:] > np.maximum.accumulate(raw_ns)[:-1]))
-        raw_ns, offset_ns = raw_ns[later], (system_ns - raw_ns)[later]
-        if len(raw_ns) < 2:
-            return []
-        raws, offsets = raw_ns.tolist(), offset_ns.tolist()
         self._batch_rates.append((offsets[-1] - offsets[0]) / (raws[-1] - raws[0]))
         knots = []
         if not self._last:
             self._last = Knot(raws[0], raws[0] + offsets[0], _UNWATCHED, _plausible(self._batch_rates[0]))
             knots.append(self._last)
         rate = self._last.rate
-        spans, self._held = list(itertools.pairwise(_breakpoints(raw_ns, offset_ns))), []
+        spans, self._held = list(itertools.pairwise(_breakpoints(raws, offsets))), []
         if len(spans) > 1 and spans[-1][1] - spans[-1][0] == 1:
             spans, self._held = spans[:-1], [(raws[-1], raws[-1] + offsets[-1])]
         rates = [(offsets[last] - offsets[first]) / (raws[last] - raws[first]) for first, last in spans]

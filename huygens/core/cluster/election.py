@@ -9,8 +9,9 @@ needs most of the running hosts, and a timescale needs most of the hosts that ke
 
 from typing import NamedTuple, Protocol
 
-from huygens.core.cluster.census import Census, is_majority
+from huygens.core.cluster.census import Census
 from huygens.core.cluster.coordinator_client import CoordinatorClient
+from huygens.core.cluster.majority import is_majority
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Catchup, Position

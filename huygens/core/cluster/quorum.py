@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from huygens.core.cluster.census import is_majority
+from huygens.core.cluster.majority import is_majority
 from huygens.core.cluster.membership import MemberState
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.messages import SolutionId

@@ -9,9 +9,9 @@ from statistics import median_high
 from typing import NamedTuple
 
 from huygens._units import SECOND
+from huygens.core import _native
 from huygens.core.detector.loss import Gaps, count_gaps
 from huygens.core.detector.tuning import DETECTOR
-from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.messages import ClockState, Line, Signed
 
 
@@ -36,21 +36,13 @@ class Scale(NamedTuple):
     own: Line
     theirs: Line
     empty_ns: int  # this path's delay without its queue, by these clocks
-
-    def delay_ns(self, sent_ns: int, arrived_ns: int) -> int:
-        return self.own.at(arrived_ns) - self.theirs.at(sent_ns)
+    min_excess_ns: float = DETECTOR.min_excess_ns  # as `queue_limit_ns` has them
+    excess_share: float = DETECTOR.excess_share
 
 
 def queue_limit_ns(usual_ns: float) -> float:
     """The excess that makes a path slow."""
     return max(DETECTOR.min_excess_ns, DETECTOR.excess_share * usual_ns)
-
-
-def _middle(probes: Probes) -> tuple[int, int]:
-    """The stamps of the probe with the median delay."""
-    half = len(probes.sent_ns) // 2
-    index = (probes.arrived_ns - probes.sent_ns).argpartition(half).item(half)
-    return probes.sent_ns.item(index), probes.arrived_ns.item(index)
 
 
 class DelayMonitor:
@@ -110,9 +102,14 @@ class DelayMonitor:
         if error_ns <= self._error_ns(now_ns):
             self._clocks = _Clocks(now_ns, own.line, theirs.line, error_ns)
 
-    def add(self, now_ns: int, inward: Probes, outward: Probes, waits_ns: tuple[int, int]) -> Gaps:
+    def add(
+        self, now_ns: int, inward: _native.Probes, outward: _native.Probes, waits_ns: tuple[int, int]
+    ) -> Gaps:
         """`waits_ns`: in the peer's own queue and in ours, which come before the transmit stamps."""
-        (left_ns, arrived_ns), (sent_ns, delivered_ns) = _middle(inward), _middle(outward)
+        (left_ns, arrived_ns), (sent_ns, delivered_ns) = (
+            _native.median_probe(inward),
+            _native.median_probe(outward),
+        )
         skew = 0.0
         if clocks := self._clocks:
             arrived_ns, sent_ns = clocks.own.at(arrived_ns), clocks.own.at(sent_ns)

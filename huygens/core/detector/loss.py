@@ -6,13 +6,12 @@ of a train far more often than its start, and so loses more of the probes than o
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
+from huygens.core import _native
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.probing.receiver import ProbeCount
-from huygens.core.probing.timestamp_buffer import Probes
 from huygens.core.protocol.wire import TRAIN_LENGTH
 
 
@@ -25,21 +24,27 @@ class Gaps(NamedTuple):
     probes_at_full_queue: int = 0
 
 
-def count_gaps(probes: Probes, skew: float, median_queue_ns: float, min_full_ns: float) -> Gaps:
+def count_gaps(probes: _native.Probes, skew: float, median_queue_ns: float, min_full_ns: float) -> Gaps:
     """`skew`: how much faster the sender's oscillator runs than ours."""
-    places = probes.places
-    if (missing := places.item(-1) - places.item(0) + 1 - len(places)) <= 0:
+    words = memoryview(probes).cast("q")
+    if (missing := words[-1] - words[2] + 1 - len(words) // 3) <= 0:
         return Gaps()
-    lengths = places[1:] - places[:-1] - 1
-    before = lengths.nonzero()[0]
-    sent_ns, arrived_ns = probes.sent_ns - probes.sent_ns[0], probes.arrived_ns - probes.arrived_ns[0]
-    delays_ns = arrived_ns - sent_ns * (1 - skew)
-    ordered = np.sort(delays_ns)
-    empty_ns = ordered.item(len(ordered) // 2) - median_queue_ns
-    peak_ns = ordered.item(int(len(ordered) * DETECTOR.peak_quantile)) - empty_ns
-    beside_ns = np.maximum(delays_ns[before], delays_ns[before + 1]) - empty_ns
-    is_full = beside_ns >= max(min_full_ns, DETECTOR.near_peak_share * peak_ns)
-    return Gaps(len(before), int(np.count_nonzero(is_full)), missing, int(lengths[before[is_full]].sum()))
+    sent_ns, arrived_ns, numbers = (words[column::3].tolist() for column in range(3))
+    delays_ns = [
+        arrival_ns - arrived_ns[0] - (left_ns - sent_ns[0]) * (1 - skew)
+        for left_ns, arrival_ns in zip(sent_ns, arrived_ns, strict=True)
+    ]
+    ordered = sorted(delays_ns)
+    empty_ns = ordered[len(ordered) // 2] - median_queue_ns
+    peak_ns = ordered[int(len(ordered) * DETECTOR.peak_quantile)] - empty_ns
+    full_ns = empty_ns + max(min_full_ns, DETECTOR.near_peak_share * peak_ns)
+    gaps = [
+        (after - before - 1, max(beside_ns) >= full_ns)
+        for (before, after), beside_ns in zip(pairwise(numbers), pairwise(delays_ns), strict=True)
+        if after > before + 1
+    ]
+    at_full = [length for length, is_full in gaps if is_full]
+    return Gaps(len(gaps), len(at_full), missing, sum(at_full))
 
 
 class LossMonitor:

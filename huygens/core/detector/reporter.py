@@ -2,8 +2,8 @@
 
 from huygens._incidents import OFF_KINDS
 from huygens._units import some
-from huygens.core.cluster.census import is_mass_loss
 from huygens.core.cluster.coordinator_client import CoordinatorClient
+from huygens.core.cluster.majority import is_mass_loss
 from huygens.core.detector.link_monitor import LinkMonitor
 from huygens.core.detector.tuning import DETECTOR
 from huygens.core.incidents.replica import Replica

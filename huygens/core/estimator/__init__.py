@@ -1,1 +1,1 @@
-"""Turns one link's timestamps into the offset between its two oscillators."""
+"""Turns one link's coded pairs into an edge. The filters and the SVM are in ext/estimator."""

@@ -9,7 +9,8 @@ import numpy as np
 from huygens.core.arrays import Flags, Floats, Ints, Records
 from huygens.core.fabric.route_table import RouteTable, grown
 from huygens.core.fabric.tuning import FABRIC
-from huygens.core.protocol.messages import CALM_FLOWS, FLOW_COUNTS, Report
+from huygens.core.protocol.messages import Report
+from huygens.core.protocol.rows import CALM_FLOWS, FLOW_COUNTS
 from huygens.core.protocol.wire import FLOWS
 
 _KEPT_STEPS = max(FABRIC.windows_s) + 1

@@ -4,9 +4,10 @@ Routes differ in their least delay, so each move may shift the offset. A fault t
 have shown is common to all of them, and no move will cure it.
 """
 
+from huygens.core import _native
 from huygens.core.detector.delay import queue_limit_ns
 from huygens.core.detector.link_monitor import LinkHealth
-from huygens.core.flows.receiver import FlowReceiver
+from huygens.core.flows.figures import flow_states
 from huygens.core.flows.tuning import FLOWS_TUNING
 from huygens.core.protocol.wire import FLOWS
 
@@ -17,23 +18,23 @@ class RouteChoice:
         self._moves = 0  # since the path was last calm
         self._moved_ns = self._troubled_ns = now_ns
 
-    def leave_dead(self, now_ns: int, flows: FlowReceiver) -> int | None:
+    def leave_dead(self, now_ns: int, receiver: _native.FlowReceiver) -> int | None:
         """For a route that is silent while others are not. Returns a flow, numbered as on the wire."""
         if abs(now_ns - self._moved_ns) < FLOWS_TUNING.silent_gap_ns:
             return None
-        return self._move(now_ns, max(range(FLOWS), key=flows.heard_ns.__getitem__))
+        flows = flow_states(receiver)
+        return self._move(now_ns, max(range(FLOWS), key=lambda flow: flows[flow].heard_ns))
 
-    def leave_bad(self, now_ns: int, flows: FlowReceiver, health: LinkHealth) -> int | None:
+    def leave_bad(self, now_ns: int, receiver: _native.FlowReceiver, health: LinkHealth) -> int | None:
         """Call in each interval. Likewise, for a route that loses or delays probes."""
-        usable = [flow for flow in range(FLOWS) if not flows.missed[flow] and flow not in self._tried]
-        if least_ns := health.delay.least_ns(FLOWS_TUNING.slow_intervals):
-            quicker = [
-                flow
-                for flow in usable
-                if least_ns - (delay_ns := flows.slowest_ns(flow)) > queue_limit_ns(delay_ns)
-            ]
-        else:
-            quicker = []
+        least_ns = health.delay.least_ns(FLOWS_TUNING.slow_intervals) or 0
+        flows = flow_states(receiver) if health.loss.is_high or least_ns > queue_limit_ns(0) else []
+        usable = [flow for flow, state in enumerate(flows) if not state.missed and flow not in self._tried]
+        quicker = [
+            flow
+            for flow in usable
+            if least_ns - (delay_ns := flows[flow].slowest_ns) > queue_limit_ns(delay_ns)
+        ]
         if not quicker and not health.loss.is_high:
             if abs(now_ns - self._troubled_ns) > FLOWS_TUNING.calm_ns:
                 self._moves = 0
@@ -44,7 +45,7 @@ class RouteChoice:
         self._moves += 1
         health.loss.note_move()
         health.delay.note_move()
-        return self._move(now_ns, min(quicker or usable, key=flows.lost))
+        return self._move(now_ns, min(quicker or usable, key=lambda flow: flows[flow].lost))
 
     def _hold_ns(self) -> int:
         if (slow_moves := self._moves - FLOWS_TUNING.quick_moves) < 0:

@@ -2,21 +2,13 @@
 
 from dataclasses import dataclass
 
-from huygens._units import MINUTE, MS, SECOND, US
+from huygens._units import MINUTE, MS, SECOND
 
 
 @dataclass(frozen=True)
 class FlowsTuning:
     # sender.py
     stride: int = 5  # times the link's own: a sweep takes 0.53 s, and adds a fifth to its packets
-
-    # receiver.py
-    late_ns: int = 100 * MS  # beyond its turn, before a probe is missed
-    kept_sweeps: int = 20  # ten seconds, like the figures of a path
-    kept_reports: int = 8  # in which a queue is counted; longer than a burst of traffic
-    shown_queue_ns: int = 100 * US  # less may be the sender's system call
-    long_path_ns: int = 500 * US  # routes that are longer may differ by more than a queue does
-    troubled_missed: int = 2  # probes in a row, or as many lost: the flow is then traced again
 
     # choice.py
     slow_intervals: int = 4  # in a row, before the clock looks for a quicker route; sooner than a verdict

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from huygens._incidents import Kind
-from huygens.core.cluster.census import is_mass_loss
+from huygens.core.cluster.majority import is_mass_loss
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport

@@ -3,25 +3,21 @@
 import struct
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from huygens.core.flows.tracer import Question, Tracer
 from huygens.core.flows.tuning import FLOWS_TUNING
 from huygens.core.links.link import Link, LinkKey
 from huygens.core.probing.records import Hop
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
-    CALM_FLOWS,
-    FLOW_COUNTS,
+    CALM_FLOWS_ROW,
     FlowChoice,
-    FlowStamps,
     PathRoutes,
     Reply,
     Routes,
+    Stamps,
     TraceProbe,
     digest,
     encode,
-    path_id,
 )
 from huygens.core.protocol.transport import Transport
 from huygens.core.protocol.wire import FLOWS, MAX_HOPS
@@ -67,23 +63,13 @@ class FlowTable:
                     links[key].route, TraceProbe(self._name, key[1], flow, ttl), flow, ttl
                 )
 
-    def send_stamps(self, now_ns: int) -> None:
-        """Call once a second."""
-        for link in self._links.values():
-            if link.has_flows and not link.departed and not link.is_slowed(now_ns):
-                troubled = link.flows.receiver.troubled() if link.flows.receiver else ()
-                self._transport.send(
-                    now_ns, link.route, link.flows.sender.stamps(self._name, link.network, troubled)
-                )
-
-    def _link(self, route: Route, message: FlowStamps | FlowChoice | TraceProbe) -> Link | None:
+    def _link(self, route: Route, message: Stamps | FlowChoice | TraceProbe) -> Link | None:
         link = self._links.get((message.name, message.network))
         return link if link and link.route == route else None
 
-    def take_stamps(self, now_ns: int, route: Route, stamps: FlowStamps) -> None:
-        if link := self._link(route, stamps):
-            link.flows.announce(now_ns, stamps)
-            self.tracer.retrace(now_ns, (link.name, link.network), stamps.troubled)
+    def take_troubled(self, now_ns: int, route: Route, stamps: Stamps) -> None:
+        if stamps.flows and stamps.flows.troubled and self._link(route, stamps):
+            self.tracer.retrace(now_ns, (stamps.name, stamps.network), stamps.flows.troubled)
 
     def take_choice(self, route: Route, choice: FlowChoice) -> Link | None:
         """Returns the link if it has moved."""
@@ -115,16 +101,17 @@ class FlowTable:
 
     def close(self, now_ns: int, *, stalled: bool) -> tuple[bytes, bytes]:
         """The calm paths and the others, for a report."""
-        calm, others = [], []
+        calm, others = [], list[bytes]()
         for link in self._links.values():
             excused = stalled or link.departed or not link.peer or link.peer.slowed
             if counts := link.flows.close(now_ns, excused=excused):
-                path = path_id(link.name, self._name, link.network)
-                if counts.is_calm:
-                    calm.append((path, counts.sweeps))
+                sweeps, trouble = counts
+                row = CALM_FLOWS_ROW.pack(link.inbound_id, sweeps)
+                if trouble:
+                    others += row, *trouble
                 else:
-                    others.append((path, *counts))
-        return np.array(calm, CALM_FLOWS).tobytes(), np.array(others, FLOW_COUNTS).tobytes()
+                    calm.append(row)
+        return b"".join(calm), b"".join(others)
 
     def offer_routes(self, now_ns: int, route: Route, reply: Reply) -> None:
         """Sends a coordinator this host's routes, if it has others."""

@@ -5,20 +5,25 @@ from typing import NamedTuple
 
 from huygens._types import Peer
 from huygens._units import SECOND
+from huygens.core import _native
 from huygens.core.clock.following import Gap, UsualGap
 from huygens.core.detector.delay import Baseline
 from huygens.core.detector.link_monitor import LinkHealth
 from huygens.core.detector.loss import Gaps
 from huygens.core.estimator.consistency import ConsistencyCheck, is_asymmetric
-from huygens.core.estimator.edge import Edge, EdgeEstimator
+from huygens.core.estimator.edge import Edge
 from huygens.core.flows.link_flows import LinkFlows
 from huygens.core.links.delay_meter import DelayMeter
+from huygens.core.links.probe_rate import ProbeRate
 from huygens.core.links.tuning import LINKS
 from huygens.core.probing.path_stats import presumed_sent
+from huygens.core.probing.receiver import ProbeCount
+from huygens.core.probing.sender import Pace
 from huygens.core.probing.streams import ProbeStreams
 from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.messages import ClockState, Path, Silence, Stamps, host_id, span
+from huygens.core.protocol.messages import EDGE_ROW, ClockState, Path, Silence, Stamps, host_id, path_id, span
+from huygens.core.protocol.session import Session
 from huygens.core.settings import Settings
 
 LinkKey = tuple[str, str]  # the peer, and the network
@@ -37,8 +42,8 @@ class LocalHost(NamedTuple):
     stale_clock: ClockState | None
 
 
-def _gap_ns(now_ns: int, edge: Edge, own: ClockState, theirs: ClockState) -> int:
-    return theirs.line.at(now_ns + edge.offset_ns) - own.line.at(now_ns)
+def _gap_ns(now_ns: int, offset_ns: int, own: ClockState, theirs: ClockState) -> int:
+    return theirs.line.at(now_ns + offset_ns) - own.line.at(now_ns)
 
 
 class Link:
@@ -61,7 +66,8 @@ class Link:
         self.probes = ProbeStreams(now_ns, stream)
         self.health = LinkHealth(now_ns, stream, settings.max_drift, baseline)
         self.flows = LinkFlows(now_ns, stream, self.health)
-        self._estimator = EdgeEstimator(settings.max_drift, settings.method)
+        self._estimator = settings.method.estimator(settings.max_drift)
+        self._rate, self.inbound_id = ProbeRate(now_ns), path_id(self.name, settings.name, self.network)
         self._meter, self._consistency = DelayMeter(settings.max_drift), ConsistencyCheck()
         self._edge: Edge | None = None
         self._usual_gap = UsualGap()
@@ -77,7 +83,7 @@ class Link:
 
     @property
     def has_flows(self) -> bool:
-        return self.peer is not None and self.peer.has_flows
+        return self.peer is not None and self.peer.flows is not None
 
     def is_silent(self, now_ns: int, for_ns: int = PROBING.silent_ns) -> bool:
         is_sparse = self.peer is not None and self.peer.stride >= LINKS.sparse_stride
@@ -94,6 +100,15 @@ class Link:
     def is_slowed(self, now_ns: int) -> bool:
         """Whether so little is heard from the peer that it is probed only seldom."""
         return now_ns - max(self.heard_ns, self.health.state.probed_ns) > LINKS.slow_after_ns
+
+    def _is_halved(self, now_ns: int) -> bool:
+        is_spared = self.peer is not None and self.peer.is_content and 2 * self.stride <= LINKS.max_stride
+        return is_spared and self._rate.is_content(now_ns) and not self.health.state.silence
+
+    def pace(self, now_ns: int, session: Session) -> Pace:
+        if self.is_slowed(now_ns):
+            return Pace(PROBING.silent_stride, session.flow)
+        return Pace(self.stride * (1 + self._is_halved(now_ns)), session.flow, self.probes.mode.by_nics)
 
     def is_wanted(self, now_ns: int) -> bool:
         return now_ns <= max(self._wanted_until_ns, self._peer_wants_until_ns)
@@ -138,9 +153,10 @@ class Link:
     def mark_stopped(self) -> None:
         self.departed, self._edge = True, None
 
-    def restart(self) -> None:
+    def restart(self, now_ns: int) -> None:
         """One of the two oscillators may have jumped."""
         self._estimator.restart()
+        self._rate.restart(now_ns)
         self._meter.restart()
         self.health.delay.forget_clocks()
         self.probes.discard()
@@ -151,8 +167,8 @@ class Link:
         nic_uncertainty_ns = None if self.is_secondary else own.nic_uncertainty_ns
         if mode.agree(now_ns, nic_uncertainty_ns, self.peer.nic_uncertainty_ns if self.peer else None):
             # What was learnt of the path's floor and noise belongs to the other kind of stamp.
-            self._estimator = EdgeEstimator(self._settings.max_drift, self._settings.method)
-            self.restart()
+            self._estimator = self._settings.method.estimator(self._settings.max_drift)
+            self.restart(now_ns)
         sent, arrived = self.probes.take_unreported()
         return Stamps(
             name=own.name,
@@ -176,8 +192,10 @@ class Link:
             to=self._peer_id,
             tcp_works=self.health.state.tcp_works,
             stride=self.stride,
-            has_flows=True,
+            flows=self.flows.stamps(self.stride),
             stale_clock=own.stale_clock,
+            is_content=self._rate.is_content(now_ns),
+            is_halved=self._is_halved(now_ns),
         )
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
@@ -190,13 +208,24 @@ class Link:
         self.is_tentative = False
         if has_restarted:
             self.flows.receiver = None
+        if stamps.flows:
+            self.flows.announce(now_ns, stamps.flows)
         # An oscillator runs on through a restart. At another address the same name may be a clone's.
         if before and (
             has_moved or (before.oscillator or before.epoch) != (stamps.oscillator or stamps.epoch)
         ):
-            self.restart()
+            self.restart(now_ns)
         if stamps.contradicts == own_epoch:
             self._meter.note_contradiction(now_ns)
+
+    def arrive(self, now_ns: int, session: int, arrivals: _native.Arrivals, rounds: int) -> int:
+        """Takes authenticated probes, and returns how many of them were replays."""
+        replays, has_gaps, round_number = self.probes.receiver.arrive(now_ns, arrivals)
+        if round_number is not None:
+            self.health.state.note_probe(now_ns, session, round_number, rounds)
+        if has_gaps:
+            self._rate.note_trouble(now_ns)
+        return replays
 
     def _comparable(self, own: ClockState | None) -> ClockState | None:
         theirs = self.peer.clock if self.peer else None
@@ -205,51 +234,57 @@ class Link:
     def measure(self, now_ns: int, own: ClockState | None, *, stalled: bool) -> None:
         """Turns the newly completed probes into delays and losses."""
         (outward, inward), delays, gaps = self.probes.take_probes(), None, Gaps()
-        counts = len(outward.sent_ns), len(inward.sent_ns)
-        if own and self.peer and (theirs := self._comparable(own)) and any(counts):
-            if delays := self._meter.measure(now_ns, outward, inward, own, theirs):
+        if own and self.peer and (theirs := self._comparable(own)) and (outward or inward):
+            if inbound := self._meter.measure(now_ns, outward, inward, own, theirs):
                 uncertainty_ns = self.probes.mode.uncertainty_ns
-                delays = self._meter.narrowed(
-                    delays, inward.arrived_ns, own.line, theirs.line, self._edge, uncertainty_ns
-                )
+                delays = self._meter.narrowed(inbound, own.line, theirs.line, self._edge, uncertainty_ns)
                 self.health.delay.compare_clocks(now_ns, own, theirs)
             elif self.contradiction_ns(now_ns):
                 self._contradicted = self.peer.epoch, now_ns + PROBING.silent_ns
-        if all(counts) and self.peer and not self.contradiction_ns(now_ns):
+        if outward and inward and self.peer and not self.contradiction_ns(now_ns):
             waits_ns = self.peer.send_wait_ns, self.probes.sender.wait_ns
             gaps = self.health.delay.add(now_ns, inward, outward, waits_ns)
         if count := self.probes.receiver.close_interval(now_ns, delays, excused=stalled or self.departed):
-            self.health.loss.add(count, gaps)
+            self.count(now_ns, count, gaps)
+
+    def count(self, now_ns: int, count: ProbeCount, gaps: Gaps) -> None:
+        """Takes one interval's inbound probes."""
+        self.health.loss.add(count, gaps)
+        if count.lost or self.health.delay.is_queued:
+            self._rate.note_trouble(now_ns)
 
     def contradiction_ns(self, now_ns: int) -> int | None:
         return self._meter.contradiction_ns(now_ns)
 
-    def fit(self, now_ns: int, own: ClockState | None) -> tuple[float, ...] | None:
-        """Closes a window, and returns the row of messages.EDGE to report."""
-        if not self.peer or self.departed or not (pairs := self.probes.take_pairs()):
-            return None
-        mode, offsets = self.probes.mode, self._estimator.filter
-        user_stamps = (self.probes.sender.user_stamps or self.peer.user_stamps) and not mode.by_nics
-        edge = self._edge = self._estimator.update(
-            now_ns, *pairs, mode.uncertainty_ns, user_stamps=user_stamps
-        )
-        asymmetry_ns = self._asymmetry_ns(now_ns, own)
+    def fit(self, now_ns: int, own: ClockState | None) -> bytes:
+        """Closes a window, and returns the edge to report, if there is one."""
+        sender, inbound, mode = self.probes.sender, self.probes.receiver.buffer, self.probes.mode
+        if not self.peer or self.departed or not inbound:
+            return b""
+        user_stamps = (sender.user_stamps or self.peer.user_stamps) and not mode.by_nics
+        found = self._estimator.update(now_ns, sender.buffer, inbound, mode.uncertainty_ns, user_stamps)
+        edge = self._edge = Edge._make(found) if found else None
+        self._rate.note_fit(now_ns, self._estimator, edge)
         if own and edge and (theirs := self._comparable(own)):
-            self._usual_gap.add(_gap_ns(now_ns, edge, own, theirs), own, theirs)
-        if offsets.impossible or self.contradiction_ns(now_ns):
+            self._usual_gap.add(_gap_ns(now_ns, edge.offset_ns, own, theirs), own, theirs)
+        self._check_consistency(now_ns, own)
+        return EDGE_ROW.pack(self._peer_id, self.peer.epoch, *edge) if edge else b""
+
+    def _check_consistency(self, now_ns: int, own: ClockState | None) -> None:
+        edge, theirs = self._edge, self._comparable(own)
+        if self._estimator.is_impossible or self.contradiction_ns(now_ns):
             self._consistency.note("impossible")
-        elif asymmetry_ns is not None and own and edge and self.peer.clock:
-            error_ns = math.hypot(edge.sigma_ns, own.error_ns, self.peer.clock.error_ns)
-            is_uneven = is_asymmetric(asymmetry_ns, error_ns, offsets.floor_ns or 0.0)
+        elif own and theirs and edge and (asymmetry_ns := self._asymmetry_ns(now_ns, own)) is not None:
+            error_ns = math.hypot(edge.sigma_ns, own.error_ns, theirs.error_ns)
+            is_uneven = is_asymmetric(asymmetry_ns, error_ns, self._estimator.floor_ns or 0.0)
             self._consistency.note("lopsided" if is_uneven else None)
         elif edge:
             self._consistency.note(None)
-        return (self._peer_id, self.peer.epoch, *edge) if edge and abs(edge.offset_ns) < 1 << 63 else None
 
     @property
     def wander_ppb2_per_s(self) -> float | None:
         """Of the two oscillators together."""
-        return self._estimator.filter.wander.ppb2_per_s if self._edge else None
+        return self._estimator.wander_ppb2_per_s if self._edge else None
 
     def gap(self, now_ns: int, own: ClockState) -> Gap | None:
         """As of a `fit` at this instant, and less the link's asymmetry."""
@@ -264,27 +299,27 @@ class Link:
         if (usual_ns := self._usual_gap.ns()) is None or self.contradiction_ns(now_ns):
             return None
         rate = (1 + theirs.line.rate) * (1 + edge.slope_ppb / SECOND) - 1 - own.line.rate
-        return Gap(_gap_ns(now_ns, edge, own, theirs) - usual_ns, rate * SECOND, edge.sigma_ns)
+        return Gap(_gap_ns(now_ns, edge.offset_ns, own, theirs) - usual_ns, rate * SECOND, edge.sigma_ns)
 
     def _asymmetry_ns(self, now_ns: int, own: ClockState | None) -> int | None:
         """The outbound delay less the inbound: twice what this link alone finds between the two clocks."""
-        offsets, theirs = self._estimator.filter, self._comparable(own)
-        if not (own and theirs and self._edge and (offset := offsets.at(now_ns))):
+        offset_ns, theirs = self._estimator.offset_at(now_ns), self._comparable(own)
+        if not (own and theirs and self._edge) or offset_ns is None:
             return None
-        if max(now_ns - own.line.raw_ns, now_ns + offset.ns - theirs.line.raw_ns) > LINKS.fresh_line_ns:
+        if max(now_ns - own.line.raw_ns, now_ns + offset_ns - theirs.line.raw_ns) > LINKS.fresh_line_ns:
             return None
-        return 2 * (theirs.line.at(now_ns + offset.ns) - own.line.at(now_ns) + round(offsets.skew_ns))
+        return 2 * (_gap_ns(now_ns, offset_ns, own, theirs) + round(self._estimator.skew_ns))
 
     def describe(self, now_ns: int, own: LocalHost, window_ns: int) -> Peer:
-        offsets = self._estimator.filter
+        floor_ns = self._estimator.floor_ns
         return Peer(
             name=self.name,
             network=self.network,
             address=str(self.route),
             state=self.state(now_ns),
             asymmetry_ns=self._asymmetry_ns(now_ns, own.clock),
-            floor_ns=None if offsets.floor_ns is None else round(offsets.floor_ns),
-            purity=offsets.sample_filter.purity if self._edge else None,
+            floor_ns=None if floor_ns is None else round(floor_ns),
+            purity=self._estimator.purity if self._edge else None,
             inbound=None if self.departed else self.inbound_path(now_ns, own, window_ns).as_delay(),
             timestamping=self.probes.timestamping,
             across_nat=self.is_across_nat,

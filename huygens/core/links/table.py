@@ -3,21 +3,16 @@
 from collections.abc import Callable
 from statistics import median_low
 
-import numpy as np
-
 from huygens._units import SECOND
-from huygens.core.arrays import Ints
+from huygens.core import _native
 from huygens.core.clock.following import Gap
 from huygens.core.detector.delay import Baseline
 from huygens.core.links.link import Link, LinkKey, LocalHost
 from huygens.core.links.plan import LinkPlan, Reached
 from huygens.core.links.tuning import LINKS
-from huygens.core.probing.records import Arrivals, Departures
 from huygens.core.probing.sender import EndStream, QueueTrains
-from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
-    EDGE,
     MAX_INCONSISTENT,
     ClockState,
     Goodbye,
@@ -30,9 +25,8 @@ from huygens.core.protocol.messages import (
     encode,
     host_id,
 )
-from huygens.core.protocol.session import Session
 from huygens.core.protocol.transport import Transport
-from huygens.core.protocol.wire import FIRST_FLOW_STREAM, STREAM_SPAN, TAG_BYTES, Reject
+from huygens.core.protocol.wire import Reject
 from huygens.core.settings import Settings
 
 MAX_LINKS = 256  # the probe thread's limit
@@ -146,11 +140,11 @@ class LinkTable:
 
     def _queue_trains(self, now_ns: int, link: Link) -> None:
         if link.peer and not link.departed and (session := self._transport.session_to(link.route)):
-            stride = PROBING.silent_stride if link.is_slowed(now_ns) else link.stride
-            batches = [link.probes.sender.queue_trains(session, stride)]
+            sender = link.probes.sender
+            batches = [sender.supply.top_up(session, link.pace(now_ns, session), sender.buffer.next)]
             if link.has_flows and not link.is_slowed(now_ns):
-                batches.append(link.flows.sender.queue_trains(session, stride))
-            for batch in batches:
+                batches.append(link.flows.sender.queue_trains(session, link.stride))
+            for batch in filter(None, batches):
                 batch.dscp = self._settings.dscps.get(link.network, 0)
                 self._emit(batch)
 
@@ -173,7 +167,7 @@ class LinkTable:
         if is_new:
             return link
         session = self._transport.session_to(route)
-        if resumed or (session and not link.probes.sender.supply.uses(session)):
+        if resumed or (session and not link.probes.sender.supply.is_set(session, link.pace(now_ns, session))):
             self._queue_trains(now_ns, link)
         return None
 
@@ -191,50 +185,31 @@ class LinkTable:
                 link.mark_stopped()
                 self._end_streams(link)
 
-    def take_departures(self, streams: dict[int, Departures]) -> None:
+    def take_departures(self, streams: dict[int, _native.Departures]) -> None:
         for link in self.all.values():
-            if departures := streams.get(link.probes.sender.buffer.stream):
+            if departures := streams.get(link.probes.sender.stream):
                 link.probes.sender.note_departures(departures)
             if departures := streams.get(link.flows.sender.stream):
                 link.flows.sender.note_departures(departures)
 
-    def take_arrivals(self, now_ns: int, arrivals: Arrivals, rounds: int) -> None:
+    def take_arrivals(self, now_ns: int, groups: dict[int, _native.Arrivals], rounds: int) -> None:
         # Of two peers that have had one address, the one that was heard there last has it now.
         links = sorted(self.all.values(), key=lambda link: link.heard_ns if link.peer else 0)
         by_route, rejections = {link.route: link for link in links}, self._transport.rejections
-        for session, rows in self._authentic(arrivals):
-            if not len(sequences := arrivals.sequences[rows]) or not (link := by_route.get(session.route)):
-                continue
-            if sequences.item(0) >= FIRST_FLOW_STREAM * STREAM_SPAN:
-                flows = link.flows.receiver
-                if flows and flows.arrive(now_ns, sequences.tolist(), arrivals.software_ns[rows].tolist()):
-                    link.health.state.note_flow_probe(arrivals.rounds[rows].item(-1))
-            else:
-                heard = link.probes.receiver.heard
-                replays = link.probes.arrive(
-                    now_ns, sequences, arrivals.software_ns[rows], arrivals.nic_ns[rows]
-                )
-                rejections.add(Reject.REPLAY, replays)
-                if link.probes.receiver.heard > heard:
-                    collected = arrivals.rounds[rows].item(sequences.argmax())
-                    link.health.state.note_probe(now_ns, session.number, collected, rounds)
-
-    def _authentic(self, arrivals: Arrivals) -> list[tuple[Session, slice | Ints]]:
-        """Each session, with the rows of the probes that its peer made."""
-        sequences, tags = arrivals.sequences.tolist(), arrivals.tags.tobytes()
-        rejections = self._transport.rejections
-        found: list[tuple[Session, slice | Ints]] = []
-        for number, rows in arrivals.sessions:
+        for group, arrivals in groups.items():
+            number, are_flows = divmod(group, 2)
             if not (session := self._transport.session_numbered(number)):
-                rejections.add(Reject.UNKNOWN_SESSION, rows.stop - rows.start)
-            elif forged := session.find_forged(
-                sequences[rows], tags[rows.start * TAG_BYTES : rows.stop * TAG_BYTES]
-            ):
-                rejections.add(Reject.BAD_TAG, len(forged))
-                found.append((session, np.delete(np.arange(rows.start, rows.stop), forged)))
-            else:
-                found.append((session, rows))
-        return found
+                rejections.add(Reject.UNKNOWN_SESSION, len(arrivals) // _native.ARRIVAL_SIZE)
+                continue
+            arrivals, forged = session.keep_authentic(arrivals)
+            if forged:
+                rejections.add(Reject.BAD_TAG, forged)
+            if not (link := by_route.get(session.route)):
+                continue
+            if are_flows:
+                link.flows.arrive(now_ns, arrivals)
+            elif replays := link.arrive(now_ns, number, arrivals, rounds):
+                rejections.add(Reject.REPLAY, replays)
 
     def measure(self, now_ns: int, own: ClockState | None, *, stalled: bool) -> None:
         for link in self.all.values():
@@ -254,7 +229,7 @@ class LinkTable:
             for link in self.all.values()
             if not (link.is_secondary and link.name in heard)
         ]
-        return np.array(list(filter(None, rows)), EDGE).tobytes()
+        return b"".join(rows)
 
     def wander_ppb2_per_s(self) -> float | None:
         """This host's share of what its links show. One restless neighbour does not change it."""

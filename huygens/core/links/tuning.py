@@ -25,6 +25,11 @@ class LinksTuning:
     fresh_line_ns: int = 3 * SECOND  # a host in holdover drifts, which is no fault of the path
     slow_after_ns: int = 2 * SECOND  # of silence, after which the peer is probed only seldom
 
+    # probe_rate.py
+    settling_ns: int = 10 * SECOND  # at the full rate, in which a new link learns its noise and its latency
+    troubled_ns: int = 6 * SECOND  # likewise, after each sign of trouble; longer than loss is counted for
+    needless_error_share: float = 0.005  # of the floor delay; NICs and cables differ by more
+
     # delay_meter.py
     stamp_age_ns: int = 2 * SECOND  # clocks are compared at probes up to about this old
     rate_sigmas: int = 4  # of a measured rate, that a bound allows for

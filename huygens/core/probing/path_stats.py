@@ -1,23 +1,23 @@
 """One inbound path's delays and losses: the last minute in detail, and totals since the start."""
 
+import math
+from array import array
 from collections import deque
 from typing import NamedTuple
 
-import numpy as np
-
 from huygens._units import MINUTE, MS, SECOND, US
-from huygens.core.arrays import Ints
+from huygens.core import _native
 from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.messages import Path
 from huygens.core.protocol.wire import PROBES_PER_SECOND
 
 # 1 us to 1 s, in steps of 1, 2 and 5.
 HISTOGRAM_EDGES_NS = (*(step * US * 10**power for power in range(6) for step in (1, 2, 5)), SECOND)
-_EDGES = np.array(HISTOGRAM_EDGES_NS)
+_EDGES = array("q", HISTOGRAM_EDGES_NS).tobytes()
 
 
 class Delays(NamedTuple):
-    ns: Ints
+    ns: bytes  # 64-bit words
     error_ns: int
     bound_ns: int
 
@@ -37,9 +37,8 @@ def presumed_sent(silence_ns: int, stride: int) -> int:
 class PathStats:
     def __init__(self, now_ns: int) -> None:
         self.stride = 1  # the sender's rounds a train
-        self.received = self.lost = self._total_delay_ns = 0
-        self._histogram = np.zeros(len(_EDGES) + 1, np.int64)
-        self._uncounted: list[Ints] = []  # delays that are not yet in those two
+        self.received = self.lost = self.total_delay_ns = 0
+        self.histogram = array("q", [0] * (len(HISTOGRAM_EDGES_NS) + 1))
         self._slices: deque[_Slice] = deque()
         self._end_ns = self._checked_ns = now_ns
         self._counted_ahead = 0
@@ -59,25 +58,7 @@ class PathStats:
         self.lost += max(lost - self._counted_ahead, 0)
         self._counted_ahead = 0
         if delays:
-            self._uncounted.append(delays.ns)
-            if len(self._uncounted) >= PROBING.histogram_batch:
-                self._count()
-
-    def _count(self) -> None:
-        if self._uncounted:
-            delays_ns, self._uncounted = np.concatenate(self._uncounted), []
-            self._histogram += np.bincount(_EDGES.searchsorted(delays_ns), minlength=len(self._histogram))
-            self._total_delay_ns += int(np.maximum(delays_ns, 0).sum())
-
-    @property
-    def histogram(self) -> Ints:
-        self._count()
-        return self._histogram
-
-    @property
-    def total_delay_ns(self) -> int:
-        self._count()
-        return self._total_delay_ns
+            self.total_delay_ns += _native.count_delays(delays.ns, _EDGES, self.histogram)
 
     def add_silence(self, now_ns: int) -> None:
         """Nothing came, so the sender is presumed to be sending at its usual rate, with all lost."""
@@ -104,14 +85,11 @@ class PathStats:
             )
             if each.delays:
                 timed.append(each.delays)
-        figures: list[int | None] = [None] * 6
+        figures: tuple[int | None, ...] = (None,) * 6
         if comparable and arrivals and timed:
-            ordered = np.concatenate([each.ns for each in timed])
-            ordered.sort()
-            last = len(ordered) - 1
-            error_ns = round((sum(each.error_ns**2 for each in timed) / len(timed)) ** 0.5)
-            figures = [ordered.item(place) for place in (0, last // 2, round(last * 0.99), last)]
-            figures += [error_ns, max(each.bound_ns for each in timed)]
+            delays_ns, errors_ns, bounds_ns = zip(*timed, strict=True)
+            error_ns = round(math.hypot(*errors_ns) / math.sqrt(len(timed)))
+            figures = *_native.delay_quantiles(b"".join(delays_ns)), error_ns, max(bounds_ns)
         low, middle, high, top, error, bound = figures
         sent, age_ns = arrivals + lost, max(now_ns - self._checked_ns, 0)
         loss = lost / sent if sent else 0.0

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from huygens.core.arrays import Ints, fast_max, fast_min
+from huygens.core import _native
 from huygens.core.probing.path_stats import Delays, PathStats
-from huygens.core.probing.timestamp_buffer import TimestampBuffer
+from huygens.core.probing.timestamp_mode import TimestampMode
 from huygens.core.probing.tuning import PROBING
-from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN, TRAIN_LENGTH
+from huygens.core.protocol.messages import MAX_VALUE
+from huygens.core.protocol.wire import PROBES_PER_SECOND, STREAM_SPAN
 
 
 class ProbeCount(NamedTuple):
@@ -19,54 +18,49 @@ class ProbeCount(NamedTuple):
     cut_short: int = 0  # how many more first probes of trains arrived than last ones
 
 
+class ArrivalCount(NamedTuple):
+    replays: int = 0
+    has_gaps: bool = False
+    round: int | None = None  # that collected the last probe, if any is new
+
+
 class Receiver:
-    def __init__(self, now_ns: int) -> None:
-        self.stats = PathStats(now_ns)
-        self.heard = 0  # probes, without duplicates
-        self.buffer: TimestampBuffer | None = None
-        self.unreported: list[tuple[Ints, Ints]] = []  # arrivals that the peer has yet to hear of
+    def __init__(self, now_ns: int, timestamp_mode: TimestampMode) -> None:
+        self.stats, self._timestamp_mode = PathStats(now_ns), timestamp_mode
+        self.buffer: _native.TimestampBuffer | None = None
         self._has_new, self._opened_ns = False, now_ns
         self._arrivals = self._cut_short = 0  # since the last interval
-        self._counted = self._overdue = (
-            0  # every probe before the first is counted; before the second, overdue
-        )
+        self._counted = self._overdue = 0  # all probes before these are so
         self._uncounted_arrivals = self._announced = 0
 
     def announce(self, now_ns: int, next_sequence: int) -> None:
         """The peer has sent everything before this number. Only this opens a stream: a probe could be old."""
-        if not self.buffer or next_sequence // STREAM_SPAN > self.buffer.stream:
-            self.buffer, self.unreported = TimestampBuffer(next_sequence), []
+        stream = next_sequence // STREAM_SPAN
+        if not self.buffer or stream > self.buffer.first // STREAM_SPAN:
+            self.buffer = _native.TimestampBuffer(next_sequence, is_outbound=False)
             self._counted = self._overdue = self.buffer.first
             self._uncounted_arrivals, self._opened_ns = 0, now_ns
-        if next_sequence // STREAM_SPAN == self.buffer.stream:
+        if stream == self.buffer.first // STREAM_SPAN:
             self.buffer.reach(next_sequence)
             self._has_new, self._announced = True, next_sequence
 
-    def arrive(self, now_ns: int, sequences: Ints, times_ns: Ints) -> int:
-        """Takes authenticated probes, and returns how many of them were replays."""
+    def arrive(self, now_ns: int, arrivals: _native.Arrivals) -> ArrivalCount:
+        """Takes authenticated probes."""
         if not self.buffer:
-            return 0
-        end = (self.buffer.stream + 1) * STREAM_SPAN
+            return ArrivalCount()
+        end = min((self.buffer.first // STREAM_SPAN + 1) * STREAM_SPAN, MAX_VALUE)
         if 0 <= now_ns - self._opened_ns < PROBING.silent_ns:
             # The peer's last daemon had the same stream, and its final probes may not have been read yet.
             end = min(end, self._announced + 2 * PROBES_PER_SECOND)
-        if fast_min(sequences) < self.buffer.first or fast_max(sequences) >= end:
-            ours = (sequences >= self.buffer.first) & (sequences < end)
-            sequences, times_ns = sequences[ours], times_ns[ours]
-            if not len(sequences):
-                return 0
-        self.buffer.reach(fast_max(sequences) + 1)
-        fresh, fresh_ns = self.buffer.note_arrived(sequences, times_ns)
-        if len(fresh):
-            self.unreported.append((fresh, fresh_ns))
-            self.heard += len(fresh)
-            self._arrivals += len(fresh)
-            firsts, *_, lasts = np.bincount(fresh % TRAIN_LENGTH, minlength=TRAIN_LENGTH).tolist()
-            self._cut_short += firsts - lasts
-            late = int(fresh.searchsorted(self._counted)) if fresh.item(0) < self._counted else 0
-            self._uncounted_arrivals += len(fresh) - late
-            self._has_new = True
-        return len(sequences) - len(fresh)
+        fresh, replays, nic_stamps, late, cut_short, gaps, round_number = self.buffer.note_arrivals(
+            arrivals, end, self._counted, self._timestamp_mode.by_nics
+        )
+        self._timestamp_mode.note_arrived(nic_stamps, len(arrivals) // _native.ARRIVAL_SIZE)
+        self._arrivals += fresh
+        self._cut_short += cut_short
+        self._uncounted_arrivals += fresh - late
+        self._has_new |= fresh > 0
+        return ArrivalCount(replays, gaps > 0, round_number if fresh else None)
 
     def close_interval(self, now_ns: int, delays: Delays | None, *, excused: bool) -> ProbeCount | None:
         """None if what the path lost is not known.

@@ -6,9 +6,6 @@ pass for an offset if only one did.
 
 from typing import Literal
 
-import numpy as np
-
-from huygens.core.arrays import Ints
 from huygens.core.probing.tuning import PROBING
 
 
@@ -43,11 +40,13 @@ class TimestampMode:
             return None
         return "transmit" if self._arrivals.suffices else "receive"
 
-    def note_arrived(self, stamps_ns: Ints) -> None:
-        self._arrivals.add(int(np.count_nonzero(stamps_ns > 0)), len(stamps_ns))
+    def note_arrived(self, stamped: int, probes: int) -> None:
+        if self.has_nic:
+            self._arrivals.add(stamped, probes)
 
-    def note_stamped(self, stamps_ns: Ints) -> None:
-        self._departures.add(int(np.count_nonzero(stamps_ns > 0)), 0)
+    def note_stamped(self, stamped: int) -> None:
+        if self.by_nics:
+            self._departures.add(stamped, 0)
 
     def note_acknowledged(self, count: int) -> None:
         """Only probes that reached the peer have surely passed the NIC."""

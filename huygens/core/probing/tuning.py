@@ -8,7 +8,8 @@ from huygens._units import MINUTE, MS, SECOND
 @dataclass(frozen=True)
 class ProbingTuning:
     # sender.py
-    trains_ahead: int = 125  # 2.5 s, for which probing outlasts a busy or frozen interpreter
+    rounds_ahead: int = 150  # 3 s, for which probing outlasts a busy interpreter
+    min_rounds_ahead: int = 112  # so that every other exchange adds more
     silent_stride: int = 16  # rounds a train, to a silent peer: packets that wait for ARP fill the socket
     kernel_stamp_probes: int = 200  # delivered, before deciding whether the kernel stamps what is sent
 
@@ -27,7 +28,6 @@ class ProbingTuning:
     # path_stats.py
     silent_ns: int = 1200 * MS  # two exchanges are missed; also how long what one says is taken as current
     counted_silence_ns: int = 5 * SECOND  # a counter cannot fall, so it waits for a frozen sender to return
-    histogram_batch: int = 30  # intervals that are added at once, to save calls into numpy
 
 
 PROBING = ProbingTuning()

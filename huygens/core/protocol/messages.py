@@ -5,11 +5,11 @@ decoder skips trailing fields that it does not know.
 """
 
 import hashlib
+import struct
 from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
-import numpy as np
 from msgspec import Meta
 
 from huygens._config import MAX_LABELS
@@ -94,15 +94,19 @@ class ClockState(_Struct, frozen=True):
     adjusted_ns: Signed | None = None  # how far it has since moved from a solution that is current
 
 
-STAMP = np.dtype([("sequence", "<u2"), ("time_ns", "<u4")])
-
-
 class Column(_Struct, frozen=True):
-    """Probes' timestamps, as STAMP rows that count from these two."""
+    """Probes' timestamps, as rows that count from these two: see ext/probing/column.h."""
 
     sequence: Whole = 0
     time_ns: Whole = 0
     rows: bytes = b""
+
+
+class FlowStamps(_Struct, frozen=True):
+    next_sequence: Whole
+    stride: Annotated[int, Meta(ge=1, le=8192)]
+    sent: Column
+    troubled: Annotated[tuple[Flow, ...], Meta(max_length=FLOWS)] = ()  # the receiver's, to be traced again
 
 
 class Stamps(_Struct, frozen=True, tag=1):
@@ -120,9 +124,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     clock: ClockState | None
     contradicts: Whole  # the receiver's epoch, if probes contradict the two hosts' bounds; else 0
     can_relay: bool
-    nic_uncertainty_ns: Span | None = (
-        None  # given if its NIC can stamp this link: the delay in reading its clock
-    )
+    nic_uncertainty_ns: Span | None = None  # of reading its NIC's clock, if that can stamp this link
     slowed: bool = False  # it hears nothing from the receiver, and so probes it seldom
     tcp_blocked: bool = False  # its connections to the receiver's TCP port fail
     mtu_probe: Whole = 0  # the number of the last full-size probe that it got
@@ -131,8 +133,10 @@ class Stamps(_Struct, frozen=True, tag=1):
     to: Whole = 0  # the receiver's id, since its address may have gone to another host
     tcp_works: bool | None = None  # whether its last connection to the receiver's TCP port did
     stride: Annotated[int, Meta(ge=1, le=1024)] = 1  # rounds a train; more than 1 on a secondary link
-    has_flows: bool = False  # it takes flow probes, and the messages that go with them
+    flows: FlowStamps | None = None  # None if it takes no flow probes, nor the messages that go with them
     stale_clock: ClockState | None = None  # in place of `clock`, while it is unsynced for want of solutions
+    is_content: bool = False  # it can do with half of the probes
+    is_halved: bool = False  # it sends half of them
 
 
 class SolutionId(_Struct, frozen=True):
@@ -179,34 +183,9 @@ class Leap(_Struct, frozen=True):
     margin_ns: Span | None  # as a target's, but of that line
 
 
-# One measured edge, at the instant of its report. Delays are the least ones, given that offset.
-EDGE = np.dtype(
-    [
-        ("peer", "<u8"),
-        ("epoch", "<i8"),
-        ("offset_ns", "<i8"),
-        ("slope_ppb", "<f8"),
-        ("sigma_ns", "<f4"),
-        ("slope_sigma_ppb", "<f4"),
-        ("out_ns", "<f4"),
-        ("out_age_s", "<f4"),
-        ("in_ns", "<f4"),
-        ("in_age_s", "<f4"),
-    ]
-)
-
-
-# The flows of one inbound path, since the last report. A sweep is one probe on each.
-CALM_FLOWS = np.dtype([("path", "<i8"), ("sweeps", "u1")])  # for a path whose other counts are all 0
-FLOW_COUNTS = np.dtype(
-    [
-        *CALM_FLOWS.descr,
-        ("lost", "u1", FLOWS),
-        ("missed", "u1", FLOWS),  # in a row, up to now
-        ("queued", "u1", FLOWS),  # of the last eight reports
-        ("queue_ms", "<f2", FLOWS),
-    ]
-)
+# The rows that reports carry as bytes. `rows` has their fields.
+EDGE_ROW = struct.Struct("<Qqqd6f")
+CALM_FLOWS_ROW = struct.Struct("<qB")
 
 
 class Path(_Struct, frozen=True):
@@ -496,17 +475,6 @@ class MtuProbe(_Struct, frozen=True, tag=12):
     number: Whole
 
 
-class FlowStamps(_Struct, frozen=True, tag=13):
-    """Once a second between neighbours."""
-
-    name: Name
-    network: Network
-    next_sequence: Whole
-    stride: Annotated[int, Meta(ge=1, le=8192)]
-    sent: Column
-    troubled: Annotated[tuple[Flow, ...], Meta(max_length=FLOWS)] = ()  # the receiver's, to be traced again
-
-
 class FlowChoice(_Struct, frozen=True, tag=14):
     """Asks a neighbour to move its coded pairs and its messages to another flow."""
 
@@ -549,7 +517,7 @@ class Routes(_Struct, frozen=True, tag=16):
 Message = (
     Stamps | Report | Reply | Forward | Goodbye | Query | Answer
     | HealthReport | LogUpdate | Catchup | Command | MtuProbe
-    | FlowStamps | FlowChoice | TraceProbe | Routes
+    | FlowChoice | TraceProbe | Routes
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -2,11 +2,9 @@
 
 import hashlib
 import hmac
-import struct
-from array import array
-from collections.abc import Iterable
 
 from huygens._keys import Key
+from huygens.core import _native
 from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.tuning import PROTOCOL
@@ -14,23 +12,16 @@ from huygens.core.protocol.wire import TAG_BYTES, TRAIN_LENGTH, Reject, Rejected
 
 _REPLAY_WINDOW = 1024
 _WHOLE_WINDOW = (1 << _REPLAY_WINDOW) - 1
-_PROBE = wire.header(wire.DatagramKind.PROBE)
-_TAG = struct.Struct(f"{TAG_BYTES}s")
+_PROBE = int.from_bytes(wire.header(wire.DatagramKind.PROBE))
 
 
 def tag(secret: bytes, purpose: bytes, data: bytes, size: int = TAG_BYTES) -> bytes:
     return hashlib.blake2b(data, key=secret, person=purpose, digest_size=size).digest()
 
 
-def _train_tags(secret: bytes, trains: Iterable[int]) -> bytes:
-    """One hash of a train's number gives the tags of all its probes."""
-    keyed = hashlib.blake2b(key=secret, person=b"huygens probe", digest_size=TRAIN_LENGTH * TAG_BYTES)
-    digests = []
-    for train in trains:
-        state = keyed.copy()
-        state.update(train.to_bytes(8))
-        digests.append(state.digest())
-    return b"".join(digests)
+def _probe_hash(secret: bytes) -> hashlib.blake2b:
+    """Of a train's number. It gives the tags of all its probes."""
+    return hashlib.blake2b(key=secret, person=b"huygens probe", digest_size=TRAIN_LENGTH * TAG_BYTES)
 
 
 class Session:
@@ -92,29 +83,8 @@ class Session:
             self._seen |= 1 << behind
 
     def make_trains(self, first: int, count: int) -> bytes:
-        """Laid out as wire.PROBE, whose four words are filled in a column at a time."""
-        size, sequences = count * TRAIN_LENGTH, range(first * TRAIN_LENGTH, (first + count) * TRAIN_LENGTH)
-        probes = array("q", (_PROBE + self.peer_number.to_bytes(4)) * 4 * size)
-        tags = array("q", _train_tags(self._sending, range(first, first + count)))
-        probes[1::4] = array("q", struct.pack(f"!{size}q", *sequences))
-        probes[2::4], probes[3::4] = tags[::2], tags[1::2]
-        return probes.tobytes()
+        return _native.make_trains(_probe_hash(self._sending), _PROBE, self.peer_number, first, count)
 
-    def find_forged(self, sequences: list[int], tags: bytes) -> list[int]:
-        """The places of those probes that the peer did not make. Takes one or more, their tags joined."""
-        first, end = sequences[0], sequences[0] + len(sequences)
-        is_checkable = first >= 0 and len(sequences) <= PROTOCOL.max_trains_checked
-        if is_checkable and sequences == list(range(first, end)):
-            run = _train_tags(self._receiving, range(first // TRAIN_LENGTH, (end - 1) // TRAIN_LENGTH + 1))
-            if hmac.compare_digest(run[first % TRAIN_LENGTH * TAG_BYTES :][: len(tags)], tags):
-                return []
-        trains = sorted({each // TRAIN_LENGTH for each in sequences if each >= 0})[
-            : PROTOCOL.max_trains_checked
-        ]
-        numbers = (train * TRAIN_LENGTH + place for train in trains for place in range(TRAIN_LENGTH))
-        expected = dict(zip(numbers, _TAG.iter_unpack(_train_tags(self._receiving, trains)), strict=True))
-        return [
-            place
-            for place, (sequence, (found,)) in enumerate(zip(sequences, _TAG.iter_unpack(tags), strict=True))
-            if sequence not in expected or not hmac.compare_digest(expected[sequence][0], found)
-        ]
+    def keep_authentic(self, arrivals: _native.Arrivals) -> tuple[_native.Arrivals, int]:
+        """The probes that the peer made, and how many others there were."""
+        return _native.keep_authentic(_probe_hash(self._receiving), arrivals, PROTOCOL.max_trains_checked)

@@ -3,8 +3,6 @@
 import struct
 from enum import IntEnum, StrEnum
 
-import numpy as np
-
 MAGIC = b"Hy"
 VERSION = 1
 TAG_BYTES = 16
@@ -82,21 +80,19 @@ PADDED = struct.Struct("!4sH")
 TRAIN_LENGTH = 3  # one packet that warms the caches, then the coded pair
 ROUND_NS = 20_000_000  # mean time between a stream's trains
 PROBES_PER_SECOND = TRAIN_LENGTH * 10**9 // ROUND_NS
-QUIET_ROUNDS = 6  # without a probe from a peer, after which the thread raises its alarm; as in ext/silence.h
+QUIET_ROUNDS = 6  # without a probe from a peer, before the thread raises its alarm; as in ext/host/silence.h
 # Each stream of probes numbers them from a multiple of this, so a number also names its stream.
 STREAM_SPAN = TRAIN_LENGTH << 36
 
-# A flow is a source port. Flow 0 is the daemon's own port; these are the others. As in ext/flows.h.
+# A flow is a source port. Flow 0 is the daemon's own port; these are the others. As in ext/probing/probe.h.
 FLOWS = 16  # no multiple of a train's length, so that no flow always has the same place in one
 EVERY_FLOW = -1  # a stream on this sends probe n on flow 1 + n % FLOWS
 FIRST_FLOW_STREAM = 1 << 23  # the numbers of such streams begin here
 MAX_HOPS = 8
 
-PROBE = np.dtype([("header", "S4"), ("session", ">u4"), ("sequence", ">i8"), ("tag", ">u8", 2)])
-
 
 class RecordKind(IntEnum):
-    """What a record tells; the values are those of ext/records.h."""
+    """What a record tells; the values are those of ext/probing/records.h."""
 
     SENT = 0
     STAMPED = 1
@@ -104,12 +100,3 @@ class RecordKind(IntEnum):
     CLOCKS = 3
     NIC_STAMPED = 4
     NIC_ARRIVED = 5
-
-
-RECORD = np.dtype(
-    {
-        "names": ["time_ns", "event", "probe", "session", "sequence", "tag", "system_ns"],
-        "formats": ["=i8", "=i8", PROBE, ">u4", ">i8", (">u8", 2), "=i8"],
-        "offsets": [0, 8, 16, 20, 24, 32, 16],
-    }
-)

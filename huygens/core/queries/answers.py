@@ -11,10 +11,11 @@ import msgspec
 from huygens._errors import Unavailable
 from huygens._fabric import FabricLink, FabricRoute
 from huygens._types import Delay, HostClock, State
-from huygens.core.flows.receiver import FlowFigures
+from huygens.core.flows.figures import FlowFigures
 from huygens.core.protocol.messages import ClockSummary, Member, Name, Network, Path, Span, Whole
 
 MAX_BYTES = 256 << 20
+PAGE_BYTES = 8192
 _T = TypeVar("_T")
 
 

@@ -1,9 +1,11 @@
 """Sends each question to a host that can answer it, and answers those that come here."""
 
+from typing import TYPE_CHECKING
+
 from msgspec.structs import replace
 
 from huygens.core.cluster.coordinator_client import CoordinatorClient
-from huygens.core.cluster.membership import Membership
+from huygens.core.flows.figures import flow_states
 from huygens.core.flows.tracer import Tracer
 from huygens.core.incidents.replica import Replica
 from huygens.core.links.link import Link, LocalHost
@@ -12,9 +14,11 @@ from huygens.core.links.tuning import LINKS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Answer, PathQuestion, Query, encode, text
 from huygens.core.protocol.transport import Transport
-from huygens.core.queries.tables import Sources, Tables
 from huygens.core.queries.tuning import QUERIES
 from huygens.core.recent import remember
+
+if TYPE_CHECKING:
+    from huygens.core.queries.tables import Tables
 
 
 def _refusal(query: Query, outcome: str, reason: str) -> Answer:
@@ -36,7 +40,7 @@ class QueryRouter:
         transport: Transport,
     ) -> None:
         self._links, self._client, self._replica, self._transport = links, client, replica, transport
-        self._tables, self._tracer = Tables(), tracer
+        self._tracer = tracer
         self._passed_on: dict[int, Route] = {}
 
     def ask(self, now_ns: int, own: LocalHost, query: Query) -> Answer | bool:
@@ -60,18 +64,18 @@ class QueryRouter:
         return next(filter(None, (self._links.all.get((name, network)) for network in networks)), None)
 
     def receive(
-        self, now_ns: int, own: LocalHost, route: Route, query: Query, sources: Sources | None
+        self, now_ns: int, own: LocalHost, route: Route, query: Query, tables: "Tables | None"
     ) -> None:
         question = query.question
         answer: Answer | None
-        if isinstance(question, PathQuestion) and (question.other or not sources):
+        if isinstance(question, PathQuestion) and (question.other or not tables):
             answer = self._about_path(now_ns, own, query, question)
-        elif not sources:
+        elif not tables:
             answer = _refusal(query, "unavailable", f"{own.name} does not coordinate")
         elif isinstance(question, PathQuestion):
-            answer = self._pass_on(now_ns, route, query, question, sources.membership)
+            answer = self._pass_on(now_ns, route, query, question, tables)
         else:
-            answer = self._tables.page(now_ns, query, question, sources)
+            answer = tables.page(now_ns, query, question)
         if answer:
             self._transport.send(now_ns, route, answer)
 
@@ -83,10 +87,10 @@ class QueryRouter:
         return route is not None
 
     def _pass_on(
-        self, now_ns: int, route: Route, query: Query, question: PathQuestion, membership: Membership
+        self, now_ns: int, route: Route, query: Query, question: PathQuestion, tables: "Tables"
     ) -> Answer | None:
         """To the receiver, who knows the path; to the sender if the receiver has gone silent."""
-        src, dst = membership.entries.get(question.src), membership.entries.get(question.dst)
+        src, dst = map(tables.membership.entries.get, (question.src, question.dst))
         if not src or not dst:
             return _refusal(
                 query, "unknown", f"the mesh has no host named {question.dst if src else question.src}"
@@ -149,7 +153,9 @@ class QueryRouter:
         if link.peer and not link.has_flows:
             return _refusal(query, "unavailable", f"{link.name} runs a release that has no flows: upgrade it")
         if question.about == "flows":
-            figures = link.flows.receiver.figures() if link.flows.receiver else []
+            figures = (
+                [each.figures() for each in flow_states(link.flows.receiver)] if link.flows.receiver else []
+            )
             return Answer(query.id, "ok", encode(figures))
         if key not in self._tracer.paths:
             return Answer(query.id, "pending", reason=text(f"nothing is heard from {link.name}"))

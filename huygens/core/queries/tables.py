@@ -2,28 +2,22 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from huygens._fabric import FabricLink
 from huygens.core.cluster.membership import Membership
 from huygens.core.protocol.messages import Answer, Query, encode
+from huygens.core.queries.answers import PAGE_BYTES
 from huygens.core.queries.tuning import QUERIES
-
-PAGE_BYTES = 8192
-
-
-class Sources(NamedTuple):
-    membership: Membership
-    fabric_links: Callable[[], Sequence[FabricLink]]
 
 
 class Tables:
-    def __init__(self) -> None:
+    def __init__(self, membership: Membership, fabric_links: Callable[[], Sequence[FabricLink]]) -> None:
+        self.membership, self.fabric_links = membership, fabric_links
         self._editions: dict[int, tuple[tuple[str, int], bytes]] = {}  # by the instant each was made
 
-    def page(self, now_ns: int, query: Query, subject: str, sources: Sources) -> Answer:
+    def page(self, now_ns: int, query: Query, subject: str) -> Answer:
         """A large answer is frozen as an edition, which the asker fetches a page at a time."""
-        membership = sources.membership
+        membership = self.membership
         title = subject, membership.changes if len(membership.entries) <= QUERIES.small_mesh_hosts else 0
         edition = query.edition or max(
             (made_ns for made_ns, (about, _) in self._editions.items() if about == title), default=0
@@ -33,9 +27,7 @@ class Tables:
         ):
             edition = now_ns
             table = (
-                encode(sources.fabric_links())
-                if subject == "fabric"
-                else _compile(now_ns, subject, membership)
+                encode(self.fabric_links()) if subject == "fabric" else _compile(now_ns, subject, membership)
             )
             self._editions[edition] = title, zlib.compress(table, 1)
             for made_ns in sorted(self._editions):

@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 
 from huygens._units import SECOND
 from huygens.core.arrays import Flags, Floats, Ints, Records
-from huygens.core.protocol.messages import EDGE, MAX_RATE, MAX_VALUE, Line, Report
+from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE, Line, Report
+from huygens.core.protocol.rows import EDGE
 from huygens.core.solver.tuning import SOLVER
 
 

@@ -5,10 +5,12 @@ from itertools import pairwise
 import numpy as np
 
 from huygens._units import MS, SECOND, US
+from huygens.core._native import FLOW_LATE_NS, SHOWN_QUEUE_NS
 from huygens.core.detector.delay import queue_limit_ns
 from huygens.core.flows.tuning import FLOWS_TUNING
 from huygens.core.protocol.address import DEFAULT_NETWORK
-from huygens.core.protocol.messages import CALM_FLOWS, FLOW_COUNTS, path_id
+from huygens.core.protocol.messages import path_id
+from huygens.core.protocol.rows import CALM_FLOWS, FLOW_COUNTS
 from huygens.core.protocol.wire import FLOWS, ROUND_NS, TRAIN_LENGTH
 
 SWEEP_S = FLOWS_TUNING.stride * ROUND_NS * FLOWS / TRAIN_LENGTH / SECOND
@@ -58,8 +60,8 @@ class Receivers:
         is_queued = least_ms > queue_limit_ns(_EMPTY_NS) / MS
         self._queued = np.where(has_arrived, self._queued * 2 | is_queued, self._queued)
         rows["path"], rows["lost"], rows["queued"] = self._ids, lost, np.bitwise_count(self._queued)
-        rows["queue_ms"] = np.where(has_arrived & (least_ms > FLOWS_TUNING.shown_queue_ns / MS), least_ms, 0)
-        rows["missed"] = self._missed(closed_s - FLOWS_TUNING.late_ns / SECOND)
+        rows["queue_ms"] = np.where(has_arrived & (least_ms > SHOWN_QUEUE_NS / MS), least_ms, 0)
+        rows["missed"] = self._missed(closed_s - FLOW_LATE_NS / SECOND)
         return rows
 
     def _missed(self, due_s):

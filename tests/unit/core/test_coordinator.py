@@ -14,7 +14,7 @@ from huygens.core.protocol.transport import Send
 from huygens.core.settings import Settings
 from support.exchange import KEY, NOW_NS, End, converse
 
-NO_PROBES = Batch(np.zeros(0, wire.RECORD), 0, 0, 0)
+NO_PROBES = Batch(b"", 0, 0, 0)
 
 
 class Crowd:

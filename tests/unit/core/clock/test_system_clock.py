@@ -19,7 +19,7 @@ def test_a_slew_that_begins_between_two_readings_is_traced_closely(seed):
     knots = [
         knot
         for raw_ns in np.split(readings_ns, 6)
-        for knot in clock.observe(raw_ns, raw_ns + ahead_ns(raw_ns))
+        for knot in clock.observe(np.column_stack((raw_ns, raw_ns + ahead_ns(raw_ns))).tolist())
     ]
     between_ns = np.arange(knots[0].raw_ns, knots[-1].raw_ns, MS)
     traced_ns = np.interp(

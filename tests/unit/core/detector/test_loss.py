@@ -6,7 +6,6 @@ import pytest
 from huygens._units import MS, US
 from huygens.core.detector.loss import Gaps, LossMonitor, count_gaps
 from huygens.core.probing.receiver import ProbeCount
-from huygens.core.probing.timestamp_buffer import Probes
 
 
 @pytest.mark.parametrize(
@@ -16,7 +15,7 @@ def test_a_gap_is_at_a_full_queue_only_where_the_delay_peaks(missing, gaps):
     """The sender's oscillator is 2,000 ppm fast, which would otherwise hide the queue."""
     places = np.delete(np.arange(75), missing)
     true_ns = places * 6 * MS
-    probes = Probes(true_ns + true_ns // 500, true_ns + places * 8 * US, places)
+    probes = np.column_stack((true_ns + true_ns // 500, true_ns + places * 8 * US, places)).tobytes()
     assert count_gaps(probes, 1 / 500, median_queue_ns=300 * US, min_full_ns=100 * US) == gaps
 
 

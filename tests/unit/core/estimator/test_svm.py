@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from huygens.core.estimator.svm import Points, fit_margin, support_size
+from huygens.analysis.captures.svm import Points, fit_margin, support_size
 
 
 def window(rng, counts, slope_ppb, floor_ns=2000, offset_ns=0):

@@ -1,23 +1,22 @@
-import numpy as np
-
 from huygens.core.probing.sender import Sender
 from huygens.core.probing.timestamp_mode import TimestampMode
-from huygens.core.protocol.wire import RecordKind
+from support.records import column, departures, probes_in
 
 
 def send(sender, first, end):
-    sequences = np.arange(first, end)
-    sender.note_departures({RecordKind.STAMPED: (sequences, 1000 + sequences)})
+    sender.note_departures(departures(range(first, end), range(1000 + first, 1000 + end)))
 
 
 def acknowledge(sender, first, end):
-    sender.acknowledge(np.arange(first, end), 2000 + np.arange(first, end))
+    sender.acknowledge(column(range(first, end), range(2000 + first, 2000 + end)))
 
 
 def completed(sender):
-    sent_ns, arrived_ns, _ = sender.buffer.take_probes()
-    assert (arrived_ns - sent_ns == 1000).all()
-    return (sent_ns - 1000).tolist()
+    probes = probes_in(sender.buffer)
+    assert all(
+        (sent_ns, arrived_ns) == (1000 + number, 2000 + number) for sent_ns, arrived_ns, number in probes
+    )
+    return [number for *_, number in probes]
 
 
 def test_a_peer_may_tell_of_an_arrival_before_the_departure_is_collected():

@@ -9,6 +9,7 @@ from huygens._keys import Key
 from huygens._units import SECOND
 from huygens.core.protocol import wire
 from huygens.core.protocol.messages import Answer
+from huygens.core.protocol.rows import PROBE
 from huygens.core.protocol.tuning import PROTOCOL
 from support.exchange import KEY, NOW_NS, End, converse, forged
 
@@ -75,7 +76,7 @@ def test_a_datagram_cannot_be_turned_back_on_its_sender(pair):
 
 def test_probes_are_genuine_only_with_their_own_number_and_direction(pair):
     ours, theirs = (end.transport.session_to(end.route) for end in pair[:2])
-    probes = np.frombuffer(ours.make_trains(7, 2), wire.PROBE).copy()
+    probes = np.frombuffer(ours.make_trains(7, 2), PROBE).copy()
     assert not forged(theirs, probes)
     assert forged(ours, probes) == [0, 1, 2, 3, 4, 5]
     probes["sequence"][:3] += [1, -(1 << 62), 3]
@@ -90,7 +91,7 @@ def test_each_probe_is_checked_alone_whatever_came_with_it(data):
     ours, theirs = (end.transport.session_to(end.route) for end in (one, other))
     runs = st.builds(lambda first, size: range(first, first + size), st.integers(0, 5), st.integers(1, 25))
     rows = list(data.draw(runs | st.lists(st.integers(0, 29), min_size=1)))
-    probes = np.frombuffer(ours.make_trains(7, 10), wire.PROBE)[rows]
+    probes = np.frombuffer(ours.make_trains(7, 10), PROBE)[rows]
     spoiled = sorted(data.draw(st.sets(st.integers(0, len(rows) - 1), max_size=2)))
     for place in spoiled:
         probes["tag"][place, data.draw(st.integers(0, 1))] ^= 1 << data.draw(st.integers(0, 63))
