@@ -44,7 +44,7 @@
 
 /* offset_filter.c */
 #define FIRST_NU 0.08          /* the SVM's, while queued pairs cannot be told from the rest */
-#define NU 0.6                 /* the SVM's, once they are dropped: most of the rest are averaged */
+#define NU 0.85                /* the SVM's, once they are dropped: most of the rest are averaged */
 #define KNOWN_SLOPE_PPB 500.0  /* with a larger error than this, a window finds its own slope first */
 #define STIFFNESS_NS 30.0      /* of margin, that a window must gain to move the slope by a standard error */
 #define MIN_STIFFNESS 1e-3     /* ns per ppb squared: the two supports may not overlap in time */
