@@ -3,29 +3,18 @@
 import argparse
 import itertools
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import earlier, report
 from huygens import _history
 from huygens._units import SECOND
 from huygens.linux.clocks import raw_ns
 from support.daemons import Fleet, cli, eventually, wait_synced
 
-_ROOT = Path(__file__).parents[1]
 _HOSTS, _MIXED_S = 5, 6
 _EXPECTED = {"host_draining", "agent_stopped"}
-
-
-def _install(commit, folder):
-    subprocess.run(["git", "clone", "--quiet", _ROOT, folder / "source"], check=True)
-    subprocess.run(["git", "-C", folder / "source", "checkout", "--quiet", commit], check=True)
-    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"
-    subprocess.run([*pip, folder / "site", folder / "source"], check=True, capture_output=True)
-    return folder / "site"
 
 
 class _Readings:
@@ -108,7 +97,7 @@ def main():
     parser.add_argument("commit", help="the release to upgrade from")
     targets = report.Targets()
     with tempfile.TemporaryDirectory() as folder:
-        site = _install(parser.parse_args().commit, Path(folder))
+        site = earlier.install(parser.parse_args().commit, Path(folder))
         _upgrade(targets, site, "coordinators first", list)
         _upgrade(targets, site, "coordinators last", reversed)
     targets.finish()

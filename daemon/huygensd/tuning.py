@@ -10,7 +10,8 @@ class DaemonTuning:
     # driver.py
     datagrams_per_turn: int = 256  # then timers and the API get theirs
     longest_sleep_s: float = 0.5  # in case the oscillator jumps
-    gc_threshold_objects: int = 700  # Python's default
+    gather_s: float = 0.002  # between reads of a large mesh's reports; the default socket holds that many
+    thread_turn_s: float = 0.001  # that the solver may keep the event loop waiting
     gc_objects_per_host: int = 10  # more than a solve makes
 
     # service.py

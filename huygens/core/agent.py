@@ -35,6 +35,7 @@ from huygens.core.protocol.messages import (
     digest,
 )
 from huygens.core.protocol.transport import Entropy, Transport
+from huygens.core.schedule import Turns
 from huygens.core.settings import Settings
 from huygens.core.tuning import CORE
 
@@ -76,7 +77,7 @@ class Agent:
         self.system_clock = SystemClock()
         self.role = ReferenceRole(now_ns, settings, self.client, has_coordinated=bool(saved.members))
         self.monitor = LinkMonitor(self.links.all.values(), emit)
-        self.replica = Replica(self.instance, saved.incidents, self.time_ns)
+        self.replica = Replica(self.instance, saved.incidents, self.time_ns, self.client.interval)
         identity = settings.name, self.instance
         self.reporter = HealthReporter(
             now_ns, identity, self.monitor, self.records, self.replica, self.client, self.transport
@@ -84,7 +85,7 @@ class Agent:
         self.flows = FlowTable(identity, self.links.all, self.transport)
         self.transport.own_port = settings.port
         self._neighbours_digest = 0
-        self._reported_ns: deque[int] = deque(maxlen=4)
+        self._reported: deque[tuple[int, int]] = deque(maxlen=4)  # when, and with which interval
         self._kept_out_ns: int | None = None
         self._has_exchanged = False  # since the last measurement
 
@@ -176,14 +177,24 @@ class Agent:
         if (own := self.mesh_clock.followed_clock(now_ns)) and (gaps := self.links.gaps(now_ns, own)):
             self.mesh_clock.adjust(now_ns, consensus(gaps), hears_all=self.links.hears_all(now_ns))
 
-    def report(self, now_ns: int, take_turn_for_paths: Callable[[], bool]) -> None:
+    def close_second(self, now_ns: int, turns: Turns) -> None:
+        """Fits every link, and reports if it is this host's turn."""
         self.transport.sweep(now_ns)
         if not self.records.is_running:
             self.mesh_clock.enter_holdover(now_ns)
             return
         own = self.own(now_ns)
+        edges = self.links.fit(now_ns, own.clock)
+        if interval_s := turns.take_report(self.client.interval.seconds):
+            paths = self.links.paths(now_ns, own, CORE.reported_window_ns) if turns.take_paths() else b""
+            self._report(now_ns, interval_s, edges, paths)
+        self.mesh_clock.wander_ppb2_per_s = (
+            self.links.wander_ppb2_per_s() or self.mesh_clock.wander_ppb2_per_s
+        )
+
+    def _report(self, now_ns: int, interval_s: int, edges: bytes, paths: bytes) -> None:
         segment, target = self.mesh_clock.segment, self.mesh_clock.target
-        self._reported_ns.append(now_ns)
+        self._reported.append((now_ns, interval_s))
         calm_flows, flows = self.flows.close(now_ns, stalled=self.records.is_stalled(now_ns))
         report = Report(
             member=self.addresses.member(self.settings),
@@ -195,8 +206,8 @@ class Agent:
             synced=self.mesh_clock.state(now_ns) == State.SYNCED,
             bound_ns=self.mesh_clock.own_bound_ns(now_ns),
             reference=self.role.reference(self.system_clock),
-            edges=self.links.fit(now_ns, own.clock),
-            paths=self.links.paths(now_ns, own, CORE.reported_window_ns) if take_turn_for_paths() else b"",
+            edges=edges,
+            paths=paths,
             neighbours_digest=self._neighbours_digest,
             inconsistent=self.links.inconsistent(now_ns),
             clock_summary=self.mesh_clock.clock_summary(now_ns, self.system_clock.line()),
@@ -210,14 +221,13 @@ class Agent:
             labels=self.settings.labels,
             calm_flows=calm_flows,
             flows=flows,
+            interval_s=interval_s,
         )
         self.client.report(now_ns, report, self.links.relays(now_ns))
-        self.mesh_clock.wander_ppb2_per_s = (
-            self.links.wander_ppb2_per_s() or self.mesh_clock.wander_ppb2_per_s
-        )
 
     def take_stamps(self, now_ns: int, route: Route, stamps: Stamps) -> None:
-        if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < CORE.kept_out_ns:
+        kept_out_ns = self.client.interval.scaled(CORE.kept_out_ns)
+        if self._kept_out_ns is not None and abs(now_ns - self._kept_out_ns) < kept_out_ns:
             return
         if link := self.links.receive(now_ns, self._epoch, route, stamps):
             self.links.exchange_with(now_ns, self.own(now_ns), link)
@@ -241,8 +251,10 @@ class Agent:
         self._follow_nat()
         self.flows.offer_routes(now_ns, route, reply)
         # A target for another report may be that of another host with this name.
-        is_ours = (target := reply.target) and target.line.raw_ns in self._reported_ns
-        if is_ours and target and self.records.is_running and self.mesh_clock.follow(now_ns, target):
+        reported_s = (target := reply.target) and dict(self._reported).get(target.line.raw_ns)
+        if not target or not reported_s or not self.records.is_running:
+            return
+        if self.mesh_clock.follow(now_ns, target, max(reported_s, reply.interval_s)):
             self.client.followed(now_ns, route, reply)
 
     def _follow_nat(self) -> None:

@@ -40,7 +40,7 @@ from huygens.core.schedule import Schedule, Task
 from huygens.core.settings import Settings
 
 if TYPE_CHECKING:
-    from huygens.core.coordinator import Coordinator
+    from huygens.core.coordinator.server import Coordinator
 
 
 def _has_come(due_ns: int | None, now_ns: int) -> bool:
@@ -73,7 +73,7 @@ class Node:
     @property
     def next_tick_ns(self) -> int:
         coordinator, next_ns = self.coordinator, self._schedule.next_ns
-        if coordinator and coordinator.has_replies:
+        if coordinator and coordinator.has_work:
             return 0
         return min(
             next_ns, self.agent.monitor.due_ns or next_ns, (coordinator and coordinator.due_ns) or next_ns
@@ -126,7 +126,7 @@ class Node:
         if _has_come(agent.monitor.due_ns, now_ns):
             agent.check_links(now_ns)
         if reply := agent.client.latest(now_ns):
-            self._schedule.hosts = agent.transport.hosts = reply.hosts
+            self._schedule.turns.hosts = agent.transport.hosts = reply.hosts
         segment = agent.mesh_clock.segment
         for task in self._schedule.take_due(now_ns, segment.line.at(now_ns) if segment else now_ns):
             if task == Task.EXCHANGE:
@@ -134,14 +134,14 @@ class Node:
             elif task == Task.MEASURE:
                 agent.measure(now_ns)
             elif task == Task.REPORT:
-                agent.report(now_ns, self._schedule.take_turn_for_paths)
+                agent.close_second(now_ns, self._schedule.turns)
             elif coordinator:
                 agent.reporter.is_standby = agent.client.own_rank is not None
-                coordinator.step(now_ns)
+                coordinator.step_if_due(now_ns)
         if coordinator:
             if _has_come(coordinator.due_ns, now_ns):
                 coordinator.evaluate_alarms(now_ns)
-            coordinator.send_replies(now_ns)
+            coordinator.work(now_ns)
 
     def receive(self, now_ns: int, source: Route, datagram: bytes) -> None:
         agent, coordinator = self.agent, self.coordinator
@@ -171,7 +171,7 @@ class Node:
             case TraceProbe():
                 agent.flows.take_trace(now_ns, route, message)
             case Routes() if coordinator:
-                coordinator.fabric.take_routes(message)
+                coordinator.take_routes(message)
             case HealthReport() if coordinator:
                 coordinator.take_alarm(now_ns, message)
             case Command() if coordinator:
@@ -198,8 +198,8 @@ class Node:
         return bool(result)
 
     def _start_coordinator(self, now_ns: int) -> "Coordinator":
-        from huygens.core.coordinator import Coordinator  # brings in scipy
+        from huygens.core.coordinator.server import Coordinator  # brings in numpy and scipy
 
-        self.coordinator = Coordinator(now_ns, self.agent, self._saved, self._entropy)
+        self.coordinator = Coordinator(now_ns, self.agent, self._saved, self._entropy, self._actions.append)
         self._schedule.add(now_ns, Task.SOLVE)
         return self.coordinator

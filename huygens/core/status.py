@@ -92,6 +92,11 @@ def notes(agent: Agent, now_ns: int) -> list[str]:
         if each.probes.mode.offered and each.peer and each.peer.nic_uncertainty_ns is None
     ]:
         found.append(f"the links to {some(mixed)} use software timestamps, since that end has no others")
+    if (interval_s := agent.client.interval.seconds) > 1:
+        found.append(
+            f"a coordinator is overloaded, so hosts report every {interval_s} s: bounds are wider, and "
+            "most incidents take longer. Give the coordinators faster cores, or split the mesh"
+        )
     if nat_ip := plan.addresses.nat_ip:
         found.append(
             f"{NAT_NOTE} gives this host the address {nat_ip}, so hosts beyond it may not be neighbours"

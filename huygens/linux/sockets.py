@@ -13,7 +13,7 @@ from huygens._config import Endpoint
 from huygens.core.probing.records import Batch, Hop
 from huygens.core.probing.sender import QueueTrains
 from huygens.core.protocol import wire
-from huygens.core.protocol.address import Route, is_link_local
+from huygens.core.protocol.address import Route
 from huygens.core.protocol.transport import Send
 from huygens.linux import _native
 from huygens.linux.nics import Nic
@@ -30,7 +30,7 @@ _HOP = struct.Struct("B16s16s")  # as in ext/host/flows.h
 _SEND_TRIES = 3
 _TTL, _TRAFFIC_CLASS = (socket.IP_TTL, socket.IPV6_HOPLIMIT), (socket.IP_TOS, socket.IPV6_TCLASS)
 _MAPPED = "::ffff:"
-_ROUTES_KEPT = 24_000  # a whole mesh: its hosts take turns, so a smaller cache would never hit
+_ROUTES_KEPT = 130_000  # a whole mesh: its hosts take turns, so a smaller cache would never hit
 _BUFFER_BYTES = 8 << 20  # the kernel caps this at net.core.rmem_max and wmem_max
 
 
@@ -127,22 +127,22 @@ class Port:
 
     def send(self, send: Send) -> None:
         """A failed send counts as packet loss. On a flow, it may be an earlier packet's ICMP error."""
-        for _ in range(_SEND_TRIES if send.flow else 1):
-            with contextlib.suppress(OSError):
-                address, source = _addressing(send.route, self._is_ipv6)
-                datagram = send.datagram.ljust(_largest_datagram(send.route) if send.fills_mtu else 0, b"\0")
-                items = [source, _header_field(send.route, _TTL, send.ttl)] if send.ttl else [source]
-                self._flows[send.flow].sendmsg([datagram], items, 0, address)
-                return
-
-    def receive(self) -> tuple[Route, bytes] | None:
         try:
-            datagram, ancillary, _, address = self._socket.recvmsg(wire.MAX_DATAGRAM + 1, 64)
+            name, control = _addressing(send.route, self._is_ipv6)
+            datagram = (
+                send.datagram.ljust(_largest_datagram(send.route), b"\0") if send.fills_mtu else send.datagram
+            )
         except OSError:
-            return None
-        if not ancillary:  # it came before the socket was set up
-            return None
-        return _route(ancillary[0][2], address[0], address[1]), datagram
+            return
+        if send.ttl:
+            control += _ancillary(*_header_field(send.route, _TTL, send.ttl))
+        fd, tries = self._flows[send.flow].fileno(), _SEND_TRIES if send.flow else 1
+        while not _native.send_datagram(fd, datagram, name, control) and (tries := tries - 1):
+            pass
+
+    def receive(self, limit: int) -> list[tuple[Route, bytes]]:
+        """What has come, or about so many datagrams of it."""
+        return _native.receive_datagrams(self._socket.fileno(), limit, Route)
 
     def use_nics(self, nics: Sequence[Nic]) -> None:
         self._prober.use_nics(b"".join(struct.pack("=Ii", nic.number, nic.clock) for nic in nics))
@@ -196,40 +196,33 @@ def _ancillary(level: int, kind: int, data: bytes) -> bytes:
     return item.ljust(socket.CMSG_SPACE(len(data)), b"\0")
 
 
-_Address = tuple[str, int] | tuple[str, int, int, int]
-
-
 @functools.lru_cache(maxsize=_ROUTES_KEPT)
-def _addressing(route: Route, is_ipv6: bool) -> tuple[_Address, tuple[int, int, bytes]]:
-    """sendmsg's address, and the ancillary item that pins the source."""
-    if not is_ipv6:
-        source = struct.pack("=I4s4x", 0, socket.inet_pton(socket.AF_INET, route.local))
-        return (route.remote, route.port), (socket.IPPROTO_IP, _IP_PKTINFO, source)
-    local, remote = (ip if ":" in ip else _MAPPED + ip for ip in (route.local, route.remote))
-    source = socket.inet_pton(socket.AF_INET6, local) + struct.pack("=I", route.interface)
-    return (remote, route.port, 0, route.interface), (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, source)
+def _addressing(route: Route, is_ipv6: bool) -> tuple[bytes, bytes]:
+    """sendmsg's sockaddr, and the ancillary item that pins the source."""
+    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+    local, remote = (
+        socket.inet_pton(family, _MAPPED + ip if is_ipv6 and ":" not in ip else ip)
+        for ip in (route.local, route.remote)
+    )
+    name, interface = (
+        struct.pack("=H", family) + struct.pack("!H", route.port),
+        struct.pack("=I", route.interface),
+    )
+    if is_ipv6:
+        return name + bytes(4) + remote + interface, _ancillary(
+            socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, local + interface
+        )
+    return name + remote + bytes(8), _ancillary(socket.IPPROTO_IP, _IP_PKTINFO, bytes(4) + local + bytes(4))
 
 
 @functools.lru_cache(maxsize=1024)
 def _destination(
     route: Route, is_ipv6: bool, asks_nic: bool, asks_kernel: bool, dscp: int
 ) -> tuple[bytes, bytes]:
-    """The same, packed for the probe thread: a sockaddr, and the ancillary data."""
-    (ip, port, *rest), source = _addressing(route, is_ipv6)
-    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-    name, packed = struct.pack("=H", family) + struct.pack("!H", port), socket.inet_pton(family, ip)
-    name += bytes(4) + packed + struct.pack("=I", rest[1]) if is_ipv6 else packed + bytes(8)
-    items = [source, _header_field(route, _TRAFFIC_CLASS, dscp << 2 | _ECT)] if dscp else [source]
+    """The same, for probes."""
+    name, control = _addressing(route, is_ipv6)
+    if dscp:
+        control += _ancillary(*_header_field(route, _TRAFFIC_CLASS, dscp << 2 | _ECT))
     if asks_nic or asks_kernel:
-        items.append(_BOTH_TRANSMIT_STAMPS if asks_nic else _SOFTWARE_TRANSMIT_STAMP)
-    return name, b"".join(_ancillary(*each) for each in items)
-
-
-@functools.lru_cache(maxsize=_ROUTES_KEPT)
-def _route(packet_info: bytes, remote: str, port: int) -> Route:
-    if len(packet_info) == 12:
-        return Route(socket.inet_ntop(socket.AF_INET, packet_info[4:8]), remote, port)
-    local = _ip(packet_info[:16])
-    remote = remote.partition("%")[0].removeprefix(_MAPPED)
-    scoped = is_link_local(local) or is_link_local(remote)
-    return Route(local, remote, port, struct.unpack_from("=I", packet_info, 16)[0] if scoped else 0)
+        control += _ancillary(*(_BOTH_TRANSMIT_STAMPS if asks_nic else _SOFTWARE_TRANSMIT_STAMP))
+    return name, control

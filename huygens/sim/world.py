@@ -13,6 +13,7 @@ from huygens._keys import KEY_BYTES, Key
 from huygens._units import MS, SECOND
 from huygens.core.agent import SavedState
 from huygens.core.arrays import Ints
+from huygens.core.background import Compute
 from huygens.core.clock.mesh_clock import Publish
 from huygens.core.cluster.neighbours import ring_neighbours
 from huygens.core.detector.link_monitor import TcpProbe
@@ -61,6 +62,7 @@ class Setup:
     noise: StampNoise = field(default_factory=StampNoise)
     has_labels: bool = False  # each host knows its rack
     has_flows: bool | None = None  # whether their probes are carried; None: if there are several racks
+    compute_ns: int = 100 * MS  # that each part of a large mesh's step takes in the background
     alarms: bool = False  # without them the run is faster, and silence is noticed at the next exchange
 
 
@@ -348,6 +350,13 @@ class World:
         if (arrive_ns := self._carry(route.local, route.remote, self.now_ns, size, send.flow)) >= 0:
             self.at(arrive_ns, functools.partial(self._deliver, route, send.datagram))
 
+    def _finish(
+        self, host: SimulatedHost, daemon: Daemon, finish: Callable[[int, object], None], result: object
+    ) -> None:
+        if host.daemon is daemon:
+            finish(host.clocks.raw_at(self.now_ns), result)
+            self._act(host)
+
     def _act(self, host: SimulatedHost) -> None:
         daemon = host.daemon
         assert daemon
@@ -363,6 +372,11 @@ class World:
                     daemon.prober.end(stream)
                 case Publish(segment):
                     host.page = [*host.page[-7:], segment]
+                case Compute(work, finish):
+                    self.at(
+                        self.now_ns + self.setup.compute_ns,
+                        functools.partial(self._finish, host, daemon, finish, work()),
+                    )
                 case Answer():
                     self._answers[action.id] = action
         if daemon.tick_ns <= self.now_ns or daemon.node.next_tick_ns < daemon.due_ns:

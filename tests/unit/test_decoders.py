@@ -19,6 +19,7 @@ from huygens._keys import read_keys
 from huygens._units import SECOND
 from huygens.client import _requests, _stamp, _stream
 from huygens.core.incidents.replica import Replica
+from huygens.core.interval import Interval
 from huygens.core.protocol import messages, wire
 from huygens.core.protocol.rows import PROBE
 from huygens.core.queries import answers
@@ -112,7 +113,7 @@ def test_state_files(folder, data):
 @given(damaged((FOLDER / "incidents-1.json").read_bytes()))
 def test_incident_files(folder, data):
     (folder / "incidents.json").write_bytes(data)
-    replica = Replica(2, StateFiles(folder).load()[3], lambda raw_ns: raw_ns)
+    replica = Replica(2, StateFiles(folder).load()[3], lambda raw_ns: raw_ns, Interval())
     assert replica.events.after(replica.events.cursor) == []
     assert all(headline(each) for each in replica.events.open_incidents())
     if replica.log.leader:

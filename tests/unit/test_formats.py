@@ -14,6 +14,7 @@ from huygens._config import load_config
 from huygens._units import SECOND
 from huygens.client import _stamp
 from huygens.core.incidents.replica import Replica
+from huygens.core.interval import Interval
 from huygens.core.protocol import messages
 from huygens.core.protocol.rows import PROBE
 from huygens.linux.clocks import raw_ns
@@ -60,7 +61,7 @@ def test_state(tmp_path):
 
 def test_incidents(tmp_path):
     shutil.copy(samples.FOLDER / "incidents-1.json", tmp_path / "incidents.json")
-    replica = Replica(2, StateFiles(tmp_path).load()[3], lambda raw_ns: raw_ns)
+    replica = Replica(2, StateFiles(tmp_path).load()[3], lambda raw_ns: raw_ns, Interval())
     assert replica.log.update_after(messages.Position(), from_leader=True) == samples.LOG_UPDATE
     (event,) = replica.events.after("0000000001-0")
     assert replica.events.open_incidents() == [event]
@@ -73,7 +74,7 @@ def test_incidents(tmp_path):
 
 @pytest.mark.parametrize(("silence_s", "is_dated"), [(1, True), (60, False)])
 def test_an_older_leaders_resolution_is_dated_only_if_it_is_seen_at_once(silence_s, is_dated):
-    replica, first = Replica(2, None, lambda raw_ns: NS + raw_ns), samples.LOG_UPDATE
+    replica, first = Replica(2, None, lambda raw_ns: NS + raw_ns, Interval()), samples.LOG_UPDATE
     replica.receive(0, None, first)
     resolved = replace(first.incidents[0], serial=4, resolution="recovered")
     reaches = messages.Position(first.reaches.term, 4)

@@ -124,6 +124,11 @@ class Metrics(Collector):
         )
         yield GaugeMetricFamily("huygens_mesh_hosts", "Members of the mesh.", reply.hosts if reply else None)
         yield GaugeMetricFamily(
+            "huygens_report_interval_seconds",
+            "Between this host's reports. Over 1 while a coordinator is overloaded.",
+            agent.client.interval.seconds,
+        )
+        yield GaugeMetricFamily(
             "huygens_clock_disciplined",
             "1 while the system clock is steered, or chronyd is fed. Absent in observe mode.",
             None if status.mode == "observe" else self._discipline.is_working,

@@ -15,6 +15,7 @@ from huygens._fabric import FabricLink, FabricRoute
 from huygens._types import Delay, HostClock
 from huygens.core.protocol.messages import Answer, Command, PathQuestion, Query, Reply, Subject
 from huygens.core.queries import answers
+from huygens.core.tuning import CORE
 from huygensd.api.tuning import API
 from huygensd.threads import in_thread
 
@@ -96,9 +97,11 @@ class QueryClient:
         return self._hosts
 
     async def keep_hosts(self) -> None:
+        """In a large mesh the list is fetched only for a program that asks."""
         while True:
-            await asyncio.sleep(2)
-            await self._refresh_hosts(urgent=False)
+            await asyncio.sleep(API.keep_hosts_s)
+            if (reply := self._latest_reply()) and reply.hosts <= CORE.large_mesh_hosts:
+                await self._refresh_hosts(urgent=False)
 
     async def _refresh_hosts(self, *, urgent: bool) -> None:
         """Every host hears of a change in the same second, so in a large mesh each waits for its turn."""

@@ -34,6 +34,7 @@ class ApiTuning:
     trace_question_s: float = 2.5  # for each end to answer, after a handshake if it needs one
     trace_gap_s: float = 0.5  # between questions; hops are asked twice a second
     trace_probes: int = 3  # on each flow, for its figures to be worth showing
+    keep_hosts_s: float = 2.0  # so that `status` has a recent list during an outage
     fetches_per_s: int = 50  # of the members, by the whole mesh together, after a change
     fetches_at_once: int = 100  # hosts that need not wait their turn
 

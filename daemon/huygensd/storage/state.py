@@ -151,11 +151,10 @@ class StateWriter:
     async def keep_state(self, state_version: Callable[[], object]) -> None:
         saved = None
         while True:
-            if (version := state_version()) != saved and await self._save_in_thread(
-                self._files.state, self._state_data()
-            ):
+            data = self._state_data() if (version := state_version()) != saved else b""
+            if data and await self._save_in_thread(self._files.state, data):
                 saved = version
-            await asyncio.sleep(STORAGE.save_every_s)
+            await asyncio.sleep(max(STORAGE.save_every_s, len(data) / STORAGE.state_bytes_per_s))
 
     async def keep_incidents(self, changes: IncidentChanges) -> None:
         """A cursor that was never saved expires with a crash, so each change is saved as soon as can be."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class StorageTuning:
     # state.py
     save_every_s: float = 5.0  # the state only spares a restart a few seconds
+    state_bytes_per_s: int = 200_000  # on average; a large mesh's members change all the time
     max_incident_pause_s: int = 30  # bounds what a crash can lose of a large log
     incident_bytes_per_s: int = 100_000  # on average; a small file is so written at once
 

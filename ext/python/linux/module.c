@@ -33,6 +33,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (module && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &ProberType) ||
                    PyModule_AddFunctions(module, reader_functions) || PyModule_AddFunctions(module, prober_functions) ||
                    PyModule_AddFunctions(module, page_functions) || PyModule_AddFunctions(module, clock_functions) ||
+                   PyModule_AddFunctions(module, datagram_functions) ||
                    PyModule_AddIntConstant(module, "PAGE_SIZE", sizeof(struct page)) ||
                    PyModule_AddIntConstant(module, "BRACKET_RING_SIZE", sizeof(struct bracket_ring)) ||
                    PyModule_AddIntMacro(module, OUTCOME_NOT_RUNNING) ||

@@ -6,7 +6,7 @@
 #include <Python.h>
 
 extern PyTypeObject ReaderType, ProberType;
-extern PyMethodDef reader_functions[], prober_functions[], page_functions[], clock_functions[];
+extern PyMethodDef reader_functions[], prober_functions[], page_functions[], clock_functions[], datagram_functions[];
 
 /* For the C functions that return 0, or -1 and set errno. */
 PyObject *none_unless(int failed);

@@ -10,6 +10,7 @@ from huygens._units import SECOND, TOLERANCE
 from huygens.core.clock.following import Gap
 from huygens.core.clock.segment import HOLDOVER_NS, MAX_UTC_DRIFT_PPM, Segment
 from huygens.core.clock.tuning import CLOCK
+from huygens.core.interval import Interval
 from huygens.core.protocol.messages import (
     MAX_RATE,
     MAX_SPAN_NS,
@@ -45,7 +46,7 @@ class MeshClock:
         self._solved_ns = 0  # when that came
         self._max_drift, self._max_bound_ns, self._emit = max_drift, max_bound_ns, emit
         self._rough_left = CLOCK.rough_targets
-        self._void_ns = 0
+        self._void_ns, self._interval = 0, Interval()  # as it was at the last solution
         self._vouched = restored  # the last segment for which a reference gave the distance from UTC
 
     @property
@@ -62,7 +63,7 @@ class MeshClock:
 
     @property
     def holdover_ns(self) -> int:
-        """The longest that a segment can last before it is stale."""
+        """The longest that a segment can last before it is stale, with a report each second."""
         within_ns = round((self._max_bound_ns or 0) / self._max_drift)
         return max(CLOCK.synced_for_ns + HOLDOVER_NS, within_ns)
 
@@ -92,7 +93,7 @@ class MeshClock:
 
     def _clock(self, now_ns: int, segment: Segment) -> ClockState:
         error_ns, bound_ns, adjusted_ns = segment.error_at(now_ns), segment.bound_at(now_ns), None
-        if self._solved and 0 <= now_ns - self._solved_ns <= CLOCK.missed_target_ns:
+        if self._solved and 0 <= now_ns - self._solved_ns <= self._interval.scaled(CLOCK.missed_target_ns):
             adjusted_ns = segment.line.at(now_ns) - self._solved.line.at(now_ns)
         return ClockState(
             segment.timescale,
@@ -111,15 +112,19 @@ class MeshClock:
             self.state(now_ns).value, min(error_ns, MAX_SPAN_NS), offset_ns, min(bound_ns, MAX_SPAN_NS)
         )
 
-    def follow(self, now_ns: int, target: Target) -> bool:
+    def follow(self, now_ns: int, target: Target, interval_s: int) -> bool:
         """Returns False for a target that answers a report too old to trust, or is not worth having."""
         reported_ns = target.line.raw_ns
-        if reported_ns <= self._void_ns or not 0 <= now_ns - reported_ns <= CLOCK.oldest_target_ns:
+        if (
+            reported_ns <= self._void_ns
+            or not 0 <= now_ns - reported_ns <= CLOCK.oldest_target_ns * interval_s
+        ):
             return False
+        self._interval.seconds = interval_s
         wanted = self._segment_for(now_ns, target)
         is_rough = self._rough_left > 0 and (
             wanted.drift > self._max_drift + CLOCK.rough_drift
-            or wanted.state_at(now_ns + CLOCK.next_target_ns) == State.UNSYNCED
+            or wanted.state_at(now_ns + self._interval.scaled(CLOCK.next_target_ns)) == State.UNSYNCED
         )
         self._rough_left = self._rough_left - 1 if is_rough else 0
         if is_rough:
@@ -135,7 +140,7 @@ class MeshClock:
     def _segment_for(self, now_ns: int, target: Target) -> Segment:
         reported_ns, drift = target.line.raw_ns, max(target.drift, self._max_drift)
         bound_ns = target.bound_ns + round(drift * (abs(now_ns - target.evidence_ns) - now_ns + reported_ns))
-        until_ns = min(reported_ns, target.evidence_ns) + CLOCK.synced_for_ns
+        until_ns = min(reported_ns, target.evidence_ns) + self._interval.scaled(CLOCK.synced_for_ns)
         # Readers know only a limit on the bound, so by default it is the bound at the end of holdover.
         stale_bound_ns = bound_ns + round(drift * (until_ns + HOLDOVER_NS - reported_ns))
         margin_ns, utc_drift = self._from_utc(now_ns, target)
@@ -195,7 +200,7 @@ class MeshClock:
             self._publish(now_ns, wanted)
 
     def _can_hold_over(self, now_ns: int, timescale: int) -> bool:
-        clock = self.clock(now_ns + CLOCK.next_target_ns)
+        clock = self.clock(now_ns + self._interval.scaled(CLOCK.next_target_ns))
         return clock is not None and clock.timescale == timescale
 
     def _from_utc(self, now_ns: int, target: Target) -> tuple[int, float]:
@@ -205,7 +210,8 @@ class MeshClock:
         last = self._vouched
         if not last or last.utc_margin_ns < 0 or last.timescale != target.solution_id.timescale:
             return -1, 0.0
-        if not 0 <= (age_ns := now_ns - last.start_ns) < CLOCK.utc_kept_ns or last.start_ns <= self._void_ns:
+        age_ns = now_ns - last.start_ns
+        if not 0 <= age_ns < self._interval.scaled(CLOCK.utc_kept_ns) or last.start_ns <= self._void_ns:
             return -1, 0.0
         margin_ns = last.utc_margin_at(now_ns) + round(TOLERANCE * (age_ns + SECOND))
         return margin_ns, last.utc_drift_ppm * 1e-6 + abs(target.line.rate - last.rate)

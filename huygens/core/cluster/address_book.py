@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import is_link_local, is_loopback
 from huygens.core.protocol.messages import Member
 
@@ -34,12 +33,12 @@ class AddressBook:
             for key in after - before:
                 self._since_ns[key][new.name] = now_ns
 
-    def takers(self, now_ns: int, member: Member, network: str, after_ns: int) -> Iterator[str]:
-        """The members that have had its address on a network since after then.
+    def takers(self, member: Member, network: str, after_ns: int, before_ns: int) -> Iterator[str]:
+        """The members that took its address on a network between those instants, and have it still.
 
-        One that took it just now is left out: a daemon does not know of its NAT until its first reply.
+        Leave out one that took it just now: a daemon does not know of its NAT until its first reply.
         """
         for key in _keys(member, network):
             for name, since_ns in self._since_ns[key].items():
-                if name != member.name and since_ns and after_ns < since_ns < now_ns - CLUSTER.fresh_ns:
+                if name != member.name and since_ns and after_ns < since_ns < before_ns:
                     yield name

@@ -73,15 +73,19 @@ class Assignment:
     def __init__(self, membership: Membership, settings: Settings) -> None:
         self._membership, self._settings = membership, settings
         self._inputs: object = None
+        self._assigned_ns: int | None = None
 
     def update(self, now_ns: int) -> None:
         """Only if the members or the sites have changed."""
-        membership = self._membership
-        live = {name for name, each in membership.entries.items() if now_ns - each.seen_ns < CLUSTER.live_ns}
-        inputs = membership.changes, membership.sites.changes, len(membership.split_by_nat), live
+        membership, entries = self._membership, self._membership.entries
+        if self._assigned_ns and 0 <= now_ns - self._assigned_ns < len(entries) * CLUSTER.assign_per_host_ns:
+            return
+        live_ns = now_ns - membership.interval.scaled(CLUSTER.live_ns)
+        is_live = [each.seen_ns > live_ns for each in entries.values()]
+        inputs = membership.changes, membership.sites.changes, len(membership.split_by_nat), is_live
         if inputs != self._inputs:
-            self._inputs = inputs
-            self._assign(list(membership.entries.values()), live)
+            self._inputs, self._assigned_ns = inputs, now_ns
+            self._assign(list(entries.values()), np.array(is_live, bool))
 
     def _nat_sites(self, everyone: list[MemberState]) -> list[list[int]]:
         """The hosts behind each NAT that keeps some pair apart, the most first."""
@@ -115,14 +119,13 @@ class Assignment:
             chosen = [each for hosts in sites for each in hosts[: CLUSTER.nat_links]]
             yield from ((each, own) for each in chosen[: CLUSTER.max_nat_links])
 
-    def _assign(self, everyone: list[MemberState], live_names: set[str]) -> None:
+    def _assign(self, everyone: list[MemberState], is_live: NDArray[np.bool_]) -> None:
         """Silent members stay probed. Rings over the live ones alone keep those connected regardless.
 
         Some host of a large mesh is always coming or going, so only the lists that change are built again.
         """
         self._membership.digest = sum(entry.id for entry in everyone) & _LOW_62
         digests = np.array([*(entry.digest for entry in everyone), 0], np.uint64)  # the last is nobody's
-        is_live = np.array([entry.member.name in live_names for entry in everyone], bool)
         live, places = np.flatnonzero(is_live), is_live.cumsum() - 1
         subnets = _shared_subnets(everyone) if self._settings.probes_subnets else set()
         # One ring gives way to the links on secondary networks, if most hosts have some.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from huygens._types import State
 from huygens.core.cluster.membership import Membership, MemberState
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
@@ -17,10 +18,11 @@ class Census:
         self.stopped: list[MemberState] = []
         self.lost: list[str] = []
         self.unexplained: list[str] = []  # they do not report, and nothing says why
+        missed_ns = now_ns - membership.interval.scaled(CLUSTER.missed_report_ns)
         for name, entry in membership.entries.items():
             if entry.departed:
                 self.stopped.append(entry)
-            elif entry.report and now_ns - entry.seen_ns < CLUSTER.missed_report_ns:
+            elif entry.report and entry.seen_ns > missed_ns:
                 self.present.append(entry)
             elif name in gone:
                 continue
@@ -31,13 +33,16 @@ class Census:
             else:
                 self.unexplained.append(name)
         self.reports = [entry.report for entry in self.present if entry.report]
-        self.votes = sum(report.vote for report in self.reports)
+        self.votes = sum([report.vote for report in self.reports])
+        self.unsynced = {
+            each.member.name: each
+            for each in self.reports
+            if not each.synced and each.clock_summary and each.clock_summary.state == State.UNSYNCED
+        }
+        healths = (report.health for report in self.reports)
+        # The latest term whose leader some host hears.
+        self.followed_term = max([each.position.term for each in healths if each and each.current], default=0)
         self.running = len(self.present) + len(self.lost) + len(self.unexplained)
-
-    def followed_term(self) -> int:
-        """The latest term whose leader some host hears."""
-        healths = filter(None, (report.health for report in self.reports))
-        return max((each.position.term for each in healths if each.current), default=0)
 
     def newest_log(self) -> tuple[Position, Route | None]:
         """The end of the newest copy of the incident log, and the route to its host."""

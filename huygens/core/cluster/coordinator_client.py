@@ -23,14 +23,15 @@ class _CoordinatorState:
     is_own: bool = False  # its last reply was this daemon's
 
     def fresh_reply(self, now_ns: int) -> Reply | None:
-        return self.reply if abs(now_ns - self.heard_ns) < CLUSTER.fresh_ns else None
+        reply = self.reply
+        return reply if reply and abs(now_ns - self.heard_ns) < CLUSTER.fresh_ns * reply.interval_s else None
 
 
 class CoordinatorClient:
     def __init__(self, now_ns: int, labels: tuple[str, ...], transport: Transport) -> None:
         self.own_rank: int | None = None  # if this host is one of the coordinators
         self._coordinators = [_CoordinatorState(label, now_ns) for label in labels]
-        self._transport = transport
+        self._transport, self.interval = transport, transport.interval
         self._led: tuple[int, Reply, Route] | None = None  # the last target followed
         self._led_directly_ns: int | None = None
         self._log_source: tuple[int, Route] | None = None  # the last log update that came directly
@@ -107,14 +108,18 @@ class CoordinatorClient:
         return [(each.label, each.routes) for each in self._coordinators if not each.reply]
 
     def is_led(self, now_ns: int) -> bool:
-        return self._led is not None and now_ns - self._led[0] < CLUSTER.fresh_ns
+        return self._led is not None and now_ns - self._led[0] < self.interval.scaled(CLUSTER.fresh_ns)
 
     def _is_led_directly(self, now_ns: int) -> bool:
-        return self._led_directly_ns is not None and now_ns - self._led_directly_ns < CLUSTER.direct_ns
+        return self._led_directly_ns is not None and self._is_recent(now_ns, self._led_directly_ns)
+
+    def _is_recent(self, now_ns: int, heard_ns: int) -> bool:
+        """Whether no reply has been missed since."""
+        return now_ns - heard_ns < self.interval.scaled(CLUSTER.direct_ns)
 
     def _route_to_log(self, now_ns: int) -> Route | None:
         source = self._log_source
-        return source[1] if source and now_ns - source[0] < CLUSTER.direct_ns else None
+        return source[1] if source and self._is_recent(now_ns, source[0]) else None
 
     def can_relay(self, now_ns: int) -> bool:
         return self._is_led_directly(now_ns) or self._route_to_log(now_ns) is not None
@@ -138,10 +143,10 @@ class CoordinatorClient:
             if coordinator.route and (reply := coordinator.fresh_reply(now_ns)) and reply.can_relay:
                 relays.append(coordinator.route)
         relays += neighbours_that_relay
-        if relays and now_ns - self._leader_heard_ns > CLUSTER.direct_ns:
+        if relays and not self._is_recent(now_ns, self._leader_heard_ns):
             # Others still follow a leader that we cannot hear. Following another would mix two solutions.
             last = self._relay
-            is_proven = last and now_ns - last[0] < CLUSTER.direct_ns and last[1] in relays
+            is_proven = last and self._is_recent(now_ns, last[0]) and last[1] in relays
             for route in [last[1]] if last and is_proven else dict.fromkeys(relays):
                 self._transport.send(now_ns, route, Forward(report))
 
@@ -166,6 +171,8 @@ class CoordinatorClient:
                 coordinator.nat_ip = reply.seen_as if is_translated else None
                 if coordinator.is_own and (self.own_rank is None or rank < self.own_rank):
                     self.own_rank = rank
+        replies = filter(None, (each.fresh_reply(now_ns) for each in self._coordinators))
+        self.interval.seconds = max(each.interval_s for each in (reply, *replies))
 
     def followed(self, now_ns: int, route: Route, reply: Reply) -> None:
         self._led = now_ns, reply, route

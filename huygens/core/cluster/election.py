@@ -13,6 +13,7 @@ from huygens.core.cluster.census import Census
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.cluster.majority import is_majority
 from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.interval import Interval
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Catchup, Position
 from huygens.core.protocol.transport import Transport
@@ -57,6 +58,7 @@ class Election:
         log: ReplicatedLog,
         client: CoordinatorClient,
         transport: Transport,
+        interval: Interval,
     ) -> None:
         self.rank = 0  # this coordinator's place in the list, as the hosts report it
         self.running = 0  # hosts, at the last count
@@ -64,7 +66,7 @@ class Election:
         self.term_began_ns = self._started_ns = now_ns
         self._name, self._instance = identity
         self._log, self._client, self._transport = log, client, transport
-        self._term, self._has_quorum = 0, False
+        self._term, self._has_quorum, self._interval = 0, False, interval
         self._elected_ns: int | None = None
         self._handover: _Handover | None = None
 
@@ -86,7 +88,7 @@ class Election:
 
     def has_listened(self, now_ns: int, more_ns: int = 0) -> bool:
         """Whether every running host has had time to report here."""
-        return now_ns - self._started_ns >= CLUSTER.listen_ns + more_ns
+        return now_ns - self._started_ns >= self._interval.scaled(CLUSTER.listen_ns + more_ns)
 
     def count_votes(self, census: Census) -> None:
         self.has_votes = is_majority(census.votes, len(census.present), wins_ties=self.rank == 0)
@@ -103,7 +105,7 @@ class Election:
         has_votes_of_most = is_majority(census.votes, self.running, wins_ties=wins_ties)
         self._has_quorum, self.is_minority = is_informed and hears_most, is_informed and not hears_most
         if self.term:
-            if not hears_most or census.followed_term() > self.term:
+            if not hears_most or census.followed_term > self.term:
                 self._term = 0
             else:
                 self._log.lead(now_ns, self._name, self.term)
@@ -136,7 +138,8 @@ class Election:
 
     def _must_take_over(self, now_ns: int, failures: Failures) -> bool:
         heard_ns = self._log.heard_ns
-        if not self._has_quorum or not heard_ns or now_ns - heard_ns > CLUSTER.standing_by_ns:
+        standing_by_ns = self._interval.scaled(CLUSTER.standing_by_ns)
+        if not self._has_quorum or not heard_ns or now_ns - heard_ns > standing_by_ns:
             return False
         has_failed = not failures.is_mass_loss(self.running) and failures.has_failed(self._log.leader)
         return has_failed and self._is_next_in_line(now_ns, failures)
@@ -144,7 +147,8 @@ class Election:
     def _prepare_term(self, now_ns: int, newest: Position, route: Route | None) -> None:
         """First gets what the last leader wrote."""
         self._elected_ns, last_term = self._elected_ns or now_ns, max(newest, self._log.committed).term
-        if route and newest > self._log.committed and now_ns - self._elected_ns < CLUSTER.catch_up_ns:
+        may_wait = now_ns - self._elected_ns < self._interval.scaled(CLUSTER.catch_up_ns)
+        if route and newest > self._log.committed and may_wait:
             self._transport.send(now_ns, route, Catchup(self._log.position))
         elif self._log.is_current(now_ns):
             self._handover = _Handover(now_ns + CLUSTER.handover_ns, last_term)

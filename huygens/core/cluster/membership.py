@@ -7,6 +7,7 @@ from huygens.core.cluster.address_book import AddressBook
 from huygens.core.cluster.groups import Groups
 from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.interval import Interval
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
     Addresses,
@@ -32,6 +33,7 @@ class MemberState:
     id: int
     digest: int
     seen_ns: int
+    interval: Interval
     report: Report | None = None
     started_ns: int = 0  # when its present daemon first reported
     paths: bytes = b""  # from the last report that had them
@@ -46,24 +48,29 @@ class MemberState:
     direct_ns: int = 0  # when that came
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
-    rebooted_ns: int | None = None  # until the leader has reported it
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
 
     def is_fresh(self, now_ns: int) -> bool:
-        return self.report is not None and not self.departed and now_ns - self.seen_ns < CLUSTER.fresh_ns
+        return self.report is not None and not self.departed and now_ns - self.seen_ns < self.fresh_ns
+
+    @property
+    def fresh_ns(self) -> int:
+        return self.interval.scaled(CLUSTER.fresh_ns)
 
     def may_be_reference(self, now_ns: int) -> bool:
         """A daemon takes some seconds to learn that it is one, and to measure its system clock."""
-        is_settled = self.is_fresh(now_ns) and now_ns - self.started_ns > CLUSTER.live_ns
+        is_settled = self.is_fresh(now_ns) and now_ns - self.started_ns > self.interval.scaled(
+            CLUSTER.live_ns
+        )
         return not (is_settled and self.report and not self.report.reference)
 
     def is_on(self, network: str) -> bool:
         return any(each == network for each, _ in self.member.addresses + self.member.subnets)
 
     def is_contested(self) -> bool:
-        return self.contested_ns is not None and self.seen_ns - self.contested_ns < CLUSTER.fresh_ns
+        return self.contested_ns is not None and self.seen_ns - self.contested_ns < self.fresh_ns
 
     def is_sender(self, route: Route, report: Report) -> bool:
         """Whether a report is this host's. A clone has its name, its boot id, and perhaps its memory too."""
@@ -85,6 +92,7 @@ class Membership:
     ) -> None:
         self.entries: dict[str, MemberState] = {}
         self.digest, self._settings = 0, settings
+        self.interval = Interval()  # the longest that any host may be keeping to
         self.references = settings.references  # as this host's configuration now has them
         self.sites, self.groups = Sites(), Groups()
         self.changes = 0  # to who the members are, or where
@@ -93,6 +101,7 @@ class Membership:
         self.split_by_nat: set[frozenset[str]] = set()  # pairs that NAT keeps apart
         self._hosts_on: dict[str, list[str]] = {}  # by network, until the members change
         self._addresses = AddressBook()
+        self._rebooted_ns: dict[str, int] = {}  # until the leader has reported it
         for member, silent_ns in remembered:
             self.remember(member, now_ns - silent_ns)
 
@@ -108,7 +117,7 @@ class Membership:
 
     def _add(self, member: Member, seen_ns: int) -> MemberState:
         entry = self.entries[member.name] = MemberState(
-            member, host_id(member.name), digest(encode(member)), seen_ns
+            member, host_id(member.name), digest(encode(member)), seen_ns, self.interval
         )
         self._note_change()
         return entry
@@ -131,13 +140,14 @@ class Membership:
             return None
         # A host that moves twice is not two hosts that take turns.
         challenged_ns = entry.challenged_ns if entry.challenger == report.member.addresses else None
-        if challenged_ns is not None and now_ns - CLUSTER.fresh_ns < challenged_ns < entry.seen_ns:
+        if challenged_ns is not None and now_ns - entry.fresh_ns < challenged_ns < entry.seen_ns:
             entry.contested_ns = now_ns
         entry.challenged_ns, entry.challenger = now_ns, report.member.addresses
         if not entry.is_contested():
-            return entry if not entry.departed and now_ns - entry.seen_ns < CLUSTER.fresh_ns else None
+            return entry if not entry.departed and now_ns - entry.seen_ns < entry.fresh_ns else None
         is_outranked = report.synced and entry.is_fresh(now_ns) and entry.report and not entry.report.synced
-        return entry if now_ns - entry.seen_ns < CLUSTER.name_reserved_ns and not is_outranked else None
+        is_reserved = now_ns - entry.seen_ns < self.interval.scaled(CLUSTER.name_reserved_ns)
+        return entry if is_reserved and not is_outranked else None
 
     def admit(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
         """None if the mesh is full."""
@@ -153,7 +163,7 @@ class Membership:
             entry.route, entry.direct_ns = route, now_ns
         last = entry.report
         if last and last.instance == report.instance and entry.challenged_ns != now_ns:
-            overtaken = 0 < last.raw_ns - report.raw_ns < CLUSTER.fresh_ns and last.epoch == report.epoch
+            overtaken = 0 < last.raw_ns - report.raw_ns < entry.fresh_ns and last.epoch == report.epoch
             if entry.departed or overtaken or (last.raw_ns == report.raw_ns and last.relayed):
                 return entry
         else:
@@ -175,13 +185,18 @@ class Membership:
     def _change(self, now_ns: int, entry: MemberState, new: Member) -> None:
         old = entry.member
         if old.boot_id != new.boot_id:
-            entry.rebooted_ns = now_ns
+            self._rebooted_ns[new.name] = now_ns
         if old.addresses != new.addresses:
             self.sites.forget(entry.id)
         self._addresses.update(old, new, now_ns)
         self._retry_pairs(new.name)
         entry.member, entry.digest = new, digest(encode(new))
         self._note_change()
+
+    def take_rebooted(self) -> list[tuple[str, str, int]]:
+        """Each host with its new boot id, and when that was first heard."""
+        rebooted_ns, self._rebooted_ns = self._rebooted_ns, {}
+        return [(name, self.entries[name].member.boot_id, at_ns) for name, at_ns in rebooted_ns.items()]
 
     def _retry_pairs(self, name: str) -> None:
         self.split_by_nat = {pair for pair in self.split_by_nat if name not in pair}
@@ -191,16 +206,17 @@ class Membership:
             self.tcp_open ^= {health.name}
             self.tcp_changes += 1
         for finding in health.findings:
-            is_overdue = finding.silence == Silence.NEW and finding.silent_ns > CLUSTER.nat_trial_ns
+            trial_ns = self.interval.scaled(CLUSTER.nat_trial_ns)
+            is_overdue = finding.silence == Silence.NEW and finding.silent_ns > trial_ns
             if is_overdue and (peer := self.entries.get(finding.peer)) and peer.is_fresh(now_ns):
                 is_across_nat = peer.member.nat_ip != entry.member.nat_ip
-                if is_across_nat and now_ns - peer.started_ns > CLUSTER.nat_trial_ns:
+                if is_across_nat and now_ns - peer.started_ns > trial_ns:
                     self.split_by_nat.add(frozenset((health.name, finding.peer)))
 
     def _takers(self, now_ns: int, entry: MemberState, network: str) -> Iterator[bool]:
         """For each member that has taken its address since it fell silent: whether it is the same kernel."""
         old = entry.member
-        for name in self._addresses.takers(now_ns, old, network, entry.seen_ns):
+        for name in self._addresses.takers(old, network, entry.seen_ns, now_ns - entry.fresh_ns):
             new = self.entries[name].member
             yield (new.boot_id, new.machine) == (old.boot_id, old.machine)
 
@@ -209,7 +225,7 @@ class Membership:
         return not all(self._takers(now_ns, self.entries[name], network))
 
     def _is_renamed(self, now_ns: int, entry: MemberState) -> bool:
-        if entry.is_fresh(now_ns) or not entry.member.machine:
+        if not entry.member.machine:
             return False
         return any(any(self._takers(now_ns, entry, network)) for network, _ in entry.member.addresses)
 
@@ -237,16 +253,15 @@ class Membership:
             self._retry_pairs(name)
             self.groups.forget(name)
             self.tcp_open.discard(name)
+            self._rebooted_ns.pop(name, None)
             self._note_change()
 
-    def forget_silent(self, now_ns: int, after_ns: int) -> list[str]:
-        """Also the old name of a host that has been given a new one."""
-        after_ns = max(after_ns, CLUSTER.fresh_ns)
-        forgotten = [
+    def silent(self, now_ns: int, after_ns: int) -> list[str]:
+        """The members to forget. The old name of a host that has been given a new one is among them."""
+        fresh_ns = self.interval.scaled(CLUSTER.fresh_ns)
+        return [
             name
             for name, entry in self.entries.items()
-            if now_ns - entry.seen_ns > after_ns or self._is_renamed(now_ns, entry)
+            if (now_ns - entry.seen_ns >= fresh_ns or entry.departed or not entry.report)
+            and (now_ns - entry.seen_ns > max(after_ns, fresh_ns) or self._is_renamed(now_ns, entry))
         ]
-        for name in forgotten:
-            self.forget(name)
-        return forgotten

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from huygens.core.cluster.majority import is_majority
 from huygens.core.cluster.membership import MemberState
 from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.interval import Interval
 from huygens.core.protocol.messages import SolutionId
 
 
@@ -27,7 +28,7 @@ class Electorate:
         return self.is_unopposed or (
             solution_id is not None
             and solution_id.timescale == self.newest.timescale
-            and self.newest.solved_ns - solution_id.solved_ns <= CLUSTER.voting_ns
+            and self.newest.solved_ns - solution_id.solved_ns <= entry.interval.scaled(CLUSTER.voting_ns)
             and not (entry.report and entry.report.restarted)
         )
 
@@ -85,16 +86,17 @@ def electorates(
     return found
 
 
-def headcount(entries: Iterable[MemberState], timescale: int, solved_ns: int) -> int:
+def headcount(entries: Iterable[MemberState], solution_id: SolutionId, interval: Interval) -> int:
     """How many hosts may be able to vote on a solution. Each leaves the count by its own absence."""
+    oldest_ns = solution_id.solved_ns - interval.scaled(CLUSTER.absent_ns)
 
-    def is_recent(solution_id: SolutionId | None) -> bool:
-        return bool(
-            solution_id
-            and solution_id.timescale == timescale
-            and solved_ns - solution_id.solved_ns <= CLUSTER.absent_ns
-        )
+    def is_recent(other: SolutionId | None) -> bool:
+        return bool(other and other.timescale == solution_id.timescale and other.solved_ns >= oldest_ns)
 
     return sum(
-        not each.departed and (is_recent(each.served) or is_recent(each.solution_id)) for each in entries
+        [
+            each.served is solution_id or is_recent(each.served) or is_recent(each.solution_id)
+            for each in entries
+            if not each.departed
+        ]
     )

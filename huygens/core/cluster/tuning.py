@@ -1,4 +1,4 @@
-"""The timers of membership and of the election. Hosts report once a second."""
+"""The timers of membership and of the election. Those that count reports grow with the interval."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from huygens._units import MS, SECOND, US
 @dataclass(frozen=True)
 class ClusterTuning:
     # membership.py
-    max_hosts: int = 20_000  # bounds a coordinator's memory, and is more than one core can serve
+    max_hosts: int = 120_000  # bounds a coordinator's memory
     fresh_ns: int = 2500 * MS  # two reports, or two replies, in a row have been missed
     live_ns: int = 10 * SECOND  # of silence, after which a host's neighbours are given others too
     name_reserved_ns: int = 20 * SECOND  # a contested name is kept for its holder, while that one restarts
@@ -18,6 +18,7 @@ class ClusterTuning:
     # assignment.py
     min_running_neighbours: int = 3  # running neighbours of a silent host: one more than a verdict needs
     max_extra_neighbours: int = 4  # of one host, for each of the reasons there; bounds its links
+    assign_per_host_ns: int = 160 * US  # between assignments, so that a large mesh's churn costs little
     common_subnet_share: float = 0.75  # of the hosts; the usual neighbours then nearly always cover it
     nat_links: int = 2  # from each site behind NAT to the coordinator, so that one may fail
     max_nat_links: int = 32  # of a coordinator; they would otherwise take its core

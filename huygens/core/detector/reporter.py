@@ -94,15 +94,18 @@ class HealthReporter:
 
     def check_partition(self, now_ns: int, time_ns: int) -> None:
         """Call twice a second. `time_ns` is mesh time."""
-        unheard_ns = abs(now_ns - (self.replica.heard_ns or self._started_ns))
+        unheard_ns, scaled = (
+            abs(now_ns - (self.replica.heard_ns or self._started_ns)),
+            self._client.interval.scaled,
+        )
         self._is_partitioned, self._pages_left = False, DETECTOR.max_pages_per_interval
-        if unheard_ns < DETECTOR.update_overdue_ns:
+        if unheard_ns < scaled(DETECTOR.update_overdue_ns):
             if self.replica.heard_ns:
                 self.replica.resolve_partition()
             return
         if self._is_watched(now_ns):
             self.catch_up(now_ns)
-        if unheard_ns < DETECTOR.partitioned_ns or self._records.is_stalled(now_ns):
+        if unheard_ns < scaled(DETECTOR.partitioned_ns) or self._records.is_stalled(now_ns):
             return
         settled = {incident.host for incident in self.replica.log.open.values() if incident.kind in OFF_KINDS}
         lost, steady = self._monitor.lost() - settled, len(self._monitor.steady(now_ns))

@@ -41,6 +41,9 @@ class FabricMonitor:
         self._stages: Iterator[None] | None = None  # of the topologies that are being built
         self._taken_ns: dict[str, int] = {}  # each host's last report
         self._unheard_at: dict[str, int] = {}  # the last step at which each host was
+        self._routers: dict[str, str] = {}  # by host, as the last step found them
+        self._links: list[FabricLink] = []
+        self._is_stepping = False
         self._crossing: dict[bool, set[int]] | None = None  # slots, by whether it is a queue that they cross
 
     def routes_digest(self, name: str, instance: int) -> int:
@@ -51,8 +54,16 @@ class FabricMonitor:
         if entry and entry.report and entry.report.instance == routes.instance:
             self._table.take(routes)
 
+    def begin_step(self) -> None:
+        self._is_stepping = True
+
+    def finish_step(self) -> None:
+        for host, router in self._routers.items():
+            self._membership.groups.set_router(host, router)
+        self._is_stepping, self._routers = False, {}
+
     def step(self, now_ns: int, unheard: Collection[str]) -> None:
-        """Call once a second. `unheard`: the hosts that their neighbours have lost."""
+        """It may run in the background. `unheard`: the hosts that their neighbours have lost."""
         reports, unheard_slots, taken_ns = [], [], dict[str, int]()
         self._unheard_at = {
             name: step for name, step in self._unheard_at.items() if self.steps - step <= FABRIC.resume_steps
@@ -108,7 +119,7 @@ class FabricMonitor:
             for host, router in topology.routers.items():
                 entry = self._membership.entries.get(host)
                 if entry and name == next((network for network, _ in entry.member.addresses), None):
-                    groups.set_router(host, router)
+                    self._routers[host] = router
 
     def _findings(self) -> list[Finding]:
         return [finding for each in self._networks.values() for finding in each.diagnosis.findings]
@@ -177,7 +188,9 @@ class FabricMonitor:
         return [tuple(map(topology.name_of, each)) for each in named]
 
     def links(self, incidents: Collection[Incident]) -> list[FabricLink]:
-        """The worst first."""
+        """The worst first. During a step, they are as they were last listed."""
+        if self._is_stepping:
+            return self._links
         links = []
         for name, each in self._networks.items():
             topology, ours = each.topology, [incident for incident in incidents if incident.network == name]
@@ -188,7 +201,10 @@ class FabricMonitor:
                 tail, head = link.switches
                 incident_id = named.get((tail, head)) or named.get((tail,)) or named.get((head,))
                 links.append(replace(link, incident=incident_id) if incident_id else link)
-        return sorted(links, key=lambda each: (not each.incident, -_badness(each), each.network, each.hop))
+        self._links = sorted(
+            links, key=lambda each: (not each.incident, -_badness(each), each.network, each.hop)
+        )
+        return self._links
 
 
 def _badness(link: FabricLink) -> float:

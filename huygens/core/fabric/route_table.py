@@ -64,6 +64,8 @@ class RouteTable:
         return np.where(self._ids[self._by_id[places]] == ids, self._by_id[places], -1)
 
     def take(self, routes: Routes) -> None:
+        if routes.name not in self._held and len(self.slots) >= FABRIC.max_paths:
+            return
         if not self.digest(routes.name, routes.instance):  # a new daemon has other ports
             self.drop(routes.name)
         paths = {PathEnds(routes.name, each.peer, each.network): each.hops for each in routes.paths}

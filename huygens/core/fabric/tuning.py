@@ -1,4 +1,4 @@
-"""When a link or a switch is at fault. A step is a second."""
+"""When a link or a switch is at fault. A step is a second, or the interval between reports."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class FabricTuning:
     # route_table.py
     max_addresses: int = 1_000_000  # of routers; bounds a coordinator's memory
+    max_paths: int = 160_000  # likewise: those of 20,000 hosts, which sample a larger fabric
 
     # switches.py
     min_alias_flows: int = 2  # that must agree, since one trace may span a change of route

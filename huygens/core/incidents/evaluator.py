@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator
 
 from huygens._incidents import FABRIC_KINDS, OFF_KINDS, Kind, Resolution
-from huygens._types import State
 from huygens._units import format_duration, some
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.tuning import CLUSTER
@@ -20,10 +19,6 @@ from huygens.core.incidents.lost_groups import LostGroups
 from huygens.core.incidents.observations import Observations
 from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.messages import Figures, Incident, Report
-
-
-def _is_unsynced(report: Report) -> bool:
-    return report.clock_summary is not None and report.clock_summary.state == State.UNSYNCED
 
 
 class Evaluator:
@@ -109,7 +104,7 @@ class Evaluator:
         self._supersede_replaced(now_ns)
         candidates, localizer = list(self._reboots(now_ns)), None
         unobserved = [name for name in census.unexplained if not liveness.is_observed(name)]
-        unsynced = {each.member.name: each for each in census.reports if _is_unsynced(each)}
+        unsynced = census.unsynced
         if liveness.is_mass_loss(census.running, missing := sorted(census.lost + unobserved)):
             candidates.append(self._partition(now_ns, missing, census.running))
         elif not is_mass and not self._is_split:
@@ -162,15 +157,11 @@ class Evaluator:
                 self.lifecycle.resolve(incident, Resolution.SUPERSEDED)
 
     def _reboots(self, now_ns: int) -> Iterator[Candidate]:
-        rebooted = [
-            each for each in self._observations.membership.entries.values() if each.rebooted_ns is not None
-        ]
+        rebooted = self._observations.membership.take_rebooted()
         logged = self._log.incidents() if rebooted else ()
         announced = {(each.host, each.boot_id) for each in logged if each.kind == Kind.HOST_RESTARTED}
-        for entry in rebooted:
-            name, rebooted_ns, entry.rebooted_ns = entry.member.name, entry.rebooted_ns, None
-            is_recent = rebooted_ns and now_ns - rebooted_ns < INCIDENTS.reboot_report_ns
-            if rebooted_ns and is_recent and (name, entry.member.boot_id) not in announced:
+        for name, boot_id, rebooted_ns in rebooted:
+            if now_ns - rebooted_ns < INCIDENTS.reboot_report_ns and (name, boot_id) not in announced:
                 self._end_restart(name)
                 yield Candidate(Kind.HOST_RESTARTED, rebooted_ns, "it has a new boot id", name)
 
@@ -179,7 +170,9 @@ class Evaluator:
             summary = "it does not report, and no neighbour is left to check it"
             since_ns = self._observations.membership.entries[name].seen_ns
             yield Candidate(Kind.HOST_SUSPECT, since_ns, summary, name, wait_ns=INCIDENTS.unobserved_ns)
-        is_new = now_ns - self._began_ns < INCIDENTS.first_sync_ns
+        is_new = now_ns - self._began_ns < self._observations.membership.interval.scaled(
+            INCIDENTS.first_sync_ns
+        )
         wait_ns = INCIDENTS.first_sync_ns if is_new else INCIDENTS.unsynced_ns
         for name, report in unsynced.items():
             summary = f"its bound is {format_duration(report.shown_bound_ns)}"
@@ -212,10 +205,13 @@ class Evaluator:
 
     def remember_silent(self, now_ns: int) -> None:
         """A coordinator that was away learns from the log of hosts that fell silent meanwhile."""
-        mesh_ns = self._to_mesh(now_ns)
+        mesh_ns, fresh_ns = (
+            self._to_mesh(now_ns),
+            self._observations.membership.interval.scaled(CLUSTER.fresh_ns),
+        )
         for each in self._log.open.values():
             if each.member:
-                silent_ns = max(mesh_ns - each.since_ns, CLUSTER.fresh_ns)
+                silent_ns = max(mesh_ns - each.since_ns, fresh_ns)
                 self._observations.membership.remember(
                     each.member, now_ns - silent_ns, tcp_open=each.tcp_open
                 )

@@ -100,7 +100,7 @@ class Lifecycle:
         self._waited_ns: dict[_Key, int] = {}
         self._active: set[_Key] = set()
         for incident in log.open.values():
-            self._index(now_ns - INCIDENTS.recent_ns, incident)
+            self._index(now_ns - self._recent_ns, incident)
 
     def _index(self, now_ns: int, incident: Incident) -> None:
         for name in {incident.host, incident.peer or incident.host}:
@@ -114,11 +114,15 @@ class Lifecycle:
             self._relapse(now_ns, key)
             state.opened_ns, state.relapses = now_ns, 0
 
+    @property
+    def _recent_ns(self) -> int:
+        return self._membership.interval.scaled(INCIDENTS.recent_ns)
+
     def about(self, host: str | None) -> list[Incident]:
         return [self._log.open[number] for number in sorted(self._by_host.get(host, ()))]
 
     def is_recent(self, now_ns: int, incident: Incident) -> bool:
-        return now_ns - self._states[_key(incident)].opened_ns < INCIDENTS.recent_ns
+        return now_ns - self._states[_key(incident)].opened_ns < self._recent_ns
 
     def open(self, now_ns: int, incident: Incident) -> Incident:
         """The incident is given its id, and what is known of its host."""
@@ -175,7 +179,8 @@ class Lifecycle:
 
     def _open_if_due(self, now_ns: int, candidate: Candidate) -> bool:
         key = _key(candidate)
-        if now_ns - self._waited_ns[key] < candidate.wait_ns or len(self._log.open) >= INCIDENTS.max_open:
+        wait_ns = self._membership.interval.scaled(candidate.wait_ns)
+        if now_ns - self._waited_ns[key] < wait_ns or len(self._log.open) >= INCIDENTS.max_open:
             return False
         since_ns = self._to_mesh(
             candidate.since_ns if not candidate.wait_ns else min(candidate.since_ns, self._waited_ns[key])

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from huygens._incidents import Kind
 from huygens.core.cluster.majority import is_mass_loss
-from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.candidate import MAX_NAMED, Candidate
 from huygens.core.incidents.observations import Observations, ReceivedReport
 from huygens.core.incidents.tuning import INCIDENTS
@@ -129,7 +128,11 @@ class Liveness:
         if not (entry := self._observations.membership.entries.get(name)):
             return False
         is_lost = name in self.lost and self.verdict(name) is not None
-        return entry.departed or is_lost or self.absent_for_ns(name) >= INCIDENTS.leader_silent_ns
+        return (
+            entry.departed
+            or is_lost
+            or self.absent_for_ns(name) >= entry.interval.scaled(INCIDENTS.leader_silent_ns)
+        )
 
     def _is_newly_lost(self, name: str) -> bool:
         return name not in self._settled and self.goodbye_ns(name) is None
@@ -192,7 +195,7 @@ class Liveness:
         """Lazily, since a coordinator that has fallen behind asks this of every host. Some come twice."""
         entries = self._observations.membership.entries
         # A link that only the host itself wanted ends soon after it falls silent.
-        is_recent = self._now_ns - (entry := entries[name]).seen_ns < CLUSTER.fresh_ns
+        is_recent = self._now_ns - (entry := entries[name]).seen_ns < entry.fresh_ns
         reported = {each.observer: each.silence for each in self._seen.get(name, ())}
         linked = (
             each.name
@@ -265,7 +268,7 @@ class Liveness:
         names, silent_ns = sorted(each.observer for each in seen), self.absent_for_ns(name)
         if self.goodbye_ns(name) is not None or any(each.silence == Silence.STOPPED for each in seen):
             kind, summary = Kind.AGENT_STOPPED, "huygensd said goodbye"
-        elif silent_ns >= INCIDENTS.agent_lost_ns:
+        elif silent_ns >= self._observations.membership.interval.scaled(INCIDENTS.agent_lost_ns):
             kind = Kind.AGENT_LOST
             summary = "huygensd is silent, but its kernel answers"
         else:

@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from huygens.core.cluster.membership import Membership
-from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.incidents.tuning import INCIDENTS
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import HealthReport
@@ -40,9 +39,7 @@ class Observations:
 
     def fresh(self, now_ns: int, name: str) -> ReceivedReport | None:
         entry, received = self.membership.entries.get(name), self.reports.get(name)
-        is_fresh = (
-            entry and received and not entry.departed and abs(now_ns - received.at_ns) < CLUSTER.fresh_ns
-        )
+        is_fresh = entry and received and not entry.departed and abs(now_ns - received.at_ns) < entry.fresh_ns
         return received if is_fresh else None
 
     def with_findings(self, now_ns: int) -> list[ReceivedReport]:

@@ -12,6 +12,7 @@ from huygens._event_log import EventLog
 from huygens._incidents import Direction, Event, Kind, Phase, Resolution
 from huygens.core.incidents.log import FORGOTTEN, IncidentLog, SavedLog
 from huygens.core.incidents.tuning import INCIDENTS
+from huygens.core.interval import Interval
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Incident, LogUpdate, Position
 
@@ -64,8 +65,10 @@ def _is_same(before: Incident | None, incident: Incident) -> bool:
 
 
 class Replica:
-    def __init__(self, instance: int, saved: SavedReplica | None, to_mesh: Callable[[int], int]) -> None:
-        self._to_mesh = to_mesh
+    def __init__(
+        self, instance: int, saved: SavedReplica | None, to_mesh: Callable[[int], int], interval: Interval
+    ) -> None:
+        self._to_mesh, self._interval = to_mesh, interval
         self.log = IncidentLog(saved.log if saved else None, self._emit)
         self.events = EventLog(f"{instance & 0xFFFFFFFFFF:010x}", saved.events if saved else None)
         self.route: Route | None = None  # to the leader
@@ -83,7 +86,8 @@ class Replica:
         return self._draft.position if self._draft else self.log.position
 
     def is_current(self, now_ns: int) -> bool:
-        return self.heard_ns is not None and abs(now_ns - self.heard_ns) < INCIDENTS.current_ns
+        current_ns = self._interval.scaled(INCIDENTS.current_ns)
+        return self.heard_ns is not None and abs(now_ns - self.heard_ns) < current_ns
 
     @property
     def committed(self) -> Position:

@@ -85,7 +85,9 @@ class IncidentService:
         return update
 
     def begin_step(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
-        self._budget = INCIDENTS.unwatched_per_second
+        self._budget = INCIDENTS.unwatched_per_step + INCIDENTS.unwatched_per_host * len(
+            self.observations.reports
+        )
         self.observations.prune()
         if evaluator := self._writer(now_ns):
             evaluator.remove(now_ns, forgotten, forget_after_ns)

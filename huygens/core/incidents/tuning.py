@@ -1,4 +1,4 @@
-"""When incidents open and resolve. Waits end just before a step, which comes every second."""
+"""When incidents open and resolve. Waits end just before a step, and grow with the interval."""
 
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class IncidentsTuning:
     reboot_report_ns: int = MINUTE  # a standby that takes over within this still reports a reboot
 
     # lifecycle.py
-    max_open: int = 50_000  # bounds every host's memory; over two for each host of the largest mesh
+    max_open: int = 50_000  # bounds every host's memory; a larger loss is a `partition`
     hold_ns: int = 10 * SECOND  # of steady health before an incident resolves, against flapping
     longest_hold_ns: int = MINUTE  # that relapses can raise it to
     recent_ns: int = 5 * SECOND  # for which a lost host still counts toward a partition
@@ -68,7 +68,8 @@ class IncidentsTuning:
     small_mesh_hosts: int = 64  # up to which all are sent a change at once, watched or not
 
     # service.py
-    unwatched_per_second: int = 20_000  # incidents sent to hosts that nobody watches; the rest lag
+    unwatched_per_step: int = 20_000  # incidents sent to hosts that nobody watches; the rest lag
+    unwatched_per_host: int = 4  # more, so that a large mesh keeps up with its usual churn
 
 
 INCIDENTS = IncidentsTuning()

@@ -26,6 +26,7 @@ from huygens.core.protocol.messages import (
     host_id,
 )
 from huygens.core.protocol.transport import Transport
+from huygens.core.protocol.tuning import PROTOCOL
 from huygens.core.protocol.wire import Reject
 from huygens.core.settings import Settings
 
@@ -135,7 +136,7 @@ class LinkTable:
                 )
 
     def exchange_with(self, now_ns: int, own: LocalHost, link: Link) -> None:
-        self._transport.send(now_ns, link.route, link.stamps(now_ns, own))
+        self._transport.send(now_ns, link.route, link.stamps(now_ns, own), PROTOCOL.quiet_ns)
         self._queue_trains(now_ns, link)
 
     def _queue_trains(self, now_ns: int, link: Link) -> None:

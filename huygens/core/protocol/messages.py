@@ -16,6 +16,7 @@ from huygens._config import MAX_LABELS
 from huygens._incidents import GROUP_PATTERN, PROSE_PATTERN, SOURCE_PATTERN
 from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay
 from huygens._units import SECOND
+from huygens.core.interval import MAX_INTERVAL_S
 from huygens.core.protocol.wire import FLOWS, MAX_HOPS, Reject, Rejected
 
 MAX_VALUE = 1 << 62
@@ -40,6 +41,7 @@ Source = Annotated[str, Meta(pattern=SOURCE_PATTERN)]
 Prose = Annotated[str, Meta(pattern=PROSE_PATTERN)]
 Group = Annotated[str, Meta(pattern=GROUP_PATTERN)]
 Flow = Annotated[int, Meta(ge=1, le=FLOWS)]
+Seconds = Annotated[int, Meta(ge=1, le=MAX_INTERVAL_S)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Whole = Annotated[int, Meta(ge=0, le=MAX_VALUE)]
 Signed = Annotated[int, Meta(ge=-MAX_VALUE, le=MAX_VALUE)]
@@ -328,7 +330,7 @@ class LogUpdate(_Struct, frozen=True, tag=9):
 
 
 class Report(_Struct, frozen=True, tag=2):
-    """Once a second from every host to every coordinator."""
+    """From every host to every coordinator, usually once a second."""
 
     member: Member
     instance: Whole
@@ -359,6 +361,7 @@ class Report(_Struct, frozen=True, tag=2):
     labels: Annotated[tuple[Group, ...], Meta(max_length=MAX_LABELS)] = ()
     calm_flows: bytes = b""  # CALM_FLOWS rows
     flows: bytes = b""  # FLOW_COUNTS rows
+    interval_s: Seconds = 1  # until its next report, at most
 
     @property
     def shown_bound_ns(self) -> int:
@@ -407,6 +410,7 @@ class Reply(_Struct, frozen=True, tag=3):
     clash: bool = False  # another running host has the receiver's name
     seen_as: Ip | None = None  # where the receiver's reports come from
     routes_digest: Whole | None = None  # of the receiver's routes, as it has them; None if it takes none
+    interval_s: Seconds = 1  # between its replies, and between the reports that it asks for
 
 
 class Forward(_Struct, frozen=True, tag=4):

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from huygens._keys import Key
+from huygens.core.interval import Interval
 from huygens.core.protocol import messages, wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import Message
@@ -24,8 +27,7 @@ Entropy = Callable[[int], bytes]
 _NO_NONCE = bytes(NONCE_BYTES)
 
 
-@dataclass(slots=True)
-class Send:
+class Send(Struct, gc=False):
     route: Route
     datagram: bytes
     fills_mtu: bool = False
@@ -59,6 +61,7 @@ class Transport:
         self.rejections = Rejections()
         self.own_port = 0  # as peers see it; 0 if that is not known, as behind NAT
         self.hosts = 0  # in the mesh
+        self.interval, self._swept_ns = Interval(), 0
         self._entropy, self._emit = entropy, emit
         self._contacts: dict[Route, _Contact] = {}
         self._sessions: dict[int, Session] = {}
@@ -87,14 +90,17 @@ class Transport:
         return self._sessions.get(number)
 
     def send(self, now_ns: int, route: Route, message: Message, quiet_ns: int | None = None) -> None:
-        """`quiet_ns`: within which the peer should have been heard, if that is sooner than usual."""
+        """`quiet_ns`: within which the peer should have been heard. By default it is a coordinator."""
         contact = self._contacts.get(route) or self._contacts.setdefault(route, _Contact(now_ns))
         contact.used_ns = now_ns
         data = messages.encode(message)
         if contact.sessions:
             self._transmit(contact.sessions[-1], data)
             retired = self._purge_ns and contact.sessions[-1].key not in self._keys.values()
-            if now_ns - contact.heard_ns < (quiet_ns or PROTOCOL.quiet_ns) and not retired:
+            if (
+                now_ns - contact.heard_ns < (quiet_ns or self.interval.scaled(PROTOCOL.quiet_ns))
+                and not retired
+            ):
                 return
         contact.waiting = [*contact.waiting[1 - PROTOCOL.kept_per_contact :], (now_ns, data)]
         if not contact.hello_ns or abs(now_ns - contact.hello_ns) >= PROTOCOL.hello_gap_ns:
@@ -132,23 +138,26 @@ class Transport:
     def sweep(self, now_ns: int) -> None:
         """Call once a second."""
         self._notices_left = PROTOCOL.notices_per_second
-        for route in [
-            route for route, contact in self._contacts.items() if now_ns - contact.used_ns > PROTOCOL.idle_ns
-        ]:
-            contact = self._contacts.pop(route)
-            for session in contact.sessions:
-                self._sessions.pop(session.number, None)
-            for nonce in contact.nonces:
-                self._attempts.pop(nonce, None)
+        if abs(now_ns - self._swept_ns) > PROTOCOL.idle_check_ns:
+            self._swept_ns = now_ns
+            self._drop_idle(now_ns - PROTOCOL.idle_ns)
         if self._purge_ns and now_ns >= self._purge_ns:
             self._purge_ns, keys = None, set(self._keys.values())
             self._sessions = {number: each for number, each in self._sessions.items() if each.key in keys}
             for contact in self._contacts.values():
                 contact.sessions = [each for each in contact.sessions if each.key in keys]
 
+    def _drop_idle(self, since_ns: int) -> None:
+        for route in [route for route, contact in self._contacts.items() if contact.used_ns < since_ns]:
+            contact = self._contacts.pop(route)
+            for session in contact.sessions:
+                self._sessions.pop(session.number, None)
+            for nonce in contact.nonces:
+                self._attempts.pop(nonce, None)
+
     def _transmit(self, session: Session, data: bytes) -> None:
         for datagram in session.seal(data):
-            self._emit(Send(session.route, datagram, flow=session.flow))
+            self._emit(Send(session.route, datagram, False, session.flow))
 
     def _send_handshake(
         self, route: Route, kind: DatagramKind, key: Key, number: int, *nonces: bytes, flow: int = 0

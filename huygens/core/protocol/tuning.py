@@ -8,7 +8,7 @@ from huygens._units import MINUTE, MS, SECOND
 @dataclass(frozen=True)
 class ProtocolTuning:
     # transport.py
-    max_contacts: int = 50_000  # addresses with a session; over twice the largest mesh
+    max_contacts: int = 250_000  # addresses with a session; over twice the largest mesh
     # Handshakes answered but not confirmed; bounds the memory for replayed hellos.
     max_half_open: int = 16_384
     kept_per_contact: int = 4  # sessions, hellos and waiting messages: enough for handshakes that cross
@@ -20,6 +20,7 @@ class ProtocolTuning:
     session_proven_ns: int = 100 * MS  # a session that was used this lately needs no renewal
     overload_ns: int = 2 * SECOND  # for which a host that is behind ignores needless hellos
     idle_ns: int = 2 * MINUTE  # then a contact is dropped; longer than any link or query lasts unused
+    idle_check_ns: int = 15 * SECOND  # seldom, since a coordinator has many
     key_grace_ns: int = 5 * SECOND  # sessions outlive a removed key by this, while new ones take over
     notices_per_second: int = 20  # to hosts with another key; too few to amplify an attack
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from huygens._units import MS, SECOND
+from huygens._units import MS, SECOND, US
 
 
 @dataclass(frozen=True)
@@ -13,8 +13,10 @@ class QueriesTuning:
 
     # tables.py
     edition_ns: int = 500 * MS  # for which a table is shared by all who ask, since it is costly to build
+    edition_per_host_ns: int = 100 * US  # if that is longer; building one then takes a fiftieth of the time
+    max_pages_per_s: int = 1000  # to all hosts together; about a tenth of a core
     small_mesh_hosts: int = 1000  # up to which a change of members is worth a new edition at once
-    edition_kept_ns: int = 30 * SECOND  # longer than reading the largest table takes
+    edition_kept_ns: int = 60 * SECOND  # longer than reading the largest table takes
     max_editions: int = 8  # two of each table, so that a slow reader can finish
 
 

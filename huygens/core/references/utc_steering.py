@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from huygens._units import DAY, MINUTE, SECOND, format_duration
+from huygens.core.interval import Interval
 from huygens.core.protocol.messages import Tracking
 from huygens.core.references.selection import ReferenceSample, Selection, is_plausible
 from huygens.core.references.tuning import REFERENCES
@@ -22,10 +23,11 @@ class _ControlLoop(NamedTuple):
     phase_time_s: float
     acceleration: float  # a second
     speed: float
+    interval: Interval  # the loop acts once in each solution, so its seconds are this long
 
     def closing(self, ahead_ns: int) -> float:
         """No faster than can be stopped in the distance left, using half of the acceleration."""
-        ahead_s = abs(ahead_ns) / SECOND
+        ahead_s = abs(ahead_ns) / self.interval.scaled(SECOND)
         speed = min(ahead_s / self.phase_time_s, math.sqrt(self.acceleration * ahead_s), self.speed)
         return math.copysign(speed, ahead_ns)
 
@@ -34,9 +36,6 @@ class _ControlLoop(NamedTuple):
 
     def limited(self, pull: float) -> float:
         return min(max(pull, -self.acceleration), self.acceleration)
-
-
-_GENTLE = _ControlLoop(*REFERENCES.gentle_loop)
 
 
 class Correction(NamedTuple):
@@ -76,7 +75,12 @@ def _is_away_from_all(selection: Selection) -> bool:
 
 
 def track(
-    tracking: Tracking, mesh_ns: int, selection: Selection, elapsed_ns: int, max_drift: float
+    tracking: Tracking,
+    mesh_ns: int,
+    selection: Selection,
+    elapsed_ns: int,
+    max_drift: float,
+    interval: Interval,
 ) -> Tracking:
     """Takes one more solution's samples, so long after the last."""
     followed = selection.followed
@@ -89,7 +93,7 @@ def track(
         tracking = replace(tracking, fell_back=False)
     elif tracking.followed not in (None, followed.name) and _may_both_be_right(tracking, followed):
         tracking = replace(tracking, away_since_ns=None, fell_back=True)
-    if elapsed_ns > REFERENCES.outage_ns:
+    if elapsed_ns > interval.scaled(REFERENCES.outage_ns):
         tracking = replace(tracking, away_since_ns=None)
     tracking = replace(tracking, followed=followed.name)
     ahead_ns, error_ns = followed.ahead_ns, followed.reference.error_ns
@@ -121,11 +125,13 @@ def problems(tracking: Tracking, followed: ReferenceSample | None) -> list[str]:
 
 
 class Steering:
-    def __init__(self, max_bound_ns: int | None) -> None:
+    def __init__(self, max_bound_ns: int | None, interval: Interval) -> None:
+        self._interval, self._gentle = interval, _ControlLoop(*REFERENCES.gentle_loop, interval)
         self._max_allowance = min(
             REFERENCES.max_allowance_rate, (max_bound_ns or math.inf) / REFERENCES.allowance_ns
         )
-        self._fast = _ControlLoop(*REFERENCES.fast_loop, REFERENCES.closing_share * self._max_allowance)
+        speed = REFERENCES.closing_share * self._max_allowance
+        self._fast = _ControlLoop(*REFERENCES.fast_loop, speed, interval)
         self._is_urgent = False
 
     def correction(self, tracking: Tracking, mesh_ns: int, followed: ReferenceSample | None) -> Correction:
@@ -133,10 +139,10 @@ class Steering:
             return self._give_up(tracking)
         if tracking.smear_ns:
             self._is_urgent = False
-            return Correction(_GENTLE.pull(followed))
+            return Correction(self._gentle.pull(followed))
         self._review_urgency(followed)
         if not self._is_urgent:
-            return Correction(_GENTLE.pull(followed), is_usual=True)
+            return Correction(self._gentle.pull(followed), is_usual=True)
         ahead_ns, gaining = followed.ahead_ns, followed.gaining
         restart = self._should_restart(tracking, mesh_ns, followed)
         if abs(ahead_ns) > self._fast.speed * self._deadline_ns(tracking, followed):
@@ -153,13 +159,14 @@ class Steering:
         """Takes back the closing speed of a correction that cannot be finished."""
         back = tracking.usual - tracking.steered
         if tracking.smear_ns:
-            return Correction(_GENTLE.limited(back))
+            return Correction(self._gentle.limited(back))
         return self._announced(self._fast.limited(back), abs(back))
 
     def _review_urgency(self, followed: ReferenceSample) -> None:
         ahead_ns, gaining = followed.ahead_ns, followed.gaining
         # Where the gentle pull would at last match the reference's rate.
-        stop_ns = abs(ahead_ns + SECOND * gaining * abs(gaining) / (2 * _GENTLE.acceleration))
+        stop_s = gaining * abs(gaining) / (2 * self._gentle.acceleration)
+        stop_ns = abs(ahead_ns + self._interval.scaled(SECOND) * stop_s)
         # A distance within the reference's own error may be its noise, and is left for as long as can be.
         limit_ns = min(max(followed.reference.error_ns or 0, REFERENCES.urgent_ns), REFERENCES.close_ns)
         if abs(ahead_ns) > REFERENCES.settled_ns:
@@ -167,10 +174,11 @@ class Steering:
         elif stop_ns < REFERENCES.urgent_ns / 2:
             self._is_urgent = False
 
-    @staticmethod
-    def _deadline_ns(tracking: Tracking, followed: ReferenceSample) -> int:
+    def _deadline_ns(self, tracking: Tracking, followed: ReferenceSample) -> int:
         is_fallback = tracking.fell_back and _may_both_be_right(tracking, followed)
-        return REFERENCES.fallback_deadline_ns if is_fallback else REFERENCES.deadline_ns
+        return self._interval.scaled(
+            REFERENCES.fallback_deadline_ns if is_fallback else REFERENCES.deadline_ns
+        )
 
     def _should_restart(self, tracking: Tracking, mesh_ns: int, followed: ReferenceSample) -> bool:
         """A minute's wait lets a reference that jumped by mistake jump back."""

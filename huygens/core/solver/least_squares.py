@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.linalg import cg
+from scipy.sparse.linalg import LinearOperator, cg
 
 from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.solver.adjacency import Adjacency
 from huygens.core.solver.tuning import SOLVER
 
 _SIGMA_PER_MEDIAN = 1.48
@@ -22,16 +22,33 @@ def _at_both_ends(size: int, a: Ints, b: Ints, values: Floats) -> Floats:
     return np.add(np.bincount(a, values, size), np.bincount(b, values, size), dtype=np.float64)
 
 
-def _least_squares(size: int, a: Ints, b: Ints, gaps: Floats, weights: Floats) -> Floats:
-    """Conjugate gradients on the weighted Laplacian, scaled to a unit diagonal and grounded at one host."""
-    degree = _at_both_ends(size, a, b, weights)
-    pull = np.bincount(a, weights * gaps, size) - np.bincount(b, weights * gaps, size)
-    scale = degree**-0.5
-    scale[degree.argmax()] = 0
-    coupling, hosts = -weights * scale[a] * scale[b], np.arange(size)
-    entries = np.concatenate((coupling, coupling, np.ones(size)))
-    laplacian = csr_array((entries, (np.concatenate((a, b, hosts)), np.concatenate((b, a, hosts)))))
-    corrections: Floats = cg(laplacian, pull * scale, rtol=1e-11, maxiter=1000)[0] * scale
+def _least_squares(
+    adjacency: Adjacency, gaps: Floats, weights: Floats, guess: Floats, tolerance: float
+) -> Floats:
+    """Conjugate gradients on the weighted Laplacian, scaled to a unit diagonal."""
+    size, matrix, ones = len(guess), adjacency.matrix(weights), np.ones(len(guess))
+    pulls, transposed = adjacency.matrix(weights * gaps), matrix.T
+    scale = (matrix @ ones + transposed @ ones) ** -0.5
+    shift = 1 / scale / np.linalg.norm(1 / scale)  # of all hosts alike, which the edges leave free
+
+    def times(scaled: Floats) -> Floats:
+        corrections = scaled * scale
+        pulled = (matrix @ corrections + transposed @ corrections) * scale
+        product: Floats = scaled - pulled + shift * shift.dot(scaled)
+        return product
+
+    start = guess / scale
+    corrections: Floats = (
+        scale
+        * cg(
+            LinearOperator((size, size), times, dtype=np.float64),
+            (pulls @ ones - pulls.T @ ones) * scale,
+            start - shift * shift.dot(start),
+            rtol=SOLVER.relative_tolerance,
+            atol=tolerance * np.linalg.norm(1 / scale),
+            maxiter=SOLVER.max_iterations,
+        )[0]
+    )
     return corrections - float(corrections[0])
 
 
@@ -81,9 +98,11 @@ def correct_loops(
         scales = np.where(is_long, discount * sigmas, sigmas)
     else:
         scales = sigmas = _capped(sigmas)
-    weights, threshold = scales**-2, np.inf
+    # Long edges pull so weakly that a cluster could be far from its place, with every host near its own.
+    tolerance = SOLVER.tolerance if size > SOLVER.exact_hosts and isinstance(short, slice) else 0.0
+    adjacency, corrections, weights, threshold = Adjacency(size, a, b), np.zeros(size), scales**-2, np.inf
     for _ in range(SOLVER.max_rounds):
-        corrections = _least_squares(size, a, b, gaps, weights)
+        corrections = _least_squares(adjacency, gaps, weights, corrections, tolerance)
         residuals = gaps + corrections[b] - corrections[a]
         misses = np.abs(residuals) / sigmas
         usual = SOLVER.outlier_sigmas * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses[short])))
@@ -96,7 +115,7 @@ def correct_loops(
     shifts = _to_majority(a[short], b[short], residuals[short], misses[short] > threshold, corrections)
     if shifts.any():
         weights = _weights(scales, np.abs(residuals + shifts[b] - shifts[a]) / sigmas / threshold)
-        corrections = _least_squares(size, a, b, gaps, weights)
+        corrections = _least_squares(adjacency, gaps, weights, corrections, tolerance)
         residuals = gaps + corrections[b] - corrections[a]
     return Fit(corrections, residuals, weights)
 

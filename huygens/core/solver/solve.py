@@ -8,6 +8,7 @@ import numpy as np
 from huygens._units import SECOND
 from huygens.core.arrays import Flags, Floats, Ints
 from huygens.core.estimator.tuning import ESTIMATOR
+from huygens.core.interval import Interval
 from huygens.core.protocol.messages import Line
 from huygens.core.settings import Settings
 from huygens.core.solver.bounds import anchor_bound_ns
@@ -42,16 +43,19 @@ def _middle(values: Ints) -> int:
     return int(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
-def solve(graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, settings: Settings) -> Solution:
+def solve(
+    graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, settings: Settings, interval: Interval
+) -> Solution:
     """The edges leave one offset and one rate free. The `steady` hosts' median correction is made zero."""
     size, a, b = graph.size, graph.a, graph.b
     lines = Lines.spread(graph, kept)
     solved_ns = _middle(lines.ns[steady])
     # Reports are at most seconds old: a line that says otherwise is about to be corrected.
-    age_s = np.clip((solved_ns - lines.ns) / SECOND, -5, 5)
+    oldest_s = SOLVER.oldest_report_s * interval.seconds
+    age_s = np.clip((solved_ns - lines.ns) / SECOND, -oldest_s, oldest_s)
     gaps_ns, gap_rates = lines.gaps_ns(graph).astype(np.float64), lines.gap_rates_ppb(graph)
 
-    ahead_s = age_s + SOLVER.ahead_s
+    ahead_s = age_s + SOLVER.ahead_s * interval.seconds
     sigmas, rate_sigmas = np.abs(graph.column("sigma_ns")), np.abs(graph.column("slope_sigma_ppb"))
     sigmas = sigmas + rate_sigmas * np.maximum(age_s[a], 0)
     gaps_ns += gap_rates * ahead_s[a]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from huygens.core.interval import Interval
 from huygens.core.protocol.messages import MAX_RATE, Line, Tracking
 from huygens.core.references.selection import ReferenceSample, best_of
 from huygens.core.settings import Settings
@@ -17,14 +18,16 @@ def likely_founder(hosts: Reporters, tracking: Tracking) -> str:
     return min(best, key=lambda each: (each.name in outvoted, each.reference.rank, each.name)).name
 
 
-def first_solution(hosts: Reporters, founder: int, settings: Settings) -> Solution:
+def first_solution(hosts: Reporters, founder: int, settings: Settings, interval: Interval) -> Solution:
     reference, history = hosts.reports[founder].reference, hosts.entries[founder].history
     assert reference
     assert history
     steady = np.arange(len(hosts.reports)) == founder
 
     def solve_at(line: Line) -> Solution:
-        return solve(hosts.graph, [line if each else None for each in steady], steady, founder, settings)
+        return solve(
+            hosts.graph, [line if each else None for each in steady], steady, founder, settings, interval
+        )
 
     solution = solve_at(system := reference.system)
     beyond_most = float(np.median(solution.lines.rate))

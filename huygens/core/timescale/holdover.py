@@ -7,8 +7,12 @@ segment is stale. Mesh time must not move away from it any faster than that.
 from collections import deque
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from huygens._units import SECOND
 from huygens.core.clock.segment import STALE_DRIFT
+from huygens.core.clock.tuning import CLOCK
+from huygens.core.interval import Interval
 from huygens.core.protocol.messages import Report, SolutionId, Tracking
 from huygens.core.timescale.tuning import TIMESCALE
 
@@ -17,7 +21,7 @@ _STALE_HANDOVER = STALE_DRIFT / 2
 _UNKNOWN_HOSTS = ""  # no host has this name
 
 
-class _Held(NamedTuple):
+class _Held(Struct, gc=False):
     solved_ns: int  # the oldest solution that the host may be on
     stale_ns: int  # when the newest will be stale
 
@@ -33,17 +37,22 @@ class _Limit(NamedTuple):
 class Holdover:
     """Instants are in mesh time. Rates are counted from the timescale's first."""
 
-    def __init__(self, max_drift: float) -> None:
+    def __init__(self, max_drift: float, interval: Interval) -> None:
         self.handover_ns = 0.0  # what is added to every bound, since the anchor has moved
-        self._max_drift = max_drift
+        self._max_drift, self._interval = max_drift, interval
         self._held: dict[str, _Held] = {}
         self._limits: deque[_Limit] = deque()
         self._oldest_ns = self._moved_ns = self._solved_ns = 0
         self._allowed_ns = 0.0
 
+    @property
+    def _late_ns(self) -> int:
+        """What a host's holdover may outlast a solution by, beyond what it states."""
+        return self._interval.scaled(TIMESCALE.late_ns + CLOCK.synced_for_ns) - CLOCK.synced_for_ns
+
     def inherit(self, newest: SolutionId, tracking: Tracking, holdover_ns: int, solved_ns: int) -> None:
         """Nothing is known of whom another leader served, so some host is presumed to be on its last."""
-        stale_ns = newest.solved_ns + holdover_ns + TIMESCALE.late_ns
+        stale_ns = newest.solved_ns + holdover_ns + self._late_ns
         self._held[_UNKNOWN_HOSTS] = _Held(newest.solved_ns, stale_ns)
         if tracking.room:
             self._limits.append(_Limit(newest.solved_ns, *tracking.room))
@@ -53,20 +62,18 @@ class Holdover:
 
     def serve(self, timescale: int, solved_ns: int, reports: list[Report]) -> None:
         """These hosts are about to be sent a solution, which may not reach them."""
-        held = self._held
+        held, late_ns = self._held, self._late_ns
         for report in reports:
             name, last = report.member.name, report.solution_id
-            lasts_ns = report.holdover_ns + TIMESCALE.late_ns
+            lasts_ns = report.holdover_ns + late_ns
             if last and last.timescale == timescale and solved_ns - last.solved_ns < lasts_ns:
                 oldest_ns = last.solved_ns
             else:
-                oldest_ns = (
-                    max(held[name].solved_ns, solved_ns - TIMESCALE.late_ns) if name in held else solved_ns
-                )
+                oldest_ns = max(held[name].solved_ns, solved_ns - late_ns) if name in held else solved_ns
             held[name] = _Held(oldest_ns, solved_ns + lasts_ns)
         for name in [name for name, each in held.items() if each.stale_ns < solved_ns]:
             del held[name]
-        self._oldest_ns = min(held.values()).solved_ns
+        self._oldest_ns = min([each.solved_ns for each in held.values()])
         while len(self._limits) > 1 and self._limits[1].solved_ns <= self._oldest_ns:
             self._limits.popleft()
         elapsed_ns, self._solved_ns = min(max(solved_ns - self._solved_ns, 0), SECOND), solved_ns

@@ -4,6 +4,7 @@ import numpy as np
 
 from huygens.core.arrays import Flags
 from huygens.core.estimator.tuning import ESTIMATOR
+from huygens.core.interval import Interval
 from huygens.core.solver.solve import Solution
 from huygens.core.timescale.reporters import Reporters
 from huygens.core.timescale.tuning import TIMESCALE
@@ -43,7 +44,8 @@ class MixedEvidence:
     as wrong stamps, and must not keep hosts from joining.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, interval: Interval) -> None:
+        self._interval = interval
         self._since_ns: int | None = None
 
     def is_in(self, now_ns: int, solution: Solution) -> bool:
@@ -52,4 +54,4 @@ class MixedEvidence:
             return False
         if self._since_ns is None:
             self._since_ns = now_ns
-        return now_ns - self._since_ns < ESTIMATOR.oldest_evidence_ns
+        return now_ns - self._since_ns < self._interval.scaled(ESTIMATOR.oldest_evidence_ns)

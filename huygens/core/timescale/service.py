@@ -6,6 +6,7 @@ from huygens.core.cluster.election import Election
 from huygens.core.cluster.membership import MemberState
 from huygens.core.cluster.quorum import Electorate, electorates
 from huygens.core.cluster.tuning import CLUSTER
+from huygens.core.interval import MAX_INTERVAL_S
 from huygens.core.protocol.transport import Entropy
 from huygens.core.timescale.timescale import Solved, Timescale
 from huygens.core.timescale.tuning import TIMESCALE
@@ -22,16 +23,18 @@ class TimescaleService:
         """`own`: this host's mesh time. If it was synced just now, its count of the mesh is current."""
         self.is_able = False  # to solve, if it had the votes: hosts vote for the first that is
         self._timescale, self._election, self._entropy = timescale, election, entropy
+        self._scaled = timescale.interval.scaled
         self._resumes = own is not None and abs(now_ns - own.synced_until_ns) < TIMESCALE.resumed_within_ns
         self._started_ns = self._quorum_ns = now_ns
-        self._founded_ns = now_ns - TIMESCALE.settle_ns
+        self._founded_ns = now_ns - TIMESCALE.settle_ns * MAX_INTERVAL_S
 
-    def step(self, now_ns: int, census: Census, *, is_unopposed: bool) -> Solved:
+    def step(self, now_ns: int, census: Census, *, is_leader: bool, is_unopposed: bool) -> Solved:
         """`is_unopposed`: every other coordinator answers this host, and none of them solves."""
         has_listened = self._election.has_listened(now_ns)
         if not has_listened and not self._resumes:
             return Solved()
-        hosts = [each for each in census.present if each.seen_ns > self._founded_ns + TIMESCALE.in_flight_ns]
+        told_ns = self._founded_ns + self._scaled(TIMESCALE.in_flight_ns)
+        hosts = [each for each in census.present if each.seen_ns > told_ns]
         known = electorates(
             hosts, census.stopped, wins_ties=self._election.rank == 0, is_unopposed=is_unopposed
         )
@@ -41,21 +44,21 @@ class TimescaleService:
             return self._consider_founding(now_ns, hosts, known) if has_listened else Solved()
         self.is_able, self._quorum_ns, voters = True, now_ns, _voters(hosts)
         # Of two timescales that meet, the weaker is not solved even if its hosts vote for us.
-        if not self._election.is_leader or (len(voters) < len(hosts) and not electorate.is_quorum(voters)):
+        if not is_leader or (len(voters) < len(hosts) and not electorate.is_quorum(voters)):
             self._timescale.suspend()
             return Solved()
         solved = self._timescale.continue_(
-            now_ns, hosts, electorate, is_new=now_ns - self._started_ns < CLUSTER.absent_ns
+            now_ns, hosts, electorate, is_new=now_ns - self._started_ns < self._scaled(CLUSTER.absent_ns)
         )
         return self._found(now_ns, hosts, solved.restart_at) if solved.restart_at else solved
 
     def _consider_founding(self, now_ns: int, hosts: list[MemberState], known: list[Electorate]) -> Solved:
-        if now_ns - self._founded_ns < TIMESCALE.settle_ns:
+        if now_ns - self._founded_ns < self._scaled(TIMESCALE.settle_ns):
             return Solved()
         self.is_able = False
         keepers = sum(1 for entry in hosts if entry.report and entry.report.line)
         has_most = known and 2 * len(hosts) > known[0].newest.electorate
-        timeout_ns = TIMESCALE.uncounted_ns if has_most else TIMESCALE.no_quorum_ns
+        timeout_ns = self._scaled(TIMESCALE.uncounted_ns) if has_most else TIMESCALE.no_quorum_ns
         if known and 2 * keepers >= len(hosts) and now_ns - self._quorum_ns < timeout_ns:
             present = sum(map(known[0].includes, hosts))
             return Solved(

@@ -32,11 +32,12 @@ class Timescale:
     def __init__(self, instance: int, settings: Settings, membership: Membership) -> None:
         self._instance, self._settings, self._membership = instance, settings, membership
         self._last: SolutionId | None = None
-        self._is_suspended, self._mixed = False, MixedEvidence()
+        self.interval = membership.interval
+        self._is_suspended, self._mixed = False, MixedEvidence(self.interval)
         self._begin(Tracking())
 
     def _begin(self, tracking: Tracking) -> None:
-        self._anchor, self._holdover = Anchor(None), Holdover(self._settings.max_drift)
+        self._anchor, self._holdover = Anchor(None), Holdover(self._settings.max_drift, self.interval)
         self._utc = UtcTracker(self._settings, self._membership, self._holdover, tracking)
 
     def suspend(self) -> None:
@@ -49,7 +50,7 @@ class Timescale:
         before = self._utc.tracking if founder else hosts.tracking()
         founder, labels = founder or likely_founder(hosts, before), hosts.graph.components()
         hosts = hosts.restricted(labels == labels[hosts.index(founder)])
-        solution = first_solution(hosts, hosts.index(founder), self._settings)
+        solution = first_solution(hosts, hosts.index(founder), self._settings, self.interval)
         if self._mixed.is_in(now_ns, solution):
             return Solved()
         # A jump away from the old timescale says nothing about the new one.
@@ -58,7 +59,7 @@ class Timescale:
         followed = self._utc.select(now_ns, timescale, hosts, solution).followed
         if followed and followed.name != founder:
             founder = followed.name
-            solution = first_solution(hosts, hosts.index(founder), self._settings)
+            solution = first_solution(hosts, hosts.index(founder), self._settings, self.interval)
         self._anchor = Anchor(hosts.reports[hosts.index(founder)])
         self._holdover.serve(timescale, solution.solved_ns, hosts.reports)
         return self._finish(now_ns, hosts, solution, SolutionId(timescale, solution.solved_ns, 0))
@@ -101,11 +102,11 @@ class Timescale:
     ) -> tuple[Solution, Flags]:
         """Also returns the hosts that it took as steady."""
         steady = steady_hosts(hosts.reports, keepers, hosts.graph.clusters, anchor)
-        solution = solve(hosts.graph, kept, steady, anchor, self._settings)
+        solution = solve(hosts.graph, kept, steady, anchor, self._settings, self.interval)
         displacement = Displacement(hosts, solution, keepers, anchor)
         if (steadier := displacement.steadier_host()) is not None:
             steady = np.arange(len(kept)) == steadier
-            solution = solve(hosts.graph, kept, steady, anchor, self._settings)
+            solution = solve(hosts.graph, kept, steady, anchor, self._settings, self.interval)
             displacement = Displacement(hosts, solution, keepers, anchor)
         solution.is_withheld = displacement.misplaced_hosts(is_mixed=self._mixed.is_in(now_ns, solution))
         return solution, steady
@@ -114,7 +115,7 @@ class Timescale:
         """`draft` is this solution's id, with the fewest hosts that it must count."""
         for entry in hosts.entries:
             entry.served = draft
-        size = headcount(self._membership.entries.values(), draft.timescale, draft.solved_ns)
+        size = headcount(self._membership.entries.values(), draft, self.interval)
         last, solution_id = self._last, replace(draft, electorate=max(size, draft.electorate))
         self._last, self._is_suspended = solution_id, False
         ids, graph = [entry.id for entry in hosts.entries], hosts.graph

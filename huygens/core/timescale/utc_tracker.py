@@ -40,7 +40,7 @@ class UtcTracker:
     ) -> None:
         self.tracking = tracking
         self._max_drift, self._membership, self._holdover = settings.max_drift, membership, holdover
-        self._steering = utc_steering.Steering(settings.max_bound_ns)
+        self._steering = utc_steering.Steering(settings.max_bound_ns, membership.interval)
 
     def select(self, now_ns: int, timescale: int, hosts: Reporters, solution: Solution) -> Selection:
         may_be_reference = partial(self._membership.may_be_reference, now_ns)
@@ -50,7 +50,9 @@ class UtcTracker:
     def steer(self, selection: Selection, solution_id: SolutionId, elapsed_ns: int) -> UtcUpdate:
         """`elapsed_ns`: since the solution before."""
         followed, mesh_ns = selection.followed, solution_id.solved_ns
-        tracking = utc_steering.track(self.tracking, mesh_ns, selection, elapsed_ns, self._max_drift)
+        tracking = utc_steering.track(
+            self.tracking, mesh_ns, selection, elapsed_ns, self._max_drift, self._membership.interval
+        )
         correction = self._steering.correction(tracking, mesh_ns, followed)
         steered = self._holdover.limit(tracking.steered + correction.pull)
         self._holdover.record(mesh_ns, steered, correction.allowance)

@@ -58,6 +58,7 @@ class Leader:
         """Returns the CPU seconds that it took."""
         now_ns, before_s = self.now_s * SECOND, time.process_time()
         self.monitor.step(now_ns, ())
+        self.monitor.finish_step()
         self._lifecycle.review(now_ns, list(self._incidents.candidates(now_ns)), self._incidents.is_healthy)
         return time.process_time() - before_s
 

@@ -27,6 +27,6 @@ def test_who_has_taken_an_address(ip, other, since_s, takers):
     book, silent = AddressBook(), member("old", ip)
     book.update(None, silent, SECOND)
     book.update(None, other, since_s * SECOND)
-    assert list(book.takers(30 * SECOND, silent, "default", after_ns=10 * SECOND)) == takers
+    assert list(book.takers(silent, "default", 10 * SECOND, 27 * SECOND)) == takers
     book.update(other, None, None)
-    assert list(book.takers(30 * SECOND, silent, "default", after_ns=10 * SECOND)) == []
+    assert list(book.takers(silent, "default", 10 * SECOND, 27 * SECOND)) == []

@@ -1,0 +1,1 @@
+"""What a host does for the others when they report to it."""

@@ -1,0 +1,79 @@
+"""Sends each host the result of a step, a few hosts at a time."""
+
+from collections import deque
+
+from msgspec.structs import replace
+
+from huygens.core.cluster.membership import Membership, MemberState
+from huygens.core.coordinator.tuning import COORDINATOR
+from huygens.core.fabric.monitor import FabricMonitor
+from huygens.core.incidents.service import IncidentService
+from huygens.core.protocol.address import Route
+from huygens.core.protocol.messages import MAX_PROBLEMS, Reply, Report, Target
+from huygens.core.protocol.transport import Transport
+from huygens.core.protocol.tuning import PROTOCOL
+from huygens.core.tuning import CORE
+
+_UNCONNECTED = "no probes connect this host to the mesh yet: see `huygens peers`"
+
+
+class Replies:
+    def __init__(
+        self,
+        shared: Reply,
+        membership: Membership,
+        incidents: IncidentService,
+        fabric: FabricMonitor,
+        transport: Transport,
+    ) -> None:
+        self.shared = shared  # what is the same for every host
+        self.waiting: deque[MemberState] = deque()
+        self._membership, self._incidents, self._fabric = membership, incidents, fabric
+        self._transport, self._quiet_ns = transport, PROTOCOL.quiet_ns
+        self._targets: dict[str, Target] = {}
+
+    def queue(self, shared: Reply, hosts: list[MemberState], targets: dict[str, Target]) -> None:
+        is_small = len(self._membership.entries) <= CORE.large_mesh_hosts
+        self.shared, self.waiting, self._targets = shared, deque(hosts), targets
+        self._quiet_ns = self._membership.interval.scaled(
+            COORDINATOR.report_missed_ns if is_small else PROTOCOL.quiet_ns
+        )
+
+    def send(self, now_ns: int, limit: int) -> None:
+        for _ in range(min(len(self.waiting), limit)):
+            self._answer(now_ns, self.waiting.popleft())
+
+    def refuse(self, now_ns: int, route: Route, report: Report, why: str, *, clash: bool = False) -> None:
+        reply = replace(self.shared, to=report.member.name, problems=(why,), neighbours=(), clash=clash)
+        self._transport.send(now_ns, route, replace(reply, relayed=report.relayed))
+
+    def slow_down(self, now_ns: int, route: Route, report: Report) -> None:
+        """For a host that has yet to hear of the interval, and would go on reporting until the next step."""
+        name = report.member.name
+        digest = self._fabric.routes_digest(name, report.instance)
+        reply = replace(
+            self.shared, to=name, relayed=report.relayed, seen_as=route.remote, routes_digest=digest
+        )
+        self._transport.send(now_ns, route, reply)
+
+    def _answer(self, now_ns: int, entry: MemberState) -> None:
+        report, route, shared, name = entry.report, entry.route, self.shared, entry.member.name
+        assert report
+        is_outdated = entry.neighbours_digest != report.neighbours_digest
+        reply = replace(
+            shared,
+            to=name,
+            target=(target := self._targets.pop(name, None)),
+            neighbours=entry.neighbours if is_outdated and (report.vote or shared.leading) else None,
+            neighbours_digest=entry.neighbours_digest,
+            log_update=self._incidents.update_for(name),
+            seen_as=route.remote if route else None,
+            routes_digest=self._fabric.routes_digest(name, report.instance),
+        )
+        if shared.leading and not target:
+            reply = replace(reply, problems=(*shared.problems, _UNCONNECTED)[:MAX_PROBLEMS])
+        # A direct reply tells a host that it needs no relay, so it gets one only if it is heard directly.
+        if route and (not entry.relay or now_ns - entry.direct_ns < entry.fresh_ns):
+            self._transport.send(now_ns, route, reply, self._quiet_ns)
+        if entry.relay:
+            self._transport.send(now_ns, entry.relay, replace(reply, relayed=True))
