@@ -118,7 +118,7 @@ class Crowd:
         names, size = [each.member.name for each in self._hosts], count + _SPARES
         self._routes = [Route(each.member.addresses[0][1], "127.0.0.1", port) for each in self._hosts]
         self._places = {name: place for place, name in enumerate([*names, *_REAL])}
-        self._ids = np.array([messages.host_id(name) for name in self._places], np.uint64)
+        self._ids = np.array([messages.host_id(name) for name in self._places])
         self._epochs = np.array([1] * count + [0] * (_SPARES + len(_REAL)))  # 0 unless it runs
         self._uptime_ns = np.append(self._rng.integers(10**12, 10**14, size), [0, 0])
         self._rates = np.append(self._rng.uniform(-20e-6, 20e-6, size), [0, 0])

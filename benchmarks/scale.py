@@ -93,7 +93,7 @@ class Mesh:
         before_s, start, waits_s = self.leader.cpu_s(), time.monotonic(), []
         while (asked := time.monotonic()) < start + _MEASURED_S:
             with contextlib.suppress(huygens.HuygensError):
-                self.leader.client.peers()
+                self.leader.client._peers()
             waits_s.append(time.monotonic() - asked)
             time.sleep(0.1)
         rows = self.since(start)

@@ -107,3 +107,6 @@ class EdgeEstimator:
 def fit_margin(
     above: bytes, below: bytes, stiffness: float, share: float, /
 ) -> tuple[float, float, float, float, float]: ...
+def shorten_paths(
+    distances: memoryview, tails: memoryview, heads: memoryview, lengths: memoryview, /
+) -> None: ...

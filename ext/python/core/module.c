@@ -98,6 +98,7 @@ PyMODINIT_FUNC PyInit__native(void)
         (PyModule_AddType(module, &TimestampBufferType) || PyModule_AddType(module, &FlowReceiverType) ||
          PyModule_AddType(module, &EdgeEstimatorType) || PyModule_AddFunctions(module, record_functions) ||
          PyModule_AddFunctions(module, delay_functions) || PyModule_AddFunctions(module, estimator_functions) ||
+         PyModule_AddFunctions(module, path_functions) ||
          PyModule_AddIntConstant(module, "OLDEST_EVIDENCE_MS", OLDEST_EVIDENCE_NS / 1000000) ||
          PyModule_AddIntMacro(module, FLOW_LATE_NS) || PyModule_AddIntMacro(module, SHOWN_QUEUE_NS) ||
          PyModule_AddIntMacro(module, TROUBLED_MISSED) || add_bytes_aliases(module) ||

@@ -1,4 +1,4 @@
-/* huygens.core._native: the work that is done for each probe. Like the rest of the core, it has no I/O. */
+/* huygens.core._native: the work that is done for each probe or edge. Like the rest of the core, it has no I/O. */
 #ifndef HUYGENS_CORE_MODULE_H
 #define HUYGENS_CORE_MODULE_H
 
@@ -14,7 +14,7 @@ typedef struct {
 } TimestampBuffer;
 
 extern PyTypeObject TimestampBufferType, FlowReceiverType, EdgeEstimatorType;
-extern PyMethodDef record_functions[], delay_functions[], estimator_functions[];
+extern PyMethodDef record_functions[], delay_functions[], estimator_functions[], path_functions[];
 
 /* The items in a bytes object, which must outlive this. */
 struct array {

@@ -14,7 +14,7 @@ from huygens.analysis.captures import margin
 from huygens.analysis.captures.matching import CapturePair, OneWayPackets, interleave, rough_line
 from huygens.analysis.captures.svm import Points
 from huygens.core.arrays import Floats, Ints
-from huygens.core.solver.least_squares import correct_loops
+from huygens.core.solver.least_squares import Loops
 
 DRIFT = 15e-6  # by which a clock's rate may differ from the fitted one, as the daemon's max_drift_ppm
 _UNKNOWN_RATE, _KNOWN_WITHIN = 500e-6, 100e-6
@@ -133,7 +133,7 @@ class Alignment:
             gaps_ns = np.array([self._centre(*pair, knots_ns / SECOND) for pair in sides])
             sigmas_ns = 1000 / np.sqrt(counts.min(axis=1))
             bends_ns = np.array(
-                [correct_loops(len(self.clocks), a, b, each, sigmas_ns).corrections for each in gaps_ns.T]
+                [Loops(len(self.clocks), a, b).correct(each, sigmas_ns).corrections for each in gaps_ns.T]
             )
             for clock, bends in zip(self.clocks, bends_ns.T, strict=True):
                 clock.knots_ns, clock.bends_ns = self.start_ns + knots_ns, bends

@@ -99,7 +99,7 @@ class Assignment:
         return sorted(sites.values(), key=len, reverse=True)
 
     def _rows(self, entries: list[MemberState], rings: int) -> Ints:
-        ids = [entry.id for entry in entries]
+        ids = np.array([entry.id for entry in entries], np.int64)
         sites, by_address = self._membership.sites.labels(ids), np.arange(len(ids))
         for number, hosts in enumerate(self._nat_sites(entries), 1):
             if len(hosts) > 1:

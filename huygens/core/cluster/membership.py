@@ -1,10 +1,11 @@
 """The members of the mesh, as one coordinator knows them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from huygens.core.cluster.address_book import AddressBook
 from huygens.core.cluster.groups import Groups
+from huygens.core.cluster.hosts import packed
 from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.interval import Interval
@@ -34,12 +35,13 @@ class MemberState:
     digest: int
     seen_ns: int
     interval: Interval
+    row: bytes = b""  # for `Hosts`
     report: Report | None = None
     started_ns: int = 0  # when its present daemon first reported
+    edges: bytes = b""  # of that report
     paths: bytes = b""  # from the last report that had them
     paths_ns: int = 0
     solution_id: SolutionId | None = None
-    served: SolutionId | None = None  # the last solution that this coordinator made for it
     history: ReferenceHistory | None = None  # if it is a reference
     challenged_ns: int | None = None  # when another host last reported under its name
     challenger: Addresses = ()  # of that host
@@ -99,7 +101,7 @@ class Membership:
         # The hosts whose neighbours could connect to them when they last reported.
         self.tcp_open, self.tcp_changes = set(tcp_open), 0
         self.split_by_nat: set[frozenset[str]] = set()  # pairs that NAT keeps apart
-        self._hosts_on: dict[str, list[str]] = {}  # by network, until the members change
+        self._hosts_on: dict[str, set[str]] = {}  # by network
         self._addresses = AddressBook()
         self._rebooted_ns: dict[str, int] = {}  # until the leader has reported it
         for member, silent_ns in remembered:
@@ -119,16 +121,21 @@ class Membership:
         entry = self.entries[member.name] = MemberState(
             member, host_id(member.name), digest(encode(member)), seen_ns, self.interval
         )
-        self._note_change()
+        entry.row = packed(entry)
+        self._note_change(None, member)
         return entry
 
-    def _note_change(self) -> None:
-        self.changes, self._hosts_on = self.changes + 1, {}
+    def _note_change(self, old: Member | None, new: Member | None) -> None:
+        self.changes += 1
+        if old:
+            for network, _ in old.addresses + old.subnets:
+                self._hosts_on[network].discard(old.name)
+        if new:
+            for network, _ in new.addresses + new.subnets:
+                self._hosts_on.setdefault(network, set()).add(new.name)
 
-    def hosts_on(self, network: str) -> list[str]:
-        if network not in self._hosts_on:
-            self._hosts_on[network] = [name for name, entry in self.entries.items() if entry.is_on(network)]
-        return self._hosts_on[network]
+    def hosts_on(self, network: str) -> Collection[str]:
+        return self._hosts_on.get(network, ())
 
     def holder(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
         """Another host with the reporter's name, which it keeps for as long as it reports.
@@ -168,10 +175,11 @@ class Membership:
                 return entry
         else:
             entry.started_ns = now_ns
-        entry.report, entry.seen_ns, entry.departed = report, now_ns, False
+        entry.report, entry.edges, entry.seen_ns, entry.departed = report, report.edges, now_ns, False
         if report.health:
             self._take_health(now_ns, entry, report.health)
-        self.groups.set_labels(report.member.name, report.labels)
+        if not last or report.labels != last.labels:
+            self.groups.set_labels(report.member.name, report.labels)
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns
         if report.reference:
@@ -180,6 +188,7 @@ class Membership:
         entry.relay = route if report.relayed else None
         # A host that has rebooted is still one of those that the last solution counted.
         entry.solution_id = report.solution_id or entry.solution_id
+        entry.row = packed(entry)
         return entry
 
     def _change(self, now_ns: int, entry: MemberState, new: Member) -> None:
@@ -191,7 +200,7 @@ class Membership:
         self._addresses.update(old, new, now_ns)
         self._retry_pairs(new.name)
         entry.member, entry.digest = new, digest(encode(new))
-        self._note_change()
+        self._note_change(old, new)
 
     def take_rebooted(self) -> list[tuple[str, str, int]]:
         """Each host with its new boot id, and when that was first heard."""
@@ -245,6 +254,7 @@ class Membership:
         entry = self.entries.get(goodbye.name)
         if entry and entry.report and entry.report.instance == goodbye.instance:
             entry.departed, entry.solution_id = True, goodbye.solution_id
+            entry.row = packed(entry)
 
     def forget(self, name: str) -> None:
         if entry := self.entries.pop(name, None):
@@ -254,14 +264,17 @@ class Membership:
             self.groups.forget(name)
             self.tcp_open.discard(name)
             self._rebooted_ns.pop(name, None)
-            self._note_change()
+            self._note_change(entry.member, None)
 
-    def silent(self, now_ns: int, after_ns: int) -> list[str]:
-        """The members to forget. The old name of a host that has been given a new one is among them."""
-        fresh_ns = self.interval.scaled(CLUSTER.fresh_ns)
-        return [
-            name
-            for name, entry in self.entries.items()
-            if (now_ns - entry.seen_ns >= fresh_ns or entry.departed or not entry.report)
-            and (now_ns - entry.seen_ns > max(after_ns, fresh_ns) or self._is_renamed(now_ns, entry))
+    def forget_silent(self, now_ns: int, absent: Iterable[MemberState], after_ns: int) -> list[str]:
+        """Also the old name of a host that has been given a new one."""
+        forgotten = [
+            entry.member.name
+            for entry in absent
+            if not entry.is_fresh(now_ns)
+            and self.entries.get(entry.member.name) is entry
+            and (now_ns - entry.seen_ns > max(after_ns, entry.fresh_ns) or self._is_renamed(now_ns, entry))
         ]
+        for name in forgotten:
+            self.forget(name)
+        return forgotten

@@ -1,13 +1,14 @@
 """Who probes whom: hash rings within each site, and enough far neighbours to join the sites."""
 
-import itertools
-
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from huygens.core.arrays import Floats, Ints
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.estimator.stages import RINGS
+from huygens.core.lookup import places_of
 
 MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -64,37 +65,44 @@ class Sites:
     """Hosts that short edges have ever joined. A queue or an outage does not part them again."""
 
     def __init__(self) -> None:
-        self.changes = 0
-        self._labels: dict[int, int] = {}  # by host id
-        self._unused = itertools.count()
+        self.changes = self._unused = 0
+        self._ids: Ints = np.zeros(0, np.int64)
+        self._labels: Ints = np.zeros(0, np.int64)
+        self._forgotten: list[int] = []
 
-    def labels(self, ids: list[int]) -> Ints:
+    def _places(self, ids: Ints) -> Ints:
+        if self._forgotten:
+            is_kept, self._forgotten = places_of(self._ids, np.unique(self._forgotten)) < 0, []
+            self._ids, self._labels = self._ids[is_kept], self._labels[is_kept]
+        return places_of(ids, self._ids)
+
+    def labels(self, ids: Ints) -> Ints:
         """A host that has yet to be measured is presumed to be in the largest site."""
-        labels = np.array([self._labels.get(each, -1) for each in ids], np.int64)
-        known, sizes = np.unique(labels[labels >= 0], return_counts=True)
-        return np.where(labels >= 0, labels, known[sizes.argmax()] if len(known) else 0)
+        places = self._places(ids)
+        known, sizes = np.unique(self._labels[places[places >= 0]], return_counts=True)
+        labels: Ints = np.append(self._labels, known[sizes.argmax()] if len(known) else 0)[places]
+        return labels
 
     def forget(self, host_id: int) -> None:
-        self._labels.pop(host_id, None)
+        if len(self._ids):
+            self._forgotten.append(host_id)
 
-    def learn(self, ids: list[int], a: Ints, b: Ints, floors_ns: Floats) -> None:
+    def learn(self, ids: Ints, a: Ints, b: Ints, floors_ns: Floats) -> None:
         """Takes hosts, and the two ends and the least delay of each edge between them."""
-        new_ids = [each for each in ids if each not in self._labels]
-        self._labels.update(zip(new_ids, self._unused, strict=False))
-        labels = np.array([self._labels[each] for each in ids], np.int64)
-        is_joining = (floors_ns < CLUSTER.site_ns) & (labels[a] != labels[b])
-        if not is_joining.any() and not new_ids:
-            return
-        merged: dict[int, int] = {}
-
-        def root(label: int) -> int:
-            while (parent := merged.get(label, label)) != label:
-                merged[label], label = merged.get(parent, parent), parent
-            return label
-
-        for ends in zip(labels[a[is_joining]].tolist(), labels[b[is_joining]].tolist(), strict=True):
-            one, other = sorted(map(root, ends))
-            merged[other] = one
-        before = set(self._labels.values()) - {self._labels[each] for each in new_ids}
-        self._labels = {host_id: root(label) for host_id, label in self._labels.items()}
-        self.changes += len(before) > 1 or len(set(self._labels.values())) > 1
+        places = self._places(ids)
+        new = np.flatnonzero(places < 0)
+        had_several = len(self._labels) > 0 and bool(np.ptp(self._labels))
+        places[new] = len(self._ids) + np.arange(len(new))
+        self._ids = np.append(self._ids, ids[new])
+        self._labels = np.append(self._labels, self._unused + np.arange(len(new)))
+        self._unused += len(new)
+        labels = self._labels[places]
+        joining = np.flatnonzero((floors_ns < CLUSTER.site_ns) & (labels[a] != labels[b]))
+        if len(joining):
+            known, numbers = np.unique(self._labels, return_inverse=True)
+            ends = numbers[places[a[joining]]], numbers[places[b[joining]]]
+            joins = coo_array((np.ones(len(joining)), ends), shape=(len(known), len(known)))
+            sites = connected_components(joins, directed=False)[1]
+            self._labels = known[np.unique(sites, return_index=True)[1]][sites[numbers]]
+        if len(joining) or len(new):
+            self.changes += had_several or bool(np.ptp(self._labels))

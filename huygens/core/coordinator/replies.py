@@ -1,9 +1,10 @@
 """Sends each host the result of a step, a few hosts at a time."""
 
-from collections import deque
-
+import numpy as np
 from msgspec.structs import replace
 
+from huygens.core.arrays import Ints
+from huygens.core.cluster.hosts import Hosts
 from huygens.core.cluster.membership import Membership, MemberState
 from huygens.core.coordinator.tuning import COORDINATOR
 from huygens.core.fabric.monitor import FabricMonitor
@@ -12,6 +13,7 @@ from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import MAX_PROBLEMS, Reply, Report, Target
 from huygens.core.protocol.transport import Transport
 from huygens.core.protocol.tuning import PROTOCOL
+from huygens.core.timescale.targets import Targets
 from huygens.core.tuning import CORE
 
 _UNCONNECTED = "no probes connect this host to the mesh yet: see `huygens peers`"
@@ -27,21 +29,35 @@ class Replies:
         transport: Transport,
     ) -> None:
         self.shared = shared  # what is the same for every host
-        self.waiting: deque[MemberState] = deque()
+        self._waiting: Ints = np.zeros(0, np.int64)
+        self._everyone: list[MemberState] = []
         self._membership, self._incidents, self._fabric = membership, incidents, fabric
         self._transport, self._quiet_ns = transport, PROTOCOL.quiet_ns
-        self._targets: dict[str, Target] = {}
+        self._targets: Targets | None = None
 
-    def queue(self, shared: Reply, hosts: list[MemberState], targets: dict[str, Target]) -> None:
+    @property
+    def are_waiting(self) -> bool:
+        return len(self._waiting) > 0
+
+    def queue(self, shared: Reply, hosts: Hosts, targets: Targets | None) -> None:
         is_small = len(self._membership.entries) <= CORE.large_mesh_hosts
-        self.shared, self.waiting, self._targets = shared, deque(hosts), targets
+        self.shared, self._targets, self._everyone, self._waiting = (
+            shared,
+            targets,
+            hosts.everyone,
+            hosts.places,
+        )
         self._quiet_ns = self._membership.interval.scaled(
             COORDINATOR.report_missed_ns if is_small else PROTOCOL.quiet_ns
         )
 
     def send(self, now_ns: int, limit: int) -> None:
-        for _ in range(min(len(self.waiting), limit)):
-            self._answer(now_ns, self.waiting.popleft())
+        if not self.are_waiting:
+            return
+        places, self._waiting = self._waiting[:limit], self._waiting[limit:]
+        targets = [None] * len(places) if self._targets is None else self._targets.of(places)
+        for place, target in zip(places.tolist(), targets, strict=True):
+            self._answer(now_ns, self._everyone[place], target)
 
     def refuse(self, now_ns: int, route: Route, report: Report, why: str, *, clash: bool = False) -> None:
         reply = replace(self.shared, to=report.member.name, problems=(why,), neighbours=(), clash=clash)
@@ -56,14 +72,14 @@ class Replies:
         )
         self._transport.send(now_ns, route, reply)
 
-    def _answer(self, now_ns: int, entry: MemberState) -> None:
+    def _answer(self, now_ns: int, entry: MemberState, target: Target | None) -> None:
         report, route, shared, name = entry.report, entry.route, self.shared, entry.member.name
         assert report
         is_outdated = entry.neighbours_digest != report.neighbours_digest
         reply = replace(
             shared,
             to=name,
-            target=(target := self._targets.pop(name, None)),
+            target=target,
             neighbours=entry.neighbours if is_outdated and (report.vote or shared.leading) else None,
             neighbours_digest=entry.neighbours_digest,
             log_update=self._incidents.update_for(name),

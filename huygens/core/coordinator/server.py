@@ -16,7 +16,7 @@ from huygens.core.background import Compute
 from huygens.core.cluster.assignment import Assignment
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
-from huygens.core.cluster.membership import Membership
+from huygens.core.cluster.membership import Membership, MemberState
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.coordinator.load import LoadControl
 from huygens.core.coordinator.replies import Replies
@@ -67,6 +67,7 @@ class Coordinator:
         self._is_stepping, self._seconds_to_step = False, 0
         self._changes: deque[Callable[[], None]] = deque()  # to the members, that wait for a step to end
         self._alarms_due_ns: int | None = None
+        self._absent: list[MemberState] = []  # at the last step
         self._findings = 0
         self._clash: tuple[int, str] | None = None
 
@@ -81,7 +82,7 @@ class Coordinator:
 
     @property
     def has_work(self) -> bool:
-        return not self._is_stepping and bool(self._changes or self._replies.waiting)
+        return not self._is_stepping and bool(self._changes or self._replies.are_waiting)
 
     def work(self, now_ns: int) -> None:
         """A little at a time, so that a large mesh does not hold up this host's other work."""
@@ -174,8 +175,7 @@ class Coordinator:
 
     def _begin_step(self, now_ns: int, *, is_stalled: bool) -> None:
         forget_after_ns = self._settings.forget_after_ns
-        for name in (forgotten := self.membership.silent(now_ns, forget_after_ns)):
-            self.membership.forget(name)
+        forgotten = self.membership.forget_silent(now_ns, self._absent, forget_after_ns)
         self.incidents.begin_step(now_ns, forgotten, forget_after_ns)
         self.fabric.begin_step()
         self._is_stepping, liveness = True, self.incidents.liveness(now_ns)
@@ -189,6 +189,7 @@ class Coordinator:
     def _judge(self, liveness: Liveness | None, now_ns: int, census: Census) -> None:
         """`liveness` is None after a stall."""
         self.fabric.finish_step()
+        self._absent = census.absent
         self.election.count_votes(census)
         if liveness:
             self._findings = liveness.findings

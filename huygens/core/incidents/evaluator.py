@@ -109,7 +109,9 @@ class Evaluator:
             candidates.append(self._partition(now_ns, missing, census.running))
         elif not is_mass and not self._is_split:
             verdicts = self._verdicts(now_ns, liveness)
-            absent = dict.fromkeys([*(each.member.name for each in census.stopped), *liveness.absent])
+            absent = dict.fromkeys(
+                [*(each.member.name for each in census.stopped.entries()), *liveness.absent]
+            )
             # A link that flaps is often caught in a short outage, which must not hide the flapping.
             silent = (each for each in verdicts if now_ns - each.since_ns >= INCIDENTS.cut_ns)
             explained = {*absent, *unobserved, *(each.host or "" for each in silent)}

@@ -186,7 +186,7 @@ class Leap(_Struct, frozen=True):
 
 
 # The rows that reports carry as bytes. `rows` has their fields.
-EDGE_ROW = struct.Struct("<Qqqd6f")
+EDGE_ROW = struct.Struct("<qqqd6f")
 CALM_FLOWS_ROW = struct.Struct("<qB")
 
 

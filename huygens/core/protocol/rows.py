@@ -18,7 +18,7 @@ RECORD = np.dtype(
 # One measured edge, at the instant of its report. Delays are the least ones, given that offset.
 EDGE = np.dtype(
     [
-        ("peer", "<u8"),
+        ("peer", "<i8"),
         ("epoch", "<i8"),
         ("offset_ns", "<i8"),
         ("slope_ppb", "<f8"),

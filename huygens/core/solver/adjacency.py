@@ -12,8 +12,14 @@ class Adjacency:
         self._order = slice(None) if (a[1:] >= a[:-1]).all() else a.argsort(kind="stable")
         self._columns = b[self._order].astype(np.int32)
         self._starts = np.concatenate(([0], np.bincount(a, minlength=size).cumsum())).astype(np.int32)
-        self._shape = size, size
+        self.size, self.a, self.b = size, a, b
 
     def matrix(self, values: Floats) -> csr_array:
         """Parallel edges stay separate entries."""
-        return csr_array((values[self._order], self._columns, self._starts), shape=self._shape)
+        return csr_array((values[self._order], self._columns, self._starts), shape=(self.size, self.size))
+
+    def totals(self, values: Floats) -> Floats:
+        """For each host, over the edges at either end of which it is."""
+        return np.add(
+            np.bincount(self.a, values, self.size), np.bincount(self.b, values, self.size), dtype=np.float64
+        )

@@ -5,9 +5,8 @@ limits outward from one host, the anchor, and inward to it, bounds every clock o
 """
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
+from huygens.core import _native
 from huygens.core.arrays import Floats, Ints
 from huygens.core.estimator.tuning import ESTIMATOR
 
@@ -23,11 +22,16 @@ def anchor_bound_ns(
         return np.zeros(1)
     moving_ends = (senders != anchor).astype(np.float64) + (receivers != anchor)
     limits = np.maximum(delays_ns + moving_ends * drifts_ns, 0) + ESTIMATOR.stamp_slack_ns
-    # A sparse matrix would add up parallel edges, so keep only the tightest of each.
-    pairs = senders * size + receivers
-    order = pairs.argsort()
-    starts = np.flatnonzero(np.diff(pairs[order], prepend=-1))
-    ends = senders[order[starts]].astype(np.int32), receivers[order[starts]].astype(np.int32)
-    outward = csr_array((np.minimum.reduceat(limits[order], starts), ends), shape=(size, size))
-    anchor_bound: Floats = np.maximum(dijkstra(outward, indices=anchor), dijkstra(outward.T, indices=anchor))
-    return anchor_bound
+    return np.maximum(
+        _distances(size, anchor, senders, receivers, limits),
+        _distances(size, anchor, receivers, senders, limits),
+    )
+
+
+def _distances(size: int, origin: int, tails: Ints, heads: Ints, lengths: Floats) -> Floats:
+    distances = np.full(size, np.inf)
+    distances[origin] = 0
+    _native.shorten_paths(
+        distances.data, *(np.ascontiguousarray(each).data for each in (tails, heads, lengths))
+    )
+    return distances

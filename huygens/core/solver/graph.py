@@ -2,16 +2,26 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
+from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from huygens._units import SECOND
-from huygens.core.arrays import Flags, Floats, Ints, Records
-from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE, Line, Report
+from huygens.core.arrays import Flags, Floats, Ints
+from huygens.core.lookup import places_of
+from huygens.core.protocol.messages import MAX_RATE, MAX_VALUE
 from huygens.core.protocol.rows import EDGE
+from huygens.core.solver.adjacency import Adjacency
 from huygens.core.solver.tuning import SOLVER
+
+_LIMITS = {
+    "offset_ns": MAX_VALUE,
+    "slope_ppb": MAX_RATE * SECOND,
+    **dict.fromkeys(("sigma_ns", "slope_sigma_ppb", "out_ns", "in_ns"), SOLVER.max_edge_figure),
+    **dict.fromkeys(("out_age_s", "in_age_s"), SOLVER.max_edge_age_s),
+}
 
 
 @dataclass
@@ -21,33 +31,34 @@ class Graph:
     raw_ns: Ints
     a: Ints
     b: Ints
-    edges: Records
+    edges: dict[str, NDArray[Any]]  # by the names of EDGE, in 64 bits
 
     @classmethod
-    def of(cls, ids: list[int], reports: list[Report]) -> "Graph":
-        blobs = [report.edges if len(report.edges) % EDGE.itemsize == 0 else b"" for report in reports]
-        edges = np.frombuffer(b"".join(blobs), EDGE)
-        a = np.repeat(np.arange(len(ids)), [len(blob) // EDGE.itemsize for blob in blobs])
-        known = np.array(ids, np.uint64)
-        order = known.argsort()
-        b = order[np.minimum(known[order].searchsorted(edges["peer"]), len(ids) - 1)]
-        epochs = np.array([report.epoch for report in reports])
-        valid = (known[b] == edges["peer"]) & (epochs[b] == edges["epoch"]) & (a != b)
-        valid &= (np.abs(edges["slope_ppb"]) < MAX_RATE * SECOND) & (edges["offset_ns"] > -MAX_VALUE)
-        valid &= edges["offset_ns"] < MAX_VALUE
-        for field in ("sigma_ns", "slope_sigma_ppb", "out_ns", "in_ns"):
-            valid &= np.abs(edges[field]) < SOLVER.max_edge_figure
-        for field in ("out_age_s", "in_age_s"):
-            valid &= np.abs(edges[field]) < SOLVER.max_edge_age_s
-        raw_ns = np.array([report.raw_ns for report in reports])
-        return cls(raw_ns, a[valid], b[valid], edges.compress(valid))  # a mask copies field by field
+    def of(cls, ids: Ints, epochs: Ints, raw_ns: Ints, blobs: list[bytes]) -> "Graph":
+        """Each host has one blob of edges."""
+        counts, remainders = np.divmod(np.fromiter(map(len, blobs), np.int64, len(blobs)), EDGE.itemsize)
+        for index in np.flatnonzero(remainders).tolist():
+            blobs[index], counts[index] = b"", 0
+        rows = np.frombuffer(b"".join(blobs), EDGE)
+        edges = {name: rows[name].astype(rows[name].dtype.kind + "8") for name in EDGE.names or ()}
+        a, b = np.repeat(np.arange(len(ids)), counts), places_of(edges.pop("peer"), ids.copy())
+        valid = (b >= 0) & (epochs.copy()[b] == edges.pop("epoch")) & (a != b)
+        for name, limit in _LIMITS.items():
+            valid &= (edges[name] > -limit) & (edges[name] < limit)
+        return cls(raw_ns.copy(), a, b, edges)._only(valid)
+
+    def _only(self, chosen: Flags) -> "Graph":
+        if chosen.all():
+            return self
+        edges = {name: column[chosen] for name, column in self.edges.items()}
+        return Graph(self.raw_ns, self.a[chosen], self.b[chosen], edges)
 
     @property
     def size(self) -> int:
         return len(self.raw_ns)
 
     def column(self, field: str) -> Floats:
-        return self.edges[field].astype(np.float64)
+        return self.edges[field]
 
     @cached_property
     def floors_ns(self) -> Floats:
@@ -72,14 +83,13 @@ class Graph:
 
     def components(self, edges: Flags | slice = slice(None)) -> Ints:
         a, b = self.a[edges], self.b[edges]
-        links = coo_array((np.ones(len(a)), (a, b)), shape=(self.size, self.size))
+        links = Adjacency(self.size, a, b).matrix(np.ones(len(a)))
         labels: Ints = connected_components(links, directed=False)[1]
         return labels
 
     def restricted(self, hosts: Flags) -> "Graph":
-        renumbered, inside = hosts.cumsum() - 1, hosts[self.a] & hosts[self.b]
-        a, b = renumbered[self.a[inside]], renumbered[self.b[inside]]
-        return Graph(self.raw_ns[hosts], a, b, self.edges.compress(inside))
+        renumbered, inside = hosts.cumsum() - 1, self._only(hosts[self.a] & hosts[self.b])
+        return Graph(self.raw_ns[hosts], renumbered[inside.a], renumbered[inside.b], inside.edges)
 
 
 @dataclass
@@ -90,14 +100,16 @@ class Lines:
     rate: Floats
 
     @classmethod
-    def spread(cls, graph: Graph, kept: list[Line | None]) -> "Lines":
+    def at(cls, raw_ns: Ints, origin_raw_ns: Ints, origin_ns: Ints, rate: Floats) -> "Lines":
+        """As `Line.at`."""
+        elapsed_ns = raw_ns - origin_raw_ns
+        return cls(origin_ns + elapsed_ns + np.rint(rate * elapsed_ns).astype(np.int64), rate)
+
+    def spread(self, graph: Graph, keepers: Flags) -> "Lines":
         """Hosts that keep a line start from it. The rest get a first guess along their edges."""
-        raws = graph.raw_ns.tolist()
-        ns = np.array([line.at(raw_ns) if line else 0 for line, raw_ns in zip(kept, raws, strict=True)])
-        lines = cls(ns, np.array([line.rate if line else 0.0 for line in kept]))
-        known = np.array([line is not None for line in kept])
+        lines, known = Lines(self.ns * keepers, self.rate * keepers), keepers.copy()
         slope = graph.column("slope_ppb") / SECOND
-        while (crossing := np.flatnonzero(known[graph.a] != known[graph.b])).size:
+        while not known.all() and (crossing := np.flatnonzero(known[graph.a] != known[graph.b])).size:
             forward = known[graph.a[crossing]]
             new, first = np.unique(np.where(forward, graph.b[crossing], graph.a[crossing]), return_index=True)
             forward, edges = forward[first], crossing[first]

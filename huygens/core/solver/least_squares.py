@@ -18,17 +18,17 @@ class Fit(NamedTuple):
     weights: Floats
 
 
-def _at_both_ends(size: int, a: Ints, b: Ints, values: Floats) -> Floats:
-    return np.add(np.bincount(a, values, size), np.bincount(b, values, size), dtype=np.float64)
+def _sample(values: Floats) -> Floats:
+    """Enough for a median."""
+    return values[:: len(values) // SOLVER.median_sample + 1]
 
 
 def _least_squares(
     adjacency: Adjacency, gaps: Floats, weights: Floats, guess: Floats, tolerance: float
 ) -> Floats:
     """Conjugate gradients on the weighted Laplacian, scaled to a unit diagonal."""
-    size, matrix, ones = len(guess), adjacency.matrix(weights), np.ones(len(guess))
-    pulls, transposed = adjacency.matrix(weights * gaps), matrix.T
-    scale = (matrix @ ones + transposed @ ones) ** -0.5
+    size, matrix, scale = adjacency.size, adjacency.matrix(weights), adjacency.totals(weights) ** -0.5
+    transposed, pulls = matrix.T, weights * gaps
     shift = 1 / scale / np.linalg.norm(1 / scale)  # of all hosts alike, which the edges leave free
 
     def times(scaled: Floats) -> Floats:
@@ -42,7 +42,7 @@ def _least_squares(
         scale
         * cg(
             LinearOperator((size, size), times, dtype=np.float64),
-            (pulls @ ones - pulls.T @ ones) * scale,
+            (np.bincount(adjacency.a, pulls, size) - np.bincount(adjacency.b, pulls, size)) * scale,
             start - shift * shift.dot(start),
             rtol=SOLVER.relative_tolerance,
             atol=tolerance * np.linalg.norm(1 / scale),
@@ -53,13 +53,15 @@ def _least_squares(
 
 
 def _weights(sigmas: Floats, excess: Floats) -> Floats:
-    weights: Floats = sigmas**-2 * np.maximum((1 + excess**2) ** -2, SOLVER.min_outlier_weight / (1 + excess))
+    weights: Floats = (
+        np.maximum(1 / (1 + excess**2) ** 2, SOLVER.min_outlier_weight / (1 + excess)) / sigmas**2
+    )
     return weights
 
 
 def _capped(sigmas: Floats) -> Floats:
     # The lower median: in a mesh of two, a restarted host's first guess must not count against the other.
-    median = float(np.quantile(sigmas, 0.5, method="lower"))
+    median = float(np.quantile(_sample(sigmas), 0.5, method="lower"))
     return np.maximum(sigmas, max(median / SOLVER.max_confidence, 1e-3))
 
 
@@ -80,80 +82,70 @@ def _to_majority(a: Ints, b: Ints, residuals: Floats, outliers: Flags, correctio
     return shifts
 
 
-def correct_loops(
-    size: int, a: Ints, b: Ints, gaps: Floats, sigmas: Floats, is_long: Flags | None = None
-) -> Fit:
-    """Minimises the weighted squares of gap + correction[b] - correction[a] over a connected graph.
+class Loops:
+    """A connected graph. Its clusters are the groups that only its long edges join."""
 
-    An edge that disagrees with the loops around it loses its weight. The threshold starts wide and
-    narrows, so that the worst edge goes first and does not take its neighbours with it.
-    """
-    if not len(gaps):
-        return Fit(np.zeros(size), gaps, sigmas)
-    short: Flags | slice = slice(None)
-    if is_long is not None and is_long.any() and not is_long.all():
-        short, sigmas = ~is_long, sigmas.copy()
-        sigmas[short], sigmas[is_long] = _capped(sigmas[short]), _capped(sigmas[is_long])
-        discount = max(SOLVER.long_edge_sigmas * np.median(sigmas[short]) / np.median(sigmas[is_long]), 1.0)
-        scales = np.where(is_long, discount * sigmas, sigmas)
-    else:
-        scales = sigmas = _capped(sigmas)
-    # Long edges pull so weakly that a cluster could be far from its place, with every host near its own.
-    tolerance = SOLVER.tolerance if size > SOLVER.exact_hosts and isinstance(short, slice) else 0.0
-    adjacency, corrections, weights, threshold = Adjacency(size, a, b), np.zeros(size), scales**-2, np.inf
-    for _ in range(SOLVER.max_rounds):
-        corrections = _least_squares(adjacency, gaps, weights, corrections, tolerance)
-        residuals = gaps + corrections[b] - corrections[a]
-        misses = np.abs(residuals) / sigmas
-        usual = SOLVER.outlier_sigmas * max(1.0, _SIGMA_PER_MEDIAN * float(np.median(misses[short])))
-        if threshold <= 1.5 * usual <= 3 * SOLVER.outlier_sigmas or misses.max() <= SOLVER.outlier_sigmas:
-            break
-        threshold = max(
-            usual if threshold < np.inf else SOLVER.outlier_sigmas, min(threshold / 8, misses.max() / 2)
+    def __init__(
+        self, size: int, a: Ints, b: Ints, is_long: Flags | None = None, clusters: Ints | None = None
+    ) -> None:
+        self.size, self.a, self.b, self.adjacency = size, a, b, Adjacency(size, a, b)
+        self.clusters = np.zeros(size, np.int64) if clusters is None else clusters
+        self._is_long = is_long if is_long is not None and is_long.any() and not is_long.all() else None
+        self.crossing = np.zeros(0, np.int64)  # the edges between clusters
+        if is_long is not None:
+            long = np.flatnonzero(is_long)
+            self.crossing = long[self.clusters[a[long]] != self.clusters[b[long]]]
+        self.between = Adjacency(
+            int(self.clusters.max()) + 1, self.clusters[a[self.crossing]], self.clusters[b[self.crossing]]
         )
-        weights = _weights(scales, misses / threshold)
-    shifts = _to_majority(a[short], b[short], residuals[short], misses[short] > threshold, corrections)
-    if shifts.any():
-        weights = _weights(scales, np.abs(residuals + shifts[b] - shifts[a]) / sigmas / threshold)
-        corrections = _least_squares(adjacency, gaps, weights, corrections, tolerance)
-        residuals = gaps + corrections[b] - corrections[a]
-    return Fit(corrections, residuals, weights)
 
+    def correct(self, gaps: Floats, sigmas: Floats) -> Fit:
+        """Minimises the weighted squares of gap + correction[b] - correction[a].
 
-def cluster_sigmas(clusters: Ints, home: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:
-    """For each host, the standard error of its whole cluster against the `home` one.
+        An edge that disagrees with the loops around it loses its weight. The threshold starts wide and
+        narrows, so that the worst edge goes first and does not take its neighbours with it.
+        """
+        if not len(gaps):
+            return Fit(np.zeros(self.size), gaps, sigmas)
+        sigmas, scales = self._scales(sigmas)
+        short = slice(None) if self._is_long is None else ~self._is_long
+        fit, threshold = Fit(np.zeros(self.size), gaps, 1 / scales**2), np.inf
+        for _ in range(SOLVER.max_rounds):
+            fit = self._fit(gaps, fit.weights, fit.corrections)
+            misses = np.abs(fit.residuals) / sigmas
+            usual = SOLVER.outlier_sigmas * max(
+                1.0, _SIGMA_PER_MEDIAN * float(np.median(_sample(misses[short])))
+            )
+            if threshold <= 1.5 * usual <= 3 * SOLVER.outlier_sigmas or misses.max() <= SOLVER.outlier_sigmas:
+                break
+            threshold = max(
+                usual if threshold < np.inf else SOLVER.outlier_sigmas, min(threshold / 8, misses.max() / 2)
+            )
+            fit = fit._replace(weights=_weights(scales, misses / threshold))
+        if not (outliers := misses[short] > threshold).any():
+            return fit
+        a, b = self.a, self.b
+        shifts = _to_majority(a[short], b[short], fit.residuals[short], outliers, fit.corrections)
+        if not shifts.any():
+            return fit
+        weights = _weights(scales, np.abs(fit.residuals + shifts[b] - shifts[a]) / sigmas / threshold)
+        return self._fit(gaps, weights, fit.corrections)
 
-    Edges between two clusters mostly share their route, so only their scatter averages away.
-    """
-    one, other, count = clusters[a], clusters[b], int(clusters.max()) + 1
-    if count == 1:
-        return np.zeros(len(clusters))
+    def _scales(self, sigmas: Floats) -> tuple[Floats, Floats]:
+        """What each edge may miss by, and what it is weighted by."""
+        if (is_long := self._is_long) is None:
+            return (capped := _capped(sigmas)), capped
+        short, long, sigmas = _capped(sigmas[~is_long]), _capped(sigmas[is_long]), sigmas.copy()
+        sigmas[~is_long], sigmas[is_long] = short, long
+        discount = max(SOLVER.long_edge_sigmas * np.median(_sample(short)) / np.median(_sample(long)), 1.0)
+        return sigmas, np.where(is_long, discount * sigmas, sigmas)
 
-    def total(values: Floats) -> Floats:
-        return _at_both_ends(count, one, other, values * (one != other))
-
-    weight = total(fit.weights)
-    edges = np.maximum(weight**2 / total(fit.weights**2) / 2, 1.0)
-    variances = (total(fit.weights * sigmas**2) + total(fit.weights * fit.residuals**2) / edges) / weight
-    variances[home] = 0
-    result: Floats = np.sqrt(variances)[clusters]
-    return result
-
-
-def host_sigmas(size: int, a: Ints, b: Ints, fit: Fit, sigmas: Floats) -> Floats:
-    """Each host's standard error.
-
-    Loops reveal, and average away, the noise that differs from edge to edge. The rest of what an edge
-    claims belongs to its two hosts (their oscillators and their send paths), and stays.
-    """
-    if not len(sigmas):
-        return np.zeros(size)
-
-    def total(values: Floats) -> Floats:
-        return _at_both_ends(size, a, b, values)
-
-    weight = total(fit.weights)
-    claimed, seen = total(fit.weights * sigmas**2) / weight, total(fit.weights * fit.residuals**2) / weight
-    neighbours = np.maximum(weight**2 / total(fit.weights**2) / 2, 1.0)  # both ends report an edge
-    result: Floats = np.sqrt(np.maximum(claimed - seen, 0) / 2 + seen / neighbours)
-    return result
+    def _fit(self, gaps: Floats, weights: Floats, guess: Floats) -> Fit:
+        tolerance = SOLVER.tolerance if self.size > SOLVER.exact_hosts else 0.0
+        corrections = _least_squares(self.adjacency, gaps, weights, guess, tolerance)
+        if tolerance and len(crossing := self.crossing):
+            # Long edges pull so weakly that a cluster can be far off, with every host near its edges' mean.
+            left = gaps[crossing] + corrections[self.b[crossing]] - corrections[self.a[crossing]]
+            start = np.zeros(self.between.size)
+            corrections += _least_squares(self.between, left, weights[crossing], start, 0.0)[self.clusters]
+        return Fit(corrections, gaps + corrections[self.b] - corrections[self.a], weights)

@@ -9,11 +9,11 @@ from huygens._units import SECOND
 from huygens.core.arrays import Flags, Floats, Ints
 from huygens.core.estimator.tuning import ESTIMATOR
 from huygens.core.interval import Interval
-from huygens.core.protocol.messages import Line
 from huygens.core.settings import Settings
 from huygens.core.solver.bounds import anchor_bound_ns
+from huygens.core.solver.errors import cluster_sigmas, host_sigmas
 from huygens.core.solver.graph import Graph, Lines
-from huygens.core.solver.least_squares import Fit, cluster_sigmas, correct_loops, host_sigmas
+from huygens.core.solver.least_squares import Fit, Loops
 from huygens.core.solver.tuning import SOLVER
 
 
@@ -44,11 +44,10 @@ def _middle(values: Ints) -> int:
 
 
 def solve(
-    graph: Graph, kept: list[Line | None], steady: Flags, anchor: int, settings: Settings, interval: Interval
+    graph: Graph, lines: Lines, steady: Flags, anchor: int, settings: Settings, interval: Interval
 ) -> Solution:
     """The edges leave one offset and one rate free. The `steady` hosts' median correction is made zero."""
     size, a, b = graph.size, graph.a, graph.b
-    lines = Lines.spread(graph, kept)
     solved_ns = _middle(lines.ns[steady])
     # Reports are at most seconds old: a line that says otherwise is about to be corrected.
     oldest_s = SOLVER.oldest_report_s * interval.seconds
@@ -65,17 +64,19 @@ def solve(
         a, b, gaps_ns, gap_rates = a[used], b[used], gaps_ns[used], gap_rates[used]
         sigmas, rate_sigmas = sigmas[used], rate_sigmas[used]
         is_long, unseen_ns = is_long[used], unseen_ns[used]
-    phases = correct_loops(size, a, b, gaps_ns, np.hypot(sigmas, unseen_ns), is_long)
-    rates = correct_loops(size, a, b, gap_rates, rate_sigmas, is_long)
+    loops = Loops(size, a, b, is_long, graph.clusters)
+    phases = loops.correct(gaps_ns, np.sqrt(sigmas**2 + unseen_ns**2))
+    rates = loops.correct(gap_rates, rate_sigmas)
     rate_ppb = rates.corrections - np.median(rates.corrections[steady])
     moved_ns = phases.corrections - rate_ppb * ahead_s
     moved_ns -= np.median((moved_ns + rate_ppb * age_s)[steady])
-    lines.ns += np.rint(np.clip(moved_ns, -1e18, 1e18)).astype(np.int64)
-    lines.rate += rate_ppb / SECOND * (1 + lines.rate)
+    lines = Lines(
+        lines.ns + np.rint(np.clip(moved_ns, -1e18, 1e18)).astype(np.int64),
+        lines.rate + rate_ppb / SECOND * (1 + lines.rate),
+    )
 
     def errors(fit: Fit, claimed: Floats) -> Floats:
-        together = cluster_sigmas(graph.clusters, int(graph.clusters[anchor]), a, b, fit, claimed)
-        return np.maximum(host_sigmas(size, a, b, fit, claimed), together)
+        return np.maximum(host_sigmas(loops, fit, claimed), cluster_sigmas(loops, anchor, fit, claimed))
 
     rate_error = errors(rates, rate_sigmas) / SECOND
     drift = settings.max_drift + SOLVER.rate_sigmas * (rate_error + rate_error[anchor])
@@ -107,7 +108,7 @@ def _anchor_bound(graph: Graph, lines: Lines, solved_ns: int, anchor: int, drift
     # Delays were measured on oscillators, which may run a little slower than mesh time.
     delays_ns += np.abs(delays_ns) * 2 * np.abs(lines.rate).max()
     when_s = np.concatenate((reported_s[a] - out_age_s, reported_s[a] - in_age_s))
-    common_s = float(np.median(when_s)) if len(when_s) else 0.0
+    common_s = float(np.median(when_s[:: len(when_s) // SOLVER.median_sample + 1])) if len(when_s) else 0.0
     drifts_ns = np.abs(when_s - common_s) * SECOND * np.tile(np.maximum(drift[a], drift[b]), 2)
     senders, receivers = np.concatenate((a, b)), np.concatenate((b, a))
     anchor_bound = anchor_bound_ns(graph.size, anchor, senders, receivers, delays_ns, drifts_ns)

@@ -15,8 +15,9 @@ class SolverTuning:
 
     # least_squares.py
     relative_tolerance: float = 1e-11  # of conjugate gradients: a gap of a minute is closed to a nanosecond
-    tolerance: float = 0.01  # in ns or ppb, if that comes sooner: how far a host may be from its edges' mean
+    tolerance: float = 0.05  # in ns or ppb, if that comes sooner: how far a host may be from its edges' mean
     exact_hosts: int = 1000  # up to which that saves too little to matter
+    median_sample: int = 10_000  # edges; more make a median no better
     max_iterations: int = 1000  # a guard: rings need a few dozen
     outlier_sigmas: float = 4.0  # an edge that misses by more loses its weight
     max_rounds: int = 12  # enough for the threshold to fall from seconds to nanoseconds

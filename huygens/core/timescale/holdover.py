@@ -7,23 +7,22 @@ segment is stale. Mesh time must not move away from it any faster than that.
 from collections import deque
 from typing import NamedTuple
 
-from msgspec import Struct
+import numpy as np
 
 from huygens._units import SECOND
 from huygens.core.clock.segment import STALE_DRIFT
 from huygens.core.clock.tuning import CLOCK
+from huygens.core.cluster.hosts import Hosts
 from huygens.core.interval import Interval
-from huygens.core.protocol.messages import Report, SolutionId, Tracking
+from huygens.core.lookup import places_of
+from huygens.core.protocol.messages import SolutionId, Tracking
 from huygens.core.timescale.tuning import TIMESCALE
 
 _MAX_STEERED = STALE_DRIFT / 4  # either way from a timescale's first rate
 _STALE_HANDOVER = STALE_DRIFT / 2
-_UNKNOWN_HOSTS = ""  # no host has this name
-
-
-class _Held(Struct, gc=False):
-    solved_ns: int  # the oldest solution that the host may be on
-    stale_ns: int  # when the newest will be stale
+_UNKNOWN_HOSTS = -1  # no host has this id
+# The oldest solution that a host may be on, and when the newest will be stale.
+_HELD = np.dtype([("id", np.int64), ("solved_ns", np.int64), ("stale_ns", np.int64)])
 
 
 class _Limit(NamedTuple):
@@ -40,7 +39,7 @@ class Holdover:
     def __init__(self, max_drift: float, interval: Interval) -> None:
         self.handover_ns = 0.0  # what is added to every bound, since the anchor has moved
         self._max_drift, self._interval = max_drift, interval
-        self._held: dict[str, _Held] = {}
+        self._held = np.zeros(0, _HELD)
         self._limits: deque[_Limit] = deque()
         self._oldest_ns = self._moved_ns = self._solved_ns = 0
         self._allowed_ns = 0.0
@@ -53,27 +52,29 @@ class Holdover:
     def inherit(self, newest: SolutionId, tracking: Tracking, holdover_ns: int, solved_ns: int) -> None:
         """Nothing is known of whom another leader served, so some host is presumed to be on its last."""
         stale_ns = newest.solved_ns + holdover_ns + self._late_ns
-        self._held[_UNKNOWN_HOSTS] = _Held(newest.solved_ns, stale_ns)
+        self._held = np.array([(_UNKNOWN_HOSTS, newest.solved_ns, stale_ns)], _HELD)
         if tracking.room:
             self._limits.append(_Limit(newest.solved_ns, *tracking.room))
         else:
             self.record(newest.solved_ns, tracking.steered, 0.0)
         self._allowed_ns = _STALE_HANDOVER * max(solved_ns - stale_ns, 0)
 
-    def serve(self, timescale: int, solved_ns: int, reports: list[Report]) -> None:
+    def serve(self, timescale: int, solved_ns: int, hosts: Hosts) -> None:
         """These hosts are about to be sent a solution, which may not reach them."""
-        held, late_ns = self._held, self._late_ns
-        for report in reports:
-            name, last = report.member.name, report.solution_id
-            lasts_ns = report.holdover_ns + late_ns
-            if last and last.timescale == timescale and solved_ns - last.solved_ns < lasts_ns:
-                oldest_ns = last.solved_ns
-            else:
-                oldest_ns = max(held[name].solved_ns, solved_ns - late_ns) if name in held else solved_ns
-            held[name] = _Held(oldest_ns, solved_ns + lasts_ns)
-        for name in [name for name, each in held.items() if each.stale_ns < solved_ns]:
-            del held[name]
-        self._oldest_ns = min([each.solved_ns for each in held.values()])
+        rows, late_ns, served = hosts.rows, self._late_ns, np.empty(len(hosts), _HELD)
+        lasts_ns, before = rows["holdover_ns"] + late_ns, places_of(rows["id"], self._held["id"])
+        is_on_stated = (
+            rows["states_solution"]
+            & (rows["timescale"] == timescale)
+            & (rows["solved_ns"] > solved_ns - lasts_ns)
+        )
+        presumed_ns = np.maximum(np.append(self._held["solved_ns"], solved_ns)[before], solved_ns - late_ns)
+        served["id"], served["stale_ns"] = rows["id"], solved_ns + lasts_ns
+        served["solved_ns"] = np.where(is_on_stated, rows["solved_ns"], presumed_ns)
+        is_kept = self._held["stale_ns"] >= solved_ns
+        is_kept[before[before >= 0]] = False
+        self._held = np.concatenate((served, self._held[is_kept]))
+        self._oldest_ns = int(self._held["solved_ns"].min())
         while len(self._limits) > 1 and self._limits[1].solved_ns <= self._oldest_ns:
             self._limits.popleft()
         elapsed_ns, self._solved_ns = min(max(solved_ns - self._solved_ns, 0), SECOND), solved_ns

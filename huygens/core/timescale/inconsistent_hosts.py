@@ -3,14 +3,14 @@
 from collections import Counter
 
 from huygens._units import some
+from huygens.core.cluster.hosts import Hosts
 from huygens.core.cluster.membership import MemberState
 from huygens.core.timescale.tuning import TIMESCALE
 
 
-def inconsistent_hosts(heard: list[MemberState], entries: dict[str, MemberState]) -> list[str]:
+def inconsistent_hosts(heard: Hosts, entries: dict[str, MemberState]) -> list[str]:
     """The line for every host's `status`, if there is anyone to name."""
-    reports = [entry.report for entry in heard if entry.report and entry.report.inconsistent]
-    counts = Counter(name for report in reports for name in set(report.inconsistent))
+    counts = Counter(name for report in heard.unusual.values() for name in set(report.inconsistent))
     named = [
         name
         for name, count in counts.items()

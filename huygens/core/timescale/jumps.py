@@ -15,7 +15,7 @@ class Displacement:
 
     def __init__(self, hosts: Reporters, solution: Solution, keepers: Flags, anchor: int) -> None:
         self._solution, self._keepers = solution, keepers
-        self._bounds_ns = np.array([report.bound_ns for report in hosts.reports])
+        self._bounds_ns = hosts.rows["bound_ns"]
         beyond_ns = np.abs(solution.moved_ns) - solution.anchor_bound_ns - self._bounds_ns[anchor]
         self._displaced = keepers & (beyond_ns > self._bounds_ns)
         # Bounds can show a jump one solution before the estimates do, and have then widened to allow it.

@@ -3,17 +3,13 @@
 from huygens.core.clock.segment import Segment
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.election import Election
-from huygens.core.cluster.membership import MemberState
+from huygens.core.cluster.hosts import Hosts
 from huygens.core.cluster.quorum import Electorate, electorates
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.interval import MAX_INTERVAL_S
 from huygens.core.protocol.transport import Entropy
 from huygens.core.timescale.timescale import Solved, Timescale
 from huygens.core.timescale.tuning import TIMESCALE
-
-
-def _voters(hosts: list[MemberState]) -> list[MemberState]:
-    return [entry for entry in hosts if entry.report and entry.report.vote]
 
 
 class TimescaleService:
@@ -34,41 +30,51 @@ class TimescaleService:
         if not has_listened and not self._resumes:
             return Solved()
         told_ns = self._founded_ns + self._scaled(TIMESCALE.in_flight_ns)
-        hosts = [each for each in census.present if each.seen_ns > told_ns]
+        hosts = census.present.where(census.present.rows["seen_ns"] > told_ns)
         known = electorates(
-            hosts, census.stopped, wins_ties=self._election.rank == 0, is_unopposed=is_unopposed
+            hosts,
+            census.stopped,
+            self._timescale.interval,
+            wins_ties=self._election.rank == 0,
+            is_unopposed=is_unopposed,
         )
-        electorate = next((each for each in known if each.is_quorum(hosts)), None)
+        electorate = next((each for each in known if each.has_majority(each.includes(hosts))), None)
         if not electorate:
             self._timescale.suspend()
-            return self._consider_founding(now_ns, hosts, known) if has_listened else Solved()
-        self.is_able, self._quorum_ns, voters = True, now_ns, _voters(hosts)
+            return self._consider_founding(now_ns, census, hosts, known) if has_listened else Solved()
+        self.is_able, self._quorum_ns, voters = True, now_ns, hosts.rows["vote"]
         # Of two timescales that meet, the weaker is not solved even if its hosts vote for us.
-        if not is_leader or (len(voters) < len(hosts) and not electorate.is_quorum(voters)):
+        if not is_leader or not electorate.has_majority(electorate.includes(hosts) & voters):
             self._timescale.suspend()
             return Solved()
         solved = self._timescale.continue_(
-            now_ns, hosts, electorate, is_new=now_ns - self._started_ns < self._scaled(CLUSTER.absent_ns)
+            now_ns,
+            census,
+            hosts,
+            electorate,
+            is_new=now_ns - self._started_ns < self._scaled(CLUSTER.absent_ns),
         )
-        return self._found(now_ns, hosts, solved.restart_at) if solved.restart_at else solved
+        return self._found(now_ns, census, hosts, solved.restart_at) if solved.restart_at else solved
 
-    def _consider_founding(self, now_ns: int, hosts: list[MemberState], known: list[Electorate]) -> Solved:
+    def _consider_founding(
+        self, now_ns: int, census: Census, hosts: Hosts, known: list[Electorate]
+    ) -> Solved:
         if now_ns - self._founded_ns < self._scaled(TIMESCALE.settle_ns):
             return Solved()
         self.is_able = False
-        keepers = sum(1 for entry in hosts if entry.report and entry.report.line)
+        keepers = hosts.rows["has_line"].sum()
         has_most = known and 2 * len(hosts) > known[0].newest.electorate
         timeout_ns = self._scaled(TIMESCALE.uncounted_ns) if has_most else TIMESCALE.no_quorum_ns
         if known and 2 * keepers >= len(hosts) and now_ns - self._quorum_ns < timeout_ns:
-            present = sum(map(known[0].includes, hosts))
+            present = known[0].includes(hosts).sum()
             return Solved(
                 problems=[f"only {present} of {known[0].size} running hosts can be reached: no majority"]
             )
-        if not any(entry.report and entry.report.reference for entry in hosts):
+        if not hosts.references():
             return Solved(problems=["no reference host is running yet: start one of those in `references`"])
         self.is_able = self._election.has_listened(now_ns, self._election.rank * TIMESCALE.defer_ns)
-        return self._found(now_ns, hosts) if self.is_able and self._election.has_votes else Solved()
+        return self._found(now_ns, census, hosts) if self.is_able and self._election.has_votes else Solved()
 
-    def _found(self, now_ns: int, hosts: list[MemberState], founder: str | None = None) -> Solved:
+    def _found(self, now_ns: int, census: Census, hosts: Hosts, founder: str | None = None) -> Solved:
         self._founded_ns = self._quorum_ns = now_ns
-        return self._timescale.found(now_ns, hosts, int.from_bytes(self._entropy(8)) >> 2, founder)
+        return self._timescale.found(now_ns, census, hosts, int.from_bytes(self._entropy(8)) >> 2, founder)

@@ -77,8 +77,8 @@ class UtcTracker:
     ) -> list[ReferenceSample]:
         lines, samples = solution.lines, []
         used_ns = int(lines.ns.max())
-        for index, report in enumerate(hosts.reports):
-            history = hosts.entries[index].history
+        for index, report in hosts.references().items():
+            history = hosts.entry(index).history
             if report.reference and history and not solution.is_withheld[index]:
                 line = Line(report.raw_ns, int(lines.ns[index]), float(lines.rate[index]))
                 rate_error = float(solution.drift[index]) - self._max_drift

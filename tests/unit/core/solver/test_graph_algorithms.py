@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from huygens.core.cluster.neighbours import ring_neighbours
 from huygens.core.protocol.messages import host_id
 from huygens.core.solver.bounds import anchor_bound_ns
-from huygens.core.solver.least_squares import correct_loops
+from huygens.core.solver.least_squares import Loops
 
 seeds = st.integers(0, 2**32)
 
@@ -39,14 +39,14 @@ def test_a_join_moves_few_edges():
 def test_exact_gaps_give_exact_corrections(seed, size):
     rng, (a, b) = np.random.default_rng(seed), graph(size)
     truth = rng.normal(0, 1e6, size)
-    fit = correct_loops(size, a, b, truth[b] - truth[a], rng.uniform(5, 500, len(a)))
+    fit = Loops(size, a, b).correct(truth[b] - truth[a], rng.uniform(5, 500, len(a)))
     assert np.ptp(fit.corrections + truth) < 0.1
 
 
 def test_loops_halve_the_noise_of_an_edge():
     rng, (a, b) = np.random.default_rng(1), graph(300)
     noise = rng.normal(0, 100, (300, 300))
-    fit = correct_loops(300, a, b, np.where(a < b, noise[a, b], -noise[b, a]), np.full(len(a), 100.0))
+    fit = Loops(300, a, b).correct(np.where(a < b, noise[a, b], -noise[b, a]), np.full(len(a), 100.0))
     assert np.std(fit.corrections[a] - fit.corrections[b]) < 55
 
 
@@ -55,7 +55,7 @@ def test_a_bad_edge_is_discounted_even_if_it_is_sure_of_itself(seed, wrong_ns):
     rng, (a, b) = np.random.default_rng(seed), graph(20)
     gaps, sigmas, bad = rng.normal(0, 10, len(a)), np.full(len(a), 10.0), rng.integers(len(a))
     gaps[bad], sigmas[bad] = wrong_ns, 0
-    assert np.ptp(correct_loops(20, a, b, gaps, sigmas).corrections) < 40
+    assert np.ptp(Loops(20, a, b).correct(gaps, sigmas).corrections) < 40
 
 
 @given(seeds, st.integers(2, 40))
@@ -85,11 +85,11 @@ def test_precise_edges_that_are_wrong_alike_do_not_outvote_a_hosts_others(wrong,
     sigmas = np.full(len(pairs), 15.0)
     gaps = rng.normal(0, 10, len(pairs))
     gaps[:wrong], sigmas[:wrong] = gaps[:wrong] + 5000, wrong_sigma
-    assert np.abs(correct_loops(10, a, b, gaps, sigmas).corrections).max() < 40
+    assert np.abs(Loops(10, a, b).correct(gaps, sigmas).corrections).max() < 40
 
 
 @pytest.mark.parametrize("networks", [1, 2])
 def test_of_two_hosts_the_one_that_knows_is_not_discredited_by_the_one_that_guesses(networks):
     a, b = np.tile([0, 1], networks), np.tile([1, 0], networks)
-    fit = correct_loops(2, a, b, np.tile([0.0, 1e6], networks), np.tile([100.0, 1e6], networks))
+    fit = Loops(2, a, b).correct(np.tile([0.0, 1e6], networks), np.tile([100.0, 1e6], networks))
     assert np.ptp(fit.corrections) < 1
