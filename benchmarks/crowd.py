@@ -19,10 +19,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from huygens._config import Endpoint
 from huygens._keys import read_keys
+from huygens._types import State
 from huygens._units import MS, SECOND, US
 from huygens.core.protocol import messages
 from huygens.core.protocol.address import Route
@@ -55,6 +57,32 @@ _CHUNK, _SCORED = 128, 200  # hosts whose edges are made at once, and that are r
 # As a daemon has them: when it sends alarms after a neighbour's last probe, and how long a solution lasts.
 _ALARMS_NS, _SYNCED_REPORTS = range(200 * MS, 400 * MS, 38 * MS), 5
 _FLOWS = CALM_FLOWS_ROW.pack(0, 2) * _NEIGHBOURS
+
+
+def _unread(kind, **types):
+    """A message type that leaves alone all but these fields. Thousands of hosts share one core here."""
+    fields = [(name, types.get(name, msgspec.Raw), None) for name in kind.__struct_fields__]
+    return msgspec.defstruct(kind.__name__, fields, array_like=True, gc=False, tag=kind.__struct_config__.tag)
+
+
+_Target = _unread(messages.Target, line=messages.Line, bound_ns=int, evidence_ns=int, error_ns=int)
+_Reply = _unread(
+    Reply,
+    to=str,
+    target=_Target | None,
+    neighbours=list[_unread(Member, name=str)] | None,
+    neighbours_digest=int,
+    log_update=_unread(messages.LogUpdate, reaches=Position) | None,
+    interval_s=int,
+)
+_REPLY_TAG, _decode_reply, _decode = (
+    Reply.__struct_config__.tag,
+    msgspec.msgpack.Decoder(_Reply).decode,
+    messages.decode,
+)
+messages.decode = lambda data: (
+    _decode_reply(data) if data[3 if data[0] == 0xDC else 1] == _REPLY_TAG else _decode(data)
+)
 
 
 class Host:
@@ -125,6 +153,10 @@ class Crowd:
         self._neighbours = np.repeat(np.arange(size)[:, None], _NEIGHBOURS, axis=1)
         self._phases_ns = np.array([report_phase_ns(int(each), count) for each in self._ids[:size]])
         self._spares, self._alarms, self._silent = iter(range(count, size)), [], {}
+        self._asking, self._asked_ns = (
+            [],
+            0,
+        )  # for the members; a daemon asks again while the answer is pending
         self._port = Port(Endpoint("0.0.0.0", _PORT))
         with socket.socket(fileno=os.dup(self._port.fileno())) as sock:
             sock.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 256 << 20)
@@ -175,7 +207,8 @@ class Crowd:
                 host.digest,
                 vote=True,
                 tracking=target and target.tracking,
-                clock_summary=target and ClockSummary("synced", target.error_ns, MS + place, target.bound_ns),
+                clock_summary=target
+                and ClockSummary(State.SYNCED, target.error_ns, MS + place, target.bound_ns),
                 health=host.health(now_ns),
                 knows_left=True,
                 calm_flows=_FLOWS,
@@ -209,6 +242,10 @@ class Crowd:
             while self._alarms and self._alarms[0][0] <= now_ns:
                 place = heapq.heappop(self._alarms)[1]
                 self._transport.send(now_ns, self._routes[place], self._hosts[place].health(now_ns))
+            if self._asking and now_ns - self._asked_ns > 100 * MS:
+                for route in self._asking:
+                    self._transport.send(now_ns, route, Query(1, "hosts"))
+                self._asking, self._asked_ns = [], now_ns
             if len(received) < 256 and now_ns >= until_ns:
                 return
             if len(received) < 256:
@@ -216,20 +253,22 @@ class Crowd:
 
     def _take(self, now_ns, route, message):
         match message:
-            case Reply():
+            case _Reply():
                 self._take_reply(self._hosts[self._places[message.to]], message)
             case Stamps() if message.name in _REAL:
                 self._epochs[self._places[message.name]] = message.epoch
             case Answer(outcome="ok") if message.page + 1 < message.pages:
                 self._transport.send(now_ns, route, Query(1, "hosts", message.edition, message.page + 1))
+            case Answer(outcome="pending"):
+                self._asking.append(route)
             case Answer(outcome="ok"):
                 self._counts["fetches"] += 1
 
     def _take_reply(self, host, reply):
-        host.interval_s = self._transport.interval.seconds = reply.interval_s
+        host.interval_s = self._transport.interval.seconds = reply.interval_s or 1
         if target := reply.target:
             self._counts["solutions"] += 1
-            lasts_ns = _SYNCED_REPORTS * max(host.stated_s, reply.interval_s) * SECOND
+            lasts_ns = _SYNCED_REPORTS * max(host.stated_s, host.interval_s) * SECOND
             host.target, host.synced_until_ns = target, min(target.line.raw_ns, target.evidence_ns) + lasts_ns
         if reply.log_update:
             host.position = reply.log_update.reaches
@@ -282,8 +321,7 @@ class Crowd:
             self._transport.send(now_ns, self._routes[place], goodbye)
             self._silence([place], now_ns, has_left=True)
             self._epochs[next(self._spares)] = 1
-        for place in self._choose(_FETCHES_PER_S):
-            self._transport.send(now_ns, self._routes[place], Query(1, "hosts"))
+        self._asking += [self._routes[each] for each in self._choose(_FETCHES_PER_S)]
 
     def _score(self):
         """Some hosts' state and mesh time, at one true instant."""

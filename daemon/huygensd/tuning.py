@@ -8,9 +8,11 @@ from huygens._units import MINUTE, SECOND
 @dataclass(frozen=True)
 class DaemonTuning:
     # driver.py
-    datagrams_per_turn: int = 256  # then timers and the API get theirs
+    datagrams_per_turn: int = 512  # then timers and the API get theirs
     longest_sleep_s: float = 0.5  # in case the oscillator jumps
-    gather_s: float = 0.002  # between reads of a large mesh's reports; the default socket holds that many
+    gather_s: float = (
+        0.008  # between reads of a large mesh's reports; one by one, each costs half as much again
+    )
     thread_turn_s: float = 0.001  # that the solver may keep the event loop waiting
     gc_objects_per_host: int = 10  # more than a solve makes
 

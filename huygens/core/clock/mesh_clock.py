@@ -109,7 +109,7 @@ class MeshClock:
         offset_ns = min(max(self.segment.line.at(system.raw_ns) - system.ns, -MAX_VALUE), MAX_VALUE)
         error_ns, bound_ns = self.segment.error_at(now_ns), self.segment.bound_at(now_ns)
         return ClockSummary(
-            self.state(now_ns).value, min(error_ns, MAX_SPAN_NS), offset_ns, min(bound_ns, MAX_SPAN_NS)
+            self.state(now_ns), min(error_ns, MAX_SPAN_NS), offset_ns, min(bound_ns, MAX_SPAN_NS)
         )
 
     def follow(self, now_ns: int, target: Target, interval_s: int) -> bool:

@@ -78,7 +78,8 @@ class Assignment:
     def update(self, now_ns: int) -> None:
         """Only if the members or the sites have changed."""
         membership, entries = self._membership, self._membership.entries
-        if self._assigned_ns and 0 <= now_ns - self._assigned_ns < len(entries) * CLUSTER.assign_per_host_ns:
+        wait_ns = min(len(entries) * CLUSTER.assign_per_host_ns, CLUSTER.live_ns)
+        if self._assigned_ns and 0 <= now_ns - self._assigned_ns < wait_ns:
             return
         live_ns = now_ns - membership.interval.scaled(CLUSTER.live_ns)
         is_live = [each.seen_ns > live_ns for each in entries.values()]

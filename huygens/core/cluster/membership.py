@@ -50,6 +50,7 @@ class MemberState:
     direct_ns: int = 0  # when that came
     relay: Route | None = None  # if its last report came through another host
     departed: bool = False
+    tcp_open: bool | None = None  # as it last said
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
@@ -137,6 +138,22 @@ class Membership:
     def hosts_on(self, network: str) -> Collection[str]:
         return self._hosts_on.get(network, ())
 
+    def refresh(self, now_ns: int, route: Route, report: Report) -> bool:
+        """Takes a report if it only follows on from that host's last, as nearly all do. The rest are for `admit`."""
+        entry = self.entries.get(report.member.name)
+        if not entry or not (last := entry.report) or entry.departed or route != entry.route:
+            return False
+        is_same = (
+            report.instance == last.instance
+            and report.member == entry.member
+            and report.labels == last.labels
+        )
+        if not is_same or report.relayed or report.raw_ns <= last.raw_ns:
+            return False
+        entry.direct_ns = now_ns
+        self._take(now_ns, entry, report, None)
+        return True
+
     def holder(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
         """Another host with the reporter's name, which it keeps for as long as it reports.
 
@@ -175,21 +192,23 @@ class Membership:
                 return entry
         else:
             entry.started_ns = now_ns
-        entry.report, entry.edges, entry.seen_ns, entry.departed = report, report.edges, now_ns, False
-        if report.health:
-            self._take_health(now_ns, entry, report.health)
-        if not last or report.labels != last.labels:
-            self.groups.set_labels(report.member.name, report.labels)
+        self.groups.set_labels(report.member.name, report.labels)
+        entry.departed = False
+        self._take(now_ns, entry, report, route if report.relayed else None)
+        return entry
+
+    def _take(self, now_ns: int, entry: MemberState, report: Report, relay: Route | None) -> None:
+        entry.report, entry.edges, entry.seen_ns, entry.relay = report, report.edges, now_ns, relay
+        if (health := report.health) and (health.findings or health.tcp_open is not entry.tcp_open):
+            self._take_health(now_ns, entry, health)
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns
         if report.reference:
             entry.history = entry.history or ReferenceHistory(self._settings.max_drift)
             entry.history.add(now_ns, report.epoch, report.reference, report.solution_id)
-        entry.relay = route if report.relayed else None
         # A host that has rebooted is still one of those that the last solution counted.
         entry.solution_id = report.solution_id or entry.solution_id
         entry.row = packed(entry)
-        return entry
 
     def _change(self, now_ns: int, entry: MemberState, new: Member) -> None:
         old = entry.member
@@ -211,8 +230,9 @@ class Membership:
         self.split_by_nat = {pair for pair in self.split_by_nat if name not in pair}
 
     def _take_health(self, now_ns: int, entry: MemberState, health: HealthReport) -> None:
-        if health.tcp_open is not None and health.tcp_open != (health.name in self.tcp_open):
-            self.tcp_open ^= {health.name}
+        name, entry.tcp_open = entry.member.name, health.tcp_open
+        if health.tcp_open is not None and health.tcp_open != (name in self.tcp_open):
+            self.tcp_open ^= {name}
             self.tcp_changes += 1
         for finding in health.findings:
             trial_ns = self.interval.scaled(CLUSTER.nat_trial_ns)
@@ -220,7 +240,7 @@ class Membership:
             if is_overdue and (peer := self.entries.get(finding.peer)) and peer.is_fresh(now_ns):
                 is_across_nat = peer.member.nat_ip != entry.member.nat_ip
                 if is_across_nat and now_ns - peer.started_ns > trial_ns:
-                    self.split_by_nat.add(frozenset((health.name, finding.peer)))
+                    self.split_by_nat.add(frozenset((name, finding.peer)))
 
     def _takers(self, now_ns: int, entry: MemberState, network: str) -> Iterator[bool]:
         """For each member that has taken its address since it fell silent: whether it is the same kernel."""

@@ -18,7 +18,7 @@ class ClusterTuning:
     # assignment.py
     min_running_neighbours: int = 3  # running neighbours of a silent host: one more than a verdict needs
     max_extra_neighbours: int = 4  # of one host, for each of the reasons there; bounds its links
-    assign_per_host_ns: int = 160 * US  # between assignments, so that a large mesh's churn costs little
+    assign_per_host_ns: int = 400 * US  # between assignments, so that a large mesh's churn costs little
     common_subnet_share: float = 0.75  # of the hosts; the usual neighbours then nearly always cover it
     nat_links: int = 2  # from each site behind NAT to the coordinator, so that one may fail
     max_nat_links: int = 32  # of a coordinator; they would otherwise take its core

@@ -107,9 +107,16 @@ class Coordinator:
         self.load.note_report(report.interval_s)
         if report.interval_s < self._replies.shared.interval_s:
             self._replies.slow_down(now_ns, route, report)
-        self._change(self._admit, now_ns, route, report)
+        self._change(self._take_report, now_ns, route, report)
 
-    def _admit(self, now_ns: int, route: Route, report: Report) -> None:
+    def _take_report(self, now_ns: int, route: Route, report: Report) -> None:
+        if self.membership.refresh(now_ns, route, report) or self._admit(now_ns, route, report):
+            if report.health:
+                self.incidents.observations.take(now_ns, report.health)
+            if not report.relayed:
+                self.election.rank = report.rank
+
+    def _admit(self, now_ns: int, route: Route, report: Report) -> bool:
         if holder := self.membership.holder(now_ns, route, report):
             if holder.is_contested():  # until then it may be the same host, at a new address
                 name = report.member.name
@@ -118,14 +125,11 @@ class Coordinator:
                 self._replies.refuse(now_ns, route, report, self._clash[1], clash=True)
             elif report.health:  # or what it found while it moved would stand
                 self.incidents.observations.take(now_ns, report.health)
-        elif not self.membership.admit(now_ns, route, report):
+            return False
+        if not (entry := self.membership.admit(now_ns, route, report)):
             why = f"the mesh is full, with {CLUSTER.max_hosts} hosts: lower `forget_after`"
             self._replies.refuse(now_ns, route, report, why)
-        else:
-            if report.health:
-                self.incidents.observations.take(now_ns, report.health)
-            if not report.relayed:
-                self.election.rank = report.rank
+        return entry is not None
 
     def take_routes(self, routes: Routes) -> None:
         self._change(self.fabric.take_routes, routes)

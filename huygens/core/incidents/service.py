@@ -76,7 +76,7 @@ class IncidentService:
 
     def update_for(self, name: str) -> LogUpdate | None:
         received = self.observations.reports.get(name)
-        if not self.evaluator or not received:
+        if not received or not self._election.term:
             return None
         update = self._log.update_after(received.health.position, from_leader=True)
         if update.incidents and not received.health.watched:

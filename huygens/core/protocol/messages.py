@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from huygens._config import MAX_LABELS
 from huygens._incidents import GROUP_PATTERN, PROSE_PATTERN, SOURCE_PATTERN
-from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay
+from huygens._types import NAME_PATTERN, NETWORK_PATTERN, Delay, State
 from huygens._units import SECOND
 from huygens.core.interval import MAX_INTERVAL_S
 from huygens.core.protocol.wire import FLOWS, MAX_HOPS, Reject, Rejected
@@ -215,7 +215,7 @@ class Path(_Struct, frozen=True):
 class ClockSummary(_Struct, frozen=True):
     """What a host's clock is doing, for people on other hosts to see."""
 
-    state: Text
+    state: State
     error_ns: Span
     offset_ns: Signed
     bound_ns: Span = 0
@@ -266,7 +266,7 @@ class Position(_Struct, frozen=True, order=True):
 class HealthReport(_Struct, frozen=True, tag=8):
     """Part of every report; and sent alone, to every coordinator, when a neighbour is lost."""
 
-    name: Name
+    name: Annotated[str, Meta(max_length=253)]  # it counts only if it is a member's
     instance: Whole
     number: Whole  # rises, so that one that is overtaken is ignored
     position: Position

@@ -1,7 +1,7 @@
 """One session: its tags, its replay window, and the splitting of messages into datagrams."""
 
 import hashlib
-import hmac
+from hmac import compare_digest
 
 from huygens._keys import Key
 from huygens.core import _native
@@ -12,6 +12,8 @@ from huygens.core.protocol.wire import TAG_BYTES, TRAIN_LENGTH, Reject, Rejected
 
 _REPLAY_WINDOW = 1024
 _WHOLE_WINDOW = (1 << _REPLAY_WINDOW) - 1
+_SEALED, _HEADER_BYTES, _PART_BYTES = wire.SEALED_HEADER, wire.SEALED.size, wire.PART_BYTES
+_pack_header, _unpack_header = wire.SEALED.pack, wire.SEALED.unpack_from
 _PROBE = int.from_bytes(wire.header(wire.DatagramKind.PROBE))
 
 
@@ -26,7 +28,7 @@ def _probe_hash(secret: bytes) -> hashlib.blake2b:
 
 class Session:
     __slots__ = (
-        "_counter", "_highest", "_receiving", "_seen", "_sending", "_unfinished",
+        "_counter", "_highest", "_missing", "_opener", "_receiving", "_sealer", "_sending", "_unfinished",
         "flow", "key", "number", "peer_number", "route",
     )  # fmt: skip
 
@@ -38,33 +40,47 @@ class Session:
         secrets = tag(key.secret, b"huygens session", nonces, 64)
         halves = secrets[:32], secrets[32:]
         self._sending, self._receiving = halves if initiator else halves[::-1]
-        self._counter = self._highest = self._seen = 0
+        self._sealer, self._opener = (
+            hashlib.blake2b(key=secret, person=b"huygens message", digest_size=TAG_BYTES)
+            for secret in (self._sending, self._receiving)
+        )
+        self._counter = self._highest = 0
+        self._missing = 0  # a bit for each counter behind the highest that may yet come
         self._unfinished: dict[tuple[int, int], dict[int, bytes]] = {}
 
     def seal(self, message: bytes) -> list[bytes]:
-        parts = -(-len(message) // wire.PART_BYTES)
-        assert 0 < parts <= wire.MAX_PARTS
-        datagrams = []
-        for part in range(parts):
-            self._counter += 1
-            body = wire.SEALED.pack(wire.SEALED_HEADER, self.peer_number, self._counter, part, parts)
-            body += message[part * wire.PART_BYTES : (part + 1) * wire.PART_BYTES]
-            datagrams.append(body + tag(self._sending, b"huygens message", body))
-        return datagrams
+        if len(message) <= _PART_BYTES:
+            return [self._seal_part(message, 0, 1)]
+        starts = range(0, len(message), _PART_BYTES)
+        assert len(starts) <= wire.MAX_PARTS
+        return [
+            self._seal_part(message[at : at + _PART_BYTES], part, len(starts))
+            for part, at in enumerate(starts)
+        ]
+
+    def _seal_part(self, data: bytes, part: int, parts: int) -> bytes:
+        self._counter += 1
+        body, state = (
+            _pack_header(_SEALED, self.peer_number, self._counter, part, parts) + data,
+            self._sealer.copy(),
+        )
+        state.update(body)
+        return body + state.digest()
 
     def open(self, datagram: bytes) -> bytes | None:
         """The message, once this datagram completes one."""
-        body = datagram[:-TAG_BYTES]
-        if not hmac.compare_digest(tag(self._receiving, b"huygens message", body), datagram[-TAG_BYTES:]):
+        state = self._opener.copy()
+        state.update(datagram[:-TAG_BYTES])
+        if not compare_digest(state.digest(), datagram[-TAG_BYTES:]):
             raise Rejected(Reject.BAD_TAG)
-        _, _, counter, part, parts = wire.SEALED.unpack_from(body)
+        _, _, counter, part, parts = _unpack_header(datagram)
         self._admit(counter)
         if not part < parts <= wire.MAX_PARTS:
             raise Rejected(Reject.MALFORMED)
         if parts == 1:
-            return body[wire.SEALED.size :]
+            return datagram[_HEADER_BYTES:-TAG_BYTES]
         fragments = self._unfinished.setdefault((counter - part, parts), {})
-        fragments[part] = body[wire.SEALED.size :]
+        fragments[part] = datagram[_HEADER_BYTES:-TAG_BYTES]
         if len(fragments) == parts:
             del self._unfinished[counter - part, parts]
             return b"".join([fragments[index] for index in range(parts)])
@@ -74,13 +90,16 @@ class Session:
 
     def _admit(self, counter: int) -> None:
         behind = self._highest - counter
-        if behind < 0:
-            self._seen = self._seen << -behind & _WHOLE_WINDOW | 1 if -behind < _REPLAY_WINDOW else 1
+        if behind == -1 and not self._missing:
             self._highest = counter
-        elif behind >= _REPLAY_WINDOW or self._seen >> behind & 1:
-            raise Rejected(Reject.REPLAY)
+        elif behind < 0:
+            ahead = min(-behind, _REPLAY_WINDOW)
+            skipped = (1 << ahead) - 2
+            self._highest, self._missing = counter, (self._missing << ahead | skipped) & _WHOLE_WINDOW
+        elif behind < _REPLAY_WINDOW and self._missing >> behind & 1:
+            self._missing ^= 1 << behind
         else:
-            self._seen |= 1 << behind
+            raise Rejected(Reject.REPLAY)
 
     def make_trains(self, first: int, count: int) -> bytes:
         return _native.make_trains(_probe_hash(self._sending), _PROBE, self.peer_number, first, count)

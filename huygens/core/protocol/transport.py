@@ -287,7 +287,9 @@ class Transport:
         if session is None:
             raise Rejected(Reject.UNKNOWN_SESSION)
         data = session.open(datagram)
-        contact = self._contact_of(session) or self._establish(now_ns, session)
+        contact = self._contacts.get(session.route)
+        if not contact or session not in contact.sessions:
+            contact = self._establish(now_ns, session)
         contact.heard_ns = contact.used_ns = now_ns
         if session is contact.sessions[-1]:
             contact.agreed_ns = now_ns
