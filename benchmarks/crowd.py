@@ -21,6 +21,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from huygens._config import Endpoint
 from huygens._keys import read_keys
@@ -31,6 +32,7 @@ from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
     CALM_FLOWS_ROW,
     Answer,
+    Brief,
     ClockSummary,
     Goodbye,
     HealthReport,
@@ -65,7 +67,15 @@ def _unread(kind, **types):
     return msgspec.defstruct(kind.__name__, fields, array_like=True, gc=False, tag=kind.__struct_config__.tag)
 
 
-_Target = _unread(messages.Target, line=messages.Line, bound_ns=int, evidence_ns=int, error_ns=int)
+_Target = _unread(
+    messages.Target,
+    solution_id=messages.SolutionId,
+    tracking=messages.Tracking | None,
+    line=messages.Line,
+    bound_ns=int,
+    evidence_ns=int,
+    error_ns=int,
+)
 _Reply = _unread(
     Reply,
     to=str,
@@ -74,6 +84,7 @@ _Reply = _unread(
     neighbours_digest=int,
     log_update=_unread(messages.LogUpdate, reaches=Position) | None,
     interval_s=int,
+    full_number=int,
 )
 _REPLY_TAG, _decode_reply, _decode = (
     Reply.__struct_config__.tag,
@@ -92,6 +103,7 @@ class Host:
         self.turns = Turns(messages.host_id(name))
         self.turns.hosts, self.interval_s, self.stated_s = hosts, 1, 1
         self.target, self.synced_until_ns = None, 0
+        self.standing, self.since, self.full_number, self.answered_ns = None, 0, 0, 0
         self.neighbours, self.digest, self.position, self.number = (), 0, Position(), 0
         self.silent = {}  # neighbours, each with when it was last heard and whether it said goodbye
         figures = _FLOOR_NS, 210 * US, 400 * US, 900 * US, 700, 2 * _FLOOR_NS, 0.0, 750, 750, 10 * SECOND, 0
@@ -101,6 +113,42 @@ class Host:
         stated_s = self.turns.take_report(self.interval_s)
         self.stated_s = stated_s or self.stated_s
         return stated_s
+
+    def message(self, now_ns, own_ns, edges):
+        """A brief if a daemon would send one."""
+        target, is_synced, health = self.target, own_ns < self.synced_until_ns, self.health(now_ns)
+        paths = self.paths if self.turns.take_paths() else b""
+        if (standing := (is_synced, self.digest, self.stated_s, target and target.tracking)) != self.standing:
+            self.standing, self.since = standing, health.number
+        if (
+            is_synced
+            and self.since <= self.full_number
+            and now_ns - self.answered_ns < 1500 * MS * self.interval_s
+        ):
+            solution, line = target.solution_id, target.line
+            figures = line.at(own_ns), line.rate, target.bound_ns, 0.0, target.error_ns, MS, target.bound_ns
+            return Brief(self.since, health, own_ns, *astuple(solution), *figures, edges, paths, _FLOWS, b"")
+        return Report(
+            self.member,
+            self.place + 1,
+            1,
+            own_ns,
+            target and target.solution_id,
+            target and target.line,
+            is_synced,
+            target.bound_ns if target else 0,
+            None,
+            edges,
+            paths,
+            self.digest,
+            vote=True,
+            tracking=target and target.tracking,
+            clock_summary=target and ClockSummary(State.SYNCED, target.error_ns, MS, target.bound_ns),
+            health=health,
+            knows_left=True,
+            calm_flows=_FLOWS,
+            interval_s=self.stated_s,
+        )
 
     def health(self, now_ns):
         self.number += 1
@@ -190,31 +238,8 @@ class Crowd:
         now_ns, size = raw_ns(), _NEIGHBOURS * EDGE.itemsize
         edges, raws_ns = self._edges(places, now_ns), self._oscillators_ns(places, now_ns).tolist()
         for start, place, own_ns in zip(itertools.count(0, size), places.tolist(), raws_ns, strict=False):
-            host = self._hosts[place]
-            target, is_synced = host.target, own_ns < host.synced_until_ns
-            report = Report(
-                host.member,
-                place + 1,
-                1,
-                own_ns,
-                target and target.solution_id,
-                target and target.line,
-                is_synced,
-                target.bound_ns if target else 0,
-                None,
-                edges[start : start + size],
-                host.paths if host.turns.take_paths() else b"",
-                host.digest,
-                vote=True,
-                tracking=target and target.tracking,
-                clock_summary=target
-                and ClockSummary(State.SYNCED, target.error_ns, MS + place, target.bound_ns),
-                health=host.health(now_ns),
-                knows_left=True,
-                calm_flows=_FLOWS,
-                interval_s=host.stated_s,
-            )
-            self._transport.send(now_ns, self._routes[place], report)
+            message = self._hosts[place].message(now_ns, own_ns, edges[start : start + size])
+            self._transport.send(now_ns, self._routes[place], message)
         self._counts["reports"] += len(places)
 
     def play_second(self):
@@ -254,7 +279,7 @@ class Crowd:
     def _take(self, now_ns, route, message):
         match message:
             case _Reply():
-                self._take_reply(self._hosts[self._places[message.to]], message)
+                self._take_reply(now_ns, self._hosts[self._places[message.to]], message)
             case Stamps() if message.name in _REAL:
                 self._epochs[self._places[message.name]] = message.epoch
             case Answer(outcome="ok") if message.page + 1 < message.pages:
@@ -264,8 +289,9 @@ class Crowd:
             case Answer(outcome="ok"):
                 self._counts["fetches"] += 1
 
-    def _take_reply(self, host, reply):
+    def _take_reply(self, now_ns, host, reply):
         host.interval_s = self._transport.interval.seconds = reply.interval_s or 1
+        host.full_number, host.answered_ns = reply.full_number or 0, now_ns
         if target := reply.target:
             self._counts["solutions"] += 1
             lasts_ns = _SYNCED_REPORTS * max(host.stated_s, host.interval_s) * SECOND

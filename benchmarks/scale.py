@@ -61,8 +61,6 @@ class Mesh:
     def _read(self):
         for row in map(json.loads, self._crowd.stdout):
             (self._kills if "killed" in row else self.seconds).append(row)
-            if os.environ.get("VERBOSE"):
-                report.progress(str(row)[:200])
 
     def _watch(self):
         while self._crowd.poll() is None:

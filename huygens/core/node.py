@@ -18,6 +18,7 @@ from huygens.core.probing.records import Batch
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.messages import (
     Answer,
+    Brief,
     Catchup,
     Command,
     FlowChoice,
@@ -147,6 +148,10 @@ class Node:
         agent, coordinator = self.agent, self.coordinator
         route, message = agent.transport.receive(now_ns, source, datagram) or (source, None)
         match message:  # the commonest first
+            case Brief():
+                agent.role.reported_ns = now_ns
+                if coordinator:
+                    coordinator.take_brief(now_ns, route, message)
             case None:
                 pass
             case Report():

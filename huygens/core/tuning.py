@@ -14,7 +14,7 @@ class CoreTuning:
     large_mesh_hosts: int = (
         1000  # above which paths are too costly for every report, and a solve for the loop
     )
-    reports_per_paths: int = 4  # in such a mesh; well within the ten seconds that paths cover
+    reports_per_paths: int = 8  # in such a mesh; within the ten seconds that paths cover
 
     # agent.py
     reported_window_ns: int = 10 * SECOND  # of the paths in reports, as `Client.delays` documents

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import cast
 
 import msgspec
 
@@ -85,9 +84,7 @@ class Watch:
                     member.name,
                     member.boot_id,
                     [ip for _, ip in member.addresses],
-                    cast(State, clock_summary.state if clock_summary else State.STARTING)
-                    if is_heard
-                    else None,
+                    (clock_summary.state if clock_summary else State.STARTING) if is_heard else None,
                     health_from(worst.get(member.name), is_heard=is_heard and not is_partitioned),
                     self._to_mesh(now_ns - age_ns),
                 )

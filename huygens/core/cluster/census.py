@@ -44,9 +44,6 @@ class Census:
 
     def newest_log(self) -> tuple[Position, Route | None]:
         """The end of the newest copy of the incident log, and the route to its host."""
-        copies = (
-            (each.report.health.position, each.route)
-            for each in self.present.entries()
-            if each.report and each.report.health
-        )
+        latest = ((each.brief or each.report, each.route) for each in self.present.entries())
+        copies = ((each.health.position, route) for each, route in latest if each and each.health)
         return max(copies, key=lambda copy: copy[0], default=(Position(), None))

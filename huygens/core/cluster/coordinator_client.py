@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.messages import Forward, Message, Reply, Report
+from huygens.core.protocol.brief import shortened, standing_part
+from huygens.core.protocol.messages import Brief, Forward, Message, Reply, Report
 from huygens.core.protocol.transport import Transport
 
 
@@ -21,6 +22,18 @@ class _CoordinatorState:
     heard_ns: int = 0
     nat_ip: str | None = None
     is_own: bool = False  # its last reply was this daemon's
+    standing: Report | None = None  # what has been the same in the reports to it
+    since: int = 0  # from the health report with this number on
+
+    def shortest(self, now_ns: int, report: Report) -> Report | Brief:
+        """A brief only while this coordinator answers each report, and holds all that it leaves out."""
+        reply, standing = self.reply, standing_part(report)
+        if standing != self.standing and report.health:
+            self.standing, self.since = standing, report.health.number
+        if not reply or not 0 < self.since <= reply.full_number:
+            return report
+        is_answering = abs(now_ns - self.heard_ns) < CLUSTER.direct_ns * reply.interval_s
+        return (is_answering and shortened(report, self.since)) or report
 
     def fresh_reply(self, now_ns: int) -> Reply | None:
         reply = self.reply
@@ -138,8 +151,9 @@ class CoordinatorClient:
         vote = self.vote(now_ns)
         relays = []
         for rank, coordinator in enumerate(self._coordinators):
+            message = coordinator.shortest(now_ns, replace(report, rank=rank, vote=rank == vote))
             for route in self._routes(now_ns, coordinator):
-                self._transport.send(now_ns, route, replace(report, rank=rank, vote=rank == vote))
+                self._transport.send(now_ns, route, message)
             if coordinator.route and (reply := coordinator.fresh_reply(now_ns)) and reply.can_relay:
                 relays.append(coordinator.route)
         relays += neighbours_that_relay

@@ -10,37 +10,46 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from huygens.core.arrays import Flags, Ints, Records
-from huygens.core.protocol.messages import Line, Report, SolutionId
+from huygens.core.protocol.messages import Brief, Line, Report, SolutionId
 
 if TYPE_CHECKING:
     from huygens.core.cluster.membership import MemberState
 
 NO_TIMESCALE = -1
 _NO_LINE, _NO_SOLUTION = Line(0, 0, 0.0), SolutionId(NO_TIMESCALE, 0, 0)
-_WHOLE = "id seen_ns raw_ns epoch instance bound_ns holdover_ns timescale solved_ns term line_raw_ns line_ns"
-_FLAGS = "has_report departed has_line states_solution synced vote restarted is_unusual"
-_FIELDS = [
-    *((name, "q") for name in _WHOLE.split()),
-    *((name, "d") for name in ("line_rate", "rate_error")),
-    *((name, "?") for name in _FLAGS.split()),
-]
-_ROW, _ROWS = struct.Struct("=" + "".join(kind for _, kind in _FIELDS)), np.dtype(_FIELDS)
+_CHANGING = {
+    "q": "seen_ns raw_ns bound_ns timescale solved_ns term line_raw_ns line_ns",
+    "d": "line_rate rate_error",
+}
+_STANDING = {
+    "q": "id epoch instance holdover_ns",
+    "?": "has_report departed has_line states_solution synced vote restarted is_unusual",
+}
+
+
+def _fields(names: dict[str, str]) -> list[tuple[str, str]]:
+    return [(name, kind) for kind in names for name in names[kind].split()]
+
+
+_pack_changing, _pack_standing = (
+    struct.Struct("=" + "".join(kind for _, kind in _fields(each))).pack for each in (_CHANGING, _STANDING)
+)
+_ROWS = np.dtype(_fields(_CHANGING) + _fields(_STANDING))
+_CHANGING_BYTES = np.dtype(_fields(_CHANGING)).itemsize
 
 
 def packed(entry: "MemberState") -> bytes:
     """Its solution is the last that any report stated. Its term is 0 unless it hears that leader."""
     report, solution = entry.report, entry.solution_id or _NO_SOLUTION
     if not report:
-        return _ROW.pack(entry.id, entry.seen_ns, *[0] * 5, NO_TIMESCALE, *[0] * 14)
+        return _pack_changing(entry.seen_ns, 0, 0, NO_TIMESCALE, *[0] * 6) + _pack_standing(
+            entry.id, *[0] * 11
+        )
     line, health = report.line or _NO_LINE, report.health
-    return _ROW.pack(
-        entry.id,
+    return _pack_changing(
         entry.seen_ns,
         report.raw_ns,
-        report.epoch,
-        report.instance,
         report.bound_ns,
-        report.holdover_ns,
         solution.timescale,
         solution.solved_ns,
         health.position.term if health and health.current else 0,
@@ -48,6 +57,11 @@ def packed(entry: "MemberState") -> bytes:
         line.ns,
         line.rate,
         report.rate_error,
+    ) + _pack_standing(
+        entry.id,
+        report.epoch,
+        report.instance,
+        report.holdover_ns,
         True,
         entry.departed,
         report.line,
@@ -57,6 +71,22 @@ def packed(entry: "MemberState") -> bytes:
         report.restarted,
         report.reference or report.tracking or report.inconsistent or not report.synced,
     )
+
+
+def repacked(row: bytes, now_ns: int, brief: Brief) -> bytes:
+    changing = _pack_changing(
+        now_ns,
+        brief.raw_ns,
+        brief.bound_ns,
+        brief.timescale,
+        brief.solved_ns,
+        brief.health.position.term if brief.health.current else 0,
+        brief.raw_ns,
+        brief.line_ns,
+        brief.line_rate,
+        brief.rate_error,
+    )
+    return changing + row[_CHANGING_BYTES:]
 
 
 class Hosts:
@@ -81,7 +111,7 @@ class Hosts:
         return [self.everyone[place] for place in self.places.tolist()]
 
     def report(self, index: int) -> Report:
-        report = self.entry(index).report
+        report = self.entry(index).latest()
         assert report
         return report
 

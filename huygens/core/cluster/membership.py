@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from huygens.core.cluster.address_book import AddressBook
 from huygens.core.cluster.groups import Groups
-from huygens.core.cluster.hosts import packed
+from huygens.core.cluster.hosts import packed, repacked
 from huygens.core.cluster.neighbours import Sites
 from huygens.core.cluster.tuning import CLUSTER
 from huygens.core.interval import Interval
 from huygens.core.protocol.address import Route
+from huygens.core.protocol.brief import completed
 from huygens.core.protocol.messages import (
     Addresses,
+    Brief,
     Goodbye,
     HealthReport,
     Member,
@@ -36,9 +38,11 @@ class MemberState:
     seen_ns: int
     interval: Interval
     row: bytes = b""  # for `Hosts`
-    report: Report | None = None
+    report: Report | None = None  # its last full one
+    brief: Brief | None = None  # if one has come since
+    full_number: int = 0  # of that report's health report, if briefs can follow on from it
     started_ns: int = 0  # when its present daemon first reported
-    edges: bytes = b""  # of that report
+    edges: bytes = b""  # of the latest
     paths: bytes = b""  # from the last report that had them
     paths_ns: int = 0
     solution_id: SolutionId | None = None
@@ -54,6 +58,15 @@ class MemberState:
     neighbours: tuple[Member, ...] = ()
     neighbours_digest: int = 0
     neighbours_key: int = 0  # changes with what `neighbours` is built from
+
+    def latest(self) -> Report | None:
+        return completed(self.brief, self.report) if self.brief and self.report else self.report
+
+    def complete(self) -> Report | None:
+        """Puts the last brief into the report."""
+        if self.brief and (report := self.latest()):
+            self.report, self.brief, self.solution_id = report, None, report.solution_id
+        return self.report
 
     def is_fresh(self, now_ns: int) -> bool:
         return self.report is not None and not self.departed and now_ns - self.seen_ns < self.fresh_ns
@@ -138,21 +151,26 @@ class Membership:
     def hosts_on(self, network: str) -> Collection[str]:
         return self._hosts_on.get(network, ())
 
-    def refresh(self, now_ns: int, route: Route, report: Report) -> bool:
-        """Takes a report if it only follows on from that host's last, as nearly all do. The rest are for `admit`."""
-        entry = self.entries.get(report.member.name)
-        if not entry or not (last := entry.report) or entry.departed or route != entry.route:
-            return False
-        is_same = (
-            report.instance == last.instance
-            and report.member == entry.member
-            and report.labels == last.labels
-        )
-        if not is_same or report.relayed or report.raw_ns <= last.raw_ns:
-            return False
-        entry.direct_ns = now_ns
-        self._take(now_ns, entry, report, None)
-        return True
+    def take_brief(self, now_ns: int, route: Route, brief: Brief) -> MemberState | None:
+        """None unless it follows on from a report that is held. Its host then soon sends a full one."""
+        health = brief.health
+        entry = self.entries.get(health.name)
+        if (
+            not entry
+            or not (full := entry.report)
+            or route != entry.route
+            or health.instance != full.instance
+        ):
+            return None
+        if not 0 < brief.since <= entry.full_number or brief.raw_ns <= (entry.brief or full).raw_ns:
+            return None
+        entry.brief, entry.edges, entry.row = brief, brief.edges, repacked(entry.row, now_ns, brief)
+        entry.seen_ns = entry.direct_ns = now_ns
+        if health.findings or health.tcp_open is not entry.tcp_open:
+            self._take_health(now_ns, entry, health)
+        if brief.paths:
+            entry.paths, entry.paths_ns = brief.paths, now_ns
+        return entry
 
     def holder(self, now_ns: int, route: Route, report: Report) -> MemberState | None:
         """Another host with the reporter's name, which it keeps for as long as it reports.
@@ -185,22 +203,19 @@ class Membership:
             self._change(now_ns, entry, report.member)
         if not report.relayed:
             entry.route, entry.direct_ns = route, now_ns
-        last = entry.report
+        last = entry.complete()
         if last and last.instance == report.instance and entry.challenged_ns != now_ns:
             overtaken = 0 < last.raw_ns - report.raw_ns < entry.fresh_ns and last.epoch == report.epoch
             if entry.departed or overtaken or (last.raw_ns == report.raw_ns and last.relayed):
                 return entry
         else:
             entry.started_ns = now_ns
+        entry.report, entry.edges, entry.seen_ns, entry.departed = report, report.edges, now_ns, False
+        entry.relay, entry.full_number = route if report.relayed else None, 0
         self.groups.set_labels(report.member.name, report.labels)
-        entry.departed = False
-        self._take(now_ns, entry, report, route if report.relayed else None)
-        return entry
-
-    def _take(self, now_ns: int, entry: MemberState, report: Report, relay: Route | None) -> None:
-        entry.report, entry.edges, entry.seen_ns, entry.relay = report, report.edges, now_ns, relay
-        if (health := report.health) and (health.findings or health.tcp_open is not entry.tcp_open):
-            self._take_health(now_ns, entry, health)
+        if report.health:
+            entry.full_number = 0 if report.relayed or not report.synced else report.health.number
+            self._take_health(now_ns, entry, report.health)
         if report.paths:
             entry.paths, entry.paths_ns = report.paths, now_ns
         if report.reference:
@@ -209,6 +224,7 @@ class Membership:
         # A host that has rebooted is still one of those that the last solution counted.
         entry.solution_id = report.solution_id or entry.solution_id
         entry.row = packed(entry)
+        return entry
 
     def _change(self, now_ns: int, entry: MemberState, new: Member) -> None:
         old = entry.member
@@ -272,8 +288,8 @@ class Membership:
 
     def mark_stopped(self, goodbye: Goodbye) -> None:
         entry = self.entries.get(goodbye.name)
-        if entry and entry.report and entry.report.instance == goodbye.instance:
-            entry.departed, entry.solution_id = True, goodbye.solution_id
+        if entry and (report := entry.complete()) and report.instance == goodbye.instance:
+            entry.departed, entry.solution_id, entry.full_number = True, goodbye.solution_id, 0
             entry.row = packed(entry)
 
     def forget(self, name: str) -> None:

@@ -66,9 +66,8 @@ def electorates(
     """
     found, rows = [], heard.rows
     for timescale in _kept_timescales(heard):
-        newest = heard.entry(
-            int(np.where(rows["timescale"] == timescale, rows["solved_ns"], -1).argmax())
-        ).solution_id
+        index = int(np.where(rows["timescale"] == timescale, rows["solved_ns"], -1).argmax())
+        newest = heard.report(index).solution_id or heard.entry(index).solution_id
         assert newest
         size = newest.electorate - int(_have_followed(departed, timescale, newest.solved_ns).sum())
         others = size - int((_have_followed(heard, timescale, newest.solved_ns) & rows["restarted"]).sum())

@@ -32,7 +32,7 @@ class Replies:
         self._waiting: Ints = np.zeros(0, np.int64)
         self._everyone: list[MemberState] = []
         self._membership, self._incidents, self._fabric = membership, incidents, fabric
-        self._transport, self._quiet_ns = transport, PROTOCOL.quiet_ns
+        self._transport, self._quiet_ns, self._takes_briefs = transport, PROTOCOL.quiet_ns, False
         self._targets: Targets | None = None
 
     @property
@@ -41,6 +41,7 @@ class Replies:
 
     def queue(self, shared: Reply, hosts: Hosts, targets: Targets | None) -> None:
         is_small = len(self._membership.entries) <= CORE.large_mesh_hosts
+        self._takes_briefs = not is_small  # they would cost a restarted coordinator a second
         self.shared, self._targets, self._everyone, self._waiting = (
             shared,
             targets,
@@ -76,18 +77,30 @@ class Replies:
         report, route, shared, name = entry.report, entry.route, self.shared, entry.member.name
         assert report
         is_outdated = entry.neighbours_digest != report.neighbours_digest
-        reply = replace(
-            shared,
-            to=name,
-            target=target,
-            neighbours=entry.neighbours if is_outdated and (report.vote or shared.leading) else None,
-            neighbours_digest=entry.neighbours_digest,
-            log_update=self._incidents.update_for(name),
-            seen_as=route.remote if route else None,
-            routes_digest=self._fabric.routes_digest(name, report.instance),
+        is_unconnected = shared.leading and not target
+        # `replace` would take twice as long.
+        reply = Reply(
+            name,
+            shared.coordinator,
+            shared.instance,
+            shared.able,
+            shared.leading,
+            shared.can_relay,
+            shared.hosts,
+            shared.membership_digest,
+            (*shared.problems, _UNCONNECTED)[:MAX_PROBLEMS] if is_unconnected else shared.problems,
+            target,
+            entry.neighbours if is_outdated and (report.vote or shared.leading) else None,
+            entry.neighbours_digest,
+            False,
+            self._incidents.update_for(name),
+            shared.minority,
+            False,
+            route.remote if route else None,
+            self._fabric.routes_digest(name, report.instance),
+            shared.interval_s,
+            entry.full_number if self._takes_briefs else 0,
         )
-        if shared.leading and not target:
-            reply = replace(reply, problems=(*shared.problems, _UNCONNECTED)[:MAX_PROBLEMS])
         # A direct reply tells a host that it needs no relay, so it gets one only if it is heard directly.
         if route and (not entry.relay or now_ns - entry.direct_ns < entry.fresh_ns):
             self._transport.send(now_ns, route, reply, self._quiet_ns)

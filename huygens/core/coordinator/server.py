@@ -25,7 +25,16 @@ from huygens.core.fabric.monitor import FabricMonitor
 from huygens.core.incidents.liveness import Liveness
 from huygens.core.incidents.service import IncidentService
 from huygens.core.protocol.address import Route
-from huygens.core.protocol.messages import MAX_PROBLEMS, Goodbye, HealthReport, Reply, Report, Routes, text
+from huygens.core.protocol.messages import (
+    MAX_PROBLEMS,
+    Brief,
+    Goodbye,
+    HealthReport,
+    Reply,
+    Report,
+    Routes,
+    text,
+)
 from huygens.core.protocol.transport import Entropy
 from huygens.core.queries.tables import Tables
 from huygens.core.timescale.inconsistent_hosts import inconsistent_hosts
@@ -110,13 +119,6 @@ class Coordinator:
         self._change(self._take_report, now_ns, route, report)
 
     def _take_report(self, now_ns: int, route: Route, report: Report) -> None:
-        if self.membership.refresh(now_ns, route, report) or self._admit(now_ns, route, report):
-            if report.health:
-                self.incidents.observations.take(now_ns, report.health)
-            if not report.relayed:
-                self.election.rank = report.rank
-
-    def _admit(self, now_ns: int, route: Route, report: Report) -> bool:
         if holder := self.membership.holder(now_ns, route, report):
             if holder.is_contested():  # until then it may be the same host, at a new address
                 name = report.member.name
@@ -125,11 +127,25 @@ class Coordinator:
                 self._replies.refuse(now_ns, route, report, self._clash[1], clash=True)
             elif report.health:  # or what it found while it moved would stand
                 self.incidents.observations.take(now_ns, report.health)
-            return False
-        if not (entry := self.membership.admit(now_ns, route, report)):
+        elif not self.membership.admit(now_ns, route, report):
             why = f"the mesh is full, with {CLUSTER.max_hosts} hosts: lower `forget_after`"
             self._replies.refuse(now_ns, route, report, why)
-        return entry is not None
+        else:
+            if report.health:
+                self.incidents.observations.take(now_ns, report.health)
+            if not report.relayed:
+                self.election.rank = report.rank
+
+    def take_brief(self, now_ns: int, route: Route, brief: Brief) -> None:
+        if self._is_stepping or self._changes:
+            self._changes.append(partial(self._take_brief, now_ns, route, brief))
+        else:
+            self._take_brief(now_ns, route, brief)
+
+    def _take_brief(self, now_ns: int, route: Route, brief: Brief) -> None:
+        if (entry := self.membership.take_brief(now_ns, route, brief)) and entry.report:
+            self.load.note_report(entry.report.interval_s)
+            self.incidents.observations.take(now_ns, brief.health)
 
     def take_routes(self, routes: Routes) -> None:
         self._change(self.fabric.take_routes, routes)

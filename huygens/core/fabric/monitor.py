@@ -70,7 +70,7 @@ class FabricMonitor:
         }
         for name, instance in self._table.senders():
             entry = self._membership.entries.get(name)
-            if not entry or not (report := entry.report) or report.instance != instance:
+            if not entry or not (report := entry.latest()) or report.instance != instance:
                 self._table.drop(name)
                 continue
             if not entry.is_fresh(now_ns) or name in unheard or (report.health and report.health.stalled):

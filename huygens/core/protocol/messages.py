@@ -369,6 +369,28 @@ class Report(_Struct, frozen=True, tag=2):
         return max(self.bound_ns, self.clock_summary.bound_ns if self.clock_summary else 0)
 
 
+class Brief(_Struct, frozen=True, tag=17):
+    """In a large mesh, in place of a report that differs from the last full one only in these."""
+
+    since: Whole  # the number of the first health report that came with all its other fields
+    health: HealthReport
+    raw_ns: Whole
+    timescale: Whole
+    solved_ns: Whole
+    electorate: Count
+    line_ns: Whole
+    line_rate: Rate
+    bound_ns: Span
+    rate_error: Growth
+    shown_error_ns: Span
+    shown_offset_ns: Signed
+    shown_bound_ns: Span
+    edges: bytes
+    paths: bytes
+    calm_flows: bytes
+    flows: bytes
+
+
 class Target(_Struct, frozen=True):
     """The line that one host's mesh time should follow."""
 
@@ -411,6 +433,7 @@ class Reply(_Struct, frozen=True, tag=3):
     seen_as: Ip | None = None  # where the receiver's reports come from
     routes_digest: Whole | None = None  # of the receiver's routes, as it has them; None if it takes none
     interval_s: Seconds = 1  # between its replies, and between the reports that it asks for
+    full_number: Whole = 0  # of the health report in the receiver's last full report; 0 if it takes no Brief
 
 
 class Forward(_Struct, frozen=True, tag=4):
@@ -521,7 +544,7 @@ class Routes(_Struct, frozen=True, tag=16):
 Message = (
     Stamps | Report | Reply | Forward | Goodbye | Query | Answer
     | HealthReport | LogUpdate | Catchup | Command | MtuProbe
-    | FlowChoice | TraceProbe | Routes
+    | Brief | FlowChoice | TraceProbe | Routes
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -75,7 +75,7 @@ def _compile(now_ns: int, subject: str, membership: Membership) -> bytes:
                     entry.member,
                     max(now_ns - entry.seen_ns, 0),
                     entry.is_fresh(now_ns),
-                    entry.report.clock_summary if entry.report else None,
+                    report.clock_summary if (report := entry.latest()) else None,
                 )
                 for _, entry in sorted(membership.entries.items())
             ]
@@ -88,8 +88,8 @@ def _compile(now_ns: int, subject: str, membership: Membership) -> bytes:
                     max(now_ns - entry.seen_ns, 0),
                     "stopped" if entry.departed else "" if entry.is_fresh(now_ns) else "silent",
                     *(
-                        (entry.report.clock_summary, entry.report.shown_bound_ns)
-                        if entry.report
+                        (report.clock_summary, report.shown_bound_ns)
+                        if (report := entry.latest())
                         else (None, 0)
                     ),
                 )
