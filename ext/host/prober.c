@@ -342,7 +342,9 @@ static void *run(void *argument)
             if ((i + 1) % TRAINS_PER_COLLECTION == 0 && i + 1 < count)
                 collect_stamps(prober);
         }
-        collect_stamps(prober);
+        /* Calm links leave every other round empty. What is late can wait for the next. */
+        if (count || prober->counts.rounds % 2 == 0)
+            collect_stamps(prober);
         collect(prober, 0, RECORD_ARRIVED);
         finish_round(prober);
 

@@ -73,7 +73,7 @@ class Coordinator:
         shared = Reply(settings.name, *identity, False, False, False, 0, 0)
         self._replies = Replies(shared, membership, self.incidents, self.fabric, transport)
         self._ran_ns = self._stalled_until_ns = now_ns
-        self._is_stepping, self._seconds_to_step = False, 0
+        self._is_stepping, self._seconds_to_step = False, 1
         self._changes: deque[Callable[[], None]] = deque()  # to the members, that wait for a step to end
         self._alarms_due_ns: int | None = None
         self._absent: list[MemberState] = []  # at the last step
@@ -99,6 +99,7 @@ class Coordinator:
             for _ in range(min(len(self._changes), COORDINATOR.work_at_once)):
                 self._changes.popleft()()
             self._replies.send(now_ns, COORDINATOR.work_at_once)
+            self._begin_step_if_able(now_ns)
 
     def _change(self, change: Callable[..., None], *arguments: object) -> None:
         if self._is_stepping or self._changes:
@@ -189,12 +190,13 @@ class Coordinator:
             self._replies.shared = replace(self._replies.shared, interval_s=self.load.asked_s)
         if is_stalled or self.load.is_overloaded:
             self._transport.note_overload(now_ns)
-        if self._seconds_to_step <= 0 and not is_behind:
-            self._seconds_to_step = self.load.asked_s
-            self._begin_step(now_ns, is_stalled=is_stalled)
+        self._begin_step_if_able(now_ns)
 
-    def _begin_step(self, now_ns: int, *, is_stalled: bool) -> None:
-        forget_after_ns = self._settings.forget_after_ns
+    def _begin_step_if_able(self, now_ns: int) -> None:
+        """Only once every host has had its reply, so that an overload starves none."""
+        if self._seconds_to_step > 0 or self._is_stepping or self.has_work:
+            return
+        self._seconds_to_step, forget_after_ns = self.load.asked_s, self._settings.forget_after_ns
         forgotten = self.membership.forget_silent(now_ns, self._absent, forget_after_ns)
         self.incidents.begin_step(now_ns, forgotten, forget_after_ns)
         self.fabric.begin_step()
@@ -204,7 +206,7 @@ class Coordinator:
             self.fabric.step(now_ns, liveness.unheard)
             return Census(now_ns, self.membership, liveness.gone, liveness.lost)
 
-        self._run(now_ns, survey, partial(self._judge, None if is_stalled else liveness))
+        self._run(now_ns, survey, partial(self._judge, None if self._is_stalled(now_ns) else liveness))
 
     def _judge(self, liveness: Liveness | None, now_ns: int, census: Census) -> None:
         """`liveness` is None after a stall."""

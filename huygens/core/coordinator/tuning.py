@@ -13,7 +13,7 @@ class CoordinatorTuning:
     after_stall_ns: int = 500 * MS  # to read the messages that have queued
     clash_shown_ns: int = 5 * SECOND  # in `status`, after the second host's last report
     gather_ns: int = 15 * MS  # after one alarm, for the other observers'
-    gather_per_finding_ns: int = 20 * US  # so that a mass loss does not take all of this host's time
+    gather_per_finding_ns: int = 100 * US  # so that a mass loss does not take all of this host's time
 
     # replies.py
     report_missed_ns: int = SECOND  # at a reply, which then looks for another route; a large mesh's are late

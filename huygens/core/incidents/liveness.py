@@ -48,8 +48,14 @@ def _observe(received: ReceivedReport, findings: list[LinkFinding]) -> _Observat
 
 
 class Liveness:
-    def __init__(self, now_ns: int, observations: Observations, settled: Collection[str]) -> None:
-        """`settled`: the hosts that have been known to be gone for a while."""
+    def __init__(
+        self, now_ns: int, observations: Observations, settled: Collection[str], down: Collection[str]
+    ) -> None:
+        """`settled`: the hosts that have been known to be gone for a while.
+
+        `down`: those that have been declared so, and have not reported since. Nothing but a report can change
+        that, so the findings about them are passed over: after a mass failure they would take all the time.
+        """
         self._now_ns, self._observations, self._settled = now_ns, observations, settled
         self.findings = 0
         self._reporting: dict[str, bool] = {}
@@ -57,19 +63,23 @@ class Liveness:
         for received in observations.with_findings(now_ns):
             by_peer = defaultdict(list)
             for finding in received.health.findings:
+                if finding.peer in down:
+                    continue
+                self.findings += 1
                 if finding.everywhere and finding.peer in observations.membership.entries:
                     by_peer[finding.peer].append(self._without_others_answers(finding))
             for peer, findings in by_peer.items():
                 self._seen[peer].append(_observe(received, findings))
-            self.findings += len(received.health.findings)
         self.unheard = {name for name, seen in self._seen.items() if self._is_unheard(name, seen)}
         for name in self.unheard & observations.membership.tcp_open:
             self._qualify_late_observers(name)
+        self.unheard.update(down)
         self.absent: dict[str, list[_Observation]] = {}  # the kernel answers, and the daemon does not
         self.lost: dict[str, list[_Observation]] = {}
-        for name in sorted(self.unheard):
+        for name in sorted(self.unheard.difference(down)):
             self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
-        self.gone = {*settled, *self.absent}
+        self.gone, self._down = {*settled, *self.absent}, down
+        self.lost |= {name: [] for name in down}
 
     def _without_others_answers(self, finding: LinkFinding) -> LinkFinding:
         membership = self._observations.membership
@@ -127,7 +137,7 @@ class Liveness:
         """Whether there is enough evidence to replace it as the leader."""
         if not (entry := self._observations.membership.entries.get(name)):
             return False
-        is_lost = name in self.lost and self.verdict(name) is not None
+        is_lost = name in self._down or (name in self.lost and self.verdict(name) is not None)
         return (
             entry.departed
             or is_lost
@@ -227,7 +237,9 @@ class Liveness:
 
     def verdict(self, name: str) -> Candidate | None:
         """For a host that is lost."""
-        lost_by, observers = self.lost[name], self.observers(name)
+        if len(lost_by := self.lost[name]) < INCIDENTS.min_observers:
+            return None
+        observers = self.observers(name)
         reporters = [each for each in lost_by if self._is_reliable(each.observer, name)]
         if len(reporters) < max(INCIDENTS.min_observers, len(observers) / 3):
             return None

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum, auto
-from itertools import chain
+from itertools import chain, islice
 from statistics import median_low
 from typing import NamedTuple
 
@@ -191,11 +191,13 @@ class Localizer:
         return count > 0 and 2 * count > self._degree(host, network)
 
     def _path_count(self, network: str, degraded: int) -> int:
-        """Exact only where it could matter: every host has at least two paths."""
+        """Exact only where it could matter: every host has at least two paths. A large mesh is sampled."""
         hosts = self._observations.membership.hosts_on(network)
         if len(hosts) > 100 and degraded < len(hosts) / 10:
             return 2 * len(hosts)
-        return sum(self._degree(name, network) for name in hosts if name not in self._gone)
+        sample = list(islice(hosts, INCIDENTS.sampled_hosts))
+        paths = sum(self._degree(name, network) for name in sample if name not in self._gone)
+        return paths * len(hosts) // max(len(sample), 1)
 
     def _explain(
         self, network: str, family: Family, paths: _Paths
@@ -205,7 +207,7 @@ class Localizer:
         for ends in paths:
             for side, host in enumerate(ends):
                 sides[host, side].append(ends)
-        degrees = {host: self._degree(host, network) for host, _ in sides}
+        degrees = {host: self._degree(host, network) for host in {host for host, _ in sides}}
         total, left, faulty = self._path_count(network, len(paths)), dict(paths), []
         for host, side in sorted(
             sides, key=lambda key: (-len(sides[key]) / degrees[key[0]], -degrees[key[0]], key)

@@ -33,7 +33,7 @@ class IncidentService:
         self.observations, self._fabric = Observations(membership), fabric
         self._election, self._log, self._transport, self._to_mesh = election, log, transport, to_mesh
         self._evaluator: Evaluator | None = None
-        self._term = self._budget = 0
+        self._term = self._budget = self._usual_incidents = 0
         self._pushed = Position()
 
     @property
@@ -66,7 +66,21 @@ class IncidentService:
                 or (each.kind in _GONE and not (evaluator and evaluator.lifecycle.is_recent(now_ns, each)))
             )
         }
-        return Liveness(now_ns, self.observations, settled)
+        return Liveness(now_ns, self.observations, settled, self._still_down(now_ns))
+
+    def _still_down(self, now_ns: int) -> dict[str, None]:
+        """But for those that were lost just now, and may yet turn out to be a group."""
+        mesh_ns, entries = self._to_mesh(now_ns), self.observations.membership.entries
+        return {
+            each.host: None
+            for each in self._log.open.values()
+            if each.kind == Kind.HOST_DOWN
+            and each.host
+            and (entry := entries.get(each.host))
+            and INCIDENTS.recent_ns
+            < mesh_ns - each.since_ns
+            < now_ns - entry.seen_ns + INCIDENTS.in_flight_ns
+        }
 
     def take_command(self, now_ns: int, route: Route, command: Command) -> None:
         if evaluator := self._writer(now_ns):
@@ -79,15 +93,15 @@ class IncidentService:
         if not received or not self._election.term:
             return None
         update = self._log.update_after(received.health.position, from_leader=True)
-        if update.incidents and not received.health.watched:
-            self._budget -= len(update.incidents)
-            return update if self._budget >= 0 else None
-        return update
+        is_whole = update.reaches.serial == update.latest
+        if received.health.watched or (is_whole and len(update.incidents) <= self._usual_incidents):
+            return update
+        self._budget -= len(update.incidents)
+        return update if self._budget >= 0 else None
 
     def begin_step(self, now_ns: int, forgotten: Collection[str], forget_after_ns: int) -> None:
-        self._budget = INCIDENTS.unwatched_per_step + INCIDENTS.unwatched_per_host * len(
-            self.observations.reports
-        )
+        self._budget = INCIDENTS.unwatched_per_step
+        self._usual_incidents = INCIDENTS.usual_per_second * self.observations.membership.interval.seconds
         self.observations.prune()
         if evaluator := self._writer(now_ns):
             evaluator.remove(now_ns, forgotten, forget_after_ns)

@@ -22,6 +22,7 @@ class IncidentsTuning:
     max_elsewhere_share: float = 0.5  # of the other paths; with more, it does not stand out
     widespread_share: float = 0.25  # of all paths, unexplained: the fault is then the network's
     min_widespread_paths: int = 4  # so that one bad pair in a small mesh is still named
+    sampled_hosts: int = 2000  # of a network, to count its paths to within a few per cent
     whole_network_share: float = 0.9  # of its paths, down, where hosts have no other: some may still be new
     secondary_wait_ns: int = 3 * SECOND  # more, for the hosts at either end to try other neighbours
     mtu_wait_ns: int = 4 * SECOND  # more, since links send their full-size probes at different times
@@ -69,7 +70,7 @@ class IncidentsTuning:
 
     # service.py
     unwatched_per_step: int = 20_000  # incidents sent to hosts that nobody watches; the rest lag
-    unwatched_per_host: int = 4  # more, so that a large mesh keeps up with its usual churn
+    usual_per_second: int = 3  # that a host is sent beyond that, so that a large mesh keeps up with its churn
 
 
 INCIDENTS = IncidentsTuning()
