@@ -108,7 +108,7 @@ def _soak(targets, daemons, minutes):
             report.progress(f"soak: {elapsed_s / 60:.0f} of {minutes:g} minutes, {rows[-1][1]:.1f} MB")
         time.sleep(_SCRAPE_S)
     seconds, agent_mb, leader_mb = np.array(rows).T
-    targets.check("resident memory", "70 MB", f"{agent_mb.max():.1f} MB", agent_mb.max() <= 70)
+    targets.check("resident memory", "45 MB", f"{agent_mb.max():.1f} MB", agent_mb.max() <= 45)
     warm_mb = agent_mb[seconds >= min(_WARM_S, seconds[-1] / 2)]
     growth_mb = warm_mb.max() - warm_mb[0]
     targets.check(
@@ -127,7 +127,7 @@ def _soak(targets, daemons, minutes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=30, help="of the soak (default: %(default)s)")
+    parser.add_argument("--minutes", type=float, default=60, help="of the soak (default: %(default)s)")
     minutes, targets = max(parser.parse_args().minutes, 0.1), report.Targets()
     with isolated() as (network, fleet):
         report.progress(f"measuring one of {_HOSTS} daemons for {_SETTLE_S + _MEASURED_S} s")

@@ -21,6 +21,7 @@
 
 #include "clocks.h"
 #include "nic_clock.h"
+#include "ptp_frame.h"
 #include "stamps.h"
 
 #define READ_BATCH 32
@@ -29,6 +30,7 @@
 #define ROUND_RECORDS 8192
 /* Transmit stamps count against the receive buffer, so collect them during a long round. */
 #define TRAINS_PER_COLLECTION 16
+#define PTP_SOCKET (-1) /* in place of a flow */
 #define STOP_TIMEOUT_MS 2000
 /* Many NICs hold one transmit stamp at a time, so each is waited for: this long, and in a round this long. */
 #define NIC_WAIT_NS 2000000
@@ -48,6 +50,7 @@ struct due_train {
 };
 
 struct nics {
+    int ptp_fd;
     size_t count;
     struct nic_clock clocks[];
 };
@@ -149,6 +152,8 @@ static void collect(struct prober *prober, int flow, enum record_kind kind)
 {
     const size_t kept_for_sends = MAX_STREAMS * TRAIN_LENGTH + 1;
     int flags = MSG_DONTWAIT | (kind == RECORD_STAMPED ? MSG_ERRQUEUE : 0), count = READ_BATCH;
+    int fd = flow == PTP_SOCKET ? prober->nics->ptp_fd : prober->fds[flow];
+    size_t arrival_size = flow == PTP_SOCKET ? PTP_FRAME_SIZE : PROBE_SIZE;
 
     while (count == READ_BATCH && prober->round_count + 2 * READ_BATCH + kept_for_sends <= ROUND_RECORDS) {
         uint8_t frames[READ_BATCH][FRAME_SIZE];
@@ -159,18 +164,18 @@ static void collect(struct prober *prober, int flow, enum record_kind kind)
 
         for (int i = 0; i < READ_BATCH; i++) {
             parts[i] = (struct iovec){frames[i], FRAME_SIZE};
-            messages[i].msg_hdr = (struct msghdr){.msg_name = flow ? &names[i] : NULL, .msg_namelen = sizeof *names,
-                                                  .msg_iov = &parts[i], .msg_iovlen = 1, .msg_control = controls[i],
-                                                  .msg_controllen = STAMPS_CONTROL_SIZE};
+            messages[i].msg_hdr = (struct msghdr){.msg_name = flow > 0 ? &names[i] : NULL,
+                                                  .msg_namelen = sizeof *names, .msg_iov = &parts[i], .msg_iovlen = 1,
+                                                  .msg_control = controls[i], .msg_controllen = STAMPS_CONTROL_SIZE};
         }
-        count = recvmmsg(prober->fds[flow], messages, READ_BATCH, flags, NULL);
+        count = recvmmsg(fd, messages, READ_BATCH, flags, NULL);
         for (int i = 0; i < count; i++) {
             struct msghdr *message = &messages[i].msg_hdr;
             size_t size = messages[i].msg_len;
 
-            if (flow && take_error(prober, flow, message))
+            if ((flow > 0 && take_error(prober, flow, message)) || message->msg_flags & MSG_TRUNC)
                 continue;
-            if ((kind == RECORD_ARRIVED ? size == PROBE_SIZE : size >= PROBE_SIZE) && !(message->msg_flags & MSG_TRUNC))
+            if (kind == RECORD_ARRIVED ? size == arrival_size : size >= PROBE_SIZE)
                 add_stamps(prober, kind, stamps_in(message), frames[i] + size - PROBE_SIZE);
         }
     }
@@ -239,18 +244,22 @@ static void send_train(struct prober *prober, struct due_train *due)
     struct destination *to = &due->destination;
 
     for (int i = 0; i < TRAIN_LENGTH; i++) {
-        struct iovec part = {due->train + i * PROBE_SIZE, PROBE_SIZE};
+        uint8_t head[PTP_HEAD_SIZE], *probe = due->train + i * PROBE_SIZE;
+        struct iovec parts[] = {{head, sizeof head}, {probe, PROBE_SIZE}};
         struct msghdr message = {.msg_name = to->name, .msg_namelen = (socklen_t)to->name_size,
-                                 .msg_iov = &part, .msg_iovlen = 1,
+                                 .msg_iov = parts + !to->in_ptp, .msg_iovlen = 1 + to->in_ptp,
                                  .msg_control = to->control, .msg_controllen = to->control_size};
         int flow = to->flow == EVERY_FLOW ? 1 + (int)((due->number * TRAIN_LENGTH + i) % FLOWS) : to->flow;
+
+        if (to->in_ptp)
+            ptp_head_for(head, probe);
         int64_t before_ns = clock_raw_ns();
         bool failed = (flow ? flow_send(prober->fds[flow], &message) : sendmsg(*prober->fds, &message, MSG_DONTWAIT)) < 0;
 
         prober->send_errors += failed && to->flow != EVERY_FLOW;
-        add_record(prober, RECORD_SENT, failed ? 0 : before_ns, part.iov_base, PROBE_SIZE);
+        add_record(prober, RECORD_SENT, failed ? 0 : before_ns, probe, PROBE_SIZE);
         if (to->asks_nic && !failed)
-            await_nic_stamp(prober, flow, part.iov_base);
+            await_nic_stamp(prober, flow, probe);
     }
 }
 
@@ -289,6 +298,8 @@ static void release_nics(struct nics *nics)
 {
     for (size_t i = 0; nics && i < nics->count; i++)
         close(nics->clocks[i].fd);
+    if (nics && nics->ptp_fd >= 0)
+        close(nics->ptp_fd);
     free(nics);
 }
 
@@ -346,6 +357,8 @@ static void *run(void *argument)
         if (count || prober->counts.rounds % 2 == 0)
             collect_stamps(prober);
         collect(prober, 0, RECORD_ARRIVED);
+        if (prober->nics && prober->nics->ptp_fd >= 0)
+            collect(prober, PTP_SOCKET, RECORD_ARRIVED);
         finish_round(prober);
 
         /* Jitter keeps hosts from falling in step with each other or with periodic traffic. */
@@ -447,7 +460,7 @@ void prober_stop(struct prober *prober)
     }
 }
 
-int prober_use_nics(struct prober *prober, const struct nic *given, size_t count)
+int prober_use_nics(struct prober *prober, const struct nic *given, size_t count, int ptp_fd)
 {
     if (count > MAX_NICS) {
         errno = E2BIG;
@@ -455,6 +468,8 @@ int prober_use_nics(struct prober *prober, const struct nic *given, size_t count
     }
     struct nics *nics = calloc(1, sizeof *nics + count * sizeof *nics->clocks);
 
+    if (nics)
+        nics->ptp_fd = ptp_fd < 0 ? -1 : fcntl(ptp_fd, F_DUPFD_CLOEXEC, 0);
     for (size_t i = 0; nics && i < count; i++) {
         int method = nic_clock_method(given[i].fd), fd = method < 0 ? -1 : fcntl(given[i].fd, F_DUPFD_CLOEXEC, 0);
 
@@ -462,7 +477,8 @@ int prober_use_nics(struct prober *prober, const struct nic *given, size_t count
             break;
         nics->clocks[nics->count++] = (struct nic_clock){.interface = given[i].interface, .fd = fd, .method = method};
     }
-    if (!nics || nics->count < count || request_stamps(prober, count > 0)) {
+    if (!nics || nics->count < count || request_stamps(prober, count > 0) ||
+        (ptp_fd >= 0 && stamps_request(nics->ptp_fd, true, false))) {
         int error = errno;
 
         release_nics(nics);

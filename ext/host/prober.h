@@ -22,6 +22,7 @@ struct destination {
     _Alignas(8) uint8_t control[96];
     size_t name_size, control_size;
     bool asks_nic; /* the ancillary data asks for a NIC's stamp, which is waited for */
+    bool in_ptp;
     int flow;      /* from 0 to FLOWS, or EVERY_FLOW */
 };
 
@@ -48,8 +49,8 @@ struct prober *prober_start(const int fds[1 + FLOWS], int64_t round_ns, uint64_t
 void prober_stop(struct prober *prober);
 
 /* Takes stamps from these NICs and no others, through its own duplicates of their descriptors.
- * Returns 0, or -1 and sets errno. */
-int prober_use_nics(struct prober *prober, const struct nic *nics, size_t count);
+ * Probes in PTP frames arrive at `ptp_fd`, unless that is -1. Returns 0, or -1 and sets errno. */
+int prober_use_nics(struct prober *prober, const struct nic *nics, size_t count, int ptp_fd);
 
 /* Queues trains numbered from `first`, in place of any queued with those numbers or later ones.
  * One leaves every `stride` rounds. Returns 0, or -1 and sets errno. */

@@ -116,7 +116,15 @@ class Agent:
         name, uncertainty_ns = self.settings.name, self.records.nic_uncertainty_ns
         stale = None if clock else self.mesh_clock.followed_clock(now_ns)
         return LocalHost(
-            name, self.instance, self._epoch, clock, can_relay, uncertainty_ns, self._oscillator, stale
+            name,
+            self.instance,
+            self._epoch,
+            clock,
+            can_relay,
+            uncertainty_ns,
+            self._oscillator,
+            stale,
+            self.records.last.needs_ptp,
         )
 
     def reconfigure(

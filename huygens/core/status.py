@@ -60,7 +60,7 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
     if unstamped := [each.name for each in links if each.probes.timestamping == "user"]:
         found.append(
             f"the kernel gives no transmit timestamps toward {some(unstamped)}, so less precise ones are "
-            "used: check `ethtool -T` and that net.core.tstamp_allow_data is 1"
+            "used: `huygens doctor` says what helps with this NIC"
         )
     for direction in ("receive", "transmit"):
         if lacking := [each.name for each in links if each.probes.mode.lacking == direction]:
@@ -68,6 +68,11 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
                 f"no hardware {direction} timestamps come on the links to {some(lacking)}, so software ones "
                 "are used: check that `interface` names the NIC that carries them"
             )
+    if blocked_ptp := [each.name for each in links if each.probes.mode.lacking == "ptp"]:
+        found.append(
+            f"probes in PTP frames from {some(blocked_ptp)} are lost, so software timestamps are used: "
+            "open UDP port 319, and see that no switch or PTP daemon takes them"
+        )
     return found
 
 
@@ -86,12 +91,10 @@ def notes(agent: Agent, now_ns: int) -> list[str]:
     """What is worth knowing, and needs no fixing here."""
     found, plan = [], agent.links.plan
     live = [each for each in agent.links.all.values() if each.is_live(now_ns)]
-    if mixed := [
-        each.name
-        for each in live
-        if each.probes.mode.offered and each.peer and each.peer.nic_uncertainty_ns is None
-    ]:
-        found.append(f"the links to {some(mixed)} use software timestamps, since that end has no others")
+    if mixed := [each.name for each in live if each.probes.mode.offered and not each.probes.mode.by_nics]:
+        found.append(
+            f"the links to {some(mixed)} use software timestamps, since that end has no others of this kind"
+        )
     if (interval_s := agent.client.interval.seconds) > 1:
         found.append(
             f"a coordinator is overloaded, so hosts report every {interval_s} s: bounds are wider, and "

@@ -16,7 +16,7 @@ from huygens.core.protocol import wire
 from huygens.core.protocol.address import Route
 from huygens.core.protocol.transport import Send
 from huygens.linux import _native
-from huygens.linux.nics import Nic
+from huygens.linux.nics import PTP_PORT, Nic, NicError
 
 _IP_PKTINFO, _IP_MTU, _IPV6_MTU = 8, 14, 24
 _IP_BIND_ADDRESS_NO_PORT = 24
@@ -85,7 +85,8 @@ class Port:
     """Probes have a socket of their own, so they wake no thread and other traffic cannot displace them."""
 
     def __init__(self, listen: Endpoint) -> None:
-        self._has_nics = False
+        self._listen, self._has_nics, self._uses_ptp = listen, False, False
+        self._ptp: socket.socket | None = None
         # Sharing the port would also share it with a second daemon, so first see that it is free.
         bound_socket(listen, socket.SOCK_DGRAM).close()
         with contextlib.ExitStack() as undo:
@@ -114,7 +115,7 @@ class Port:
 
     def close(self) -> None:
         self._prober.close()
-        for sock in self._flows:
+        for sock in filter(None, (*self._flows, self._ptp)):
             sock.close()
 
     @property
@@ -144,17 +145,34 @@ class Port:
         """What has come, or about so many datagrams of it."""
         return _native.receive_datagrams(self._socket.fileno(), limit, Route)
 
+    def listen_for_ptp(self, nic_name: str) -> None:
+        """A PTP daemon that starts later can still bind the port, and on its own interface it comes first."""
+        try:
+            self._ptp = self._ptp or bound_socket(Endpoint(self._listen.host, PTP_PORT), socket.SOCK_DGRAM)
+        except OSError as error:
+            fix = "stop the program that has it"
+            if isinstance(error, PermissionError):
+                fix = "that needs CAP_NET_BIND_SERVICE, so run `huygens install` again, as root"
+            raise NicError(
+                f"{nic_name} stamps only PTP frames, and UDP port {PTP_PORT} cannot be opened: {fix}"
+            ) from None
+        self._ptp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._ptp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+
     def use_nics(self, nics: Sequence[Nic]) -> None:
-        self._prober.use_nics(b"".join(struct.pack("=Ii", nic.number, nic.clock) for nic in nics))
-        self._has_nics = bool(nics)
+        packed = b"".join(struct.pack("=Ii", nic.number, nic.clock) for nic in nics)
+        self._prober.use_nics(packed, self._ptp.fileno() if self._ptp else -1)
+        self._has_nics, self._uses_ptp = bool(nics), any(nic.capabilities.needs_ptp for nic in nics)
 
     def queue_trains(self, batch: QueueTrains) -> None:
-        name, control = _destination(batch.route, self._is_ipv6, batch.asks_nic, batch.flow > 0, batch.dscp)
+        route = batch.route._replace(port=PTP_PORT) if batch.in_ptp else batch.route
+        name, control = _destination(route, self._is_ipv6, batch.asks_nic, batch.flow > 0, batch.dscp)
         self._prober.feed(
             batch.stream,
             name,
             control,
             batch.asks_nic,
+            batch.in_ptp,
             batch.flow,
             batch.stride,
             batch.first_train,
@@ -178,7 +196,8 @@ class Port:
             Hop(flow, _ip(destination), _ip(router))
             for flow, destination, router in _HOP.iter_unpack(self._prober.take_hops())
         )
-        return Batch(records, rounds, send_errors, dropped, uncertainty_ns if self._has_nics else None, hops)
+        nic_uncertainty_ns = uncertainty_ns if self._has_nics else None
+        return Batch(records, rounds, send_errors, dropped, nic_uncertainty_ns, hops, self._uses_ptp)
 
 
 def _ip(packed: bytes) -> str:

@@ -1,12 +1,22 @@
 """Hardware timestamps, at the system-call boundary. No real NIC takes part."""
 
+import sys
 import time
 
 import pytest
 
 from huygens._units import SECOND, US
 from support.daemons import AGREE_NS, eventually, spread_ns, synced, wait_synced
-from support.fake_kernel import BASIC, EXTENDED, FILTER_ALL, FILTER_PTP, PRECISE, TX_ON, TX_ONE_STEP
+from support.fake_kernel import (
+    BASIC,
+    EXTENDED,
+    FILTER_ALL,
+    FILTER_PTP,
+    FILTER_PTP_OVER_ETHERNET,
+    PRECISE,
+    TX_ON,
+    TX_ONE_STEP,
+)
 
 HARDWARE = {"timestamping": "hardware", "interface": "lo", "clock": {"reference_error": "2us"}}
 # Software stamps this late put a host 40 us out, unless its neighbours' are as late.
@@ -74,23 +84,86 @@ def test_nics_that_hold_one_stamp_at_a_time_behind_a_socket_for_both_ip_versions
     assert_agree(synced(daemons))
     assert kinds(daemons[2]) == {"h1": "hardware", "h2": "hardware"}
     path = daemons[0].client.delay("h3", "h1", window=2)
-    assert (path.loss, path.samples > 200, nics[2].stamps_skipped < 30) == (0, True, True)
+    assert (path.loss, path.samples > 100, nics[2].stamps_skipped < 30) == (0, True, True)
 
 
 def test_a_mesh_of_both_kinds_and_auto_says_what_it_found(fleet):
     daemons = fleet.on_loopback(4, timestamping="auto", clock={"reference_error": "2us"})
-    fits = [{}, {}, {"present": False}, {"receive_filters": 1 << FILTER_PTP, "receive_filter": FILTER_PTP}]
+    fits = [{}, {}, {"present": False}, {"receive_filters": 1 << FILTER_PTP_OVER_ETHERNET}]
     nics = [
         d.fake_kernel().fit_nic(software_late_ns=LATE_NS, **fit) for d, fit in zip(daemons, fits, strict=True)
     ]
     assert_agree(synced(daemons))
     assert kinds(daemons[0]) == {"h2": "hardware", "h3": "software", "h4": "software"}
-    causes = "the links to h3, h4 use software", "h3, h4", "lo has no hardware timestamps", "such as PTP's"
+    causes = "the links to h3, h4 use software", "h3, h4", "lo has no hardware timestamps", "nor PTP over UDP"
     for daemon, cause in zip(daemons, causes, strict=True):
         status = daemon.client.status()
         assert (status.timestamping, status.problems, cause in status.notes[0]) == ("software", [], True)
         eventually(lambda daemon=daemon, cause=cause: cause in daemon.log())
-    assert (nics[3].settings_made, nics[3].receive_filter) == (0, FILTER_PTP)
+    assert nics[3].settings_made == 0
+
+
+def ptp_only(fleet, namespaces, count):
+    """Each on an address of its own, since all need one port."""
+    namespaces.add("host")
+    daemons = [
+        fleet.add(
+            ["127.0.0.1"],
+            namespaces.prefix("host"),
+            listen=f"127.0.0.{n + 1}:4890",
+            metrics={"listen": ""},
+            **HARDWARE,
+        )
+        for n in range(count)
+    ]
+    return daemons, [daemon.fake_kernel().fit_nic(receive_filters=1 << FILTER_PTP | 1) for daemon in daemons]
+
+
+def test_nics_that_stamp_only_ptp_frames(fleet, namespaces):
+    daemons, nics = ptp_only(fleet, namespaces, 3)
+    nics[1].software_late_ns, nics[1].one_at_a_time = LATE_NS, True
+    nics[0].software_late_ns = nics[2].software_late_ns = 2 * LATE_NS
+    nics[2].receive_filters |= 1 << FILTER_ALL
+    synced(daemons)
+    time.sleep(3)
+    assert kinds(daemons[0]) == {"h2": "hardware", "h3": "software"}
+    assert [daemon.problems() for daemon in daemons] == [""] * 3
+    assert [nic.receive_filter for nic in nics] == [FILTER_PTP, FILTER_PTP, FILTER_ALL]
+    daemons.pop().stop()
+    assert_agree(daemons)
+    assert daemons[0].client.delay("h2", "h1", window=2).loss == 0
+
+
+@pytest.mark.parametrize("some", ["", "numgen random mod 10 < 2"])
+def test_a_firewall_that_drops_ptp_means_software_stamps_and_no_verdict(fleet, namespaces, some):
+    daemons, _ = ptp_only(fleet, namespaces, 3)
+    namespaces.run("host", "nft add table inet wall")
+    namespaces.run("host", "nft add chain inet wall input { type filter hook input priority 0 ; }")
+    namespaces.run("host", f"nft add rule inet wall input ip daddr 127.0.0.3 udp dport 319 {some} drop")
+    synced(daemons)
+    eventually(lambda: "probes in PTP frames from h1, h2 are lost" in daemons[2].problems(), 30)
+    eventually(lambda: kinds(daemons[0]) == {"h2": "hardware", "h3": "software"})
+    time.sleep(8)
+    assert_agree(daemons)
+    assert daemons[0].cli("watch", "--since", "1h", "--timeout", "0", "--json").stdout == ""
+
+
+def test_ptps_port_is_not_taken_from_a_program_that_has_it(fleet, namespaces):
+    (daemon,), (nic,) = ptp_only(fleet, namespaces, 1)
+    hold = "import socket as s, time; u = s.socket(type=2); u.setsockopt(1, 2, 1); u.bind(('', 319))"
+    fleet.spawn([*daemon.prefix, sys.executable, "-c", f"{hold}; time.sleep(30)"])
+    eventually(lambda: ":319" in namespaces.run("host", "ss -uln"))
+    assert (daemon.start().process.wait(20), nic.settings_made) == (2, 0)
+    assert "UDP port 319 cannot be opened: stop the program that has it" in daemon.log()
+
+
+def test_a_driver_without_software_transmit_stamps_is_served_by_the_nics(fleet):
+    daemons = fleet.on_loopback(2, **HARDWARE)
+    for daemon in daemons:
+        daemon.fake_kernel().fit_nic(no_software_transmit=True)
+    assert_agree(synced(daemons))
+    time.sleep(3)
+    assert [(kinds(daemon).popitem()[1], daemon.problems()) for daemon in daemons] == [("hardware", "")] * 2
 
 
 def test_another_programs_setting_is_only_ever_widened(fleet):

@@ -263,7 +263,7 @@ def test_hardware_timestamps_get_their_rights_and_say_when_there_are_none(site):
     site.guest.run("systemctl stop chrony && huygens install")
     assert site.guest.attempt("grep -r HUYG /etc/chrony")[0] == 1
     eventually(lambda: "eth0 has no hardware timestamps" in site.guest.run("journalctl -u huygens"), 60)
-    assert (site.capabilities(), site.exposure() <= 2.5) == (1 << 12 | 1 << 25, True)
+    assert (site.capabilities(), site.exposure() <= 2.5) == (1 << 10 | 1 << 12 | 1 << 25, True)
     site.await_synced()
     assert "huygensd has CAP_SYS_TIME and CAP_NET_ADMIN" in site.guest.run("huygens doctor")
 

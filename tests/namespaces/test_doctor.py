@@ -11,6 +11,7 @@ from huygens._keys import Key
 from huygens.cli.doctor import host as checks
 from huygens.linux import time_daemons
 from support.daemons import PROGRAMS, cli, eventually, synced
+from support.fake_kernel import FILTER_PTP
 
 COORDINATORS = ["198.18.0.1"]
 
@@ -74,6 +75,29 @@ def test_before_any_daemon_runs_here(hosts):
     assert "cannot be resolved" in findings_for(second, "coordinator")
     second.settings |= {"timestamping": "hardware", "interface": "eth0"}
     assert "problem: eth0 has no hardware timestamps" in findings_for(second, "timestamps")
+
+
+def test_what_spoils_software_stamps_is_named_with_its_remedy(fleet):
+    (host,) = fleet.on_loopback(1)
+    nic = host.fake_kernel().fit_nic(moderation_us=8, adaptive=True)
+    assert 'hardware ones too, which are more precise: set `timestamping = "auto"`' in findings_for(
+        host, "timestamps"
+    )
+    assert "ethtool -C lo adaptive-rx off rx-usecs 0" in findings_for(host, "interrupts")
+    nic.driver = b"bnxt_en"
+    assert "microseconds: it has hardware timestamps, so set" in findings_for(host, "timestamps")
+    nic.driver, nic.no_software_transmit, nic.present = b"mlx5_core", True, False
+    assert "microseconds: use Linux 6.16 or later" in findings_for(host, "timestamps")
+    nic.present, nic.receive_filters, host.settings["timestamping"] = True, 1 << FILTER_PTP, "auto"
+    assert "PTP frames only, so probes go to UDP port 319" in findings_for(host, "timestamps")
+    assert findings_for(host, "interrupts") == ""
+
+
+def test_udp_gro_is_named_and_the_remedy_works(hosts, namespaces):
+    namespaces.run("h2", "ethtool -K eth0 gro on rx-gro-list on rx-udp-gro-forwarding on")
+    level, _, remedy = findings_for(hosts[1], "UDP GRO").split(": ")
+    namespaces.run("h2", remedy)
+    assert (level, findings_for(hosts[1], "UDP GRO")) == ("warning", "")
 
 
 def test_a_missing_capability_and_another_time_daemon(hosts, fleet):

@@ -119,7 +119,7 @@ int main(void)
             CHECK(prober_feed(prober, stream, &to, 1, first, trains[stream * TRAINS + (count ? first : 0)], count) == 0);
         }
         /* NICs come and go while it runs, and one round waits for stamps that never come. */
-        CHECK(prober_use_nics(prober, &(struct nic){if_nametoindex("lo"), STDERR_FILENO}, turn % 3 > 0) == 0);
+        CHECK(prober_use_nics(prober, &(struct nic){if_nametoindex("lo"), STDERR_FILENO}, turn % 3 > 0, -1) == 0);
         to.asks_nic = turn == 5;
         usleep(3000);
         arrived += drain(prober, sent);
@@ -132,8 +132,8 @@ int main(void)
     }
     CHECK(stamped > PROBES / 2);
     CHECK(longest_read_ns == 1000);
-    CHECK(prober_use_nics(prober, (struct nic[]){{1, STDERR_FILENO}, {2, -1}}, 2) == -1 && errno == ENOTTY);
-    CHECK(prober_use_nics(prober, NULL, MAX_NICS + 1) == -1 && errno == E2BIG);
+    CHECK(prober_use_nics(prober, (struct nic[]){{1, STDERR_FILENO}, {2, -1}}, 2, -1) == -1 && errno == ENOTTY);
+    CHECK(prober_use_nics(prober, NULL, MAX_NICS + 1, -1) == -1 && errno == E2BIG);
     struct pollfd alarm = {prober_alarm_fd(prober), POLLIN, 0};
 
     CHECK(poll(&alarm, 1, 0) == 0);

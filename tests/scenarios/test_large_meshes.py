@@ -1,36 +1,40 @@
 """What hosts do to spare the coordinator of a large mesh. The sizes are scaled down, so that six will do."""
 
+from dataclasses import replace
+
 import pytest
 
 from huygens._units import MS, SECOND
-from huygens.core.protocol.messages import Report
+from huygens.core.protocol.messages import Brief, Report
 from huygens.core.queries import answers
+from huygens.core.status import notes
 from huygens.core.tuning import CORE
-from support.worlds import SYNCED, fetch, settled
+from support.incidents import opened, still_open, watched
+from support.worlds import SYNCED, assert_sound, fetch, settled
 
 
 def tap_reports(world, name):
     """A list that fills with the true time of each report to the first coordinator, and the report."""
     transport, reports = world.hosts[name].agent.transport, []
 
-    def send(now_ns, route, message, send=transport.send):
-        if isinstance(message, Report) and message.rank == 0:
+    def send(now_ns, route, message, *rest, send=transport.send):
+        if isinstance(message, Report | Brief) and route.remote == world.hosts["h1"].addresses[0].ip:
             reports.append((world.now_ns, message))
-        send(now_ns, route, message)
+        send(now_ns, route, message, *rest)
 
     transport.send = send
     return reports
 
 
-@pytest.mark.parametrize(("large", "with_paths", "oldest_s"), [(5, 3, 4), (6, 12, 1)])
+@pytest.mark.parametrize(("large", "with_paths", "oldest_s"), [(5, 2, 8), (6, 16, 1)])
 def test_paths_are_sent_in_turns_and_the_table_stays_whole(monkeypatch, large, with_paths, oldest_s):
     monkeypatch.setitem(vars(CORE), "large_mesh_hosts", large)
     world = settled(hosts=6)
     reports = tap_reports(world, "h4")
-    assert world.run(12).states == SYNCED
-    assert (len(reports), sum(bool(each.paths) for _, each in reports)) == (12, with_paths)
+    assert world.run(16).states == SYNCED
+    assert (len(reports), sum(bool(each.paths) for _, each in reports)) == (16, with_paths)
     ages_ns = []
-    for _ in range(4):
+    for _ in range(8):
         world.run(3)
         table = answers.read_paths(fetch(world, "h3", "paths"))
         assert len(table) == 30
@@ -50,3 +54,56 @@ def test_reports_stay_staggered_while_no_coordinator_answers(monkeypatch):
     for reports in taps:
         first_ns = reports[0][0]
         assert [round((at_ns - first_ns) / SECOND, 2) for at_ns, _ in reports] == list(range(9))
+
+
+def test_reports_are_brief_and_whole_again_for_a_coordinator_that_has_restarted(monkeypatch):
+    monkeypatch.setitem(vars(CORE), "large_mesh_hosts", 5)
+    world = settled(15, hosts=6, coordinators=1)
+    reports = tap_reports(world, "h4")
+    world.run(5)
+    assert {type(each) for _, each in reports} == {Brief}
+    world.kill("h1")
+    world.start("h1")
+    assert world.run(15).during(10).states == SYNCED
+    assert (Report in {type(each) for _, each in reports}, type(reports[-1][1])) == (True, Brief)
+    assert_sound(world.record)
+
+
+def overloaded(monkeypatch, compute_ns):
+    monkeypatch.setitem(vars(CORE), "large_mesh_hosts", 5)
+    world = watched(6, timed=True)
+    world.setup = replace(world.setup, compute_ns=compute_ns)
+    world.run(40)
+    return world
+
+
+def intervals_s(world):
+    return {host.agent.client.interval.seconds for host in world.hosts.values() if host.daemon}
+
+
+@pytest.mark.parametrize("compute_ns", [700 * MS, 1400 * MS])
+def test_an_overloaded_coordinator_slows_all_hosts_alike_and_says_so(monkeypatch, compute_ns):
+    world = overloaded(monkeypatch, compute_ns)
+    taps = [tap_reports(world, name) for name in list(world.hosts)[2:]]
+    assert world.run(60).states == SYNCED
+    counts = [len(each) for each in taps]
+    assert max(counts) - min(counts) <= 3
+    assert max(counts) < 50
+    while intervals_s(world) == {1}:
+        world.run(1)
+    world.run(1)
+    assert "a coordinator is overloaded, so hosts report every" in " ".join(
+        notes(world.hosts["h5"].agent, world.raw_ns("h5"))
+    )
+    assert opened(world) == []
+    world.setup = replace(world.setup, compute_ns=100 * MS)
+    world.run(200)
+    assert (intervals_s(world), opened(world)) == ({1}, [])
+    assert_sound(world.record)
+
+
+def test_a_death_is_named_at_once_during_an_overload(monkeypatch):
+    world = overloaded(monkeypatch, 1400 * MS)
+    world.power_off("h5")
+    world.run(2)
+    assert still_open(world) == ["host_down h5"]

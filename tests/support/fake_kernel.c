@@ -173,7 +173,7 @@ int recvmmsg(int fd, struct mmsghdr *messages, unsigned room, int flags, struct 
         return unreliable_stamps(fd, messages, room);
     int count = NEXT(recvmmsg)(fd, messages, room, flags, timeout);
 
-    if (plan->nic.present || plan->nic.software_late_ns)
+    if (plan->nic.present || plan->nic.software_late_ns || plan->nic.no_software_transmit)
         count = nic_receives(fd, messages, count, room, flags);
     for (int i = 0; i < count; i++)
         bend_stamps(&messages[i].msg_hdr);
@@ -188,7 +188,7 @@ int refuse(int error)
 
 ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-    if (message->msg_iovlen == 1 && message->msg_iov->iov_len == PROBE_SIZE) {
+    if (message->msg_iovlen && message->msg_iov[message->msg_iovlen - 1].iov_len == PROBE_SIZE) {
         while (plan->sends_hang)
             usleep(10000);
         if (chance(plan->sends_failing_percent))

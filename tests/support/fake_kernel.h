@@ -40,6 +40,8 @@ struct plan {
         int64_t clock_ns, clock_ppm; /* at first_ns */
         int64_t one_at_a_time, transmit_dead, stamps_skipped, other_interface;
         int64_t software_late_ns; /* how long after the NIC's stamp of an arrival the kernel takes its own */
+        int64_t no_software_transmit, moderation_us, adaptive; /* as the driver reports them */
+        char driver[32];
     } nic;
     int64_t epoch_ns; /* the machine's CLOCK_REALTIME less its CLOCK_MONOTONIC_RAW */
     int64_t first_ns, grid_ns, points;

@@ -16,7 +16,7 @@ from huygens.sim.oscillator import GRID_NS
 
 STA_PLL, STA_INS, STA_UNSYNC = 0x1, 0x10, 0x40
 TX_ON, TX_ONE_STEP = 1, 2
-FILTER_NONE, FILTER_ALL, FILTER_PTP = 0, 1, 12
+FILTER_NONE, FILTER_ALL, FILTER_PTP_OVER_ETHERNET, FILTER_PTP = 0, 1, 9, 12
 PRECISE, EXTENDED, BASIC = 1, 2, 4
 
 
@@ -47,10 +47,14 @@ class Timex(ctypes.Structure):
 
 
 class Nic(ctypes.Structure):
-    _fields_ = _integers(
-        "present receive_filters transmit_type receive_filter settings_made setting_denied "
-        "methods method_used read_delay_ns clock_ns clock_ppm "
-        "one_at_a_time transmit_dead stamps_skipped other_interface software_late_ns"
+    _fields_ = (
+        *_integers(
+            "present receive_filters transmit_type receive_filter settings_made setting_denied "
+            "methods method_used read_delay_ns clock_ns clock_ppm "
+            "one_at_a_time transmit_dead stamps_skipped other_interface software_late_ns "
+            "no_software_transmit moderation_us adaptive"
+        ),
+        ("driver", ctypes.c_char * 32),
     )
 
 

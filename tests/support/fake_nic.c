@@ -76,6 +76,32 @@ static int configure(unsigned long request, struct hwtstamp_config *setting)
     return 0;
 }
 
+/* Changes what the real driver has told ethtool. */
+static int describe(void *answer, int result)
+{
+    struct ethtool_ts_info *info = answer;
+
+    if (info->cmd == ETHTOOL_GCOALESCE && plan->nic.moderation_us) {
+        *(struct ethtool_coalesce *)answer = (struct ethtool_coalesce){
+            .rx_coalesce_usecs = plan->nic.moderation_us, .use_adaptive_rx_coalesce = plan->nic.adaptive};
+        return 0;
+    }
+    if (info->cmd == ETHTOOL_GDRVINFO && *plan->nic.driver) {
+        *(struct ethtool_drvinfo *)answer = (struct ethtool_drvinfo){0};
+        memcpy(((struct ethtool_drvinfo *)answer)->driver, (char *)plan->nic.driver, sizeof plan->nic.driver);
+        return 0;
+    }
+    if (info->cmd == ETHTOOL_GET_TS_INFO && plan->nic.no_software_transmit)
+        info->so_timestamping &= ~SOF_TIMESTAMPING_TX_SOFTWARE;
+    if (info->cmd == ETHTOOL_GET_TS_INFO && plan->nic.present) {
+        info->so_timestamping |= SOF_TIMESTAMPING_TX_HARDWARE | SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE;
+        info->phc_index = CLOCK_INDEX;
+        info->tx_types = 1 << HWTSTAMP_TX_OFF | 1 << HWTSTAMP_TX_ON | 1 << HWTSTAMP_TX_ONESTEP_SYNC;
+        info->rx_filters = (uint32_t)plan->nic.receive_filters;
+    }
+    return result;
+}
+
 int ioctl(int fd, unsigned long request, ...)
 {
     va_list rest;
@@ -91,17 +117,7 @@ int ioctl(int fd, unsigned long request, ...)
                                                                       : refuse(EOPNOTSUPP);
     int result = NEXT(ioctl)(fd, request, argument);
 
-    if (!result && request == SIOCETHTOOL && plan->nic.present && !strcmp(argument->ifr_name, "lo")) {
-        struct ethtool_ts_info *info = (void *)argument->ifr_data;
-
-        if (info->cmd == ETHTOOL_GET_TS_INFO) {
-            info->so_timestamping |= SOF_TIMESTAMPING_TX_HARDWARE | SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE;
-            info->phc_index = CLOCK_INDEX;
-            info->tx_types = 1 << HWTSTAMP_TX_OFF | 1 << HWTSTAMP_TX_ON | 1 << HWTSTAMP_TX_ONESTEP_SYNC;
-            info->rx_filters = (uint32_t)plan->nic.receive_filters;
-        }
-    }
-    return result;
+    return request == SIOCETHTOOL && !strcmp(argument->ifr_name, "lo") ? describe(argument->ifr_data, result) : result;
 }
 
 int open64(const char *path, int flags, ...)
@@ -145,7 +161,7 @@ void nic_sends(const struct msghdr *message)
     struct pending *stamp = &pending[end_pending++ % MAX_PENDING];
 
     *stamp = (struct pending){.due_ns = busy_until_ns = true_now_ns() + STAMP_TAKES_NS};
-    memcpy(stamp->probe, message->msg_iov->iov_base, PROBE_SIZE);
+    memcpy(stamp->probe, message->msg_iov[message->msg_iovlen - 1].iov_base, PROBE_SIZE);
 }
 
 int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *mask)
@@ -187,10 +203,23 @@ static int hold_transmit_stamp(struct mmsghdr *looped, int options)
         if (!memcmp(stamp->probe, probe, PROBE_SIZE)) {
             memcpy(stamp->frame, message->msg_iov->iov_base, stamp->size = looped->msg_len);
             memcpy(stamp->control, message->msg_control, stamp->control_size = message->msg_controllen);
-            return options & SOF_TIMESTAMPING_OPT_TX_SWHW;
+            return options & SOF_TIMESTAMPING_OPT_TX_SWHW && !plan->nic.no_software_transmit;
         }
     }
-    return 1;
+    return !plan->nic.no_software_transmit;
+}
+
+static int passes_filter(int fd, const struct mmsghdr *arrival)
+{
+    const uint8_t *data = arrival->msg_hdr.msg_iov->iov_base;
+    struct sockaddr_in6 name = {0}; /* the port is at the same place in both families */
+
+    getsockname(fd, (struct sockaddr *)&name, &(socklen_t){sizeof name});
+    int is_event = ntohs(name.sin6_port) == 319 && arrival->msg_len >= 44 && (data[0] & 15) < 4 && (data[1] & 15) == 2 &&
+                   (unsigned)(data[2] << 8 | data[3]) == arrival->msg_len;
+
+    return plan->nic.receive_filter == HWTSTAMP_FILTER_ALL ||
+           (plan->nic.receive_filter == HWTSTAMP_FILTER_PTP_V2_EVENT && is_event);
 }
 
 int nic_receives(int fd, struct mmsghdr *messages, int count, unsigned room, int flags)
@@ -205,7 +234,7 @@ int nic_receives(int fd, struct mmsghdr *messages, int count, unsigned room, int
             if (!hold_transmit_stamp(&messages[i], options))
                 messages[i].msg_len = 0;
         } else if (times) {
-            if (plan->nic.receive_filter == HWTSTAMP_FILTER_ALL && options & SOF_TIMESTAMPING_RAW_HARDWARE)
+            if (passes_filter(fd, &messages[i]) && options & SOF_TIMESTAMPING_RAW_HARDWARE)
                 add_nic_stamp(&messages[i].msg_hdr, times);
             times[0] = timespec_of(times[0].tv_sec * GIGA + times[0].tv_nsec + plan->nic.software_late_ns);
         }

@@ -8,8 +8,8 @@ import subprocess
 
 def missing():
     """Why namespaces cannot be used here, or None."""
-    if absent := [program for program in ("ip", "tc", "nft") if not shutil.which(program)]:
-        return f"needs {', '.join(absent)} (Debian: iproute2, nftables)"
+    if absent := [program for program in ("ip", "tc", "nft", "ethtool") if not shutil.which(program)]:
+        return f"needs {', '.join(absent)} (Debian: iproute2, nftables, ethtool)"
     if os.geteuid() != 0:
         return "needs root, for network namespaces"
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:

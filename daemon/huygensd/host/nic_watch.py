@@ -59,7 +59,9 @@ class NicWatch:
             try:
                 if not nic or not nics.is_current(nic):
                     nic = nics.open_nic(name)
-                nics.switch_on(name)
+                if nic.capabilities.needs_ptp:
+                    self._port.listen_for_ptp(name)
+                nics.switch_on(nic)
                 found[name] = nic
             except NicError as failure:
                 failures.append(failure)

@@ -71,29 +71,36 @@ static PyObject *prober_feed_method(Prober *self, PyObject *arguments)
 {
     unsigned long long stream, first;
     unsigned stride;
-    int asks_nic;
+    int asks_nic, in_ptp;
     const char *name, *control, *trains;
     Py_ssize_t name_size, control_size, size;
     struct destination to = {0};
 
-    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#piIKy#", &stream, &name, &name_size, &control,
-                                            &control_size, &asks_nic, &to.flow, &stride, &first, &trains, &size))
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Ky#y#ppiIKy#", &stream, &name, &name_size, &control,
+                                            &control_size, &asks_nic, &in_ptp, &to.flow, &stride, &first, &trains,
+                                            &size))
         return NULL;
     if ((size_t)name_size > sizeof to.name || (size_t)control_size > sizeof to.control || size % TRAIN_SIZE)
         return PyErr_Format(PyExc_ValueError, "the address is too long, or the trains are not whole");
     memcpy(to.name, name, to.name_size = (size_t)name_size);
     memcpy(to.control, control, to.control_size = (size_t)control_size);
     to.asks_nic = asks_nic;
+    to.in_ptp = in_ptp;
     return none_unless(
         prober_feed(self->prober, stream, &to, stride, first, (const uint8_t *)trains, (size_t)size / TRAIN_SIZE));
 }
 
-static PyObject *prober_use_nics_method(Prober *self, PyObject *bytes)
+static PyObject *prober_use_nics_method(Prober *self, PyObject *arguments)
 {
     struct nic nics[MAX_NICS];
-    Py_ssize_t count = is_open(self) ? copy_items(bytes, nics, sizeof *nics, MAX_NICS) : -1;
+    PyObject *packed;
+    int ptp_fd;
 
-    return count < 0 ? NULL : none_unless(prober_use_nics(self->prober, nics, (size_t)count));
+    if (!is_open(self) || !PyArg_ParseTuple(arguments, "Oi", &packed, &ptp_fd))
+        return NULL;
+    Py_ssize_t count = copy_items(packed, nics, sizeof *nics, MAX_NICS);
+
+    return count < 0 ? NULL : none_unless(prober_use_nics(self->prober, nics, (size_t)count, ptp_fd));
 }
 
 static PyObject *prober_end_method(Prober *self, PyObject *arguments)
@@ -146,7 +153,7 @@ static PyObject *prober_take_hops_method(Prober *self, PyObject *Py_UNUSED(ignor
 
 static PyMethodDef prober_methods[] = {
     {"feed", (PyCFunction)prober_feed_method, METH_VARARGS, NULL},
-    {"use_nics", (PyCFunction)prober_use_nics_method, METH_O, NULL},
+    {"use_nics", (PyCFunction)prober_use_nics_method, METH_VARARGS, NULL},
     {"end", (PyCFunction)prober_end_method, METH_VARARGS, NULL},
     {"expect", (PyCFunction)prober_expect_method, METH_O, NULL},
     {"alarm", (PyCFunction)prober_alarm_method, METH_NOARGS, NULL},

@@ -11,7 +11,7 @@ from huygens._keys import Key, exposure_warning
 from huygens._types import Peer
 from huygens._units import format_duration
 from huygens.cli import role
-from huygens.cli.doctor import host, mesh, utc
+from huygens.cli.doctor import host, interfaces, mesh, utc
 from huygens.cli.doctor.finding import Finding, from_line
 from huygens.linux import time_daemons
 from huygens.linux.run_dir import CONFIG, DEFAULT
@@ -86,7 +86,7 @@ def run_checks(path: Path | None, run_dir: str | None) -> Iterator[Finding]:
 
 def _configured(config: Config, run_dir: str, status: Status | None) -> Iterator[Finding]:
     is_reference = role.is_reference(config)
-    yield from host.timestamps(config, mesh.probed_interfaces(config))
+    yield from interfaces.check(config, mesh.probed_interfaces(config))
     yield host.rights(config, run_dir, is_reference=is_reference)
     yield host.time_daemons("observe" if is_reference else config.mode, time_daemons.running())
     if is_reference:

@@ -39,7 +39,7 @@ def doctor(context: click.Context, path: Path | None, as_json: bool) -> None:
       sudo huygens doctor
       sudo huygens doctor --json | jq '.findings[] | select(.level != "ok")'
     """
-    from huygens.cli.doctor.checks import run_checks  # brings in numpy
+    from huygens.cli.doctor.checks import run_checks  # slow to import
 
     run_dir = context.find_root().params["run_dir"] or os.environ.get("HUYGENS_RUN_DIR")
     findings = []

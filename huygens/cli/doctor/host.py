@@ -1,16 +1,14 @@
-"""The doctor's checks of this host: its clock, its NICs, the daemon's rights, and other time daemons."""
+"""The doctor's checks of this host: its clock, the daemon's rights, and other time daemons."""
 
 import contextlib
 import re
 import socket
 import struct
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from huygens._config import Config
-from huygens.cli.doctor.finding import Finding, from_line
-from huygens.linux import nics
+from huygens.cli.doctor.finding import Finding
 from huygens.linux.run_dir import SOCKET, socket_path
 from huygens.linux.time_daemons import TimeDaemon
 
@@ -37,35 +35,6 @@ def clock_source(folder: Path = CLOCK_SOURCES) -> Finding:
     if better := [each for each in available if each not in _SLOW_SOURCES]:
         fix = f"echo {better[0]} > {folder}/current_clocksource"
     return Finding("clock source", "warning", f"{source} is slow and coarse, which costs microseconds", fix)
-
-
-def _interface(config: Config, name: str) -> Finding:
-    wanted = config.timestamping
-    try:
-        found = nics.capabilities(name)
-    except nics.NicError as failure:
-        return from_line("timestamps", "problem" if config.interfaces else "warning", str(failure))
-    if found.clock and wanted != "software":
-        return Finding("timestamps", "ok", f"{name} has hardware timestamps, on {found.clock}")
-    if wanted == "hardware":
-        return Finding("timestamps", "problem", found.reason, 'set `timestamping` to "auto" or "software"')
-    if not found.software_transmit:
-        detail = f"{name} may not stamp what it sends; if so, the error is microseconds"
-        fix = f"use a driver for which `ethtool -T {name}` lists software-transmit"
-        return Finding("timestamps", "warning", detail, fix)
-    has_both = 'it has hardware ones too, for `timestamping = "auto"`'
-    other = has_both if found.clock else found.reason.replace(name, "it", 1)
-    return Finding("timestamps", "ok", f"{name} has software timestamps; {other}")
-
-
-def timestamps(config: Config, interfaces: list[str]) -> Iterator[Finding]:
-    if _read(Path("/proc/sys/net/core/tstamp_allow_data")) == "0":
-        detail = "the kernel withholds transmit timestamps from unprivileged programs"
-        yield Finding("timestamps", "problem", detail, "sysctl -w net.core.tstamp_allow_data=1")
-    if not interfaces:
-        fix = "check the routes to the coordinators"
-        yield Finding("timestamps", "unknown", "no interface leads to the mesh", fix)
-    yield from (_interface(config, name) for name in interfaces)
 
 
 def _daemon_capabilities(run_dir: str) -> int | None:

@@ -23,6 +23,9 @@ key_file = "/etc/huygens/key"
 # Hosts whose system clock follows UTC, by chrony or PTP. They always observe. Default: the coordinators.
 {f"references = {_names(references)}" if references else '# references = ["gpu-001"]'}
 
+# "auto" uses the NIC's hardware timestamps where it has them.
+# timestamping = "auto"
+
 [clock]
 # "observe" leaves the system clock alone, "chrony" feeds chronyd, and "steer" drives the clock itself.
 mode = {_quoted(mode or "observe")}

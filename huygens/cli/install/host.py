@@ -16,8 +16,9 @@ from huygens._errors import ConfigError
 from huygens._files import replace
 from huygens._keys import Key, read_keys
 from huygens.cli import role
+from huygens.cli.doctor.mesh import probed_interfaces
 from huygens.cli.install import refclock, units
-from huygens.linux import time_daemons
+from huygens.linux import nics, time_daemons
 
 _USER = "huygens"
 _LINK = Path("/usr/local/bin/huygens")
@@ -162,8 +163,20 @@ def install(first_config: str | None, key_source: Path | None, *, start: bool) -
         yield from _add_refclock(config, is_new=old_drop_in != units.chrony_drop_in(), start=start)
     elif old_drop_in:
         yield from _remove_refclock(start=start)
+    if config.timestamping == "software":
+        yield from _offer_hardware_stamps(config)
     if start:
         yield from _start(udev=units.UDEV_RULES in texts)
+
+
+def _offer_hardware_stamps(config: Config) -> Iterator[str]:
+    for name in probed_interfaces(config):
+        with contextlib.suppress(nics.NicError):
+            if nics.capabilities(name).clock:
+                yield (
+                    f"{name} has hardware timestamps, which are more precise. To use them, set "
+                    f'`timestamping = "auto"` in {DEFAULT_PATH}, and run `huygens install` again.'
+                )
 
 
 def _restart_chronyd() -> Iterator[str]:

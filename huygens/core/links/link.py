@@ -9,7 +9,7 @@ from huygens.core import _native
 from huygens.core.clock.following import Gap, UsualGap
 from huygens.core.detector.delay import Baseline
 from huygens.core.detector.link_monitor import LinkHealth
-from huygens.core.detector.loss import Gaps
+from huygens.core.detector.loss import Gaps, LossMonitor
 from huygens.core.estimator.consistency import ConsistencyCheck, is_asymmetric
 from huygens.core.estimator.edge import Edge
 from huygens.core.flows.link_flows import LinkFlows
@@ -40,6 +40,7 @@ class LocalHost(NamedTuple):
     nic_uncertainty_ns: int | None
     oscillator: int
     stale_clock: ClockState | None
+    needs_ptp: bool
 
 
 def _gap_ns(now_ns: int, offset_ns: int, own: ClockState, theirs: ClockState) -> int:
@@ -108,7 +109,8 @@ class Link:
     def pace(self, now_ns: int, session: Session) -> Pace:
         if self.is_slowed(now_ns):
             return Pace(PROBING.silent_stride, session.flow)
-        return Pace(self.stride * (1 + self._is_halved(now_ns)), session.flow, self.probes.mode.by_nics)
+        stride, mode = self.stride * (1 + self._is_halved(now_ns)), self.probes.mode
+        return Pace(stride, session.flow, mode.by_nics, mode.in_ptp)
 
     def is_wanted(self, now_ns: int) -> bool:
         return now_ns <= max(self._wanted_until_ns, self._peer_wants_until_ns)
@@ -165,7 +167,8 @@ class Link:
     def stamps(self, now_ns: int, own: LocalHost) -> Stamps:
         mode, sender = self.probes.mode, self.probes.sender
         nic_uncertainty_ns = None if self.is_secondary else own.nic_uncertainty_ns
-        if mode.agree(now_ns, nic_uncertainty_ns, self.peer.nic_uncertainty_ns if self.peer else None):
+        mode.note_route(now_ns, is_dead=self.health.state.is_route_dead)
+        if mode.agree(now_ns, nic_uncertainty_ns, self.peer, needs_ptp=own.needs_ptp):
             # What was learnt of the path's floor and noise belongs to the other kind of stamp.
             self._estimator = self._settings.method.estimator(self._settings.max_drift)
             self.restart(now_ns)
@@ -183,7 +186,7 @@ class Link:
             clock=own.clock,
             contradicts=self._contradicted[0] if now_ns < self._contradicted[1] else 0,
             can_relay=own.can_relay,
-            nic_uncertainty_ns=nic_uncertainty_ns if mode.offered else None,
+            nic_uncertainty_ns=nic_uncertainty_ns if mode.offered and not own.needs_ptp else None,
             slowed=self.is_slowed(now_ns),
             tcp_blocked=self.health.state.is_blocked,
             mtu_probe=self.health.mtu.received,
@@ -196,6 +199,7 @@ class Link:
             stale_clock=own.stale_clock,
             is_content=self._rate.is_content(now_ns),
             is_halved=self._is_halved(now_ns),
+            ptp_uncertainty_ns=nic_uncertainty_ns if mode.offered and own.needs_ptp else None,
         )
 
     def receive(self, now_ns: int, route: Route, stamps: Stamps, own_epoch: int) -> None:
@@ -244,12 +248,21 @@ class Link:
         if outward and inward and self.peer and not self.contradiction_ns(now_ns):
             waits_ns = self.peer.send_wait_ns, self.probes.sender.wait_ns
             gaps = self.health.delay.add(now_ns, inward, outward, waits_ns)
-        if count := self.probes.receiver.close_interval(now_ns, delays, excused=stalled or self.departed):
+        excused = stalled or self.departed or self.probes.mode.is_leaving_ptp(now_ns)
+        if count := self.probes.receiver.close_interval(now_ns, delays, excused=excused):
             self.count(now_ns, count, gaps)
 
     def count(self, now_ns: int, count: ProbeCount, gaps: Gaps) -> None:
         """Takes one interval's inbound probes."""
         self.health.loss.add(count, gaps)
+        if (
+            self.probes.mode.in_ptp
+            and self.health.loss.is_high
+            and not self.health.loss.is_explained_by_queue
+        ):
+            # A switch may police PTP. Any other loss will show again on plain probes.
+            self.probes.mode.note_ptp_lost(now_ns)
+            self.health.loss = LossMonitor()
         if count.lost or self.health.delay.is_queued:
             self._rate.note_trouble(now_ns)
 

@@ -25,6 +25,7 @@ class Batch(NamedTuple):
     dropped: int
     nic_uncertainty_ns: int | None = None  # the longest read of a NIC's clock; None if no NIC stamps
     hops: tuple[Hop, ...] = ()
+    needs_ptp: bool = False  # some NIC stamps only PTP frames
 
 
 class RecordQueue:

@@ -24,6 +24,7 @@ class QueueTrains:
     asks_nic: bool = False  # for transmit stamps
     flow: int = 0
     dscp: int = 0
+    in_ptp: bool = False
 
 
 @dataclass(slots=True)
@@ -37,6 +38,7 @@ class Pace(NamedTuple):
     stride: int
     flow: int
     asks_nic: bool = False
+    in_ptp: bool = False
 
 
 class TrainSupply:
@@ -56,7 +58,16 @@ class TrainSupply:
         self._session, self._pace = session, pace
         self._queued = max(first, unsent + -(-PROBING.rounds_ahead // pace.stride))
         trains = session.make_trains(first, self._queued - first)
-        return QueueTrains(self._stream, session.route, pace.stride, first, trains, pace.asks_nic, pace.flow)
+        return QueueTrains(
+            self._stream,
+            session.route,
+            pace.stride,
+            first,
+            trains,
+            pace.asks_nic,
+            pace.flow,
+            in_ptp=pace.in_ptp,
+        )
 
     def is_set(self, session: Session, pace: Pace) -> bool:
         return session is self._session and pace == self._pace

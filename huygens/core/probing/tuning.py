@@ -17,6 +17,8 @@ class ProbingTuning:
     nic_stamp_probes: int = 150  # a second's worth, before deciding whether the NIC stamps them
     too_few_stamped: float = 0.2  # of the probes: below this, pairs are too rare to fit
     enough_stamped: float = 0.4  # of the probes, to use those stamps again; higher, against flapping
+    ptp_blocked_exchanges: int = 2  # in a row without a PTP frame, while other probes arrive
+    ptp_excused_ns: int = 4 * SECOND  # until the peer has stopped, and its last ones have been counted
     nic_retry_ns: int = 10 * MINUTE  # long, because each try costs the link a few seconds of measurements
 
     # records.py

@@ -139,6 +139,7 @@ class Stamps(_Struct, frozen=True, tag=1):
     stale_clock: ClockState | None = None  # in place of `clock`, while it is unsynced for want of solutions
     is_content: bool = False  # it can do with half of the probes
     is_halved: bool = False  # it sends half of them
+    ptp_uncertainty_ns: Span | None = None  # in place of `nic_uncertainty_ns`, if it stamps only PTP frames
 
 
 class SolutionId(_Struct, frozen=True):

@@ -1,10 +1,11 @@
-"""A coordinator whose socket is never empty, so that its timers seldom get a turn."""
+"""A coordinator whose socket is never empty, so that its timers get a turn only between batches of reads."""
 
 import numpy as np
 import pytest
 
 from huygens._keys import Key
 from huygens._units import MS, SECOND
+from huygens.core.background import Compute
 from huygens.core.node import Node
 from huygens.core.probing.records import Batch
 from huygens.core.protocol import wire
@@ -25,15 +26,20 @@ class Crowd:
         self.hellos = self.welcomes = 0
 
     def deliver(self, now_ns):
-        for action in self.node.take_actions():
+        """Returns the work that the coordinator wants done in the background."""
+        actions = self.node.take_actions()
+        for action in actions:
             if isinstance(action, Send):
                 self.welcomes += wire.kind_of(action.datagram) == wire.DatagramKind.WELCOME
                 self.ends[action.route].receive([action.datagram], now_ns)
+        return [each for each in actions if isinstance(each, Compute)]
 
     def play_second(self, start_ns):
-        """The hosts report in turn, and then the coordinator has its only tick."""
+        """The hosts report in turn."""
         for place, (route, end) in enumerate(self.ends.items()):
             now_ns = start_ns + 100 * MS + 700 * MS * place // len(self.ends)
+            if place % 64 == 0:
+                self.tick(now_ns)
             member = Member(f"h{route.port}", "", route.port, ())
             end.send(Report(member, 1, 1, now_ns, None, None, False, 0, None, b"", b"", 0), now_ns)
             while datagrams := end.take():
@@ -41,8 +47,15 @@ class Crowd:
                     self.hellos += wire.kind_of(datagram) == wire.DatagramKind.HELLO
                     self.node.receive(now_ns, route, datagram)
                 self.deliver(now_ns)
-        self.node.tick(start_ns + 900 * MS, NO_PROBES, ())
-        self.deliver(start_ns + 900 * MS)
+        self.tick(start_ns + 900 * MS)
+
+    def tick(self, now_ns):
+        self.node.tick(now_ns, NO_PROBES, ())
+        while actions := self.deliver(now_ns):
+            for compute in actions:
+                compute.finish(now_ns, compute.work())
+        if self.node.next_tick_ns == 0:
+            self.tick(now_ns)
 
 
 @pytest.mark.parametrize("count", [200, 1500])
