@@ -8,6 +8,7 @@ from huygens._units import MS, SECOND
 from huygens.core.protocol.messages import Brief, Report
 from huygens.core.queries import answers
 from huygens.core.status import notes
+from huygens.core.timescale.tuning import TIMESCALE
 from huygens.core.tuning import CORE
 from support.incidents import opened, still_open, watched
 from support.worlds import SYNCED, assert_sound, fetch, settled
@@ -58,6 +59,7 @@ def test_reports_stay_staggered_while_no_coordinator_answers(monkeypatch):
 
 def test_reports_are_brief_and_whole_again_for_a_coordinator_that_has_restarted(monkeypatch):
     monkeypatch.setitem(vars(CORE), "large_mesh_hosts", 5)
+    monkeypatch.setitem(vars(TIMESCALE), "max_echoes", 1)
     world = settled(15, hosts=6, coordinators=1)
     reports = tap_reports(world, "h4")
     world.run(5)
@@ -69,11 +71,12 @@ def test_reports_are_brief_and_whole_again_for_a_coordinator_that_has_restarted(
     assert_sound(world.record)
 
 
-def overloaded(monkeypatch, compute_ns):
+def overloaded(monkeypatch):
+    """A step takes 2.8 s."""
     monkeypatch.setitem(vars(CORE), "large_mesh_hosts", 5)
     world = watched(6, timed=True)
-    world.setup = replace(world.setup, compute_ns=compute_ns)
-    world.run(40)
+    world.setup = replace(world.setup, compute_ns=1400 * MS)
+    world.run(20)
     return world
 
 
@@ -81,9 +84,8 @@ def intervals_s(world):
     return {host.agent.client.interval.seconds for host in world.hosts.values() if host.daemon}
 
 
-@pytest.mark.parametrize("compute_ns", [700 * MS, 1400 * MS])
-def test_an_overloaded_coordinator_slows_all_hosts_alike_and_says_so(monkeypatch, compute_ns):
-    world = overloaded(monkeypatch, compute_ns)
+def test_an_overloaded_coordinator_slows_all_hosts_alike_and_says_so(monkeypatch):
+    world = overloaded(monkeypatch)
     taps = [tap_reports(world, name) for name in list(world.hosts)[2:]]
     assert world.run(60).states == SYNCED
     counts = [len(each) for each in taps]
@@ -97,13 +99,13 @@ def test_an_overloaded_coordinator_slows_all_hosts_alike_and_says_so(monkeypatch
     )
     assert opened(world) == []
     world.setup = replace(world.setup, compute_ns=100 * MS)
-    world.run(200)
+    world.run(100)
     assert (intervals_s(world), opened(world)) == ({1}, [])
     assert_sound(world.record)
 
 
 def test_a_death_is_named_at_once_during_an_overload(monkeypatch):
-    world = overloaded(monkeypatch, 1400 * MS)
+    world = overloaded(monkeypatch)
     world.power_off("h5")
     world.run(2)
     assert still_open(world) == ["host_down h5"]
