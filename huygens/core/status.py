@@ -70,8 +70,8 @@ def problems(agent: Agent, now_ns: int) -> list[str]:
             )
     if blocked_ptp := [each.name for each in links if each.probes.mode.lacking == "ptp"]:
         found.append(
-            f"probes in PTP frames from {some(blocked_ptp)} are lost, so software timestamps are used: "
-            "open UDP port 319, and see that no switch or PTP daemon takes them"
+            f"probes in PTP frames from {some(blocked_ptp)} were lost, so software timestamps are used for a "
+            "while: if other probes pass, open UDP port 319, and see that no switch or PTP daemon takes them"
         )
     return found
 
@@ -93,7 +93,8 @@ def notes(agent: Agent, now_ns: int) -> list[str]:
     live = [each for each in agent.links.all.values() if each.is_live(now_ns)]
     if mixed := [each.name for each in live if each.probes.mode.offered and not each.probes.mode.by_nics]:
         found.append(
-            f"the links to {some(mixed)} use software timestamps, since that end has no others of this kind"
+            f"the links to {some(mixed)} use software timestamps, since that end has no others, "
+            "or its NIC stamps other packets"
         )
     if (interval_s := agent.client.interval.seconds) > 1:
         found.append(

@@ -15,6 +15,7 @@ _TX_SOFTWARE, _ALL_HARDWARE = 0b10, 0b1000101  # SOF_TIMESTAMPING_*
 _TX_OFF, _TX_ON = 0, 1
 _FILTER_NONE, _FILTER_ALL, _FILTER_SOME, _FILTER_PTP_OVER_UDP, _FILTER_PTP = 0, 1, 2, 6, 12
 _FILTERS = _FILTER_ALL, _FILTER_PTP, _FILTER_PTP_OVER_UDP  # that will do, the widest first
+_WITHIN = {_FILTER_PTP: range(6, 15), _FILTER_PTP_OVER_UDP: range(6, 9)}  # the filters that each covers
 METHODS = "precise", "extended", "basic"  # enum nic_method of ext/host/nic_clock.h
 
 
@@ -74,7 +75,7 @@ def switch_on(nic: Nic) -> None:
         raise NicUnsupported(f"{name} does not report its timestamp setting: {error.strerror}") from None
     if transmit != _TX_OFF and receive in enough:
         return
-    if widest == _FILTER_PTP_OVER_UDP and receive not in (_FILTER_NONE, widest):
+    if widest in _WITHIN and receive not in (_FILTER_NONE, *_WITHIN[widest]):
         raise NicUnsupported(f"another program has set {name} to stamp other packets")
     try:
         # Every one-step type stamps other packets as plain "on" does.

@@ -141,7 +141,7 @@ def test_a_firewall_that_drops_ptp_means_software_stamps_and_no_verdict(fleet, n
     namespaces.run("host", "nft add chain inet wall input { type filter hook input priority 0 ; }")
     namespaces.run("host", f"nft add rule inet wall input ip daddr 127.0.0.3 udp dport 319 {some} drop")
     synced(daemons)
-    eventually(lambda: "probes in PTP frames from h1, h2 are lost" in daemons[2].problems(), 30)
+    eventually(lambda: "probes in PTP frames from h1, h2 were lost" in daemons[2].problems(), 30)
     eventually(lambda: kinds(daemons[0]) == {"h2": "hardware", "h3": "software"})
     time.sleep(8)
     assert_agree(daemons)

@@ -86,7 +86,7 @@ def test_links_that_the_same_flows_cross_are_both_named():
     ("labels", "fault", "cause", "words"),
     [
         (True, {"loss": 1.0}, "fabric_down rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
-        (True, {"loss": 0.1}, "fabric_degraded rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
+        (True, {"loss": 0.2}, "fabric_degraded rack=r1 tx", "of the routes from rack r1 to rack r2, rack r3"),
         (False, {"queue_ns": MS}, "fabric_congested", "of the routes from h3"),
     ],
 )

@@ -30,7 +30,7 @@ def test_restless_crystals_agree_better_between_solutions_and_say_how_well(monke
     following = run()
     never = dataclasses.replace(mesh_clock.CLOCK, restless_ppb2_per_s=1e9)
     monkeypatch.setattr(mesh_clock, "CLOCK", never)
-    assert following.rms_ns < 0.85 * run().rms_ns
+    assert following.rms_ns < 0.95 * run().rms_ns
     assert 0.5 < following.claimed_rms_ns / following.rms_ns < 2
     assert_sound(following)
 

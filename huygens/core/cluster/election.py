@@ -9,6 +9,7 @@ needs most of the running hosts, and a timescale needs most of the hosts that ke
 
 from typing import NamedTuple, Protocol
 
+from huygens._units import SECOND
 from huygens.core.cluster.census import Census
 from huygens.core.cluster.coordinator_client import CoordinatorClient
 from huygens.core.cluster.majority import is_majority
@@ -88,13 +89,15 @@ class Election:
 
     def has_listened(self, now_ns: int, more_ns: int = 0) -> bool:
         """Whether every running host has had time to report here."""
-        return now_ns - self._started_ns >= self._interval.scaled(CLUSTER.listen_ns + more_ns)
+        return (
+            now_ns - self._started_ns >= CLUSTER.listen_ns + more_ns + (self._interval.seconds - 1) * SECOND
+        )
 
     def count_votes(self, census: Census) -> None:
         self.has_votes = is_majority(census.votes, len(census.present), wins_ties=self.rank == 0)
 
     def review_term(self, now_ns: int, census: Census, failures: Failures) -> None:
-        """Call once a second."""
+        """Call in each step."""
         present, self.running = len(census.present), census.running
         wins_ties = self._wins_ties(now_ns, failures)
         if present == self.running:

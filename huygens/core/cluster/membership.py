@@ -275,7 +275,7 @@ class Membership:
         return any(any(self._takers(now_ns, entry, network)) for network, _ in entry.member.addresses)
 
     def has_older_release(self, now_ns: int) -> bool:
-        """Whether some running host would take `host_left` for health."""
+        """Whether some running host knows neither `host_left` nor a longer interval."""
         return any(
             each.is_fresh(now_ns) and each.report and not each.report.knows_left
             for each in self.entries.values()

@@ -16,7 +16,7 @@ class LoadControl:
         self.usage, self.asked_s = Usage(), 1
         self.is_overloaded = False
         self._membership, self._reviewed = membership, (now_ns, self.usage)
-        self._stated_s = deque([1], maxlen=COORDINATOR.stated_steps)  # the longest, before each review
+        self._stated_s = deque([1], maxlen=MAX_INTERVAL_S + 1)  # the longest, before each review
         self._reports = self._overloaded_steps = self._calm_steps = 0
         self._wanted_calm_steps, self._has_shortened = COORDINATOR.calm_steps, False
 
@@ -33,7 +33,12 @@ class LoadControl:
 
     def _ask(self, interval_s: int) -> None:
         self.asked_s = min(interval_s, MAX_INTERVAL_S)
-        self._membership.interval.seconds = max(self.asked_s, *self._stated_s)
+        awaited_s = (
+            stated_s
+            for steps, stated_s in enumerate(reversed(self._stated_s))
+            if steps < COORDINATOR.stated_steps or steps * self.asked_s <= stated_s
+        )
+        self._membership.interval.seconds = max(self.asked_s, *awaited_s)
 
     def review(self, now_ns: int, *, is_behind: bool) -> None:
         """Call when a step is due. `is_behind`: the last one is not over."""

@@ -185,6 +185,7 @@ class Coordinator:
         """Call once a second."""
         is_stalled, self._ran_ns = self._is_stalled(now_ns), now_ns
         is_behind, self._seconds_to_step = self._is_stepping or self.has_work, self._seconds_to_step - 1
+        # When a step is due, and after each further interval for which it is late.
         if self._seconds_to_step <= 0 and self._seconds_to_step % self.load.asked_s == 0:
             self.load.review(now_ns, is_behind=is_behind)
             self._replies.shared = replace(self._replies.shared, interval_s=self.load.asked_s)

@@ -138,11 +138,7 @@ class Liveness:
         if not (entry := self._observations.membership.entries.get(name)):
             return False
         is_lost = name in self._down or (name in self.lost and self.verdict(name) is not None)
-        return (
-            entry.departed
-            or is_lost
-            or self.absent_for_ns(name) >= entry.interval.scaled(INCIDENTS.leader_silent_ns)
-        )
+        return entry.departed or is_lost or self.absent_for_ns(name) >= INCIDENTS.leader_silent_ns
 
     def _is_newly_lost(self, name: str) -> bool:
         return name not in self._settled and self.goodbye_ns(name) is None
