@@ -90,7 +90,8 @@ class HealthReporter:
         """Any host serves its copy, since a coordinator that is about to take over may be behind."""
         if self._pages_left and self.replica.log.leader:
             self._pages_left -= 1
-            self._transport.send(now_ns, route, self.replica.log.update_after(base, from_leader=from_leader))
+            update = self.replica.log.update_after(base, from_leader=from_leader, is_asked=True)
+            self._transport.send(now_ns, route, update)
 
     def check_partition(self, now_ns: int, time_ns: int) -> None:
         """Call twice a second. `time_ns` is mesh time."""

@@ -28,7 +28,7 @@ class IncidentLog:
         self.open: dict[int, Incident] = {}
         self._all: dict[int, Incident] = {}  # in the order of their serials
         self._ends: dict[int, int] = {}  # how far this copy went in earlier terms
-        self._pages: dict[Position, LogUpdate] = {}
+        self._pages: dict[tuple[Position, bool], LogUpdate] = {}
         self._on_change = on_change
         self.time_ns: int | None = None  # mesh time, which the leader sets before it writes
         self._store(incidents)
@@ -81,24 +81,24 @@ class IncidentLog:
             self._all, self.open, self._ends, self.floor = {}, {}, {}, last.floor
         self._store(incidents)
 
-    def update_after(self, base: Position, *, from_leader: bool) -> LogUpdate:
+    def update_after(self, base: Position, *, from_leader: bool, is_asked: bool = False) -> LogUpdate:
         """One page. A copy that has diverged from this one is sent the log from its start."""
         term, serial = self.position.term, self.position.serial
         if base.serial > (serial if base.term == term else self._ends.get(base.term, -1)):
             base = Position()
-        if not (update := self._pages.get(base)):
+        if not (update := self._pages.get((base, is_asked))):
             later = list(
                 takewhile(lambda incident: incident.serial > base.serial, reversed(self._all.values()))
             )
             page: list[Incident] = []
-            size = 0
-            while later and size < INCIDENTS.page_bytes:
+            size, is_long = 0, is_asked and len(later) > INCIDENTS.far_behind
+            while later and size < (INCIDENTS.long_page_bytes if is_long else INCIDENTS.page_bytes):
                 page.append(later.pop())
                 size += len(encode(page[-1]))
             reaches = Position(term, page[-1].serial if later else serial)
             if len(self._pages) > 256:
                 self._pages = {}
-            update = self._pages[base] = LogUpdate(
+            update = self._pages[base, is_asked] = LogUpdate(
                 self.leader, True, base, reaches, serial, self.floor, len(self.open), tuple(page)
             )
         return update if from_leader else replace(update, from_leader=False)

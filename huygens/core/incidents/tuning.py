@@ -61,6 +61,8 @@ class IncidentsTuning:
     kept_resolved: int = 1024  # for hosts that lag; one that has missed more is told of a gap
     kept_terms: int = 8  # a copy from an earlier one is sent the whole log
     page_bytes: int = 3000  # a few datagrams, so that one lost part costs little
+    far_behind: int = 500  # incidents, as after a mass failure, when a busy leader answers only now and then
+    long_page_bytes: int = 36_000  # for a host that is so far behind, and asks
 
     # replica.py
     current_ns: int = 2400 * MS  # two updates in a row have been missed
