@@ -32,6 +32,7 @@ class Scenario(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     coordinators: Annotated[int, Meta(ge=1, le=3)] = 2
     neighbours: Annotated[int, Meta(ge=2, le=16, multiple_of=2)] = 8
     stamps: Literal["software", "hardware"] = "software"
+    moderation_ns: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     seconds: Annotated[float, Meta(ge=1, le=MAX_SECONDS)] = 45.0
     settle_s: Seconds = 15.0
     oscillators: Oscillators = Oscillators()

@@ -51,7 +51,9 @@ def build(scenario: Scenario, seed: int, method: Method | None = None) -> World:
             coordinators=scenario.coordinators,
             oscillators=scenario.oscillators,
             fabric=scenario.network,
-            noise=StampNoise.hardware() if scenario.stamps == "hardware" else StampNoise(),
+            noise=StampNoise.hardware()
+            if scenario.stamps == "hardware"
+            else StampNoise(moderation_ns=scenario.moderation_ns),
             method=dataclasses.replace(method or Method(), rings=scenario.neighbours // 2),
             has_labels=True,
             alarms=any(isinstance(event, BadLink) for event in scenario.event),
