@@ -39,6 +39,8 @@ def _lane(item):
 def pytest_collection_modifyitems(items):
     items.sort(key=_lane)
     for item in items:
+        if _lane(item) == len(_LANES) and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(900))  # it may get no core until the lanes end
         if _lane(item) < len(_LANES):
             item.add_marker(pytest.mark.xdist_group(f"lane{_lane(item)}"))
         elif item.path.parent.name != "scenarios" or item.path.name == "test_built_in.py":

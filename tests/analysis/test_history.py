@@ -33,7 +33,8 @@ def recorded(raws_ns, system_ns, reference="gps-1"):
     for batch in range(0, len(raws_ns), 25):
         if batch % 50 == 0:
             recorder.add_segment(segment(int(raws_ns[batch])))
-        for knot in clock.observe(raws_ns[batch : batch + 25], system_ns[batch : batch + 25]):
+        readings = (each[batch : batch + 25].tolist() for each in (raws_ns, system_ns))
+        for knot in clock.observe(list(zip(*readings, strict=True))):
             recorder.add_knot(knot)
     recorder.close()
     return recorder.records

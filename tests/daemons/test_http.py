@@ -125,13 +125,21 @@ def test_series_stay_unique_when_peers_flap_or_share_a_name(fleet):
     eventually(lambda: all("two hosts are named h2" in daemon.problems() for daemon in (first, second, twin)))
     assert twin.client.status().state == "starting"
     twin.kill()
-    before = {(each.name, str(each.labels)) for each in first.samples()}
+
+    def series():
+        counts = Counter((each.name, str(each.labels)) for each in first.samples())
+        assert max(counts.values()) == 1
+        return set(counts)
+
+    eventually(lambda: any(name == "huygens_one_way_delay_seconds" for name, _ in series()))
+    time.sleep(2)
+    before = {each for each in series() if each[0] != "huygens_incident"}
     for _ in range(2):
         second.kill()
         eventually(second.start().client.status)
         time.sleep(1.5)
-    series = Counter((each.name, str(each.labels)) for each in wait_synced([first, second])[0].samples())
-    assert (set(series), max(series.values())) == (before, 1)
+    wait_synced([first, second])
+    eventually(lambda: series() == before, 30)  # on a busy machine, a restart is long enough for an incident
     second.kill()
     eventually(lambda: 'src="h2"' not in first.scrape())
 

@@ -3,9 +3,11 @@
 import contextlib
 import socket
 
+import numpy as np
+
 from huygens._config import Endpoint
 from huygens.core.protocol import wire
-from huygens.core.protocol.rows import PROBE
+from huygens.core.protocol.rows import PROBE, RECORD
 from huygens.linux.sockets import Port
 from support.daemons import eventually, free_port
 
@@ -18,7 +20,7 @@ def test_a_train_that_arrives_as_one_datagram_is_still_three_probes():
     probes = (wire.header(wire.DatagramKind.PROBE) + each.to_bytes(12) for each in range(wire.TRAIN_LENGTH))
 
     def arrived():
-        records = port.drain().records
+        records = np.frombuffer(port.drain().records, RECORD)
         sequences.extend(records["sequence"][records["event"] == wire.RecordKind.ARRIVED].tolist())
         return sequences
 
@@ -26,4 +28,4 @@ def test_a_train_that_arrives_as_one_datagram_is_still_three_probes():
         sock.setsockopt(socket.SOL_UDP, UDP_SEGMENT, size)
         sock.sendto(b"".join(each.ljust(size, b"\0") for each in probes), listen)
         eventually(lambda: arrived() == [0, 1, 2], 5)
-        assert port.receive() is None
+        assert port.receive(1) == []

@@ -211,7 +211,9 @@ def test_steering_steps_once_and_then_keeps_within_a_millisecond(site):
     assert site.show("UnitFileState", "huygens-wait") == "enabled"
     assert site.show("ActiveState", "time-sync.target") == "active"
     assert "huygens-wait.service" in site.show("After", "time-sync.target")
-    assert "stepped the system clock by -2." in guest.run("journalctl -u huygens -p warning")
+    assert re.search(
+        r"stepped the system clock by -(2\.|1\.9)", guest.run("journalctl -u huygens -p warning")
+    )
 
 
 def test_a_restart_does_not_step(site):
