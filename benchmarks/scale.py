@@ -22,7 +22,7 @@ from huygens._units import SECOND, format_duration
 from huygens.core.protocol.wire import PROBES_PER_SECOND
 
 _EACH_SECOND, _MOST, _COMPARED, _IDLE = 25_000, 100_000, 5000, 30  # hosts
-_SETTLE_S, _MAX_SETTLE_S, _MEASURED_S, _FROZEN_S, _MAX_WAIT_S = 15, 120, 20, 4, 40
+_SETTLE_S, _MAX_SETTLE_S, _MEASURED_S, _FROZEN_S, _MAX_WAIT_S = 15, 120, 22, 4, 40
 _DEATHS, _MASS_SHARE = 3, 0.05
 _CROWD = Path(__file__).with_name("crowd.py")
 
@@ -83,7 +83,7 @@ class Mesh:
         """Questions the leader's API ten times a second meanwhile."""
         _wait(
             lambda: self.seconds and self.is_steady(0, _SETTLE_S * min(self.seconds[-1]["interval_s"], 2)),
-            _MAX_SETTLE_S,
+            _MAX_SETTLE_S if self.hosts > _IDLE else _SETTLE_S,  # so few are never steady under this churn
         )
         threading.Thread(target=self._watch, daemon=True).start()
         with contextlib.suppress(huygens.HuygensError):
@@ -95,6 +95,7 @@ class Mesh:
             waits_s.append(time.monotonic() - asked)
             time.sleep(0.1)
         rows = self.since(start)
+        rows = rows[(len(rows) - 1) % min(rows[-1]["interval_s"], len(rows) - 1) :]  # whole intervals
         span_s = rows[-1]["at"] - rows[0]["at"]
         return {
             "share": (self.leader.cpu_s() - before_s) / (time.monotonic() - start),

@@ -131,7 +131,7 @@ def test_series_stay_unique_when_peers_flap_or_share_a_name(fleet):
         assert max(counts.values()) == 1
         return set(counts)
 
-    eventually(lambda: any(name == "huygens_one_way_delay_seconds" for name, _ in series()))
+    eventually(lambda: any(name == "huygens_one_way_delay_seconds_count" for name, _ in series()))
     time.sleep(2)
     before = {each for each in series() if each[0] != "huygens_incident"}
     for _ in range(2):

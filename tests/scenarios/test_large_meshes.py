@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from huygens._units import MS, SECOND
+from huygens.core.coordinator.tuning import COORDINATOR
 from huygens.core.protocol.messages import Brief, Report
 from huygens.core.queries import answers
 from huygens.core.status import notes
@@ -109,3 +110,14 @@ def test_a_death_is_named_at_once_during_an_overload(monkeypatch):
     world.power_off("h5")
     world.run(2)
     assert still_open(world) == ["host_down h5"]
+
+
+def test_after_a_mass_failure_the_steps_judge_in_the_background(monkeypatch):
+    monkeypatch.setitem(vars(CORE), "large_mesh_hosts", 5)
+    for limit in ("max_alarm_findings", "max_troubled_hosts"):
+        monkeypatch.setitem(vars(COORDINATOR), limit, 1)
+    world = watched(8)
+    for name in ("h5", "h6"):
+        world.power_off(name)
+        world.run(8)
+    assert still_open(world) == ["host_down h5", "host_down h6"]

@@ -1,7 +1,8 @@
 """Takes reports, runs the election and the leader's two jobs, and replies.
 
 In a large mesh the two long parts of a step run in the background. The members must not change meanwhile, so
-reports wait. Alarms do not, and a dead host is named as soon as ever.
+reports wait. Alarms do not, and a dead host is named as soon as ever. Only after a mass failure are they too
+left to the steps, since judging them would stop this host from reading for seconds.
 """
 
 from collections import deque
@@ -78,6 +79,7 @@ class Coordinator:
         self._alarms_due_ns: int | None = None
         self._absent: list[MemberState] = []  # at the last step
         self._findings = 0
+        self._is_judging = False  # in the background, so that alarms must wait too
         self._clash: tuple[int, str] | None = None
 
     @property
@@ -159,12 +161,15 @@ class Coordinator:
         self._schedule_alarms(now_ns)
 
     def take_alarm(self, now_ns: int, health: HealthReport) -> None:
-        if self.incidents.observations.take(now_ns, health) and health.findings:
+        if self._is_judging:
+            self._changes.append(partial(self.take_alarm, now_ns, health))
+        elif self.incidents.observations.take(now_ns, health) and health.findings:
             self._schedule_alarms(now_ns)
 
     def _schedule_alarms(self, now_ns: int) -> None:
-        wait_ns = COORDINATOR.gather_ns + self._findings * COORDINATOR.gather_per_finding_ns
-        self._alarms_due_ns = self._alarms_due_ns or now_ns + wait_ns
+        if self._findings <= COORDINATOR.max_alarm_findings:
+            wait_ns = COORDINATOR.gather_ns + self._findings * COORDINATOR.gather_per_finding_ns
+            self._alarms_due_ns = self._alarms_due_ns or now_ns + wait_ns
 
     def _is_stalled(self, now_ns: int) -> bool:
         """After a stall, old messages look fresh, and hosts whose messages are unread look silent."""
@@ -175,7 +180,7 @@ class Coordinator:
     def evaluate_alarms(self, now_ns: int) -> None:
         self._alarms_due_ns, is_stalled = None, self._is_stalled(now_ns)
         self.election.finish_handover(now_ns, is_stalled=is_stalled)
-        if not is_stalled:
+        if not is_stalled and not self._is_judging:
             liveness = self.incidents.liveness(now_ns)
             self._findings = liveness.findings
             self.election.take_over_if_failed(now_ns, liveness)
@@ -201,20 +206,23 @@ class Coordinator:
         forgotten = self.membership.forget_silent(now_ns, self._absent, forget_after_ns)
         self.incidents.begin_step(now_ns, forgotten, forget_after_ns)
         self.fabric.begin_step()
-        self._is_stepping, liveness = True, self.incidents.liveness(now_ns)
+        self._is_stepping, judge = True, self.incidents.liveness_later(now_ns)
+        self._is_judging = self.incidents.observations.troubled > COORDINATOR.max_troubled_hosts
+        judged = None if self._is_judging else judge()
 
-        def survey() -> Census:
+        def survey() -> tuple[Liveness, Census]:
+            liveness = judged or judge().with_verdicts()
             self.fabric.step(now_ns, liveness.unheard)
-            return Census(now_ns, self.membership, liveness.gone, liveness.lost)
+            return liveness, Census(now_ns, self.membership, liveness.gone, liveness.lost)
 
-        self._run(now_ns, survey, partial(self._judge, None if self._is_stalled(now_ns) else liveness))
+        self._run(now_ns, survey, partial(self._judge, self._is_stalled(now_ns)))
 
-    def _judge(self, liveness: Liveness | None, now_ns: int, census: Census) -> None:
-        """`liveness` is None after a stall."""
+    def _judge(self, was_stalled: bool, now_ns: int, surveyed: tuple[Liveness, Census]) -> None:
+        (liveness, census), self._is_judging = surveyed, False
         self.fabric.finish_step()
         self._absent = census.absent
         self.election.count_votes(census)
-        if liveness:
+        if not was_stalled:
             self._findings = liveness.findings
             self.election.review_term(now_ns, census, liveness)
             self.incidents.evaluate(now_ns, liveness, census)

@@ -14,6 +14,8 @@ class CoordinatorTuning:
     clash_shown_ns: int = 5 * SECOND  # in `status`, after the second host's last report
     gather_ns: int = 15 * MS  # after one alarm, for the other observers'
     gather_per_finding_ns: int = 100 * US  # so that a mass loss does not take all of this host's time
+    max_alarm_findings: int = 10_000  # beyond which alarms are left to the steps
+    max_troubled_hosts: int = 8000  # with findings, beyond which a step judges them in the background
 
     # replies.py
     report_missed_ns: int = SECOND  # at a reply, which then looks for another route; a large mesh's are late

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -59,6 +59,7 @@ class Liveness:
         self._now_ns, self._observations, self._settled = now_ns, observations, settled
         self.findings = 0
         self._reporting: dict[str, bool] = {}
+        self._verdicts: dict[str, Candidate | None] = {}
         self._seen: dict[str, list[_Observation]] = defaultdict(list)
         for received in observations.with_findings(now_ns):
             by_peer = defaultdict(list)
@@ -231,8 +232,15 @@ class Liveness:
             return []
         return voters
 
+    def with_verdicts(self) -> Self:
+        """Works them all out now, for a caller that runs in the background."""
+        self._verdicts = {name: self.verdict(name) for name in self.lost}
+        return self
+
     def verdict(self, name: str) -> Candidate | None:
         """For a host that is lost."""
+        if name in self._verdicts:
+            return self._verdicts[name]
         if len(lost_by := self.lost[name]) < INCIDENTS.min_observers:
             return None
         observers = self.observers(name)

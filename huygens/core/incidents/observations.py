@@ -37,6 +37,11 @@ class Observations:
             self._watched.add(name)
         return True
 
+    @property
+    def troubled(self) -> int:
+        """How many hosts have findings."""
+        return len(self._with_findings)
+
     def fresh(self, now_ns: int, name: str) -> ReceivedReport | None:
         entry, received = self.membership.entries.get(name), self.reports.get(name)
         is_fresh = entry and received and not entry.departed and abs(now_ns - received.at_ns) < entry.fresh_ns

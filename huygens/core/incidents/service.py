@@ -1,6 +1,7 @@
 """A coordinator's work on incidents: it takes every health report, and as the leader sends out the log."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from huygens._incidents import Kind
 from huygens.core.cluster.census import Census
@@ -55,7 +56,10 @@ class IncidentService:
         return evaluator
 
     def liveness(self, now_ns: int) -> Liveness:
-        """Hosts that were lost just now still count toward a partition."""
+        return self.liveness_later(now_ns)()
+
+    def liveness_later(self, now_ns: int) -> Callable[[], Liveness]:
+        """The call does not read the log. Hosts that were lost just now still count toward a partition."""
         evaluator = self.evaluator
         settled = {
             each.host
@@ -66,7 +70,7 @@ class IncidentService:
                 or (each.kind in _GONE and not (evaluator and evaluator.lifecycle.is_recent(now_ns, each)))
             )
         }
-        return Liveness(now_ns, self.observations, settled, self._still_down(now_ns))
+        return partial(Liveness, now_ns, self.observations, settled, self._still_down(now_ns))
 
     def _still_down(self, now_ns: int) -> dict[str, None]:
         """But for those that were lost just now, and may yet turn out to be a group."""
