@@ -36,8 +36,8 @@ def _software(name: str, found: nics.Capabilities) -> Finding:
     return Finding("timestamps", "warning", detail, fix)
 
 
-def _receiving(name: str, found: nics.Capabilities) -> Iterator[Finding]:
-    """What comes between the wire and a software stamp. A driver that does not say has neither."""
+def _interrupts(name: str, found: nics.Capabilities) -> Iterator[Finding]:
+    """A driver that does not report its moderation is taken to have none."""
     or_hardware = f"; or {_USE_HARDWARE}" if found.clock else ""
     with contextlib.suppress(OSError):
         microseconds, is_adaptive = ethtool.moderation(name)
@@ -48,6 +48,9 @@ def _receiving(name: str, found: nics.Capabilities) -> Iterator[Finding]:
                 f"ethtool -C {name} {'adaptive-rx off ' * is_adaptive}rx-usecs 0, which costs CPU under load"
             )
             yield Finding("interrupts", "warning", detail, fix + or_hardware)
+
+
+def _gro(name: str) -> Iterator[Finding]:
     with contextlib.suppress(OSError):
         active = ethtool.active_features(name)
         if "rx-gro" in active and (merging := [each for each in _MERGING if each in active]):
@@ -69,9 +72,9 @@ def _interface(config: Config, name: str) -> Iterator[Finding]:
         yield Finding("timestamps", "problem", found.reason, 'set `timestamping` to "auto" or "software"')
     else:
         yield _software(name, found)
-    yield from (
-        each for each in _receiving(name, found) if not (uses_hardware and each.check == "interrupts")
-    )
+    if not uses_hardware:
+        yield from _interrupts(name, found)
+    yield from _gro(name)
 
 
 def check(config: Config, interfaces: list[str]) -> Iterator[Finding]:

@@ -140,10 +140,7 @@ class Coordinator:
                 self.election.rank = report.rank
 
     def take_brief(self, now_ns: int, route: Route, brief: Brief) -> None:
-        if self._is_stepping or self._changes:
-            self._changes.append(partial(self._take_brief, now_ns, route, brief))
-        else:
-            self._take_brief(now_ns, route, brief)
+        self._change(self._take_brief, now_ns, route, brief)
 
     def _take_brief(self, now_ns: int, route: Route, brief: Brief) -> None:
         if (entry := self.membership.take_brief(now_ns, route, brief)) and entry.report:
