@@ -6,6 +6,7 @@ import pytest
 
 from huygens._units import MS, SECOND
 from huygens.core.coordinator.tuning import COORDINATOR
+from huygens.core.incidents.localization import Localizer
 from huygens.core.protocol.messages import Brief, Report
 from huygens.core.queries import answers
 from huygens.core.status import notes
@@ -121,3 +122,16 @@ def test_after_a_mass_failure_the_steps_judge_in_the_background(monkeypatch):
         world.power_off(name)
         world.run(8)
     assert still_open(world) == ["host_down h5", "host_down h6"]
+
+
+def test_findings_about_a_host_that_is_down_cost_the_steps_nothing(monkeypatch):
+    """With a long interval, a verdict is still recent when its evidence is no longer read."""
+    monkeypatch.setitem(vars(CORE), "large_mesh_hosts", 5)
+    world, symptoms = watched(6, timed=True), []
+    world.setup = replace(world.setup, compute_ns=2400 * MS)
+    world.run(25)
+    world.power_off("h5")
+    world.run(6)
+    monkeypatch.setattr(Localizer, "_explain", lambda _, *arguments: symptoms.append(arguments) or ())
+    world.run(15)
+    assert (still_open(world), symptoms) == (["host_down h5"], [])

@@ -114,7 +114,7 @@ class Evaluator:
             )
             # A link that flaps is often caught in a short outage, which must not hide the flapping.
             silent = (each for each in verdicts if now_ns - each.since_ns >= INCIDENTS.cut_ns)
-            explained = {*absent, *unobserved, *(each.host or "" for each in silent)}
+            explained = {*absent, *unobserved, *liveness.down, *(each.host or "" for each in silent)}
             explained |= {name for name in liveness.gone if not self._observations.fresh(now_ns, name)}
             localizer = Localizer(now_ns, self._observations, explained, self._monitor)
             candidates += [*verdicts, *filter(None, map(liveness.absence, absent))]

@@ -63,10 +63,10 @@ class Liveness:
         self._seen: dict[str, list[_Observation]] = defaultdict(list)
         for received in observations.with_findings(now_ns):
             by_peer = defaultdict(list)
-            for finding in received.health.findings:
-                if finding.peer in down:
-                    continue
-                self.findings += 1
+            if not (findings := [each for each in received.health.findings if each.peer not in down]):
+                observations.set_aside(received)
+            self.findings += len(findings)
+            for finding in findings:
                 if finding.everywhere and finding.peer in observations.membership.entries:
                     by_peer[finding.peer].append(self._without_others_answers(finding))
             for peer, findings in by_peer.items():
@@ -79,7 +79,7 @@ class Liveness:
         self.lost: dict[str, list[_Observation]] = {}
         for name in sorted(self.unheard.difference(down)):
             self._classify(name, [each for each in self._seen[name] if each.observer not in self.unheard])
-        self.gone, self._down = {*settled, *self.absent}, down
+        self.gone, self.down = {*settled, *self.absent}, down
         self.lost |= {name: [] for name in down}
 
     def _without_others_answers(self, finding: LinkFinding) -> LinkFinding:
@@ -138,7 +138,7 @@ class Liveness:
         """Whether there is enough evidence to replace it as the leader."""
         if not (entry := self._observations.membership.entries.get(name)):
             return False
-        is_lost = name in self._down or (name in self.lost and self.verdict(name) is not None)
+        is_lost = name in self.down or (name in self.lost and self.verdict(name) is not None)
         return entry.departed or is_lost or self.absent_for_ns(name) >= INCIDENTS.leader_silent_ns
 
     def _is_newly_lost(self, name: str) -> bool:

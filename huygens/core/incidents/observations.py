@@ -53,6 +53,10 @@ class Observations:
         }
         return [each for each in self._with_findings.values() if not each.health.stalled]
 
+    def set_aside(self, received: ReceivedReport) -> None:
+        """Its findings say nothing new. They are left out until the host's next report."""
+        del self._with_findings[received.health.name]
+
     def watchers(self, now_ns: int) -> list[tuple[Route, HealthReport]]:
         """The hosts that want each change at once."""
         is_small = len(self.reports) <= INCIDENTS.small_mesh_hosts

@@ -73,7 +73,10 @@ class IncidentService:
         return partial(Liveness, now_ns, self.observations, settled, self._still_down(now_ns))
 
     def _still_down(self, now_ns: int) -> dict[str, None]:
-        """But for those that were lost just now, and may yet turn out to be a group."""
+        """But for those that were lost just now, and may yet turn out to be a group.
+
+        Alarms show that, and they do not wait for the report interval. So this time is not scaled by it.
+        """
         mesh_ns, entries = self._to_mesh(now_ns), self.observations.membership.entries
         return {
             each.host: None
