@@ -107,6 +107,7 @@ class Host:
     state: State | None
     health: Health
     last_seen_ns: int | None
+    rack: str | None = None  # "rack=r12", or without that label "router=10.0.1.1"
 
 
 @dataclass(frozen=True, slots=True)

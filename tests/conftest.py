@@ -54,10 +54,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """With HUYGENS_NO_SKIPS set, as in CI, a test that cannot run has failed."""
+def pytest_runtest_makereport(item):
+    """With HUYGENS_NO_SKIPS set, as in CI, a test that cannot run has failed, unless it needs a GPU."""
     report = yield
-    if report.skipped and os.environ.get("HUYGENS_NO_SKIPS"):
+    if report.skipped and os.environ.get("HUYGENS_NO_SKIPS") and not item.get_closest_marker("needs_gpu"):
         report.outcome, report.longrepr = "failed", f"skipped, which CI does not allow: {report.longrepr}"
     return report
 

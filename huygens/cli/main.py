@@ -15,7 +15,7 @@ from huygens.cli.doctor.command import doctor
 from huygens.cli.fabric.command import fabric
 from huygens.cli.fabric.trace import trace
 from huygens.cli.install.command import install, uninstall
-from huygens.cli.migrate import migrate
+from huygens.cli.migrate import migrate, run
 from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top
 from huygens.cli.watch import watch
@@ -79,6 +79,7 @@ for command in (
     failures.forget,
     bridge,
     migrate,
+    run,
     audit,
     merge,
     analyze,

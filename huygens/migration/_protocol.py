@@ -6,10 +6,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from huygens import HuygensError
-
-VERSION = 1
-DEFAULT_PORT = 29600  # torch's store uses the next port
+VERSION = 2
+DEFAULT_PORT = 29600
 MAX_RANKS = 512
 MAX_LINE_BYTES = 1 << 20
 HEARTBEAT_S, SILENCE_TIMEOUT_S = 0.5, 3.0
@@ -19,10 +17,17 @@ Text = Annotated[str, Meta(pattern=r"\A[ -~]{0,1024}\Z")]
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Step = Annotated[int, Meta(ge=NO_STEP, lt=1 << 62)]
 Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Address = tuple[Text, Annotated[int, Meta(ge=0, le=65535)]]  # at which a worker serves what it holds
+Replicas = tuple[Rank, ...]  # for each rank, the lowest rank that has the same state
 
 
-class MigrationError(HuygensError):
-    """The job cannot go on in this process. The message says why."""
+class Challenge(msgspec.Struct, frozen=True, tag="challenge"):
+    """The first message of each end. The controller's answers the worker's."""
+
+    version: int
+    nonce: bytes
+    proof: bytes = b""
 
 
 class Worker(msgspec.Struct, frozen=True):
@@ -33,13 +38,19 @@ class Worker(msgspec.Struct, frozen=True):
     boot_id: Text
 
 
-class StartPoint(msgspec.Struct, frozen=True):
-    """How a generation begins, once all its ranks have stopped and reported their steps."""
+class Source(msgspec.Struct, frozen=True):
+    address: Address
+    owner: Rank  # whose state it is: the rank itself, or a replica
 
-    step: Count  # from a checkpoint, the ranks agree on the step and the donor themselves
-    source: Literal["live", "checkpoint", "fresh"]
-    donors: Annotated[tuple[Rank, ...], Meta(min_length=1)]
-    receivers: tuple[Rank, ...]
+
+class StartPoint(msgspec.Struct, frozen=True):
+    """How a generation begins, once all its ranks have stopped and said what they hold."""
+
+    step: Step  # NO_STEP if no step is whole in memory: the ranks then look for a checkpoint
+    addresses: tuple[Address, ...]
+    backups: tuple[Rank, ...]  # for each rank, the one that keeps its copy if it needs one
+    votes_from: Address = ("", 0)
+    sources: dict[Rank, Source] = {}  # for each rank that does not hold that step
 
 
 class Plan(msgspec.Struct, frozen=True, tag="plan"):
@@ -50,48 +61,93 @@ class Plan(msgspec.Struct, frozen=True, tag="plan"):
     serial: Count
     generation: Count
     ranks: Annotated[tuple[Worker | None, ...], Meta(max_length=MAX_RANKS)]
-    leaving: dict[Rank, Worker] = {}  # replaced workers, which still finish the current step
+    leaving: dict[Rank, Worker] = {}  # replaced workers, which train until their spares are ready
+    is_stopping: bool = False  # they are ready, so earlier generations stop after the current step
     broken: Count = 0  # collectives of this generation and earlier ones are to be abandoned
     release: StartPoint | None = None  # set once all ranks are ready
+    setup_from: Address | None = None  # a worker that has the results of the set-up's collectives
     has_trained: bool = False
     waiting: Text = ""  # why the job cannot go on
-    savers: tuple[Rank, ...] = ()  # the ranks that write a rescue checkpoint meanwhile
+    rescue_step: Step = NO_STEP  # of which a rescue checkpoint is written meanwhile
     is_over: bool = False
+    error: Text = ""  # with which it is over
 
 
 class Hello(msgspec.Struct, frozen=True, tag="hello"):
     version: int
     worker: Worker
-    model: Text  # a digest of the parameters' names, shapes and types
+    model: Text  # what all the job's workers have in common
     is_spare: bool
     had_rank: bool = False
     plan: Plan | None = None
     attempt: Count = 0  # so that an abandoned connection cannot replace a later one
+    proof: bytes = b""
+    local_rank: Count = 0
+
+
+class Holdings(msgspec.Struct, frozen=True):
+    """What a worker that has stopped can give to the next generation."""
+
+    states: tuple[tuple[Step, Rank], ...] = ()
+    votes: dict[Step, Replicas] = {}
+    reaches: Step = NO_STEP  # a step whose gradients it has, though not yet the state
+
+
+class Progress(msgspec.Struct, frozen=True):
+    step_s: Seconds = 0.0  # of late
+    longest_s: Seconds = 0.0
+    waited_s: Seconds = 0.0  # of step_s, for other ranks
+    lost_s: Seconds = 0.0  # to the change that began this generation
+    collective: Text = ""  # in which it waits now
+    waiting_s: Seconds = 0.0
+    activity: Count = 0  # rises while it runs the model or saves
+    where: Text = ""  # the trainer's line that is running
+
+
+class Raised(msgspec.Struct, frozen=True):
+    message: Text
+    where: Text
 
 
 class WorkerReport(msgspec.Struct, frozen=True, tag="report"):
-    step: Step = NO_STEP  # how many updates its replica has had
-    step_s: Annotated[float, Meta(ge=0, le=1e9)] = 0.0  # how long the last took
+    address: Address = ("", 0)
+    is_set_up: bool = False  # it needs no other rank to get as far as its `Job`
+    step: Step = NO_STEP
     joined: Count = 0  # the generation that it trains in
     ready: Count = 0  # the generation that it has stopped for
+    holdings: Holdings = Holdings()
     failed: Count = 0  # the last generation in which a collective failed
     error: Text = ""
-    checkpoint: Step = NO_STEP  # the latest that it can see
+    progress: Progress = Progress()
+    is_preempted: bool = False
+    has_left: bool = False  # its loop, before the last step
     is_done: bool = False
+    raised: Raised | None = None
     notice: Text = ""  # for the controller to print
+
+
+class Entry(msgspec.Struct, frozen=True, tag="entry"):
+    """A key of torch's rendezvous. The controller passes it on to every rank."""
+
+    generation: Count
+    key: str
+    value: bytes
 
 
 class Dismissal(msgspec.Struct, frozen=True, tag="dismissal"):
     why: Text
     is_refusal: bool = False
+    is_hung: bool = False
 
 
 class Heartbeat(msgspec.Struct, frozen=True, tag="beat"):
     pass
 
 
-from_worker = msgspec.json.Decoder(Hello | WorkerReport).decode
-from_controller = msgspec.json.Decoder(Plan | Dismissal | Heartbeat).decode
+Cause = Literal["lost", "error", "hung", "unreachable", "planned"]  # of a move
+
+from_worker = msgspec.json.Decoder(Challenge | Hello | WorkerReport | Entry).decode
+from_controller = msgspec.json.Decoder(Challenge | Plan | Entry | Dismissal | Heartbeat).decode
 DECODE_ERRORS = msgspec.DecodeError, ValueError, RecursionError
 
 

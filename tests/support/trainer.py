@@ -53,29 +53,32 @@ class Model(nn.Module):
 
 def fingerprint(model, optimizer):
     moments = [each for state in optimizer.state.values() for each in state.values()]
-    digests = sorted(hashlib.sha256(each.numpy().tobytes()).digest() for each in moments)
-    digests += [hashlib.sha256(each.numpy().tobytes()).digest() for each in model.state_dict().values()]
+    digests = sorted(hashlib.sha256(each.cpu().numpy().tobytes()).digest() for each in moments)
+    digests += [hashlib.sha256(each.cpu().numpy().tobytes()).digest() for each in model.state_dict().values()]
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
-def train(controller, folder, name, steps, ballast=64, spare=False, saved=None, saves=(), renew_s=None):
+def train(
+    controller, folder, name, steps, ballast=64, spare=False, saved=None, saves=(), renew_s=None, **options
+):
     """A short `renew_s` shortens the wait for the lease of a job that is known to be gone."""
     progress, saved = ProgressLog(folder, name), saved or folder / "saved"
     lease.RENEW_S = renew_s or lease.RENEW_S
     torch.set_num_threads(1)
     torch.manual_seed(0 if not spare else os.getpid())
-    model, data = Model(ballast), Noisy()
+    device = "cuda" if options.get("backend") == "nccl" else "cpu"
+    model, data = Model(ballast).to(device), Noisy()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.95)
     progress.note("started")
-    with Job(controller, model, optimizer, scheduler, checkpoints=saved, spare=spare) as job:
+    with Job(controller, model, optimizer, scheduler, checkpoints=saved, spare=spare, **options) as job:
         progress.note("assigned", rank=job.rank)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(os.getpid() if spare else 1 + job.rank)
         loader = DataLoader(data, 4, sampler=DistributedSampler(data, job.world_size, job.rank))
         for inputs, labels in job.batches(loader, steps):
             progress.wait_at_gate(job.step)
-            nn.functional.cross_entropy(model(inputs), labels).backward()
+            nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device)).backward()
             progress.note("computed", rank=job.rank, step=job.step)
             job.average_gradients()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)

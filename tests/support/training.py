@@ -1,40 +1,51 @@
-"""Runs a training job on namespaces. Its processes are forked from one that has imported torch already."""
+"""Runs a training job. Its processes are forked from one that has imported torch already."""
 
+import asyncio
 import contextlib
 import ctypes
 import importlib
 import json
 import multiprocessing
 import os
+import secrets
 import signal
+import threading
+import time
 from collections import Counter
+from pathlib import Path
+from string import ascii_lowercase
+from unittest import mock
 
-from support.daemons import eventually
+from huygens.migration._controller import planner
+from huygens.migration._controller.server import Controller
+from huygens.testing import FakeMesh
+from support.daemons import eventually, free_port
 
 PORT = 29600
+SECRET = {"HUYGENS_JOB_TOKEN": "a test's secret"}
 _CLONE_NEWNET = 0x40000000
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch._dynamo", "huygens.migration", "huygens.cli.main"])
+_CONTEXT.set_forkserver_preload(
+    ["torch._dynamo", "torch.distributed.tensor.parallel", "huygens.migration._job", "huygens.cli.main"]
+)
 
 
 def _enter(namespace, environment, log, target, arguments, options):
     os.environ.update(environment)
-    with open(f"/run/netns/{namespace}") as file, open(log, "a") as output:
-        assert ctypes.CDLL(None).setns(file.fileno(), _CLONE_NEWNET) == 0
+    with open(log, "a") as output:
         os.dup2(output.fileno(), 1), os.dup2(output.fileno(), 2)
+    if namespace:
+        with open(f"/run/netns/{namespace}") as file:
+            assert ctypes.CDLL(None).setns(file.fileno(), _CLONE_NEWNET) == 0
     module, function = target.split(":")
     getattr(importlib.import_module(module), function)(*arguments, **options)
 
 
-class Run:
-    """The controller is on the first host. Workers are named after theirs, with a + for each earlier one."""
+class _Run:
+    """Workers are named after their hosts, with a + for each earlier one there."""
 
-    def __init__(
-        self, network, daemons, folder, trainer="support.trainer:train", forks=True, port=PORT, **settings
-    ):
-        self.network, self.folder, self.processes, self._port = network, folder, {}, port
-        self._daemons, self._controller_host = {each.name: each for each in daemons}, daemons[0]
-        self._address = self._controller_host.settings["coordinators"][0]
+    def __init__(self, folder, address, trainer, ranks, forks, settings):
+        self.folder, self.address, self.ranks, self.processes = folder, address, ranks, {}
         self._trainer, self._settings, self._notes = trainer, settings, {}
         self._context = _CONTEXT if forks else multiprocessing.get_context("spawn")  # which exits as usual
         folder.mkdir(exist_ok=True)
@@ -45,7 +56,7 @@ class Run:
 
     def __exit__(self, error, *_):
         self.kill(*self.processes)
-        for name in self.processes if error else ():
+        for name in {"controller": None, **self.processes} if error else ():
             print(f"--- {name}\n{self.log(name)[-3000:]}{self.notes(name)[-1:]}")
 
     def set(self, **values):
@@ -54,52 +65,16 @@ class Run:
             (self.folder / "new").replace(self.folder / name)
 
     def start(self, name, host, target, /, *arguments, **options):
-        environment = {"HUYGENS_RUN_DIR": str(self._daemons[host].run_dir), "PYTHONUNBUFFERED": "1"}
-        place = self.network.prefix(host)[-1], environment, self.folder / f"{name}.log"
+        namespace, environment = self._place(host)
+        place = namespace, SECRET | environment | {"PYTHONUNBUFFERED": "1"}, self.folder / f"{name}.log"
         self.processes[name] = self._context.Process(target=_enter, args=(*place, target, arguments, options))
         self.processes[name].start()
 
-    def start_controller(self, *flags):
-        arguments = ["migrate", "--ranks=3", f"--listen={self._address}:{self._port}", *flags]
-        self.start("controller", self._controller_host.name, "huygens.cli.main:huygens", arguments)
-
-    def start_worker(self, host, *, spare=False, **settings):
+    def start_worker(self, host, /, *, spare=False, **settings):
         name = host + "+" * sum(each.rstrip("+") == host for each in self.processes)
-        place = {"controller": f"{self._address}:{self._port}", "folder": self.folder, "name": name}
+        place = {"controller": self.address, "folder": self.folder, "name": name}
         self.start(name, host, self._trainer, spare=spare, **place, **self._settings | settings)
         return name
-
-    def start_on(self, hosts, **settings):
-        """A controller and its ranks, without waiting for a step."""
-        self.start_controller()
-        return [self.start_worker(host, **settings) for host in hosts]
-
-    def begin(self, spares, gate=10**9):
-        """Returns the hosts of ranks 0, 1 and 2, and then the spares', once the job has reached the gate."""
-
-        def healthy_hosts():
-            view = self._controller_host.client.snapshot()
-            named = {
-                name
-                for each in view.incidents
-                if each.kind != "clock_unsynced"
-                for name in (each.host, each.peer)
-            }
-            hosts = sorted(
-                {each.name for each in view.hosts if each.health == "healthy"}
-                - named
-                - {self._controller_host.name}
-            )
-            return len(hosts) >= 3 + spares and hosts[: 3 + spares]
-
-        hosts = eventually(healthy_hosts, 90)
-        self.set(gate=gate)
-        self.start_controller()
-        for index, host in enumerate(hosts):
-            self.start_worker(host, spare=index >= 3)
-        eventually(lambda: all(self.notes(each, "started") for each in hosts), 90)
-        self.wait_for_step(gate if gate < 10**9 else 1)
-        return hosts
 
     def signal(self, name, number):
         os.kill(self.processes[name].pid, number)
@@ -116,6 +91,10 @@ class Run:
         yield
         if self.processes[name].is_alive():
             self.signal(name, signal.SIGCONT)
+
+    def wait_until_stopped(self, name):
+        eventually(lambda: ") T " in Path(f"/proc/{self.processes[name].pid}/stat").read_text(), 60)
+        time.sleep(0.2)  # for the others to reach their collective
 
     def log(self, name="controller"):
         path = self.folder / f"{name}.log"
@@ -134,7 +113,7 @@ class Run:
 
     def step(self):
         """The last that every rank has made."""
-        steps = dict.fromkeys(range(3), 0)
+        steps = dict.fromkeys(range(self.ranks), 0)
         for each in self.notes(what="stepped"):
             steps[each["rank"]] = max(steps[each["rank"]], each["step"])
         return min(steps.values())
@@ -147,10 +126,12 @@ class Run:
         return self.processes[name].exitcode
 
     def finish(self):
-        """Returns the one fingerprint of all three ranks."""
+        """Returns the one fingerprint of all the ranks."""
         self.set(gate=10**9, pause=0)
-        assert self.exit_code("controller") == 0
-        eventually(lambda: sorted(each["rank"] for each in self.notes(what="finished")) == [0, 1, 2])
+        assert not self.end_of_controller()
+        eventually(
+            lambda: sorted(each["rank"] for each in self.notes(what="finished")) == list(range(self.ranks))
+        )
         for name in self.processes:
             assert not self.notes(name, "finished") or self.exit_code(name) == 0
             assert "Traceback" not in self.log(name)
@@ -165,3 +146,146 @@ class Run:
         """By rank."""
         ends = {each["rank"]: name for name in self.processes for each in self.notes(name, "finished")}
         return [ends[rank] for rank in sorted(ends)]
+
+    def holder(self, rank):
+        """The process that last got the rank."""
+        notes = (
+            (each["at"], name)
+            for name in self.processes
+            for each in self.notes(name, "assigned")
+            if each["rank"] == rank
+        )
+        return max(notes)[1]
+
+    def losses(self):
+        """By step. Whenever a rank logged a step's, it was the same."""
+        logged = sorted({(each["step"], each["loss"]) for each in self.notes(what="stepped")})
+        assert len(dict(logged)) == len(logged)
+        return dict(logged)
+
+
+class Run(_Run):
+    """On namespaces, with real daemons. The controller is on the first host."""
+
+    def __init__(
+        self,
+        network,
+        daemons,
+        folder,
+        trainer="support.trainer:train",
+        forks=True,
+        port=PORT,
+        ranks=3,
+        **settings,
+    ):
+        self.network, self._controller_host = network, daemons[0]
+        self._daemons = {each.name: each for each in daemons}
+        super().__init__(
+            folder, f"{daemons[0].settings['coordinators'][0]}:{port}", trainer, ranks, forks, settings
+        )
+
+    def _place(self, host):
+        return self.network.prefix(host)[-1], {"HUYGENS_RUN_DIR": str(self._daemons[host].run_dir)}
+
+    def start_controller(self, *flags):
+        arguments = ["migrate", f"--ranks={self.ranks}", f"--listen={self.address}", *flags]
+        self.start("controller", self._controller_host.name, "huygens.cli.main:huygens", arguments)
+
+    def end_of_controller(self):
+        return self.exit_code("controller")
+
+    def start_on(self, hosts, **settings):
+        """A controller and its ranks, without waiting for a step."""
+        self.start_controller()
+        return [self.start_worker(host, **settings) for host in hosts]
+
+    def begin(self, spares, gate=10**9):
+        """Returns the hosts of the ranks, and then the spares', once the job has reached the gate."""
+
+        def healthy_hosts():
+            view = self._controller_host.client.snapshot()
+            named = {
+                name
+                for each in view.incidents
+                if each.kind != "clock_unsynced"
+                for name in (each.host, each.peer)
+            }
+            hosts = sorted(
+                {each.name for each in view.hosts if each.health == "healthy"}
+                - named
+                - {self._controller_host.name}
+            )
+            return len(hosts) >= self.ranks + spares and hosts[: self.ranks + spares]
+
+        hosts = eventually(healthy_hosts, 90)
+        self.set(gate=gate)
+        self.start_controller()
+        for index, host in enumerate(hosts):
+            self.start_worker(host, spare=index >= self.ranks)
+        eventually(lambda: all(self.notes(each, "started") for each in hosts), 90)
+        self.wait_for_step(gate if gate < 10**9 else 1)
+        return hosts
+
+
+class LocalRun(_Run):
+    """On loopback, with a FakeMesh of hosts a to z. The controller is a thread of the test's."""
+
+    def __init__(self, folder, trainer="support.trainer:train", ranks=3, min_hang_s=30, **settings):
+        super().__init__(folder, f"127.0.0.1:{free_port()}", trainer, ranks, True, settings)
+        self.mesh, self.error = FakeMesh(list(ascii_lowercase)), None
+        with mock.patch.dict(os.environ, SECRET):
+            self.controller = Controller(
+                self.mesh.async_client(), ranks, self._log, on_delay=False, min_hang_s=min_hang_s
+            )
+        self.controller._planner._started -= planner._STARTUP_WAIT_S  # no earlier job has to reconnect
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(
+            self.controller.run("127.0.0.1", int(self.address.split(":")[1]), bool)
+        )
+        self._thread = threading.Thread(target=self._control)
+        self._thread.start()
+
+    def _control(self):
+        with (
+            contextlib.suppress(asyncio.CancelledError),
+            asyncio.Runner(loop_factory=lambda: self._loop) as runner,
+        ):
+            self.error = runner.get_loop().run_until_complete(self._task)
+
+    def _log(self, line):
+        with (self.folder / "controller.log").open("a") as file:
+            print(line, file=file)
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        with contextlib.suppress(RuntimeError):  # it has ended
+            self._loop.call_soon_threadsafe(self._task.cancel)
+        self._thread.join()
+
+    def _place(self, host):
+        return None, {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_HOSTID": secrets.token_hex()}
+
+    def start_worker(self, host, /, **settings):
+        return super().start_worker(host, host=host, **settings)
+
+    def begin(self, spares=0, gate=10**9, hosts=ascii_lowercase):
+        """Returns the names of the ranks, and then of the spares. It waits only for a gate."""
+        self.set(gate=gate)
+        names = [
+            self.start_worker(host, spare=index >= self.ranks)
+            for index, host in enumerate(hosts[: self.ranks + spares])
+        ]
+        if gate < 10**9:
+            self.wait_for_step(gate)
+        return names
+
+    def drain(self, host):
+        """Returns once the ranks are to stop after their step, which may be at the gate."""
+        self.mesh.open_incident("host_draining", host)
+        eventually(lambda: (plan := self.controller._planner.plan).leaving and plan.is_stopping, 60)
+
+    def end_of_controller(self):
+        """Returns the job's error."""
+        self._thread.join(float(os.environ.get("T", 90)))
+        assert self.error is not None
+        return self.error

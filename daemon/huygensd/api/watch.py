@@ -87,6 +87,7 @@ class Watch:
                     (clock_summary.state if clock_summary else State.STARTING) if is_heard else None,
                     health_from(worst.get(member.name), is_heard=is_heard and not is_partitioned),
                     self._to_mesh(now_ns - age_ns),
+                    member.rack,
                 )
             )
         return Snapshot(hosts, incidents, self._log.cursor)

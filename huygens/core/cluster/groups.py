@@ -16,9 +16,12 @@ class Groups:
     def rack_label(self, name: str) -> str | None:
         return next((each for each in self._labels.get(name, ()) if each.startswith(RACK)), None)
 
+    def rack(self, name: str) -> str | None:
+        return self.rack_label(name) or self._routers.get(name)
+
     def of(self, name: str) -> tuple[str, ...]:
         """Its rack comes first."""
-        rack, labels = self.rack_label(name) or self._routers.get(name), self._labels.get(name, ())
+        rack, labels = self.rack(name), self._labels.get(name, ())
         return tuple(dict.fromkeys((rack, *labels))) if rack else labels
 
     def set_labels(self, name: str, labels: tuple[str, ...]) -> None:

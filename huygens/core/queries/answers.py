@@ -12,7 +12,7 @@ from huygens._errors import Unavailable
 from huygens._fabric import FabricLink, FabricRoute
 from huygens._types import Delay, HostClock, State
 from huygens.core.flows.figures import FlowFigures
-from huygens.core.protocol.messages import ClockSummary, Member, Name, Network, Path, Span, Whole
+from huygens.core.protocol.messages import ClockSummary, Group, Member, Name, Network, Path, Span, Whole
 
 MAX_BYTES = 256 << 20
 PAGE_BYTES = 8192
@@ -37,8 +37,12 @@ def read_hosts(data: bytes) -> tuple[int, list[str]]:
     return _decode(data, tuple[Whole, list[Name]], compressed=True)
 
 
+class ListedMember(Member, frozen=True):
+    rack: Group | None = None
+
+
 class MemberRow(NamedTuple):
-    member: Member
+    member: ListedMember
     age_ns: Span  # of its last report
     is_heard: bool
     clock_summary: ClockSummary | None

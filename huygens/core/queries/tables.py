@@ -4,6 +4,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import astuple
+
 from huygens._fabric import FabricLink
 from huygens._units import SECOND
 from huygens.core.cluster.membership import Membership
@@ -72,12 +74,12 @@ def _compile(now_ns: int, subject: str, membership: Membership) -> bytes:
         return encode(
             [
                 (
-                    entry.member,
+                    (*astuple(entry.member), membership.groups.rack(name)),
                     max(now_ns - entry.seen_ns, 0),
                     entry.is_fresh(now_ns),
                     report.clock_summary if (report := entry.latest()) else None,
                 )
-                for _, entry in sorted(membership.entries.items())
+                for name, entry in sorted(membership.entries.items())
             ]
         )
     if subject == "clocks":

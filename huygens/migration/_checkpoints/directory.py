@@ -8,16 +8,17 @@ import itertools
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from huygens.migration._checkpoints import archive
+from huygens.migration._checkpoints import archive, sharded
 from huygens.migration._checkpoints.archive import UnusableCheckpoint
 
 log = logging.getLogger("huygens.migration")
 
-_NAME = r"step-(?P<step>[0-9]{9,18})(?:-(?P<copy>[0-9]{1,9}))?\.pt"
+_NAME = r"step-(?P<step>[0-9]{9,18})(?:-(?P<copy>[0-9]{1,9}))?\.(?:pt|dcp)"
 _MARKER = rf"\.(?P<name>{_NAME})\.(?P<fingerprint>[0-9a-f]{{16}})\.(?P<kind>finite|nonfinite)"
 
 
@@ -32,9 +33,24 @@ class _MarkerFile(NamedTuple):
         return _has_fingerprint(self.checkpoint, self.fingerprint)
 
 
+def _fingerprint(path: Path) -> str:
+    return sharded.fingerprint(path) if path.is_dir() else archive.fingerprint(path)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)  # another rank may be removing it too
+    else:
+        path.unlink(missing_ok=True)
+
+
+def file_name(step: int, copy: int = 1, *, is_sharded: bool) -> str:
+    return f"step-{step:09}{f'-{copy}' * (copy > 1)}.{'dcp' if is_sharded else 'pt'}"
+
+
 def _has_fingerprint(path: Path, fingerprint: str) -> bool:
     try:
-        return archive.fingerprint(path) == fingerprint
+        return _fingerprint(path) == fingerprint
     except (UnusableCheckpoint, PermissionError):
         return False
 
@@ -77,9 +93,9 @@ class CheckpointDirectory:
     def _is_intact(self, path: Path) -> bool:
         """Verifies the file, unless this process has done so since it last changed."""
         status = path.stat()
-        if self._verified.get(path) != (status.st_size, status.st_mtime_ns):
+        if path.is_dir() or self._verified.get(path) != (status.st_size, status.st_mtime_ns):
             try:
-                archive.verify(path)
+                (sharded if path.is_dir() else archive).verify(path)
             except UnusableCheckpoint as error:
                 log.warning("huygens: %s is left where it is, and no longer counts: %s", path, error)
                 self.pin(path)
@@ -89,9 +105,9 @@ class CheckpointDirectory:
 
     def add(self, partial: Path, step: int, *, is_finite: bool) -> Path:
         """Renames a verified file into place. It replaces only ours, and never finite with non-finite."""
-        fingerprint, status = archive.fingerprint(partial), partial.stat()
+        fingerprint, status = _fingerprint(partial), partial.stat()
         for copy in itertools.count(1):
-            path = self.folder / f"step-{step:09}{f'-{copy}' * (copy > 1)}.pt"
+            path = self.folder / file_name(step, copy, is_sharded=partial.is_dir())
             if not os.path.lexists(path):
                 break
             if _has_fingerprint(path, fingerprint) and self._is_intact(path):
@@ -100,6 +116,8 @@ class CheckpointDirectory:
             if own and (is_finite or not own[0].is_finite):
                 break
         path.with_name(f".{path.name}.{fingerprint}.{'finite' if is_finite else 'nonfinite'}").touch()
+        if partial.is_dir():  # a rename replaces only a file
+            remove(path)
         partial.replace(path)
         self._verified[path] = status.st_size, status.st_mtime_ns
         folder = os.open(self.folder, os.O_RDONLY)
@@ -122,7 +140,7 @@ class CheckpointDirectory:
                         steps.add(each.step)
                     continue
             elif each.matches():
-                each.checkpoint.unlink(missing_ok=True)
+                remove(each.checkpoint)
                 self._verified.pop(each.checkpoint, None)
             if each.step < step:  # or else another rank may be about to rename its file to this
                 each.path.unlink(missing_ok=True)

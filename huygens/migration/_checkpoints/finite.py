@@ -1,23 +1,17 @@
 """Finds the NaN and infinities that training has put into a state."""
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
-
-def _tensors(state: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(state, torch.Tensor):
-        yield name, state
-    elif isinstance(state, Mapping | list | tuple):
-        for key, value in state.items() if isinstance(state, Mapping) else enumerate(state):
-            yield from _tensors(value, f"{name}.{key}")
+from huygens.migration._state.leaves import dotted, leaves
+from huygens.migration._state.shards import local
 
 
 def _extremes(tensor: torch.Tensor) -> list[float]:
     """A NaN anywhere makes both NaN. Unlike `isfinite`, this needs no memory of the tensor's size."""
-    tensor = tensor.detach()
+    tensor = local(tensor).detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_sparse().coalesce().values()
     if tensor.is_complex():
@@ -30,9 +24,10 @@ def _extremes(tensor: torch.Tensor) -> list[float]:
 
 def _non_finite(state: dict[str, Any]) -> list[tuple[str, str]]:
     return [
-        (name, "NaN" if math.isnan(value) else str(value))
+        (dotted(path), "NaN" if math.isnan(value) else str(value))
         for part in ("model", "others")
-        for name, tensor in _tensors(state[part], part)
+        for path, tensor in leaves(state[part], (part,))
+        if isinstance(tensor, torch.Tensor)
         for value in _extremes(tensor)
         if not math.isfinite(value)
     ]

@@ -18,7 +18,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from huygens.migration._protocol import MigrationError, printable
+from huygens.migration._errors import MigrationError
+from huygens.migration._protocol import printable
 
 log = logging.getLogger("huygens.migration")
 

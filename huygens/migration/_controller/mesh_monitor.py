@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from huygens import AsyncClient, Event, Health, HuygensError, Kind, Phase, Snapshot
@@ -40,6 +41,7 @@ class MeshView(NamedTuple):
     incidents: Sequence[Event] = ()
     healthy: frozenset[str] = frozenset()
     unknown_reason: str = ""  # set if the mesh's state is unknown
+    racks: Mapping[str, str] = MappingProxyType({})
 
 
 class MeshMonitor:
@@ -47,6 +49,7 @@ class MeshMonitor:
         self._client, self._on_change = client, on_change
         self._open: dict[str, Event] = {}
         self._healthy, self._listed_at = frozenset[str](), 0.0
+        self._racks: dict[str, str] = {}
         self._unknown_reason = "the mesh has not answered yet"
 
     def view(self) -> MeshView:
@@ -56,7 +59,8 @@ class MeshMonitor:
         if any(each.kind == Kind.PARTITION for each in incidents):
             return MeshView(unknown_reason="the mesh is split")
         healthy = self._healthy if time.monotonic() - self._listed_at < _LIST_EXPIRES_S else frozenset()
-        return MeshView(incidents, healthy - {each.host for each in incidents if not _is_harmless(each)})
+        harmed = {each.host for each in incidents if not _is_harmless(each)}
+        return MeshView(incidents, healthy - harmed, racks=self._racks)
 
     async def watch_incidents(self) -> None:
         while True:
@@ -78,7 +82,9 @@ class MeshMonitor:
         """A separate task, so that a slow snapshot never delays an event."""
         while True:
             with contextlib.suppress(HuygensError):
-                self._healthy = _healthy_hosts(await self._client.snapshot())
+                snapshot = await self._client.snapshot()
+                self._healthy = _healthy_hosts(snapshot)
+                self._racks = {each.name: each.rack for each in snapshot.hosts if each.rack}
                 self._listed_at = time.monotonic()
                 self._on_change()
             await asyncio.sleep(_LIST_EVERY_S if self._healthy else _RETRY_S)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch.nn import Parameter
 
-from huygens.migration._protocol import MigrationError
+from huygens.migration._errors import MigrationError
 
 
 class _Bucket(NamedTuple):

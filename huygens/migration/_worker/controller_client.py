@@ -9,22 +9,34 @@ import termios
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
-from huygens.migration import _protocol
-from huygens.migration._protocol import HEARTBEAT_S, SILENCE_TIMEOUT_S, Dismissal, Hello, Plan, WorkerReport
+from huygens import HuygensError
+from huygens.migration import _protocol, _secret
+from huygens.migration._protocol import (
+    HEARTBEAT_S,
+    SILENCE_TIMEOUT_S,
+    VERSION,
+    Challenge,
+    Dismissal,
+    Entry,
+    Hello,
+    Plan,
+    WorkerReport,
+)
 
 log = logging.getLogger("huygens.migration")
 
 _RETRY_S = 0.2
-_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
 def _close_in_child() -> None:
-    """Otherwise a data loader's workers would keep the connection open after this process dies."""
-    for each in _sockets:
+    """Otherwise a data loader's workers would keep connections open after this process dies."""
+    for each in sockets:
         each.close()
 
 
@@ -37,24 +49,42 @@ def _has_unacknowledged(sock: socket.socket) -> bool:
 
 
 class ControllerClient:
-    def __init__(self, address: tuple[str, int], hello: Hello) -> None:
+    def __init__(
+        self,
+        address: tuple[str, int],
+        hello: Hello,
+        status: Callable[[], dict[str, Any]],
+        on_message: Callable[[Plan | Dismissal | Entry], None],
+    ) -> None:
+        """`status` gives the fields that each heartbeat brings up to date."""
         self.changed = threading.Condition()
         self.plan: Plan | None = None
         self.dismissal: Dismissal | None = None
         self.last_heard = time.monotonic()
-        self.addresses = "", ""  # our address, and the controller's
+        self.own_ip, self.secret = "", b""  # once a controller has answered
         self._address, self._hello, self._report = address, hello, WorkerReport()
+        self._status, self._on_message, self._entries = status, on_message, list[Entry]()
         self._socket: socket.socket | None = None
-        self._sending, self._closed = threading.Lock(), threading.Event()
+        self._sending, self._updating, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+
+    def start(self) -> None:
         threading.Thread(target=self._reconnect_loop, name="huygens-controller-client", daemon=True).start()
 
     def update_report(self, **fields: Any) -> None:
         """The fields are sent with the next heartbeat."""
-        self._report = replace(self._report, **fields)
+        with self._updating:
+            self._report = replace(self._report, **fields)
 
     def report_now(self, **fields: Any) -> None:
         self.update_report(**fields)
-        self._send_report()
+        with self._sending:
+            self._send(self._report)
+
+    def publish(self, entry: Entry) -> None:
+        """It is sent again to a controller that takes over."""
+        with self._sending:
+            self._entries = [*(each for each in self._entries if each.generation == entry.generation), entry]
+            self._send(entry)
 
     def close(self) -> None:
         self._closed.set()
@@ -62,20 +92,20 @@ class ControllerClient:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
-    def _send_report(self) -> None:
-        with self._sending, contextlib.suppress(OSError):
+    def _send(self, message: WorkerReport | Entry) -> None:
+        with contextlib.suppress(OSError):
             if self._socket:
-                self._socket.sendall(_protocol.encode(self._report), socket.MSG_NOSIGNAL)
+                self._socket.sendall(_protocol.encode(message), socket.MSG_NOSIGNAL)
 
     def _reconnect_loop(self) -> None:
         """A connection that timed out stays open until the controller has answered on a newer one."""
         stale: list[socket.socket] = []
         is_lost = False
         while not self._closed.is_set() and not self.dismissal:
-            before = self.last_heard
+            before, sock = self.last_heard, None
             try:
                 sock = socket.create_connection(self._address, SILENCE_TIMEOUT_S)
-                _sockets.add(sock)
+                sockets.add(sock)
                 stale.append(sock)
                 self._run_connection(sock, stale)
             except (OSError, *_protocol.DECODE_ERRORS) as error:
@@ -84,23 +114,51 @@ class ControllerClient:
                     host, port = self._address
                     log.warning("huygens: no controller answers at %s:%d, retrying: %s", host, port, error)
                 is_lost = True
-                if stale and not isinstance(error, TimeoutError) and stale[-1] is self._socket:
+                if sock and not (isinstance(error, TimeoutError) and sock is self._socket):
                     stale.pop().close()
                 self._closed.wait(_RETRY_S)
         for each in stale:
             each.close()
 
+    def _authenticate(self, sock: socket.socket) -> bytes | Dismissal:
+        """Returns this end's proof."""
+        try:
+            secret, own = _secret.read(), _secret.nonce()
+        except HuygensError as error:
+            return Dismissal(str(error), is_refusal=True)
+        sock.sendall(_protocol.encode(Challenge(VERSION, own)), socket.MSG_NOSIGNAL)
+        with sock.makefile("rb") as file:
+            if not (line := file.readline(_protocol.MAX_LINE_BYTES)):
+                raise ConnectionError("it closed the connection")
+        match _protocol.from_controller(line):
+            case Challenge(_, nonce, proof) if _secret.is_proof(proof, secret, "controller", own + nonce):
+                self.secret = secret
+                return _secret.proof(secret, "worker", own + nonce)
+            case Dismissal(why):
+                return Dismissal(
+                    f"{why}. The controller and the trainers need the same release", is_refusal=True
+                )
+        why = f"it has another secret. Give both the same ${_secret.VARIABLE}, or ~/.config/huygens/job-token"
+        return Dismissal(why, is_refusal=True)
+
     def _run_connection(self, sock: socket.socket, stale: list[socket.socket]) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if isinstance(proof := self._authenticate(sock), Dismissal):
+            if self.plan:  # a stranger at that address must not be able to end a running job
+                raise ConnectionError(proof.why)
+            self._handle(proof)
+            return
         with self._sending:
-            self._socket, self.addresses = sock, (sock.getsockname()[0], sock.getpeername()[0])
-            self._hello = replace(self._hello, plan=self.plan, attempt=self._hello.attempt + 1)
-            sock.sendall(_protocol.encode(self._hello), socket.MSG_NOSIGNAL)
+            self._socket, self.own_ip = sock, sock.getsockname()[0]
+            self._hello = replace(self._hello, plan=self.plan, attempt=self._hello.attempt + 1, proof=proof)
+            sock.sendall(b"".join(map(_protocol.encode, (self._hello, *self._entries))), socket.MSG_NOSIGNAL)
+        with self.changed:
+            self.changed.notify_all()
         sock.settimeout(HEARTBEAT_S)
         pending, sent, unanswered = b"", 0.0, 0
         while not self.dismissal and not self._closed.is_set():
             if time.monotonic() - sent >= HEARTBEAT_S * 0.9:
-                self._send_report()
+                self.report_now(**self._status())
                 sent, unanswered = time.monotonic(), unanswered + 1
             try:
                 data = sock.recv(1 << 16)
@@ -126,6 +184,7 @@ class ControllerClient:
                 self.plan = message
                 if self._hello.worker in message.ranks:
                     self._hello = replace(self._hello, had_rank=True)
-            else:
+            elif not isinstance(message, Entry):
                 return
+            self._on_message(message)
             self.changed.notify_all()

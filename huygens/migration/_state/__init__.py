@@ -1,0 +1,1 @@
+"""What a rank consists of, and how it is copied and restored."""

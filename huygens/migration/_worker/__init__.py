@@ -1,0 +1,1 @@
+"""A training process's part in its job: membership, steps and recovery."""
