@@ -50,7 +50,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-torch: | .venv/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH)
+	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH) 'torchdata==0.11.*'
 	@touch $@
 
 build/torchft: | $(BIN)/pip

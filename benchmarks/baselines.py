@@ -12,7 +12,8 @@ from benchmarks.lab import Lab, address, isolated
 from support.daemons import eventually, wait_synced
 from support.training import Run
 
-HOSTS, TIMEOUT_S = 9, 2
+HOSTS, RANKS, TIMEOUT_S = 9, 4, 2
+_ENDING_S = 0.3  # no loss is noticed sooner
 _RENDEZVOUS = "is_host=0,keep_alive_interval=1,keep_alive_max_attempt=2,last_call_timeout=1"
 _STORE_PORT = 29400
 
@@ -43,25 +44,40 @@ class FaultRun(Run):
         self.on_cut()
         return began
 
-    def resumed_after_s(self, began, ranks=3):
-        """Until that many ranks have stepped. A step that was ending as the fault began does not count."""
+    def lost_s(self, began, ranks=RANKS):
+        """Until that many ranks have made a step that none had made by then, or was ending just then."""
 
         def resumed_at():
-            later = {}
-            for each in sorted(self.notes(what="stepped"), key=lambda each: each["at"]):
-                if each["at"] > began + 0.3:
-                    later.setdefault(each["rank"], each["at"])
+            notes, later = sorted(self.notes(what="stepped"), key=lambda each: each["at"]), {}
+            furthest = max(each["step"] for each in notes if each["at"] < began + _ENDING_S)
+            for each in (each for each in notes if each["step"] > furthest):
+                later.setdefault(each["rank"], each["at"])
             return len(later) >= ranks and max(later.values())
 
-        return eventually(resumed_at, 200) - began
+        time.sleep(_ENDING_S)
+        return eventually(resumed_at, 300) - began
 
-    def stall(self, seconds):
-        pid, began = self.notes(self.hosts_of_ranks()[1], "started")[-1]["pid"], time.monotonic()
-        os.kill(pid, signal.SIGSTOP)
-        time.sleep(seconds)
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
-        return began
+    def resumed_after_s(self, began):
+        """Until every rank has made a step, counted from the spare's first. That may be a repeated one."""
+
+        def resumed_at():
+            spares = [each["pid"] for each in self.notes(what="assigned") if each["at"] > began]
+            notes = sorted(self.notes(what="stepped"), key=lambda each: each["at"])
+            first = next((each for each in notes if each["pid"] in spares), None)
+            same = [each for each in notes if first and each["step"] == first["step"]][-RANKS:]
+            is_whole = len({each["rank"] for each in same if each["at"] > began + _ENDING_S}) == RANKS
+            return is_whole and same[-1]["at"]
+
+        time.sleep(1)  # looking would take a core from them
+        return eventually(resumed_at, 300) - began
+
+    def step_s(self, steps):
+        """The mean of the next so many."""
+        first = self.step() + 1
+        while self.step() < first + steps:
+            time.sleep(1)
+        ends = {each["step"]: each["at"] for each in self.notes(what="stepped") if each["rank"] == 0}
+        return (ends[first + steps] - ends[first]) / steps
 
 
 @contextlib.contextmanager
@@ -70,7 +86,12 @@ def fault_run(trainer="with_huygens", **settings):
         lab = Lab(network, fleet, HOSTS, 1, 900)
         wait_synced(lab.daemons)
         with FaultRun(
-            network, lab.daemons, fleet.folder / "run", f"benchmarks.trainers:{trainer}", **settings
+            network,
+            lab.daemons,
+            fleet.folder / "run",
+            f"benchmarks.trainers:{trainer}",
+            ranks=RANKS,
+            **settings,
         ) as run:
             try:
                 yield run
@@ -79,7 +100,7 @@ def fault_run(trainer="with_huygens", **settings):
                     run.signal_host(daemon.name, signal.SIGKILL)
 
 
-def begin_torchrun(run, steps, interval):
+def begin_torchrun(run, steps, interval, size):
     """A lost host's agent is replaced at the instant of the cut, by one that has already imported torch.
 
     Spare agents cannot wait in the rendezvous: with keep-alives this short they restart the job without end.
@@ -90,40 +111,61 @@ def begin_torchrun(run, steps, interval):
         settings = {"folder": str(run.folder), "name": f"h{number}", "steps": steps, "interval": interval}
         arguments = [
             *(
-                "--nnodes=3",
+                f"--nnodes={RANKS}",
                 "--max-restarts=100",
                 "--monitor-interval=0.1",
                 f"--local-addr={address(number)}",
             ),
             *("--rdzv-backend=c10d", f"--rdzv-endpoint={address(1)}:{_STORE_PORT}", "--rdzv-id=job"),
             *(f"--rdzv-conf={_RENDEZVOUS}", "-m", "benchmarks.trainers"),
-            json.dumps(settings | {"timeout_s": TIMEOUT_S}),
+            json.dumps(settings | {"timeout_s": TIMEOUT_S, "size": size}),
         ]
         run.start(f"h{number}", f"h{number}", "benchmarks.trainers:agent", arguments)
 
     numbers, run.on_cut = itertools.count(2), start
     run.start("store", "h1", "benchmarks.trainers:store", address(1), _STORE_PORT)
     time.sleep(2)
-    for _ in range(3):
+    for _ in range(RANKS):
         start()
     run.wait_for_step(1)
 
 
-def begin_torchft(run, timeout_s):
-    lighthouse = f"{address(1)}:{_STORE_PORT}"
+def begin_torchft(run, timeout_s, size):
+    lighthouse, addresses = f"{address(1)}:{_STORE_PORT}", [address(2 + each) for each in range(RANKS)]
     run.start("lighthouse", "h1", "benchmarks.trainers:lighthouse", lighthouse, timeout_s)
     time.sleep(3)
-    for rank, number in enumerate((2, 3, 4)):
-        name = f"h{number}"
+    for rank, name in enumerate(f"h{2 + each}" for each in range(RANKS)):
         run.start(
             name,
             name,
             "benchmarks.trainers:with_torchft",
             lighthouse,
-            address(number),
+            addresses,
             run.folder,
             name,
             rank,
             timeout_s,
+            size,
         )
     run.wait_for_step(1)
+
+
+def begin_plain_gloo(run, steps, parallelism, size):
+    for rank, name in enumerate(f"h{2 + each}" for each in range(RANKS)):
+        run.start(
+            name,
+            name,
+            "benchmarks.trainers:with_plain_gloo",
+            run.folder,
+            name,
+            rank,
+            RANKS,
+            steps,
+            parallelism,
+            size,
+        )
+
+
+def beside(run, name):
+    """Another job on the same hosts."""
+    return FaultRun(run.network, list(run._daemons.values()), run.folder / name, ranks=RANKS)

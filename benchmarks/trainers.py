@@ -11,108 +11,99 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
-from examples.train_transformer import DIGITS, LENGTH, Transformer
-from huygens.migration import Job
+from examples.train_transformer import DIGITS, LENGTH, Transformer, parallelize
+from huygens.migration import Job, init_process_group
 from support.trainer import ProgressLog
 
 BLOCK_STEPS = 10
+# The width, the layers and the batch. The largest have small batches, so that two cores can train them.
+SIZES = {"0.1 M": (64, 2, 16), "1.6 M": (256, 2, 16), "10 M": (456, 4, 1), "100 M": (1024, 8, 1)}
 
 
-def model_and_optimizer(width=128):
+def _prepare():
     torch.set_num_threads(1)
-    torch.manual_seed(0)
     os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
-    model = Transformer(width)
+
+
+def model_and_optimizer(parallelism, size):
+    torch.manual_seed(0)
+    model = parallelize(Transformer(*SIZES[size][:2]), parallelism, "cpu")
     return model, torch.optim.AdamW(model.parameters(), 1e-3)
 
 
-def backward(model):
-    digits = torch.randint(DIGITS, (16, LENGTH))
+def backward(model, size):
+    digits = torch.randint(DIGITS, (SIZES[size][2], LENGTH))
     nn.functional.cross_entropy(model(digits), (digits + digits.roll(1, 1)) % DIGITS).backward()
 
 
-def with_huygens(controller, folder, name, steps, spare, state_bytes=0):
-    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer()
-    if state_bytes:  # the weights, and Adam's two moments
-        model.ballast = nn.ParameterList(torch.randn(state_bytes // 12 // 64) for _ in range(64))
-        optimizer.add_param_group({"params": list(model.ballast)})
-    progress.note("started")
-    with Job(controller, model, optimizer, checkpoints=folder / "saved", spare=spare) as job:
-        progress.note("assigned", rank=job.rank)
+def step(model, optimizer, size):
+    backward(model, size)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def with_huygens(controller, folder, name, steps, spare, parallelism="fsdp", size="0.1 M", takes_turns=False):
+    _prepare()
+    (progress := ProgressLog(folder, name)).note("started")
+    world = init_process_group(controller, spare=spare)
+    progress.note("assigned", rank=world.rank)
+    model, optimizer = model_and_optimizer(parallelism, size)
+    with Job(world, model, optimizer, checkpoints=folder / "saved") as job:
         for _ in job.batches(range(1000), steps):
-            progress.note("loaded", rank=job.rank, step=job.step)
-            progress.wait_at_gate(job.step)
-            backward(model)
-            for each in model.ballast if state_bytes else ():
-                each.grad = torch.ones_like(each)
-            job.average_gradients()
-            optimizer.step()
-            optimizer.zero_grad()
-            progress.note("stepped", rank=job.rank, step=job.step)
+            with job.attempt():
+                if takes_turns:
+                    _wait_for_turn(progress, job.step)
+                step(model, optimizer, size)
+                progress.note("stepped", rank=job.rank, step=job.step)
 
 
-def interleaved(controller, folder, name, steps, spare, width):
-    """Blocks under a Job take turns with blocks under plain DDP, in the same processes."""
-    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer(width)
-    ddp_model, ddp_optimizer = model_and_optimizer(width)
-    progress.note("started")
-    with Job(controller, model, optimizer, checkpoints=folder / "saved", spare=spare) as job:
-        dist.init_process_group("gloo", f"file://{folder}/store", rank=job.rank, world_size=job.world_size)
-        ddp_model, began = nn.parallel.DistributedDataParallel(ddp_model), time.monotonic()
-        for _ in job.batches(range(1000), steps):
-            backward(model)
-            job.average_gradients()
-            optimizer.step()
-            optimizer.zero_grad()
-            if job.step % BLOCK_STEPS == 0:
-                middle = time.monotonic()
-                for _ in range(BLOCK_STEPS):
-                    backward(ddp_model)
-                    ddp_optimizer.step()
-                    ddp_optimizer.zero_grad()
-                progress.note(
-                    "stepped",
-                    rank=job.rank,
-                    step=job.step,
-                    ours=middle - began,
-                    ddp=time.monotonic() - middle,
-                )
-                began = time.monotonic()
+def _wait_for_turn(progress, step):
+    """Blocks of steps alternate with another job's, so that both see the machine at the same speed."""
+    if step % BLOCK_STEPS == 0:
+        progress.wait_at_gate(step)
 
 
-def save(path, model, optimizer, step):
-    with path.with_suffix(".new").open("wb") as file:
-        torch.save((model.state_dict(), optimizer.state_dict(), step), file)
-        file.flush()
-        os.fsync(file.fileno())
-    path.with_suffix(".new").replace(path)
+def with_plain_gloo(folder, name, rank, ranks, steps, parallelism, size):
+    _prepare()
+    progress = ProgressLog(folder, name)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=ranks)
+    model, optimizer = model_and_optimizer(parallelism, size)
+    for number in range(steps):
+        _wait_for_turn(progress, number)
+        step(model, optimizer, size)
+        progress.note("stepped", rank=rank, step=number + 1)
 
 
-def with_torchrun(folder, name, steps, interval, timeout_s):
-    """Under torchrun.
-
-    The short timeout begins after the first step, so that a slow start does not trip it.
-    """
-    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer()
-    path, first = Path(folder) / "saved.pt", 0
+def with_torchrun(folder, name, steps, interval, timeout_s, size):
+    """FSDP2, saved in the background. The short timeout begins after the first step, which is slow."""
+    _prepare()
+    progress, first, saving = ProgressLog(folder, name), 0, None
     dist.init_process_group("gloo")
-    if path.exists():
-        weights, moments, first = torch.load(path)
-        model.load_state_dict(weights)
-        optimizer.load_state_dict(moments)
-    wrapped = nn.parallel.DistributedDataParallel(model)
+    saver = dist.new_group()
+    model, optimizer = model_and_optimizer("fsdp", size)
+    if saved := sorted(Path(folder).glob("step-*/.metadata")):
+        state = dict(enumerate(get_state_dict(model, optimizer)))
+        dcp.load(state, checkpoint_id=saved[-1].parent)
+        set_state_dict(model, optimizer, model_state_dict=state[0], optim_state_dict=state[1])
+        first = int(saved[-1].parent.name.removeprefix("step-"))
     progress.note("started")
-    for step in range(first, steps):
-        backward(wrapped)
-        optimizer.step()
-        optimizer.zero_grad()
-        if step == first:
-            dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout_s))
-        if (step + 1) % interval == 0 and dist.get_rank() == 0:
-            save(path, model, optimizer, step + 1)
-        progress.note("stepped", rank=dist.get_rank(), step=step + 1)
+    for number in range(first + 1, steps + 1):
+        step(model, optimizer, size)
+        if number == first + 1:
+            for each in (dist.group.WORLD, saver, model.places.device_mesh.get_group()):
+                dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout_s), each)
+        if number % interval == 0:
+            began = time.monotonic()
+            if saving:
+                saving.result()
+            state = dict(enumerate(get_state_dict(model, optimizer)))
+            saving = dcp.async_save(state, checkpoint_id=f"{folder}/step-{number:09}", process_group=saver)
+            progress.note("saved", seconds=time.monotonic() - began)
+        progress.note("stepped", rank=dist.get_rank(), step=number)
 
 
 def agent(arguments):
@@ -132,44 +123,47 @@ def lighthouse(address, timeout_s):
     from torchft.coordination import LighthouseServer
 
     tuning = {"join_timeout_ms": 100, "heartbeat_timeout_ms": 1000} if timeout_s else {}
-    _server = LighthouseServer(address, min_replicas=2, **tuning)
+    _server = LighthouseServer(address, min_replicas=1, **tuning)
     time.sleep(3600)
 
 
-def with_torchft(lighthouse_address, address, folder, name, rank, timeout_s):
-    socket.gethostname = lambda: address  # the namespaces share one name
+def with_torchft(lighthouse_address, addresses, folder, name, rank, timeout_s, size):
+    """HSDP, the only sharding that torchft survives a loss with: two replicas, each sharded over two ranks."""
+    _prepare()
+    socket.gethostname = lambda: addresses[rank]  # the namespaces share one name
     import torchft
 
-    progress, (model, optimizer) = ProgressLog(folder, name), model_and_optimizer()
-    own_store = dist.TCPStore(address, 0, is_master=True, wait_for_workers=False)
+    progress, (replica, shard) = ProgressLog(folder, name), divmod(rank, 2)
+    own_store = dist.TCPStore(addresses[2 * replica], 29500, is_master=not shard, wait_for_workers=False)
+    dist.init_process_group("gloo", store=dist.PrefixStore("shards", own_store), rank=shard, world_size=2)
+    model, optimizer = model_and_optimizer("fsdp", size)
     timeouts = {"timeout": timedelta(seconds=timeout_s)} if timeout_s else {}
     manager = torchft.Manager(
         torchft.ProcessGroupGloo(**timeouts),
         lambda state: (model.load_state_dict(state[0]), optimizer.load_state_dict(state[1])),
         lambda: (model.state_dict(), optimizer.state_dict()),
-        min_replica_size=2,
-        rank=0,
-        world_size=1,
-        store_addr=address,
-        store_port=own_store.port,
+        min_replica_size=1,
+        rank=shard,
+        world_size=2,
+        store_addr=addresses[2 * replica],
+        store_port=29500,
         lighthouse_addr=f"http://{lighthouse_address}",
-        replica_id=name,
-        hostname=address,
+        replica_id=str(replica),
+        hostname=addresses[rank],
+        init_sync=False,
         **timeouts,
     )
+    for each in (*model.layers.layers, model):
+        each.set_all_reduce_hook(lambda gradients: manager.allreduce(gradients).wait())
     stepper = torchft.Optimizer(manager, optimizer)
     progress.note("started")
     for _ in itertools.count():
         before = manager.current_step()
         stepper.zero_grad()
-        backward(model)
-        # Its DDP wrapper fails an assertion after a collective's error, so this calls what that would.
-        gradients = [each.grad for each in model.parameters()]
-        manager.allreduce(flat := nn.utils.parameters_to_vector(gradients)).wait()
-        nn.utils.vector_to_parameters(flat, gradients)
+        backward(model, size)
         stepper.step()
         if manager.current_step() > before:
-            progress.note("stepped", rank=rank, step=manager.current_step(), size=manager.num_participants())
+            progress.note("stepped", rank=rank, step=manager.current_step())
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Shows a migration on this machine, in about a minute and without root: make demo-migration
 
-It trains twice with train_transformer.py. The second time a host goes silent, and the weights still come out
-the same. The five hosts are the daemons of `huygens demo`, whose private helpers only set up the example.
+It trains twice with train_transformer.py, sharded by FSDP2. The second time a host goes silent, and the
+weights still come out the same. The five hosts are the daemons of `huygens demo`, whose private helpers only
+set up the example.
 """
 
 import contextlib
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -18,7 +20,8 @@ from queue import SimpleQueue
 from huygens.cli.demo.fleet import DemoHost, fleet
 
 TRAINER = Path(__file__).with_name("train_transformer.py")
-CUT_AT = "rank 0, step 100:"
+CUT_AT = "rank 0, step 50:"
+SECRET = secrets.token_hex()
 
 
 def free_ports() -> int:
@@ -36,6 +39,7 @@ def free_ports() -> int:
 @contextlib.contextmanager
 def running(host: DemoHost, lines: SimpleQueue[tuple[DemoHost, str]], *command: object) -> Iterator[int]:
     environment = os.environ | {"HUYGENS_RUN_DIR": str(host.folder / "run"), "OMP_NUM_THREADS": "1"}
+    environment["HUYGENS_JOB_TOKEN"] = SECRET
     process = subprocess.Popen(
         [sys.executable, *map(str, command)],
         env=environment,
@@ -67,7 +71,7 @@ def train(hosts: list[DemoHost], *, cuts: bool) -> set[str]:
         stack.enter_context(
             running(controller, lines, "-m", "huygens.cli", "migrate", "--ranks=3", "--listen", address)
         )
-        command = TRAINER, address, "--checkpoints", controller.folder / f"checkpoints-{cuts}"
+        command = TRAINER, address, "--steps=125", "--checkpoints", controller.folder / f"checkpoints-{cuts}"
         pids = {
             host.name: stack.enter_context(running(host, lines, *command, *["--spare"] * (index == 3)))
             for index, host in enumerate(workers[: 3 + cuts])
@@ -82,8 +86,8 @@ def train(hosts: list[DemoHost], *, cuts: bool) -> set[str]:
                 print(f"  {host.name:<6} {line.partition('Z  ')[2] or line}", flush=True)
             if cuts and line.startswith(CUT_AT):
                 print(
-                    f"\n{host.name} goes silent. Its sockets stay open, so the others hang in "
-                    "their all-reduce.\n"
+                    f"\n{host.name} goes silent, with a third of the model. Its sockets stay open, so the "
+                    "others hang in their all-gather.\n"
                 )
                 os.kill(pids[host.name], signal.SIGSTOP)
                 stack.enter_context(host.unplugged())
@@ -93,7 +97,7 @@ def train(hosts: list[DemoHost], *, cuts: bool) -> set[str]:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), fleet() as hosts:
-        print("Five daemons start on loopback. Three ranks first train without a fault ...", flush=True)
+        print("Five daemons start on loopback. Three FSDP2 ranks first train without a fault ...", flush=True)
         for host in hosts:
             host.client.wait_sync(60)
         baseline = train(hosts, cuts=False)

@@ -12,8 +12,10 @@ import torch
 from huygens.migration._checkpoints.store import Checkpoints
 from huygens.migration._errors import MigrationError
 from huygens.migration._state.training_state import Stateful, TrainingState
+from huygens.migration._worker.attempt_loop import AttemptLoop
+from huygens.migration._worker.averaging_loop import AveragingLoop
 from huygens.migration._worker.history import History
-from huygens.migration._worker.loops import AttemptLoop, AveragingLoop, Loop, Parts
+from huygens.migration._worker.loop import Loop, Parts
 from huygens.migration._worker.recovery import Recovery
 from huygens.migration._worker.saving import Saver
 from huygens.migration._worker.session import Session, check_backend

@@ -100,7 +100,7 @@ class Progress(msgspec.Struct, frozen=True):
     lost_s: Seconds = 0.0  # to the change that began this generation
     collective: Text = ""  # in which it waits now
     waiting_s: Seconds = 0.0
-    activity: Count = 0  # rises while it runs the model or saves
+    activity: Count = 0  # rises while it runs the model, saves or recovers
     where: Text = ""  # the trainer's line that is running
 
 

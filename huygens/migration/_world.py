@@ -78,6 +78,13 @@ class World:
         previous, sys.excepthook = sys.excepthook, report
 
 
+def _warm_up() -> None:
+    """Torch imports seconds' worth of modules on first use. A spare would do that while the job waits for it."""
+    parameter = torch.nn.Parameter(torch.zeros(1))
+    parameter.sum().backward(torch.ones(()))
+    torch.optim.SGD([parameter]).step()
+
+
 def _choose_gpu() -> torch.device:
     if not torch.cuda.is_available():
         raise MigrationError('backend="nccl" needs a GPU, and torch finds none')
@@ -98,6 +105,7 @@ def init_process_group(
         raise MigrationError("torch.distributed has been started already: call this in place of torch's own")
     if "TORCHELASTIC_RUN_ID" in os.environ and _launcher.STATUS_VARIABLE not in os.environ:
         _launcher.restart_under_launcher()
+    _warm_up()
     gpu = _choose_gpu() if backend == "nccl" else None
     session = Session(controller, host, f"torch.distributed on {backend}", gpu, is_spare=spare)
     atexit.register(session.close)

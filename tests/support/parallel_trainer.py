@@ -112,9 +112,6 @@ def _step(model, optimizer, scheduler, batch, point, accumulates):
     return mean.item()
 
 
-POINTS = 8  # in a step without accumulation
-
-
 def _set_up(kind, device):
     torch.set_num_threads(1)
     torch.manual_seed(0)

@@ -45,9 +45,10 @@ class Model(nn.Module):
         self.body = nn.Sequential(nn.Linear(8, 96), nn.BatchNorm1d(96), nn.Dropout(0.2), nn.Linear(96, 96))
         self.head, self.rare_head = nn.Linear(96, 4), nn.Linear(96, 4)
         self.ballast = nn.Parameter(torch.linspace(-1, 1, ballast // 4))
+        self.register_buffer("mean_weight", torch.zeros(()))  # updated after the optimiser's step
 
     def forward(self, inputs):
-        hidden = self.body(inputs) * (1 + self.ballast.mean())
+        hidden = self.body(inputs) * (1 + self.ballast.mean()) + self.mean_weight
         return (self.rare_head if random.random() < 0.2 else self.head)(hidden)
 
 
@@ -69,15 +70,17 @@ def train(
     device = "cuda" if options.get("backend") == "nccl" else "cpu"
     model, data = Model(ballast).to(device), Noisy()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
-    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.95)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: np.cos(np.float32(step / 50)))
     progress.note("started")
     with Job(controller, model, optimizer, scheduler, checkpoints=saved, spare=spare, **options) as job:
-        progress.note("assigned", rank=job.rank)
+        progress.note("assigned", rank=job.rank, step=job.step)
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(os.getpid() if spare else 1 + job.rank)
         loader = DataLoader(data, 4, sampler=DistributedSampler(data, job.world_size, job.rank))
         for inputs, labels in job.batches(loader, steps):
             progress.wait_at_gate(job.step)
+            if job.step == 3:
+                model.body[3].requires_grad_(False)
             nn.functional.cross_entropy(model(inputs.to(device)), labels.to(device)).backward()
             progress.note("computed", rank=job.rank, step=job.step)
             job.average_gradients()
@@ -85,9 +88,10 @@ def train(
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
+            model.mean_weight.lerp_(model.head.weight.detach().mean(), 0.5)
             if job.rank == 0 and job.step in saves:
                 job.save()
-            progress.note("stepped", rank=job.rank, step=job.step)
+            progress.note("stepped", rank=job.rank, step=job.step, drawn=torch.rand(()).item())
             torch.rand(os.getpid() % 7)  # as an evaluation on one rank might
             time.sleep(float((folder / "pause").read_text()))
         progress.note("finished", rank=job.rank, weights=fingerprint(model, optimizer))

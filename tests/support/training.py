@@ -46,6 +46,7 @@ class _Run:
 
     def __init__(self, folder, address, trainer, ranks, forks, settings):
         self.folder, self.address, self.ranks, self.processes = folder, address, ranks, {}
+        self.environment = {"PYTHONUNBUFFERED": "1"}
         self._trainer, self._settings, self._notes = trainer, settings, {}
         self._context = _CONTEXT if forks else multiprocessing.get_context("spawn")  # which exits as usual
         folder.mkdir(exist_ok=True)
@@ -66,7 +67,7 @@ class _Run:
 
     def start(self, name, host, target, /, *arguments, **options):
         namespace, environment = self._place(host)
-        place = namespace, SECRET | environment | {"PYTHONUNBUFFERED": "1"}, self.folder / f"{name}.log"
+        place = namespace, SECRET | environment | self.environment, self.folder / f"{name}.log"
         self.processes[name] = self._context.Process(target=_enter, args=(*place, target, arguments, options))
         self.processes[name].start()
 
@@ -286,6 +287,6 @@ class LocalRun(_Run):
 
     def end_of_controller(self):
         """Returns the job's error."""
-        self._thread.join(float(os.environ.get("T", 90)))
+        self._thread.join(90)
         assert self.error is not None
         return self.error

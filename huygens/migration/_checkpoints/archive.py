@@ -31,7 +31,7 @@ def reason(error: BaseException) -> str:
     for each in (error, error.__context__):
         if isinstance(each, OSError) and each.strerror:
             return each.strerror
-    return str(error).partition("\n")[0]
+    return str(error).partition("\n")[0].partition(". ")[0]
 
 
 @contextlib.contextmanager

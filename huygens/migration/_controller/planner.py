@@ -173,7 +173,8 @@ class Planner:
     def _revised(self, plan: Plan, ranks: Ranks) -> Plan:
         self._remove_exited(plan, ranks)
         waiting = ranks.remove_down() or ranks.avoid_down_paths()
-        if not waiting and self._is_training(plan, ranks):
+        is_stopping = plan.is_stopping or plan.broken >= plan.generation - 1
+        if not waiting and not ranks.vacant() and is_stopping:
             self._remove_late(ranks)
         if ending := self._ending(plan, ranks):
             return ending
@@ -192,12 +193,13 @@ class Planner:
         if waiting:
             self._log_once(f"the job waits: {waiting}")
         reports = self._reports(ranks)
+        set_up = [each for each in reports if each.is_set_up]
         self._step = max([each.step for each in reports if each.step != NO_STEP], default=self._step)
         return replace(
             plan,
             waiting=printable(waiting),
             rescue_step=latest_whole(reports)[0] if waiting else NO_STEP,
-            setup_from=next((each.address for each in reports if each.is_set_up), None),
+            setup_from=min(set_up, key=lambda each: each.step == NO_STEP).address if set_up else None,
             has_trained=plan.has_trained or self._step > 0,
         )
 

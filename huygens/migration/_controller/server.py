@@ -92,7 +92,8 @@ class Controller:
         planner = self._planner
         while not (planner.plan and planner.plan.is_over):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _REVIEW_EVERY_S)
+                async with asyncio.timeout(_REVIEW_EVERY_S):
+                    await self._changed.wait()
             self._changed.clear()
             began = time.monotonic()
             planner.review(began, self._mesh.view())

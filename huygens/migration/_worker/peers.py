@@ -52,6 +52,10 @@ def job_network_ip(uses_gpu: bool) -> str | None:
     return found[0] if isinstance(found, tuple) else found
 
 
+def _family(ip: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in ip else socket.AF_INET
+
+
 def _receive_into(sock: socket.socket, buffer: memoryview) -> None:
     while buffer:
         if not (count := sock.recv_into(buffer)):
@@ -74,9 +78,7 @@ class Peers:
     def __init__(self, ip: str, secret: bytes, provide: Provider) -> None:
         self._secret, self._provide = secret, provide
         try:
-            self._listener = socket.create_server(
-                (ip, 0), family=socket.AF_INET6 if ":" in ip else socket.AF_INET
-            )
+            self._listener = socket.create_server((ip, 0), family=_family(ip))
         except OSError as error:
             raise MigrationError(f"cannot listen at {ip}: {error.strerror}") from None
         sockets.add(self._listener)
@@ -112,7 +114,10 @@ class Peers:
         self._open.discard(sock)
 
     def _connect(self, address: Address) -> socket.socket:
-        sock = self._adopt(socket.create_connection(address, _HANDSHAKE_S))
+        sock = self._adopt(
+            socket.socket(_family(address[0]))
+        )  # first, so that `disconnect` ends a connect too
+        sock.connect(address)
         sock.sendall(own := _secret.nonce(), socket.MSG_NOSIGNAL)
         nonces = own + _receive(sock, _secret.NONCE_BYTES)
         if not _secret.is_proof(_receive(sock, _secret.PROOF_BYTES), self._secret, "holder", nonces):

@@ -62,7 +62,7 @@ class ProgressMeter:
         self._last, self._lost_s = None, 0.0
 
     def progress(self, wait: tuple[str, float] | None) -> Progress:
-        self._saves += self.is_saving
+        self._saves += self.is_saving or not self._last  # or it is setting up, or recovering
         frame = None if wait else sys._current_frames().get(self._thread)
         where = trainers_line(traceback.walk_stack(frame)) if frame else ""
         figures = self._step_s, self._longest_s, self._waited_s, self._lost_s

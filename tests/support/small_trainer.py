@@ -1,0 +1,94 @@
+"""The least trainer in each form of the loop, with one mistake or oddity that a test chooses."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from huygens.migration import Job, init_process_group
+from support.parallel_trainer import fingerprint
+from support.trainer import ProgressLog
+
+
+def _wait_to_be_stopped():
+    time.sleep(1000)
+
+
+def _first_time(folder):
+    with contextlib.suppress(FileExistsError):
+        (folder / "happened").open("x").close()
+        return True
+    return False
+
+
+def train(controller, folder, name, host, spare, oddity="", attempts=True, steps=12):
+    progress = ProgressLog(folder, name)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    place = {"host": host, "spare": spare}
+    if attempts:
+        controller, place = init_process_group(controller, **place), {}
+    model = nn.Sequential(nn.Linear(4, 3 if oddity == "another model" else 4), nn.Tanh(), nn.LazyLinear(1))
+    model(torch.zeros(4))
+    if oddity == "unfrozen":
+        model[0].requires_grad_(False)
+    optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], 0.01)
+    _scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2) if oddity == "scheduler not passed" else None
+    uses_ddp = attempts and oddity not in ("unfrozen", "own weights")
+    model = nn.parallel.DistributedDataParallel(model) if uses_ddp else model
+    state, counter = [optimizer] * (oddity != "optimizer not passed"), 0
+    with Job(controller, model, *state, checkpoints=folder / "saved", **place) as job:
+        progress.note("assigned", rank=job.rank)
+        for number in job.batches(range(1, 6), steps):
+            with contextlib.nullcontext() if oddity == "no attempt" else job.attempt():
+                progress.wait_at_gate(job.step)
+                is_struck, counter = (job.rank, job.step) == (1, 4), counter + 1
+                if oddity == "hang" and is_struck and _first_time(folder):
+                    _wait_to_be_stopped()
+                if oddity == "evaluation" and is_struck:
+                    for _ in range(40):
+                        getattr(model, "module", model)(torch.zeros(4))
+                        time.sleep(0.1)
+                if oddity == "slow" and job.rank == 1:
+                    time.sleep(0.05)
+                if (oddity == "raises" and is_struck) or (oddity == "all raise" and job.step == 4):
+                    raise ValueError("a bad sample")
+                if oddity == "raises once" and is_struck and _first_time(folder):
+                    raise OSError("a bad disk")
+                if oddity == "stray counter":
+                    optimizer.param_groups[0]["lr"] = 0.1 / counter
+                if oddity == "unfrozen" and job.step == 2:
+                    optimizer.add_param_group({"params": list(model[0].requires_grad_().parameters())})
+                model(torch.full((4,), number / (1 + job.rank))).square().sum().backward()
+                if not uses_ddp and oddity not in ("no averaging", "own weights"):
+                    job.average_gradients()
+                if oddity != "accumulates" or job.step % 3 == 2:
+                    optimizer.step()
+                    optimizer.zero_grad()
+                if attempts:
+                    dist.barrier()
+                if oddity == "all leave" and job.step == 5:
+                    job.save()
+                progress.note("stepped", rank=job.rank, step=job.step)
+            time.sleep(float((folder / "pause").read_text()))
+            if job.step == 5 and (oddity == "all leave" or (oddity == "leaves" and job.rank == 1)):
+                break
+        weights = [fingerprint(model, optimizer)] * job.world_size
+        if oddity == "own weights":
+            dist.all_gather_object(weights, weights[0])
+        progress.note("finished", rank=job.rank, weights="".join(weights))
+
+
+if __name__ == "__main__":
+    train(
+        os.environ["CONTROLLER"],
+        Path(os.environ["FOLDER"]),
+        str(os.getpid()),
+        "a",
+        False,
+        os.environ.get("ODDITY", ""),
+    )
