@@ -128,7 +128,7 @@ def lighthouse(address, timeout_s):
 
 
 def with_torchft(lighthouse_address, addresses, folder, name, rank, timeout_s, size):
-    """HSDP, the only sharding that torchft survives a loss with: two replicas, each sharded over two ranks."""
+    """HSDP, the only sharding in which torchft survives a loss: two replicas, of two shards each."""
     _prepare()
     socket.gethostname = lambda: addresses[rank]  # the namespaces share one name
     import torchft

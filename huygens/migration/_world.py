@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -79,10 +80,11 @@ class World:
 
 
 def _warm_up() -> None:
-    """Torch imports seconds' worth of modules on first use. A spare would do that while the job waits for it."""
+    """Torch imports seconds' worth of modules on first use. A spare would do so while the job waits."""
     parameter = torch.nn.Parameter(torch.zeros(1))
     parameter.sum().backward(torch.ones(()))
     torch.optim.SGD([parameter]).step()
+    gc.collect()
 
 
 def _choose_gpu() -> torch.device:

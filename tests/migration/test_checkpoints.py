@@ -18,9 +18,12 @@ from torch.utils.serialization import config
 from huygens.migration import MigrationError
 from huygens.migration._checkpoints import archive, lease
 from huygens.migration._checkpoints.resume import resume
-from huygens.migration._checkpoints.store import Checkpoints
-from huygens.migration._rank_state import RankState
-from huygens.migration._replicated_state import ReplicatedState
+from huygens.migration._checkpoints.store import Checkpoints, Kind
+from huygens.migration._state.data import Data
+from huygens.migration._state.generators import Generators
+from huygens.migration._state.packing import unpack
+from huygens.migration._state.training_state import TrainingState
+from huygens.migration._worker import votes
 from support import samples
 
 RANK_SNAPSHOTS = [b"0", b"1"]
@@ -33,7 +36,7 @@ class Rank:
     def __init__(self, folder, model=None, keep=3, check_finite=True):
         self.model, self.is_active = model or nn.Linear(2, 1), lambda: True
         self.optimizer = torch.optim.SGD(self.model.parameters(), 1, momentum=0.9)
-        self.replica, self.messages = ReplicatedState(self.model, [self.optimizer]), []
+        self.replica, self.messages = TrainingState(self.model, [self.optimizer], None), []
         self.checkpoints = Checkpoints(folder, self.replica, keep, check_finite=check_finite)
 
     def claim(self, job):
@@ -42,12 +45,16 @@ class Rank:
     def save(self, *steps, weight=None, is_rescue=False):
         for step in steps:
             self.model.weight.data.fill_(step if weight is None else weight)
-            self.replica.sync_buffers(self.replica.flat_buffers())
-            path = self.checkpoints.save(step, RANK_SNAPSHOTS, is_rescue=is_rescue)
+            state = unpack(*self.replica.capture().packed)
+            path = self.checkpoints.save(
+                step, state, RANK_SNAPSHOTS, Kind.RESCUE if is_rescue else Kind.REQUESTED
+            )
         return path
 
     def resume(self, size=2):
-        return resume(self.checkpoints, 0, lambda data: [data] * size, self.messages.append)
+        resumed = resume(self.checkpoints, 0, lambda data: [data] * size, self.messages.append)
+        self.replica.load(resumed.snapshot.packed(self.replica.meshes, None))
+        return resumed
 
 
 @pytest.fixture
@@ -213,7 +220,7 @@ def test_ranks_with_folders_of_their_own_resume_from_the_best_of_all(join, tmp_p
             barrier.wait()
             return gathered
 
-        return resume(ranks[index].checkpoints, index, gather, ranks[index].messages.append)
+        return resume(ranks[index].checkpoints, index, gather, ranks[index].messages.append)[:3]
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(resume_rank, range(2))) == [(2, 1, []), (2, 1, RANK_SNAPSHOTS)]
@@ -241,8 +248,8 @@ def a_bad_disk(rank):
 
 @contextlib.contextmanager
 def a_state_that_would_not_load(rank):
-    rank.optimizer.param_groups[0]["lr"] = np.float64(1)
-    yield "more than tensors and plain values: numpy"
+    rank.optimizer.param_groups[0]["lr"] = samples.FOLDER
+    yield "more than tensors and plain values: pathlib"
 
 
 @pytest.mark.parametrize("fault", [a_full_disk, a_bad_disk, a_state_that_would_not_load])
@@ -271,9 +278,10 @@ def test_what_a_crash_left_half_written_is_removed(join, tmp_path, monkeypatch, 
 def test_the_released_sample_resumes_and_is_never_removed(join, tmp_path):
     shutil.copy(OLD, tmp_path / "step-000000007.pt")
     rank = join()
-    step, _, rank_snapshots = rank.resume()
-    (position := RankState(range(10), torch.device("cpu"))).restore_loader(rank_snapshots[1])
-    position.restore_rng(rank_snapshots[1])
+    step, _, ranks, _ = rank.resume()
+    own, generators = votes.decode(ranks[1]), Generators(None)
+    (position := Data(range(10), generators, is_checked=True)).go_to(own.position)
+    generators.restore(own.generators)
     assert (step, rank.model.weight.tolist(), rank.optimizer.param_groups[0]["lr"]) == (7, [[1, 2]], 0.5)
     assert (position.next_batch(), random.random()) == (7, random.Random(1).random())
     rank.save(8, 9, 10, 11)
@@ -282,6 +290,20 @@ def test_the_released_sample_resumes_and_is_never_removed(join, tmp_path):
         rank.resume(size=3)
     with pytest.raises(MigrationError, match="another model"):
         join(model=nn.Linear(3, 1)).resume()
+
+
+def test_numpy_values_keep_their_types_and_torch_can_open_the_file(join, tmp_path):
+    rank, values = join(), {"lr": np.float32(0.1), "counts": (np.zeros((0, 2), np.uint32), np.array(3))}
+    rank.optimizer.param_groups[0].update(values)
+    saved = torch.load(rank.save(1), weights_only=True)
+    (rank := join()).resume()
+    assert repr({key: rank.optimizer.param_groups[0][key] for key in values}) == repr(values)
+    old = torch.load(OLD, weights_only=True)
+    old["others"][0]["param_groups"][0]["lr"] = np.cos(
+        saved["step"]
+    )  # which version 1 wrote, and could not read
+    torch.save(old, tmp_path / "step-000000007.pt")
+    assert (rank.resume().step, rank.optimizer.param_groups[0]["lr"]) == (7, np.cos(1))
 
 
 def test_the_sample_folder_of_a_job_that_crashed(join, tmp_path):

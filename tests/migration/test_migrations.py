@@ -1,13 +1,16 @@
 """Real trainers, daemons and a controller on namespaces. Every run must end as one without faults does."""
 
 import functools
+import os
+import random
 import time
 
 import pytest
 
 from support import namespaces
 from support.daemons import Fleet, eventually, synced
-from support.training import PORT, Run
+from support.parallel_trainer import KINDS
+from support.training import PORT, LocalRun, Run
 
 STEPS, GATE = 40, 10
 LARGE = {"ballast": 64 << 20, "steps": 5}
@@ -26,11 +29,11 @@ def mesh():
 
 
 @pytest.fixture(scope="module")
-def baseline(mesh, tmp_path_factory):
+def baseline(tmp_path_factory):
     @functools.cache
     def weights(**settings):
-        with Run(*mesh, tmp_path_factory.mktemp("baseline"), **{"steps": STEPS} | settings) as run:
-            run.begin(spares=0)
+        with LocalRun(tmp_path_factory.mktemp("baseline"), **{"steps": STEPS} | settings) as run:
+            run.begin()
             return run.finish()
 
     return weights
@@ -66,6 +69,27 @@ def cut_after(network, host, megabytes):
         network.run(host, f"nft add rule inet faults {hook} quota name spent drop")
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_drain_a_kill_and_a_silent_cut_at_seeded_moments(make_run, baseline, mesh, kind):
+    settings = {"trainer": "support.parallel_trainer:train", "ranks": 4, "kind": kind, "steps": 24}
+    expected, rng = baseline(**settings), random.Random(f"{kind} {os.environ.get('HUYGENS_TEST_SEED', 0)}")
+    with make_run(**settings) as run:
+        run.begin(spares=3, gate=1)
+        faults = [mesh[1][0].client.drain, run.kill, run.network.unplug]
+        for fault in rng.sample(faults, 3):
+            rank, step = rng.randrange(4), run.step()
+            host = run.holder(rank)
+            run.set(gate=step + 3)
+            run.wait_for_step(step + 1)
+            time.sleep(rng.uniform(0, 0.1))
+            fault(host)
+            eventually(lambda: run.holder(rank) != host, 60)  # noqa: B023
+            run.set(gate=step + 5)
+            eventually(lambda: run.notes(run.holder(rank), "stepped"), 60)  # noqa: B023
+        assert run.finish() == expected
+        assert (len(run.losses()), len(run.notes(what="assigned"))) == (24, 7)
+
+
 def test_a_drain_moves_a_rank_between_two_steps(run, baseline, mesh):
     hosts = run.begin(spares=2, gate=GATE)
     run.set(pause=0.15, gate=STEPS - 1)
@@ -73,6 +97,7 @@ def test_a_drain_moves_a_rank_between_two_steps(run, baseline, mesh):
     assert run.exit_code(hosts[1]) == 0
     assert run.finish() == baseline()
     assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[3], hosts[2]], [])
+    assert len({each["drawn"] for each in run.notes(what="stepped")}) == 3 * STEPS
     assert (run.exit_code(hosts[4]), run.notes(hosts[4], "assigned")) == (0, [])
 
 
@@ -99,7 +124,7 @@ def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run,
         cut_after(run.network, hosts[3], 30)
         assert run.finish() == expected
         assert (run.finishers(), run.repeated_steps()) == ([hosts[0], hosts[4], hosts[2]], [2])
-        assert [each["what"] for each in run.notes(hosts[3])] == ["started", "assigned"]
+        assert [each["what"] for each in run.notes(hosts[3])] == ["started"]
 
 
 def test_the_donor_is_lost_while_it_sends(make_run, baseline):
@@ -164,6 +189,7 @@ def test_without_a_spare_survivors_save_and_wait_and_the_checkpoint_resumes(run,
     run.kill(*run.processes)
     run.start_on(hosts, renew_s=0.1)
     assert run.finish() == baseline()
+    assert {run.notes(each + "+" * (1 + (each == hosts[0])), "assigned")[0]["step"] for each in hosts} == {20}
     assert f"resumes from {run.folder}/saved/rescue/step-000000020.pt, at step 20" in run.log()
 
 

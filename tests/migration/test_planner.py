@@ -1,6 +1,7 @@
 """The controller's decisions, with simulated workers that follow the plan."""
 
 import asyncio
+import random
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +9,18 @@ from msgspec.structs import replace
 from huygens import Event
 from huygens.migration._controller.mesh_monitor import MeshMonitor, MeshView
 from huygens.migration._controller.planner import Planner
-from huygens.migration._protocol import VERSION, Hello, Worker, WorkerReport
+from huygens.migration._controller.start_point import choose_backups, start_point
+from huygens.migration._protocol import (
+    NO_STEP,
+    VERSION,
+    Hello,
+    Holdings,
+    Progress,
+    Raised,
+    Worker,
+    WorkerReport,
+)
+from huygens.migration._worker.backups import unreplicated
 from huygens.testing import FakeMesh
 
 
@@ -21,14 +33,19 @@ class Job:
 
     def __init__(self, spares="de", **options):
         self.now, self.lines, self.hellos, self.reports = 0, [], {}, {}
-        self.planner = Planner(0, "job", 3, self.lines.append, **{"on_delay": False} | options)
+        self.planner = Planner(
+            0, "job", 3, self.lines.append, **{"on_delay": False, "min_hang_s": 30} | options
+        )
         for host in "abc" + spares:
             self.join(host)
         self.start_generation()
 
     def join(self, host, **changes):
         hello = Hello(VERSION, Worker(host, host, "boot"), "model", host not in "abc")
-        self.hellos[host], self.reports[host] = replace(hello, **changes), WorkerReport()
+        self.hellos[host], self.reports[host] = (
+            replace(hello, **changes),
+            WorkerReport((host, 1), is_set_up=True),
+        )
         return self.planner.on_hello(self.now, self.hellos[host])
 
     def review(self, *incidents, seconds=1, unhealthy="", unknown_reason=""):
@@ -140,7 +157,7 @@ def test_faults_of_the_fabric_or_of_a_group_move_nobody_and_cost_no_spare():
 
 def test_ranks_that_the_fabric_cuts_apart_save_and_stay():
     job, cut = Job(), incident("path_down", "a", peer="b", parent="fabric_down")
-    assert (job.review(incident("fabric_down"), cut), job.plan.broken, job.plan.savers) == ("abc", 0, (0, 1))
+    assert (job.review(incident("fabric_down"), cut), job.plan.broken) == ("abc", 0)
     assert job.plan.waiting == "a cannot reach b, and the fabric is at fault"
     assert job.review(cut, incident("path_down", "c", peer="b")) == "adc"
 
@@ -153,11 +170,10 @@ def test_a_spare_must_be_healthy_responsive_and_able_to_reach_the_others():
 
 def test_with_an_unknown_view_no_spare_is_picked_and_survivors_save():
     job = Job()
-    job.planner.on_exit(job.now, "a")
+    job.planner.workers.on_exit(job.now, "a")
     assert job.review(unknown_reason="the mesh is split") == "-bc"
-    assert job.plan.savers == (1, 2)
     assert job.plan.waiting.endswith("can take rank 0 (the mesh is split)")
-    assert (job.review(), job.plan.waiting, job.plan.savers) == ("dbc", "", ())
+    assert (job.review(), job.plan.waiting) == ("dbc", "")
 
 
 def test_a_host_cut_from_two_is_the_end_that_moves():
@@ -167,39 +183,50 @@ def test_a_host_cut_from_two_is_the_end_that_moves():
 def test_a_cut_without_a_spare_fences_nobody():
     job = Job("")
     assert job.review(incident("path_down", "a", peer="b")) == "abc"
-    assert (job.plan.broken, job.plan.savers) == (0, (0, 1))
+    assert (job.plan.broken, job.plan.waiting[:18]) == (0, "a cannot reach b, ")
 
 
 def test_the_last_replicas_are_never_given_up():
     job = Job("def")
     assert job.review(*(incident("host_down", host) for host in "abc")) == "abc"
-    assert job.plan.waiting == "every replica is on a host that is down"
-    assert job.review(*(incident("host_draining", host) for host in "abc")) == "dec"
+    assert job.plan.waiting == "every rank is on a host that is down"
+    assert job.review(*(incident("host_draining", host) for host in "abc")) == "def"
 
 
-def test_a_leaving_rank_stays_if_the_others_are_lost():
+def test_a_leaving_rank_gives_its_state_if_the_others_are_lost():
     job, drain = Job("def"), incident("host_draining", "a")
     assert job.review(drain) == "dbc"
-    assert job.review(drain, incident("host_down", "b"), incident("host_down", "c")) == "aef"
+    assert job.review(drain, incident("host_down", "b"), incident("host_down", "c")) == "def"
+    job.report("adef", ready=job.plan.generation)
+    job.report("a", holdings=Holdings(((7, 0),), {7: (0, 0, 0)}))
+    job.review(drain)
+    assert [each.address for each in job.plan.release.sources.values()] == [("a", 1)] * 3
 
 
 def test_a_planned_move_is_undone_if_its_spare_dies_and_forced_if_no_step_ends():
     job, drain = Job("d"), incident("host_draining", "a")
-    assert (job.review(drain), job.review(drain), job.plan.broken) == ("dbc", "dbc", 0)
+    assert (job.review(drain), job.review(drain, seconds=99), job.plan.is_stopping) == ("dbc", "dbc", False)
+    job.report("d", ready=2)
+    assert (job.review(drain), job.review(drain), job.plan.is_stopping, job.plan.broken) == (
+        "dbc",
+        "dbc",
+        True,
+        0,
+    )
     job.review(drain, seconds=2)
     assert job.plan.broken == 1
-    job.planner.on_exit(job.now, "d")
+    job.planner.workers.on_exit(job.now, "d")
     assert (job.review(drain), job.planner.dismissals[0][0]) == ("abc", "d")
 
 
 def test_a_connection_lost_after_a_silence_does_not_count_as_an_exit():
     job = Job()
     job.now += 900
-    job.planner.on_exit(job.now, "a")
+    job.planner.workers.on_exit(job.now, "a")
     assert job.planner.review(job.now + 1, MeshView()) or all(job.plan.ranks)
     job.planner.on_hello(job.now, replace(job.hellos["a"], had_rank=True, plan=job.plan, attempt=2))
     assert job.review(seconds=60) == "abc"
-    assert job.planner.is_stale_hello(job.hellos["a"])
+    assert job.planner.workers.is_stale_hello(job.hellos["a"])
 
 
 @pytest.mark.parametrize("order", ["abcd", "dcba"])
@@ -208,7 +235,7 @@ def test_a_new_controller_takes_the_latest_plan_and_keeps_the_fence(order):
     stale = job.plan
     job.review(incident("host_down", "a"))
     job.start_generation()
-    plan, job.planner = job.plan, Planner(job.now, "another", 3, print, on_delay=False)
+    plan, job.planner = job.plan, Planner(job.now, "another", 3, print, on_delay=False, min_hang_s=30)
     for host in order:
         job.planner.on_hello(
             job.now, replace(job.hellos[host], had_rank=True, plan=stale if host == "a" else plan)
@@ -218,16 +245,81 @@ def test_a_new_controller_takes_the_latest_plan_and_keeps_the_fence(order):
     assert job.planner.on_hello(job.now, replace(job.hellos["a"], had_rank=True, plan=stale))
 
 
-def test_with_every_replica_lost_it_never_restarts_from_step_0():
+def test_with_every_state_lost_the_ranks_are_told_that_the_job_has_trained():
     job = Job("def")
     for host in "abc":
-        job.planner.on_exit(job.now, host)
+        job.planner.workers.on_exit(job.now, host)
     job.report(job.review(), ready=job.plan.generation)
     job.review()
-    assert (job.plan.release, job.plan.waiting[:21]) == (None, "every replica is lost")
-    job.report("e", checkpoint=5)
-    job.review()
-    assert (job.plan.release.step, job.plan.release.donors, job.plan.release.receivers) == (5, (1,), (0, 2))
+    assert (job.plan.release.step, job.plan.has_trained) == (NO_STEP, True)
+
+
+def holding(host, *states, voted=(4, 5), replicas=(0, 1, 2)):
+    return WorkerReport((host, 1), holdings=Holdings(states, dict.fromkeys(voted, replicas)))
+
+
+@pytest.mark.parametrize(
+    ("b_holds", "step"),
+    [([(4, 1), (5, 1), (4, 0), (5, 0)], 5), ([(4, 1), (5, 1), (4, 0)], 4), ([(4, 1), (5, 1)], NO_STEP)],
+)
+def test_a_generation_begins_at_the_latest_step_whose_every_shard_is_held(b_holds, step):
+    ranks = [holding("d", voted=()), holding("b", *b_holds), holding("c", (4, 2), (5, 2), (6, 2))]
+    start = start_point(ranks, [], [("", each) for each in "dbc"])
+    assert (start.step, [each.address[0] for each in start.sources.values()]) == (step, ["b"] * (step > 0))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_copy_goes_to_another_rack_or_else_another_host(seed):
+    rng = random.Random(seed)
+    racks = [rng.choice("xyz"[: 1 + seed % 3]) for _ in range(rng.randint(1, 6))]
+    places = [(rack, f"h{host}") for host, rack in enumerate(racks) for _ in range(rng.randint(2, 4))]
+    for rank, backup in enumerate(choose_backups(places)):
+        assert backup != rank
+        assert (places[backup][0] != places[rank][0], places[backup][1] != places[rank][1]) == (
+            len(set(racks)) > 1,
+            len(racks) > 1,
+        )
+
+
+def test_replicas_on_one_host_need_a_copy():
+    assert unreplicated((0, 0, 2, 3, 2, 3), "aabbcb") == [0, 3]
+    assert unreplicated((0, 0, 2), "aaa") == [2]
+
+
+@pytest.mark.parametrize(("step_s", "moved_after_s"), [(0.1, 31), (20, 201)])
+def test_the_limit_of_a_hang_follows_the_steps_and_a_spare_that_hangs_there_too_stays(step_s, moved_after_s):
+    job, usual = Job(), Progress(step_s, step_s)
+    job.report("abcde", progress=usual)
+    for expected_s in (moved_after_s, 999):
+        for waited_s in range(1, 1000):
+            job.report("ac", progress=replace(usual, collective="all_reduce", waiting_s=waited_s))
+            if job.review() == "adc" and job.plan.release is None:
+                break
+        assert waited_s == pytest.approx(expected_s, abs=1)
+        job.start_generation()
+
+
+def test_a_rank_that_does_not_answer_is_moved_unless_most_are_late():
+    job, waiting = Job(), Progress(1, 1, collective="barrier", waiting_s=99)
+    job.report("a", progress=waiting)
+    assert job.review(seconds=99) == "abc"
+    job.report("c", progress=waiting)
+    del job.reports["b"]
+    assert job.review(seconds=99) == "adc"
+    assert "Its process does not answer" in " ".join(job.lines)
+
+
+def test_ranks_of_one_host_that_raise_together_move_and_a_line_that_keeps_raising_ends_the_job():
+    job = Job("defg")
+    for step, hosts in ((7, "ab"), (107, "d"), (207, "f")):
+        assert not job.plan.is_over
+        job.report(hosts, step=step, raised=Raised("OSError", "train.py:9"))
+        job.review()
+        for host in hosts:
+            job.planner.workers.on_exit(job.now, host)
+            del job.reports[host]
+        job.review(), job.review(seconds=3), job.start_generation()
+    assert job.plan.error.startswith("the error has repeated: rank 0 on f failed at step 207: OSError")
 
 
 def test_a_ranks_notice_is_printed_once():
@@ -237,10 +329,7 @@ def test_a_ranks_notice_is_printed_once():
     assert job.lines.count("b: the job resumes") == 1
 
 
-@pytest.mark.parametrize(
-    ("change", "text"), [({"model": "other"}, "parameters"), ({"version": 9}, "version 9")]
-)
-def test_a_worker_with_another_model_or_version_is_refused(change, text):
-    answer = Job().join("z", **change)
+def test_a_worker_with_another_model_is_refused():
+    answer = Job().join("z", model="other")
     assert answer.is_refusal
-    assert text in answer.why
+    assert "parameters" in answer.why

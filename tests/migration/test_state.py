@@ -1,9 +1,11 @@
-"""The state that moves to a spare, the models that are refused, and the controller's protocol."""
+"""The states that are refused, the job's own collectives and transfers, and the controller's protocol."""
 
 import contextlib
-import functools
-import random
+import pickle
 import socket
+import subprocess
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,62 +13,20 @@ import torch.distributed as dist
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.utils.data import DataLoader
 
 from huygens.migration import Job, MigrationError, _protocol
-from huygens.migration._gradients import Gradients
-from huygens.migration._group import Group
-from huygens.migration._rank_state import RankState
+from huygens.migration._backend.generation import CONTROL, Generation, GroupSpec
+from huygens.migration._backend.gradients import Gradients
+from huygens.migration._backend.lifetime import Lifetime
+from huygens.migration._backend.operations import OPERATIONS, Call
+from huygens.migration._backend.rendezvous import Rendezvous
+from huygens.migration._errors import Interrupted
+from huygens.migration._state.packing import unpack
+from huygens.migration._worker.peers import Peers, Request
 from support import samples
 from support.daemons import PROGRAMS, eventually, free_port, synced
-from support.trainer import Noisy
 
 CPU = torch.device("cpu")
-
-
-class Counter:
-    """A loader that can save its position, and cannot be read again."""
-
-    def __init__(self):
-        self.count = 0
-
-    def __iter__(self):
-        while True:
-            self.count += 1
-            yield [torch.rand(1) + self.count]
-
-    def state_dict(self):
-        return {"count": self.count}
-
-    def load_state_dict(self, state):
-        self.count = state["count"]
-
-
-LOADERS = {
-    "shuffled": lambda: DataLoader(Noisy(), 21, shuffle=True),
-    "with workers": lambda: DataLoader(Noisy(), 21, shuffle=True, num_workers=1),
-    "stateful": Counter,
-}
-
-
-@pytest.mark.parametrize("taken", [0, 1, 4, 6])
-@pytest.mark.parametrize("kind", LOADERS)
-def test_a_spare_gets_the_batches_that_the_lost_rank_would_have(kind, taken):
-    old, new = (RankState(LOADERS[kind](), CPU) for _ in range(2))
-    for _ in range(taken):
-        old.next_batch()
-    snapshot = old.snapshot()
-    expected = [(old.next_batch()[0].tolist(), random.random()) for _ in range(6)]
-    new.restore_loader(snapshot)
-    new.restore_rng(snapshot)
-    assert [(new.next_batch()[0].tolist(), random.random()) for _ in range(6)] == expected
-
-
-def test_a_loader_that_is_exhausted_is_an_error():
-    position = RankState(iter([1]), CPU)
-    position.next_batch()
-    with pytest.raises(MigrationError, match="can be read only once"):
-        position.next_batch()
 
 
 @pytest.fixture(scope="module")
@@ -92,21 +52,68 @@ def zero(model):
     return [model, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)]
 
 
+@contextlib.contextmanager
+def generations(size):
+    store = Rendezvous(lambda *_: None)
+    made = [Generation(1, rank, size, store, "127.0.0.1", Lifetime(print)) for rank in range(size)]
+    with ThreadPoolExecutor(size) as pool:
+        list(pool.map(lambda each: each.form(GroupSpec(CONTROL, tuple(range(size)), False)), made))
+        try:
+            yield made, pool
+        finally:
+            for each in made:
+                each.close()
+
+
 @pytest.mark.parametrize("size", [2, 9])
-def test_a_gather_grows_to_fit_the_largest_data(size, monkeypatch):
-    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
-    listener = socket.create_server(("127.0.0.1", 0))
-    port, groups = listener.getsockname()[1], [Group(rank, size, "gloo", CPU) for rank in range(size)]
-    _store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
-    for each in groups:
-        each.submit(functools.partial(each.form, ("127.0.0.1", "127.0.0.1"), port, "test"))
-    for length in (3, 50_000, 0):
-        rows = [bytes([rank]) * (length * rank) for rank in range(size)]
-        futures = [each.submit(functools.partial(each.gather, rows[each.rank])) for each in groups]
-        assert [each.result(60) for each in futures] == [rows] * size
-    for each in groups:
-        each.shutdown()
-        each.join()
+def test_a_gather_takes_data_of_any_sizes(size):
+    with generations(size) as (made, pool):
+        for length in (3, 50_000, 50_000, 0):
+            rows = [bytes([rank]) * (length * rank) for rank in range(size)]
+            assert list(pool.map(Generation.gather, made, rows, ["test"] * size)) == [rows] * size
+
+
+def test_a_collective_is_asynchronous_and_one_that_is_abandoned_writes_nothing():
+    def all_reduce(generation, tensor):
+        return generation.start(CONTROL, Call(OPERATIONS["allreduce"], ([tensor],), {}), "all_reduce")
+
+    with generations(2) as ((first, second), _):
+        tensor = torch.ones(3)
+        work = all_reduce(first, tensor)
+        assert (work.is_completed(), first.oldest_wait()[0]) == (False, "all_reduce")
+        all_reduce(second, torch.ones(3)).wait()
+        assert work.get_future().wait()[0].tolist() == tensor.tolist() == [2, 2, 2]
+        future = (work := all_reduce(first, tensor)).get_future()
+        first.lifetime.end()
+        with pytest.raises(Interrupted):
+            work.wait()
+        with pytest.raises(RuntimeError):
+            future.wait()
+        with contextlib.suppress(Interrupted):
+            all_reduce(second, torch.ones(3)).wait()
+        assert tensor.tolist() == [2, 2, 2]
+
+
+def test_a_transfer_needs_the_secret_at_both_ends():
+    asked = []
+    holder = Peers(
+        "127.0.0.1", b"secret", lambda request: contextlib.nullcontext(asked.append(request) or [b"weights"])
+    )
+    friend, stranger = Peers("127.0.0.1", b"secret", None), Peers("127.0.0.1", b"another", None)
+    with contextlib.closing(holder), contextlib.closing(friend), contextlib.closing(stranger):
+        with pytest.raises(ConnectionError, match="secret"), stranger.fetch(holder.address, Request("state")):
+            pass
+        with socket.create_connection(holder.address) as sock, sock.makefile("rb") as file:
+            sock.sendall(bytes(16))
+            sock.sendall(file.read(48)[16:])  # the holder's own proof
+            assert (file.read(), asked) == (b"", [])
+        with friend.fetch(holder.address, Request("state")) as (header, _):
+            assert header == b"weights"
+
+
+def test_a_state_from_elsewhere_runs_no_code():
+    with pytest.raises(MigrationError, match="builtins.print"):
+        unpack(pickle.dumps(print), [])
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])
@@ -125,7 +132,9 @@ def test_an_abandoned_sum_leaves_the_gradients_intact(set_to_none):
         assert (model[0].weight.grad.stride(), model[1].weight.grad) == (model[0].weight.stride(), None)
 
 
-class UnloadableState(Counter):
+class UnloadableState:
+    load_state_dict = None
+
     def state_dict(self):
         return {"where": samples.FOLDER}
 
@@ -133,9 +142,9 @@ class UnloadableState(Counter):
 @pytest.mark.parametrize(
     ("make", "options", "text"),
     [
-        (fsdp, {}, r"sharded state \(DTensor, FSDPModule\)"),
-        (zero, {}, "sharded state"),
-        (lambda model: [nn.parallel.DistributedDataParallel(model)], {}, "without DistributedDataParallel"),
+        (fsdp, {}, "DTensor and FSDPModule needs huygens.migration.init_process_group"),
+        (zero, {}, "ZeroRedundancyOptimizer cannot be migrated"),
+        (lambda model: [nn.parallel.DistributedDataParallel(model)], {}, "init_process_group"),
         (lambda model: [model, "optimizer"], {}, "str needs state_dict"),
         (lambda model: [model, UnloadableState()], {}, "more than tensors and plain values"),
         (lambda model: [model.requires_grad_(False)], {}, "no parameters to train"),
@@ -149,14 +158,21 @@ def test_what_cannot_migrate_is_refused_at_once(group, tmp_path, make, options, 
         Job("127.0.0.1:1", *make(nn.Linear(2, 2)), **{"checkpoints": tmp_path, "host": "h1"} | options)
 
 
-LINES = (samples.FOLDER / "migration-1.jsonl").read_bytes().splitlines(keepends=True)
+LINES = (samples.FOLDER / "migration-2.jsonl").read_bytes().splitlines(keepends=True)
+OLD_HELLO = (samples.FOLDER / "migration-1.jsonl").read_bytes().splitlines(keepends=True)[0]
 
 
 def test_the_sample_messages():
-    decoders = [_protocol.from_worker] * 2 + [_protocol.from_controller] * 3
-    hello, report, plan, dismissal, _ = (decode(each) for decode, each in zip(decoders, LINES, strict=True))
-    assert (hello.plan, hello.version, report.step, dismissal.why) == (plan, 1, 7, "why")
-    assert (plan.ranks, plan.leaving, plan.release.donors) == ((hello.worker, None), {1: hello.worker}, (0,))
+    decoders = [_protocol.from_worker] * 4 + [_protocol.from_controller] * 3
+    _, hello, report, entry, plan, dismissal, _ = (
+        decode(each) for decode, each in zip(decoders, LINES, strict=True)
+    )
+    assert (hello.plan, report.holdings.votes, entry.value, dismissal.why) == (plan, {7: (0, 0)}, b"v", "why")
+    assert (plan.ranks, plan.leaving, plan.release.sources[1].owner) == (
+        (hello.worker, None),
+        {1: hello.worker},
+        0,
+    )
 
 
 @given(st.sampled_from(LINES), st.integers(0, 600), st.binary(max_size=6))
@@ -167,23 +183,60 @@ def test_any_line_is_read_or_refused(line, place, noise):
             assert decode(_protocol.encode(message)) == message
 
 
-def test_a_controller_survives_bad_input_and_refuses_another_model(fleet, tmp_path):
+def test_a_controller_makes_a_secret_serves_metrics_and_survives_bad_input(fleet, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("HUYGENS_JOB_TOKEN", raising=False)
     (daemon,) = synced(fleet.on_loopback(1))
-    port, _ = free_port(), free_port()
-    flags = "migrate", "--ranks=2", f"--listen=127.0.0.1:{port}"
+    port, metrics_port = free_port(), free_port()
+    flags = "migrate", "--ranks=2", f"--listen=127.0.0.1:{port}", f"--metrics=127.0.0.1:{metrics_port}"
     with (tmp_path / "log").open("w") as log:
         controller = fleet.spawn(
             [PROGRAMS / "huygens", "--run-dir", daemon.run_dir, *flags], stdout=log, stderr=log
         )
     eventually(lambda: "waiting for 2 ranks" in (tmp_path / "log").read_text(), 90)
-    for data in (b"GET / HTTP/1.0\r\n\r\n", b"x" * (2 << 20), LINES[1], b"", LINES[0]):
+    assert (tmp_path / ".config/huygens/job-token").stat().st_mode & 0o77 == 0
+    answers = {}
+    for data in (
+        b"GET / HTTP/1.0\r\n\r\n",
+        b"x" * (2 << 20),
+        b"",
+        OLD_HELLO,
+        *LINES[1:4],
+        b"".join(LINES[:4]),
+    ):
         with socket.create_connection(("127.0.0.1", port)) as sock, contextlib.suppress(OSError):
             sock.sendall(data)
             sock.shutdown(socket.SHUT_WR)
-            sock.recv(1000)
-    with pytest.raises(MigrationError, match="parameters, or its other state, differ"):
-        Job(f"127.0.0.1:{port}", nn.Linear(2, 2), checkpoints=tmp_path, host="h1")
+            answers[data] = sock.makefile("rb").read()
+    assert b"protocol version 1" in answers[OLD_HELLO]
+    assert not any(b'"plan"' in each or b'"beat"' in each for each in answers.values())
+    with urllib.request.urlopen(f"http://127.0.0.1:{metrics_port}/metrics") as page:
+        assert b"huygens_job_vacant_ranks 2.0" in page.read()
     second = daemon.cli(*flags)
     assert (second.returncode, controller.poll()) == (2, None)
     assert f"cannot listen on port {port}" in second.stderr
     assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+LAUNCHED = """
+import os, sys
+from huygens.migration._launcher import tell
+print(os.environ["LOCAL_RANK"], os.environ.get("HUYGENS_SPARE", "0"), flush=True)
+if sys.argv[1] != "crash":
+    tell(sys.argv[1] if "HUYGENS_RESTARTED" in os.environ else "assigned")
+sys.exit(sys.argv[1] != "finished")
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "lines", "status"),
+    [("finished", "0 0,0 1", 0), ("failed", "0 0,0 1", 1), ("crash", "0 0,0 0,0 0", 1)],
+)
+def test_huygens_run_starts_a_process_again_as_a_spare_until_the_job_is_over(tmp_path, ending, lines, status):
+    (tmp_path / "train.py").write_text(LAUNCHED)
+    done = subprocess.run(
+        [PROGRAMS / "huygens", "run", tmp_path / "train.py", ending, "--spares"],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.stdout.splitlines(), done.returncode) == (lines.split(","), status)

@@ -1,7 +1,7 @@
 """A gloo group whose collectives the caller can abandon.
 
 Gloo cannot abort a collective, and dropping its group blocks until that times out. So the trainer never waits
-inside gloo, and gloo never writes to the trainer's memory: a result is copied there once it is complete.
+inside gloo, and gloo never writes to memory that the trainer keeps: a complete result is copied there.
 """
 
 import contextlib
@@ -37,12 +37,13 @@ class Collective(dist.Work):
         except RuntimeError as error:
             self._lifetime.fail(error)
             return
-        with self._lifetime.lock, torch.inference_mode():
+        with self._lifetime.lock:
             if not self._lifetime.finish(self):
                 return
             for output, result in zip(self._outputs, results, strict=True):
                 if output is not result:
-                    output.data.copy_(result)  # through `data`, since a collective is hidden from autograd
+                    with torch.inference_mode():
+                        output.data.copy_(result)  # through `data`: a collective is hidden from autograd
             self._has_succeeded, self._peer = True, work._source_rank() if has_peer else -1
         self.end()
 

@@ -38,6 +38,7 @@ class Collectives:
     def __init__(self, member: Member, setup: SetupLog, on_destroy: Callable[[], None]) -> None:
         self.phase = Phase.SETUP if setup.shared is None else Phase.REPLAY
         self.answer_locally: Callable[[Call], dist.Work] | None = None
+        self.is_for_temporaries: Callable[[], bool] = bool
         self.on_destroy, self._member, self._setup = on_destroy, member, setup
 
     def new_group(self, name: str, ranks: Sequence[int]) -> "Group | None":
@@ -64,7 +65,7 @@ class Collectives:
                 "not be recovered from. Put the whole body of the loop in that block"
             )
         generation = self._member.generation
-        work = generation.start(group, call, call.operation.name)
+        work = generation.start(group, call, call.operation.name, is_private=self.is_for_temporaries())
         return self._setup.record(call, work, generation.confirm) if self.phase == Phase.SETUP else work
 
 

@@ -1,7 +1,9 @@
 """Keeps DDP and FSDP2 in step on a spare and on the other ranks. All use of their private parts is here."""
 
+import sys
 import weakref
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,11 +15,16 @@ from huygens.migration._backend.operations import Call, Finished
 from huygens.migration._backend.process_group import Collectives
 from huygens.migration._errors import MigrationError
 
+_PASS_ON = "torch/distributed/distributed_c10d.py", "torch/distributed/c10d_logger.py", "torch/_ops.py"
+_MAKE_OUTPUTS = "torch/distributed/_functional_collectives.py", "_fully_shard/_fsdp_collectives.py"
+_BACKWARD = "torch/autograd/graph.py"  # with no frame after it, so the caller is C++
+
 
 class Wrappers:
     def __init__(self, collectives: Collectives) -> None:
         """Notes each DDP as it is made, since a job may be given only the module inside."""
         self._collectives, self._ddps = collectives, list[weakref.ref[Any]]()
+        collectives.is_for_temporaries = self.is_for_temporaries
         self._hook = torch.nn.modules.module.register_module_module_registration_hook(self._note)
 
     def _note(self, module: torch.nn.Module, name: str, _: torch.nn.Module) -> None:
@@ -30,6 +37,18 @@ class Wrappers:
 
     def close(self) -> None:
         self._hook.remove()
+
+    def is_for_temporaries(self) -> bool:
+        """Whether the caller is code of torch's whose outputs are all dropped if the pass is interrupted.
+
+        Those need no copy. DDP's buckets are among them, if `reset` can replace them.
+        """
+        frame: FrameType | None = sys._getframe(3)
+        while frame and frame.f_code.co_filename.endswith(_PASS_ON):
+            frame = frame.f_back
+        if frame and frame.f_code.co_filename.endswith(_BACKWARD):
+            return not any(each.find_unused_parameters for each in self.ddps)
+        return frame is not None and frame.f_code.co_filename.endswith(_MAKE_OUTPUTS)
 
     def check(self) -> None:
         if any(each.static_graph for each in self.ddps):

@@ -149,6 +149,7 @@ class Controller:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         worker, connection = "", _Connection(writer)
         try:
+            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             hello = await asyncio.wait_for(self._admit(reader, writer), _HELLO_TIMEOUT_S)
             if isinstance(hello, Hello) and self._planner.workers.is_stale_hello(hello):
                 return

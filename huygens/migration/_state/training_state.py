@@ -148,8 +148,11 @@ class TrainingState:
     @torch.no_grad()
     def load(self, packed: Packed) -> None:
         """An optimiser keeps the tensors that it is given."""
-        state = unpack(*packed)
-        self.model.load_state_dict(state["model"])
+        state, own_ids = unpack(*packed), set(map(id, self.parameters()))
+        unchanged = [name for name, each in state["model"].items() if id(each) in own_ids]
+        for name in unchanged:
+            del state["model"][name]
+        self.model.load_state_dict(state["model"], strict=not unchanged)
         parameters, extras = self.parameters(), state.get("extras")
         for each in parameters:
             each.grad = None
