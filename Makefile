@@ -4,7 +4,7 @@ BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(shell find ext -type f)
 
 .PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-migration bench-scale \
-	bench-analysis bench-sites bench-upgrade clean
+	bench-analysis bench-recipes bench-sites bench-upgrade clean
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
@@ -35,6 +35,9 @@ bench-analysis: .venv/.installed-dev
 bench-migration: .venv/.installed-bench .venv/.installed-torch build/torchft
 	PYTHONPATH=tests:build/torchft $(BIN)/python -m benchmarks.migration $(ARGS)
 
+bench-recipes: build/frameworks
+	PYTHONPATH=tests build/frameworks/bin/python -m benchmarks.recipes $(ARGS)
+
 clean:
 	rm -rf .venv build *.egg-info huygens/*/*.so
 
@@ -52,6 +55,11 @@ $(BIN)/pip:
 .venv/.installed-torch: | .venv/.installed
 	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH) 'torchdata==0.11.*'
 	@touch $@
+
+build/frameworks:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --disable-pip-version-check --editable '.[bench]' $(TORCH) pytest 'accelerate==1.16.*' \
+		'lightning==2.6.*' 'torchtitan==0.3.*' triton || { rm -rf $@; false; }
 
 build/torchft: | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --target $@.new 'opentelemetry-sdk==1.39.*' \

@@ -22,6 +22,12 @@ Address = tuple[Text, Annotated[int, Meta(ge=0, le=65535)]]  # at which a worker
 Replicas = tuple[Rank, ...]  # for each rank, the lowest rank that has the same state
 
 
+class Greeting(msgspec.Struct, frozen=True):
+    """What the first message of a worker has in every version."""
+
+    version: int
+
+
 class Challenge(msgspec.Struct, frozen=True, tag="challenge"):
     """The first message of each end. The controller's answers the worker's."""
 
@@ -146,6 +152,7 @@ class Heartbeat(msgspec.Struct, frozen=True, tag="beat"):
 
 Cause = Literal["lost", "error", "hung", "unreachable", "planned"]  # of a move
 
+greeting = msgspec.json.Decoder(Greeting).decode
 from_worker = msgspec.json.Decoder(Challenge | Hello | WorkerReport | Entry).decode
 from_controller = msgspec.json.Decoder(Challenge | Plan | Entry | Dismissal | Heartbeat).decode
 DECODE_ERRORS = msgspec.DecodeError, ValueError, RecursionError

@@ -19,11 +19,11 @@ from huygens.migration import MigrationError
 from huygens.migration._checkpoints import archive, lease
 from huygens.migration._checkpoints.resume import resume
 from huygens.migration._checkpoints.store import Checkpoints, Kind
+from huygens.migration._state import votes
 from huygens.migration._state.data import Data
 from huygens.migration._state.generators import Generators
 from huygens.migration._state.packing import unpack
 from huygens.migration._state.training_state import TrainingState
-from huygens.migration._worker import votes
 from support import samples
 
 RANK_SNAPSHOTS = [b"0", b"1"]
@@ -45,7 +45,8 @@ class Rank:
     def save(self, *steps, weight=None, is_rescue=False):
         for step in steps:
             self.model.weight.data.fill_(step if weight is None else weight)
-            state = unpack(*self.replica.capture().packed)
+            structure, tensors = self.replica.capture().packed
+            state = unpack(structure, [each.detach() for each in tensors])
             path = self.checkpoints.save(
                 step, state, RANK_SNAPSHOTS, Kind.RESCUE if is_rescue else Kind.REQUESTED
             )
@@ -279,7 +280,7 @@ def test_the_released_sample_resumes_and_is_never_removed(join, tmp_path):
     shutil.copy(OLD, tmp_path / "step-000000007.pt")
     rank = join()
     step, _, ranks, _ = rank.resume()
-    own, generators = votes.decode(ranks[1]), Generators(None)
+    own, generators = votes.decode(votes.upgraded(ranks[1], "")), Generators(None)
     (position := Data(range(10), generators, is_checked=True)).go_to(own.position)
     generators.restore(own.generators)
     assert (step, rank.model.weight.tolist(), rank.optimizer.param_groups[0]["lr"]) == (7, [[1, 2]], 0.5)

@@ -162,7 +162,8 @@ def test_a_batch_that_the_trainer_changed_comes_again_as_it_was(change):
     for first in (1, 2):
         position = batches.position
         for _ in range(3):
-            assert (batch := batches.next_batch())["x"].item() == first
+            batch = batches.next_batch()
+            assert batch["x"].item() == first
             change(batch)
             batches.go_to(position)
         batches.next_batch()

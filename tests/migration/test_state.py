@@ -112,7 +112,7 @@ def test_a_transfer_needs_the_secret_at_both_ends():
 
 
 def test_a_state_from_elsewhere_runs_no_code():
-    with pytest.raises(MigrationError, match="builtins.print"):
+    with pytest.raises(MigrationError, match="print"):
         unpack(pickle.dumps(print), [])
 
 

@@ -20,12 +20,12 @@ from huygens.migration._checkpoints.directory import CheckpointDirectory, file_n
 from huygens.migration._checkpoints.finite import FiniteCheck
 from huygens.migration._checkpoints.lease import FolderLease
 from huygens.migration._errors import MigrationError
+from huygens.migration._state import votes as rank_states
 from huygens.migration._state.packing import pack, unpack
 from huygens.migration._state.shards import Meshes
 from huygens.migration._state.snapshot import Header, Snapshot
 from huygens.migration._state.training_state import TrainingState
-from huygens.migration._worker import votes as rank_states
-from huygens.migration._worker.votes import Votes
+from huygens.migration._state.votes import Votes
 
 log = logging.getLogger("huygens.migration")
 
@@ -227,8 +227,6 @@ class Checkpoints:
             raise UnusableCheckpoint(f"it lacks {', '.join(sorted(missing))}")
         self._check_job(path, contents["digest"], len(contents["ranks"]), size)
         ranks = [each.numpy().tobytes() for each in contents["ranks"]]
-        if contents["version"] == 1:
-            ranks = [rank_states.from_version_1(each, self._digest) for each in ranks]
         packed = pack({key: contents[key] for key in ("model", "others", "extras") if key in contents})
         return contents["step"], ranks, Snapshot(Header.of(packed, Meshes())).fill(packed)
 

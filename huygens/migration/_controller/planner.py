@@ -95,9 +95,9 @@ class Planner:
         if record := self.workers.records.get(worker):
             if report.notice not in ("", record.report.notice):
                 self._log(f"{record.hello.worker.host}: {report.notice}")
-            if report.raised and not record.report.raised and record.hello.worker in self._assigned():
+            before, record.report, record.last_heard = record.report, report, now
+            if report.raised and not before.raised and record.hello.worker in self._assigned():
                 self._note_error(record.hello.worker, report.raised)
-            record.last_heard, record.report = now, report
             self._lost_s[report.joined] = max(self._lost_s.get(report.joined, 0.0), report.progress.lost_s)
 
     def _note_error(self, worker: Worker, raised: Raised) -> None:

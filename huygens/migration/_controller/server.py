@@ -130,10 +130,10 @@ class Controller:
 
     async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Hello | Dismissal:
         """Nothing of the job is told to a process, or taken from it, until it has shown the secret."""
-        first, why = _protocol.from_worker(await reader.readline()), "it does not know the job's secret"
-        if isinstance(first, Challenge | Hello) and first.version != VERSION:
-            why = f"it uses protocol version {first.version}, and the controller {VERSION}: upgrade the older"
-        elif isinstance(first, Challenge):
+        line, why = await reader.readline(), "it does not know the job's secret"
+        if (version := _protocol.greeting(line).version) != VERSION:
+            why = f"it uses protocol version {version}, and the controller {VERSION}: upgrade the older"
+        elif isinstance(first := _protocol.from_worker(line), Challenge):
             nonces = first.nonce + (own := _secret.nonce())
             writer.write(
                 _protocol.encode(Challenge(VERSION, own, _secret.proof(self._secret, "controller", nonces)))

@@ -43,13 +43,13 @@ def _is_counter_or_order(reference: Reference) -> bool:
         return value.ndim == 1 and len(value) <= _MAX_ITEMS and "int" in str(value.dtype)
     if type(value) is list:
         return len(value) <= _MAX_ITEMS and all(type(each) in (int, str) for each in value)
-    return type(value) is int
+    return value is None or type(value) is int
 
 
 class LoaderAttributes:
     def __init__(self, loader: object) -> None:
         self._loader = loader
-        self._initial = self._read()
+        self._initial, self._initial_names = self._read(), {each.name for each in references(loader)}
 
     def _read(self) -> dict[str, Any]:
         found = {}
@@ -68,16 +68,24 @@ class LoaderAttributes:
         return {
             name: value
             for name, value in self._read().items()
-            if name in generators or checksums.of_state(value) != checksums.of_state(self._initial.get(name))
+            if name in generators
+            or name not in self._initial
+            or checksums.of_state(value) != checksums.of_state(self._initial[name])
         }
 
     def restore(self, changed: dict[str, Any]) -> None:
-        values = self._initial | changed
-        for each in list(references(self._loader)):
-            if each.name in values and _generator_state(each.value) is not None:
-                _restore_generator(each.value, values[each.name])
-            elif each.name in values and _is_counter_or_order(each):
-                setattr(each.owner, each.key, copy.deepcopy(values[each.name]))
+        """An attribute may be missing now, or may have been missing then."""
+        values, found = self._initial | changed, list(references(self._loader))
+        owners = {each.name: each.value for each in found} | {"": self._loader}
+        for each in found:
+            if _generator_state(each.value) is not None and each.name in values:
+                _restore_generator(each.value, values.pop(each.name))
+            elif _is_counter_or_order(each) and each.name not in values.keys() | self._initial_names:
+                delattr(each.owner, each.key)
+        for name, value in values.items():
+            owner, _, key = name.rpartition(".")
+            if _is_counter_or_order(Reference(name, owners.get(owner), key, value)):
+                setattr(owners[owner], key, copy.deepcopy(value))
 
     def restart_workers(self) -> None:
         """Persistent workers' generators go on from epoch to epoch, where nothing can read or set them."""

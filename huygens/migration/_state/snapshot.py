@@ -96,8 +96,17 @@ class Snapshot:
         return self
 
     def local_state(self) -> Any:
-        """With a shard in place of each DTensor. Its tensors are the snapshot's own memory."""
-        return unpack(self.header.structure, self.block.views)
+        """With a shard in place of each DTensor. Its tensors are the snapshot's own memory.
+
+        Each has a storage of its own, or `torch.save` would write the whole block for it.
+        """
+        tensors = [
+            torch.frombuffer(memory(each), dtype=each.dtype).as_strided(each.shape, each.stride())
+            if each.numel()
+            else each.clone()
+            for each in self.block.views
+        ]
+        return unpack(self.header.structure, tensors)
 
     def packed(
         self, meshes: Meshes, gpu: torch.device | None, shared: frozenset[int] = frozenset()
@@ -145,4 +154,4 @@ def loads(data: bytes) -> Any:
     """Its tensors are on the CPU."""
     header, body = msgspec.msgpack.decode(data, type=tuple[Header, bytes])
     memory((snapshot := Snapshot(header)).block.data)[:] = body
-    return snapshot.local_state()
+    return unpack(header.structure, [each.clone() for each in snapshot.block.views])

@@ -8,7 +8,7 @@ from huygens.migration._backend.generation import Generation
 from huygens.migration._errors import MigrationError
 from huygens.migration._state import checksums
 from huygens.migration._state.training_state import Capture, TrainingState
-from huygens.migration._worker.votes import Agreement
+from huygens.migration._state.votes import Agreement
 
 log = logging.getLogger("huygens.migration")
 

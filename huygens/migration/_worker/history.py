@@ -12,8 +12,8 @@ from huygens.migration._protocol import NO_STEP, Address, Holdings
 from huygens.migration._state.shards import Meshes
 from huygens.migration._state.snapshot import Header, Snapshot, Snapshots, chunks, memory
 from huygens.migration._state.training_state import Capture
+from huygens.migration._state.votes import Votes
 from huygens.migration._worker.peers import Peers, Reply, Request
-from huygens.migration._worker.votes import Votes
 
 _OFFER_S = 100.0  # for which a backup may ask for a snapshot before its rank has taken it
 

@@ -7,6 +7,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from huygens.migration._state import checks
+from huygens.migration._state.leaves import references
 from huygens.migration._state.shards import local
 from huygens.migration._state.training_state import TrainingState
 
@@ -17,10 +18,19 @@ class OptimizerWatch:
         self.stepped: set[int] = set()  # since the step began
         self._state, self._before_step = state, before_step
         self._known = {id(each) for each in (*state.optimizers, *state.others)}
+        self._stepping = set(map(id, state.optimizers))
+        self._containers: set[int] = set()  # with no state of their own, that only step known ones
         self._hook = register_optimizer_step_pre_hook(self._note)
 
     def _note(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if id(optimizer) in self._containers and not optimizer.state:
+            return
         if id(optimizer) not in self._known:
+            if not optimizer.state and any(
+                id(each.value) in self._stepping for each in references(optimizer)
+            ):
+                self._containers.add(id(optimizer))
+                return
             own = {id(each) for each in self._state.parameters()}
             if any(id(each) in own for group in optimizer.param_groups for each in group["params"]):
                 raise checks.not_passed(optimizer)

@@ -10,12 +10,12 @@ from huygens.migration._checkpoints.resume import resume
 from huygens.migration._checkpoints.store import Checkpoints
 from huygens.migration._errors import MigrationError, ProcessError
 from huygens.migration._protocol import NO_STEP, Plan, StartPoint
+from huygens.migration._state import votes as rank_states
 from huygens.migration._state.snapshot import Header, Snapshot
-from huygens.migration._worker import votes as rank_states
+from huygens.migration._state.votes import Votes
 from huygens.migration._worker.history import History
 from huygens.migration._worker.peers import Request
 from huygens.migration._worker.session import Session
-from huygens.migration._worker.votes import Votes
 
 log = logging.getLogger("huygens.migration")
 
@@ -114,5 +114,6 @@ class Recovery:
             ranks = msgspec.msgpack.decode(gather(msgspec.msgpack.encode(ranks))[reader], type=list[bytes])
             snapshot = broadcast(generation, snapshot, reader)
         assert snapshot
+        ranks = [rank_states.upgraded(each, self._digest) for each in ranks]
         self._history.add(step, generation.rank, snapshot)
         return step, ranks

@@ -11,9 +11,9 @@ from huygens.migration._errors import MigrationError
 from huygens.migration._protocol import NO_STEP
 from huygens.migration._state.packing import Packed, unpack
 from huygens.migration._state.snapshot import Snapshot
+from huygens.migration._state.votes import Votes, Wish
 from huygens.migration._worker.history import History
 from huygens.migration._worker.session import Session
-from huygens.migration._worker.votes import Votes, Wish
 
 log = logging.getLogger("huygens.migration")
 

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from huygens.migration._checkpoints.store import Kind
 from huygens.migration._errors import Dismissed, MigrationError
+from huygens.migration._state import votes as rank_states
 from huygens.migration._state.data import Data
 from huygens.migration._state.generators import Generators, derive
 from huygens.migration._state.recent_batches import RecentBatches
 from huygens.migration._state.snapshot import Header, Snapshot, dumps, loads
 from huygens.migration._state.training_state import TrainingState
-from huygens.migration._worker import votes as rank_states
+from huygens.migration._state.votes import Agreement, RankState, Votes, Wish
 from huygens.migration._worker.agreement import AgreementCheck
 from huygens.migration._worker.backups import Backups
 from huygens.migration._worker.history import History
 from huygens.migration._worker.recovery import Start, broadcast
 from huygens.migration._worker.saving import Saver
 from huygens.migration._worker.session import Session
-from huygens.migration._worker.votes import Agreement, RankState, Votes, Wish
 
 _T = TypeVar("_T")
 

@@ -40,8 +40,10 @@ encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(RankState).decode
 
 
-def from_version_1(data: bytes, digest: str) -> bytes:
-    """A rank's entry in a checkpoint of that version."""
+def upgraded(data: bytes, digest: str) -> bytes:
+    """A rank's entry in a checkpoint, as a RankState. In version 1 it did not begin with the digest."""
+    if isinstance(msgspec.msgpack.decode(data)[0], str):
+        return data
     kinds = tuple[
         tuple[int, tuple[int, ...], float | None],
         tuple[str, bytes, int, int, float],
