@@ -44,7 +44,7 @@ def _torchtitan_on_cpus():
             for each in tokens
         ]
 
-    config.tokenizer.build, config.dataloader.build = mock.MagicMock(), batches
+    type(config.tokenizer).build, type(config.dataloader).build = mock.MagicMock(), staticmethod(batches)
     return config
 
 

@@ -120,7 +120,11 @@ class _Run:
         return min(steps.values())
 
     def wait_for_step(self, step, seconds=90):
-        eventually(lambda: self.step() >= step, seconds)
+        def has_ended():
+            return not any(each.is_alive() for name, each in self.processes.items() if name != "controller")
+
+        eventually(lambda: has_ended() or self.step() >= step, seconds)
+        assert self.step() >= step
 
     def exit_code(self, name):
         self.processes[name].join(60)
