@@ -10,13 +10,21 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch.distributed.fsdp import FSDPModule
 
 from benchmarks import report
 from huygens.migration import Job, init_process_group
+from support.parallel_trainer import fingerprint
 from support.trainer import ProgressLog
 from support.training import LocalRun
 
 _FRAMEWORKS = "accelerate", "lightning", "torchtitan"
+
+
+def _divide_by_sums(module, factor, set_factor=FSDPModule.set_gradient_divide_factor):
+    """Gloo has no PREMUL_SUM."""
+    module.set_force_sum_reduction_for_comms(True)
+    set_factor(module, factor)
 
 
 def _torchtitan_on_cpus():
@@ -35,6 +43,8 @@ def _torchtitan_on_cpus():
     config = llama3_debugmodel()
     config.training.local_batch_size, config.training.seq_len, config.training.steps = 2, 32, 8
     config.training.disable_cuda_graphs, config.training.mixed_precision_param = True, "float32"
+    config.parallelism.spmd_backend = "partial_dtensor"  # its default needs a later torch
+    FSDPModule.set_gradient_divide_factor = _divide_by_sums
     config.debug.seed, config.dump_folder = 0, tempfile.mkdtemp()
 
     def batches(dp_rank, **_):
@@ -68,11 +78,7 @@ def train(controller, folder, name, host, spare, framework):
         functools.partial(init_process_group, host=host, spare=spare),
     )
     result = example.train(controller, folder / "saved", *options)
-    weights = (
-        result
-        if isinstance(result, str)
-        else importlib.import_module("train_transformer").fingerprint(result)
-    )
+    weights = result if isinstance(result, str) else fingerprint(result, torch.optim.SGD(result.parameters()))
     progress.note("finished", rank=torch.distributed.get_rank(), weights=weights)
 
 

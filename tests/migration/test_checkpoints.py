@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.serialization import config
 
 from huygens.migration import MigrationError
-from huygens.migration._checkpoints import archive, lease
+from huygens.migration._checkpoints import archive, lease, sharded
 from huygens.migration._checkpoints.resume import resume
 from huygens.migration._checkpoints.store import Checkpoints, Kind
 from huygens.migration._state import votes
@@ -291,6 +291,16 @@ def test_the_released_sample_resumes_and_is_never_removed(join, tmp_path):
         rank.resume(size=3)
     with pytest.raises(MigrationError, match="another model"):
         join(model=nn.Linear(3, 1)).resume()
+
+
+def test_the_samples_of_version_2(join, tmp_path):
+    """One is the sample of version 1, trained for a step more. The other is of a 3 by 2 layer under FSDP2."""
+    shutil.copy(samples.FOLDER / "checkpoint-2.pt", tmp_path / "step-000000008.pt")
+    step, _, ranks, _ = (rank := join()).resume()
+    assert (step, rank.model.weight.tolist(), votes.decode(ranks[1]).position.taken) == (8, [[-2.5, -1.5]], 8)
+    manifest = sharded.read_manifest(folder := samples.FOLDER / "checkpoint-2.dcp")
+    shards = [sharded.read_part(folder, manifest, each).local_state()["model"]["weight"] for each in range(2)]
+    assert (manifest.step, [each.tolist() for each in shards]) == (1, [[[-1, 0], [1, 2]], [[3, 4]]])
 
 
 def test_numpy_values_keep_their_types_and_torch_can_open_the_file(join, tmp_path):

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from huygens.migration._controller import late_ranks
+from support import samples
 from support.daemons import PROGRAMS, eventually, free_port
 from support.training import SECRET, LocalRun
 
@@ -66,6 +68,15 @@ def test_an_oddity_survives_a_kill(start, baseline, oddity, attempts):
         run.kill("a")
         assert run.finish() == baseline(oddity=oddity, attempts=attempts)
         assert run.finishers() == ["c", "b"]
+
+
+@BOTH_LOOPS
+def test_a_checkpoint_of_version_1_resumes(tmp_path, attempts):
+    """Its weights are 1 and 2, its rate is 0.5, and its next batch is 7."""
+    shutil.copy(samples.FOLDER / "checkpoint-1.pt", tmp_path / "step-000000007.pt")
+    with LocalRun(tmp_path, "support.small_trainer:resume_the_sample", 2, attempts=attempts) as run:
+        run.begin()
+        assert run.finish() == "[[-2.5, -1.5]]"
 
 
 @BOTH_LOOPS

@@ -148,6 +148,7 @@ def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespace
     cluster = Cluster(namespaces, fleet)
     for workload in ("daemonset/huygens", "deployment/huygens-bridge"):
         assert (cluster.admits(workload, "huygens"), cluster.admits(workload, "default")) == (True, False)
+    assert cluster.kubectl(f"apply --dry-run=server -f {MANIFESTS}/training-job.yaml").count("created") == 3
     for number in range(1, 6):
         namespaces.add(name := f"h{number}")
         namespaces.plug(name, f"198.18.0.{number}/24")

@@ -108,6 +108,8 @@ def _step(model, optimizer, scheduler, batch, point, accumulates):
     optimizer.step()
     point()
     scheduler.step()
+    if accumulates and not is_ddp:
+        model.set_reshard_after_forward(True)  # so later steps make other collectives than the first
     optimizer.zero_grad()
     return mean.item()
 

@@ -83,6 +83,25 @@ def train(controller, folder, name, host, spare, oddity="", attempts=True, steps
         progress.note("finished", rank=job.rank, weights="".join(weights))
 
 
+def resume_the_sample(controller, folder, name, host, spare, attempts):
+    """The model and the optimiser are those of the checkpoints in `samples`."""
+    model, place = nn.Linear(2, 1), {"host": host}
+    optimizer = torch.optim.SGD(model.parameters(), 1, momentum=0.9)
+    if attempts:
+        controller, place = init_process_group(controller, **place), {}
+        model = nn.parallel.DistributedDataParallel(model)
+    with Job(controller, model, optimizer, checkpoints=folder, **place) as job:
+        for number in job.batches(range(10), 8):
+            with job.attempt():
+                model(torch.full((2,), float(number))).sum().backward()
+                attempts or job.average_gradients()
+                optimizer.step()
+        job.rank or job.save()
+        ProgressLog(folder, name).note(
+            "finished", rank=job.rank, weights=str(next(model.parameters()).tolist())
+        )
+
+
 if __name__ == "__main__":
     train(
         os.environ["CONTROLLER"],

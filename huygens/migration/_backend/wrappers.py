@@ -1,4 +1,4 @@
-"""Keeps DDP and FSDP2 in step on a spare and on the other ranks. All use of their private parts is here."""
+"""Keeps DDP and FSDP2 in step on a spare and on the other ranks. It needs private parts of theirs."""
 
 import sys
 import weakref

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch.distributed.fsdp import FSDPModule
 from torch.nn.parallel import DistributedDataParallel
 
 from huygens.migration._errors import MigrationError
@@ -13,6 +14,7 @@ from huygens.migration._state import checks, checksums
 from huygens.migration._state.buffers import Buffers
 from huygens.migration._state.leaves import leaves
 from huygens.migration._state.packing import Packed, pack, unpack
+from huygens.migration._state.sharded_modules import ShardedModule
 from huygens.migration._state.shards import Meshes, local
 from huygens.migration._state.snapshot import Header
 
@@ -41,10 +43,19 @@ def _unwrapped(module: Any) -> Any:
     return module.module if isinstance(module, DistributedDataParallel) else module
 
 
+def _holder(stateful: Any) -> Any:
+    """What is asked for its state."""
+    modules = list(stateful.modules()) if isinstance(stateful, torch.nn.Module) else []
+    is_sharded = any(isinstance(each, FSDPModule) for each in modules) or (
+        modules and Meshes(stateful.parameters())
+    )
+    return ShardedModule(stateful) if is_sharded else stateful
+
+
 def _state_dict(stateful: Any) -> Any:
     if type(stateful).state_dict is torch.nn.Module.state_dict:
         return stateful.state_dict(keep_vars=True)
-    if isinstance(stateful, torch.optim.Optimizer | torch.nn.Module):
+    if isinstance(stateful, torch.optim.Optimizer | torch.nn.Module | ShardedModule):
         return stateful.state_dict()
     return unpack(
         *pack(stateful.state_dict(), lambda each: each.clone() if each.nbytes <= _SMALL_BYTES else each)
@@ -59,6 +70,9 @@ class TrainingState:
         checks.check_kinds(model, others, has_world=ddps is not None)
         self.model, self.others, self._ddps = _unwrapped(model), [*map(_unwrapped, others)], ddps or ()
         self.names = ["the model", *(type(each).__name__ for each in self.others)]
+        self._holders = [_holder(each) for each in (self.model, *self.others)]
+        self._sharded = [each for each in self._holders if isinstance(each, ShardedModule)]
+        saved = self._holders[0].state_dict()  # first, since that reshards the parameters
         self.optimizers = checks.saved_optimizers(others)
         self._roots = [each for each in (self.model, *self.others) if isinstance(each, torch.nn.Module)]
         self.modules = {
@@ -73,7 +87,6 @@ class TrainingState:
         self._loose = [each for each in optimized if id(each) not in owned]  # such as a learned temperature
         self.buffers, self.meshes = Buffers(self.modules), Meshes(self.parameters())
         self.gpu = next((each.device for each in self.parameters() if each.is_cuda), None)
-        saved = self.model.state_dict()
         layout = [(name, each.shape, each.dtype) for name, each in saved.items() if torch.is_tensor(each)]
         self.digest = hashlib.blake2b(repr((layout, self.names[1:])).encode()).hexdigest()[:16]
 
@@ -107,7 +120,8 @@ class TrainingState:
             ) from None
 
     def capture(self) -> Capture:
-        state = {"model": _state_dict(self.model), "others": [_state_dict(each) for each in self.others]}
+        model, *others = map(_state_dict, self._holders)
+        state = {"model": model, "others": others}
         parameters, copies = self.parameters(), self.buffers.save()
         state["extras"] = {
             "training": [each.training for each in self.modules.values()],
@@ -115,6 +129,7 @@ class TrainingState:
             "has_grad": [each.grad is not None for each in parameters],
             "groups": self._groups(parameters),
             "syncs_buffers": [each.require_forward_param_sync for each in self._ddps],
+            "fsdp": [each.switches() for each in self._sharded],
             "parameters": self._loose,
             "buffers": self.buffers.temporary(),
         }
@@ -152,13 +167,13 @@ class TrainingState:
         unchanged = [name for name, each in state["model"].items() if id(each) in own_ids]
         for name in unchanged:
             del state["model"][name]
-        self.model.load_state_dict(state["model"], strict=not unchanged)
+        self._holders[0].load_state_dict(state["model"], strict=not unchanged)
         parameters, extras = self.parameters(), state.get("extras")
         for each in parameters:
             each.grad = None
         if extras:
             self._load_extras(extras, parameters)
-        for other, own, name in zip(self.others, state["others"], self.names[1:], strict=True):
+        for other, own, name in zip(self._holders[1:], state["others"], self.names[1:], strict=True):
             kinds = Counter(each.dtype for _, each in leaves(own) if isinstance(each, torch.Tensor))
             other.load_state_dict(own)
             if isinstance(other, torch.amp.GradScaler) and other.is_enabled():
@@ -186,6 +201,8 @@ class TrainingState:
             ]
         for ddp, syncs in zip(self._ddps, extras["syncs_buffers"], strict=False):
             ddp.require_forward_param_sync = syncs
+        for module, switches in zip(self._sharded, extras["fsdp"], strict=False):
+            module.set_switches(switches)
         for each, value in zip(self._loose, extras["parameters"], strict=True):
             local(each).copy_(local(value))
         self.buffers.load(extras["buffers"])
