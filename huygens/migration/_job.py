@@ -62,7 +62,9 @@ class Job:
                     f"checkpoint_every must be some seconds, or None, not {checkpoint_every!r}"
                 )
             check_backend(backend)
-            own = TrainingState(model, state, world._wrappers.ddps if world else None)
+            own = TrainingState(
+                model, state, *((world._wrappers.ddps, world._session.gpu) if world else (None,))
+            )
             store = Checkpoints(Path(checkpoints), own, keep, check_finite=check_finite)
             self._stack.callback(store.close)
             if isinstance(controller, str):
@@ -77,8 +79,8 @@ class Job:
             store.claim(session.plan.job, session.worker.host, session.is_active)
             saver = Saver(store, session, history, checkpoint_every, has_dtensors=bool(own.meshes))
             self._stack.callback(saver.close)
-            session.before_leaving = saver.rescue
-            recovery = Recovery(session, history, store, own.digest, sums_on_gpu=not world)
+            session.before_leaving = saver.rescue_before_leaving
+            recovery = Recovery(session, history, store, own, sums_on_gpu=not world)
             parts = Parts(session, own, history, store, saver, recovery)
             self._loop: Loop = AttemptLoop(parts, world) if world else AveragingLoop(parts)
             self._stack.callback(self._loop.close)
@@ -93,16 +95,16 @@ class Job:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """After an error, the controller gives this rank to a spare, or ends the job."""
+        is_exit = type(error) is SystemExit and not error.code
         try:
-            if error is None or (
-                isinstance(error, SystemExit) and not error.code and type(error) is SystemExit
-            ):
+            if error is None or is_exit:
                 self._loop.finish()
-                error = None
+            elif isinstance(error, Exception) and self._loop.session.has_sigterm:
+                self._loop.session.leave_preempted(error)
         except BaseException as later:
             self._close(later, keeps_groups=False)
             raise
-        self._close(error, keeps_groups=self._has_world and error is None)
+        self._close(None if is_exit else error, keeps_groups=self._has_world and (error is None or is_exit))
 
     def _close(self, error: BaseException | None, *, keeps_groups: bool) -> None:
         with self._stack:

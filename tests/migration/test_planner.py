@@ -323,6 +323,15 @@ def test_ranks_of_one_host_that_raise_together_move_and_a_line_that_keeps_raisin
     assert job.plan.error.startswith("the error has repeated: rank 0 on f failed at step 207: OSError")
 
 
+def test_a_rank_whose_every_process_dies_at_one_step_ends_the_job():
+    job = Job("defg")
+    for host in "ade":
+        job.start_generation()
+        job.planner.workers.on_exit(job.now, host)
+        job.review()
+    assert job.plan.error.endswith("each process of rank 0 ends at step 7, with no exception")
+
+
 def test_a_ranks_notice_is_printed_once():
     job = Job()
     job.report("b", notice="the job resumes")

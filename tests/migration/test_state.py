@@ -85,8 +85,9 @@ def test_a_collective_is_asynchronous_and_one_that_is_abandoned_writes_nothing()
         assert work.get_future().wait()[0].tolist() == tensor.tolist() == [2, 2, 2]
         future = (work := all_reduce(first, tensor)).get_future()
         first.lifetime.end()
-        with pytest.raises(Interrupted):
-            work.wait()
+        for ask in (work.wait, work.is_completed):
+            with pytest.raises(Interrupted):
+                ask()
         with pytest.raises(RuntimeError):
             future.wait()
         with contextlib.suppress(Interrupted):

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -60,14 +61,51 @@ def test_a_mistake_is_refused_before_the_first_step(start, oddity, attempts, cau
 
 @pytest.mark.parametrize(
     ("oddity", "attempts"),
-    [("unfrozen", False), ("unfrozen", True), ("accumulates", True), ("own weights", True)],
+    [
+        ("unfrozen", False),
+        ("unfrozen", True),
+        ("accumulates", True),
+        ("own weights", True),
+        ("hidden changes", True),
+        ("lasting gradients", True),
+        ("compiled", True),
+    ],
 )
 def test_an_oddity_survives_a_kill(start, baseline, oddity, attempts):
     with start(oddity=oddity, attempts=attempts) as run:
         run.begin(spares=1, gate=4)
         run.kill("a")
         assert run.finish() == baseline(oddity=oddity, attempts=attempts)
-        assert run.finishers() == ["c", "b"]
+        assert (run.finishers(), run.notes("c", "finished")[0]["best"]) == (["c", "b"], attempts)
+
+
+def test_a_checkpoint_whose_writer_dies_is_written_by_its_spare(start, baseline):
+    with start(oddity="dies saving") as run:
+        run.begin(spares=1)
+        assert (run.finish(), run.finishers()) == (baseline(), ["c", "b"])
+        assert (run.folder / "saved/step-000000005.pt").exists()
+
+
+def test_a_batch_that_was_not_used_comes_again_after_a_resume(start, baseline):
+    with start(oddity="leaves before a batch") as run:
+        run.begin()
+        run.finish()
+    for each in run.folder.glob("*.jsonl"):
+        each.unlink()
+    with start() as run:
+        run.begin()
+        assert (run.finish(), len(run.notes(what="stepped"))) == (baseline(), 2 * 9)
+
+
+def test_sigterm_to_the_ranks_and_their_loaders_workers_leaves_a_checkpoint(start):
+    with start(oddity="workers") as run:
+        names = run.begin(gate=2)
+        time.sleep(0.5)  # for them to reach the gate
+        for pid in (run.processes[each].pid for each in names):
+            for each in [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]:
+                os.kill(int(each), signal.SIGTERM)
+        assert [run.exit_code(each) for each in names] == [0, 0]
+        assert (run.folder / "saved/rescue/step-000000002.pt").exists()
 
 
 @BOTH_LOOPS

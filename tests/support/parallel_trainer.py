@@ -61,6 +61,18 @@ def parallel_model(kind, device, width=24):
     return (model, dist.get_rank() // 2, size // 2) if kind == "fsdp+tp" else (model, dist.get_rank(), size)
 
 
+def _pass_around(value):
+    """Returns the lower rank's value."""
+    rank, size, received = dist.get_rank(), dist.get_world_size(), torch.empty_like(value)
+    operations = (
+        dist.P2POp(dist.isend, value, (rank + 1) % size),
+        dist.P2POp(dist.irecv, received, (rank - 1) % size),
+    )
+    for each in dist.batch_isend_irecv(list(operations)):
+        each.wait()
+    return received
+
+
 def fingerprint(model, optimizer):
     """Of the whole job, by collectives after the loop."""
     tensors = [each for one in model.parameters() for each in (one, *optimizer.state.get(one, {}).values())]
@@ -104,6 +116,7 @@ def _step(model, optimizer, scheduler, batch, point, accumulates):
             loss.backward()
     point()
     mean = loss.detach() / dist.get_world_size()
+    mean = _pass_around(mean) if accumulates else mean
     dist.all_reduce(mean)
     optimizer.step()
     point()

@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import signal
 import time
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.data import DataLoader
 
 from huygens.migration import Job, init_process_group
+from huygens.migration._checkpoints import archive, lease
 from support.parallel_trainer import fingerprint
 from support.trainer import ProgressLog
 
@@ -25,25 +28,60 @@ def _first_time(folder):
     return False
 
 
+class Best:
+    value = 0
+
+    def state_dict(self):
+        return {"value": self.value}
+
+    def load_state_dict(self, state):
+        self.value = state["value"]
+
+
+def _grow_and_decay(layer, _):
+    layer.cache = torch.ones(min(len(layer.cache) + 1, 3))
+    layer.weight.data.mul_(0.9)
+
+
+def _save_or_die(folder, save):
+    def write(*arguments):
+        if _first_time(folder):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return save(*arguments)
+
+    return write
+
+
 def train(controller, folder, name, host, spare, oddity="", attempts=True, steps=12):
     progress = ProgressLog(folder, name)
     torch.set_num_threads(1)
+    lease.RENEW_S = 0.05
     torch.manual_seed(0)
     place = {"host": host, "spare": spare}
     if attempts:
         controller, place = init_process_group(controller, **place), {}
     model = nn.Sequential(nn.Linear(4, 3 if oddity == "another model" else 4), nn.Tanh(), nn.LazyLinear(1))
     model(torch.zeros(4))
-    if oddity == "unfrozen":
+    model[0].register_buffer("cache", torch.ones(1), persistent=False)
+    if oddity in ("unfrozen", "hidden changes"):
         model[0].requires_grad_(False)
-    optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], 0.01)
+    trained = model[2] if oddity == "lasting gradients" else model
+    optimizer = torch.optim.Adam([each for each in trained.parameters() if each.requires_grad], 0.01)
     _scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2) if oddity == "scheduler not passed" else None
     uses_ddp = attempts and oddity not in ("unfrozen", "own weights")
     model = nn.parallel.DistributedDataParallel(model) if uses_ddp else model
-    state, counter = [optimizer] * (oddity != "optimizer not passed"), 0
+    best, body = Best(), getattr(model, "module", model)
+    state, counter = [optimizer] * (oddity != "optimizer not passed") + [best] * attempts, 0
+    body[0].register_forward_pre_hook(_grow_and_decay) if oddity == "hidden changes" else None
+    model = torch.compile(model, backend="eager") if oddity == "compiled" else model
     with Job(controller, model, *state, checkpoints=folder / "saved", **place) as job:
         progress.note("assigned", rank=job.rank)
-        for number in job.batches(range(1, 6), steps):
+        archive.write = _save_or_die(folder, archive.write) if oddity == "dies saving" else archive.write
+        loader = DataLoader(range(1, 6), None, num_workers=1) if oddity == "workers" else range(1, 6)
+        for number in job.batches(loader, steps):
+            if oddity == "leaves before a batch" and job.step == 3:
+                job.save()
+                break
             with contextlib.nullcontext() if oddity == "no attempt" else job.attempt():
                 progress.wait_at_gate(job.step)
                 is_struck, counter = (job.rank, job.step) == (1, 4), counter + 1
@@ -66,12 +104,14 @@ def train(controller, folder, name, host, spare, oddity="", attempts=True, steps
                 model(torch.full((4,), number / (1 + job.rank))).square().sum().backward()
                 if not uses_ddp and oddity not in ("no averaging", "own weights"):
                     job.average_gradients()
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0) if oddity == "lasting gradients" else None
+                best.value += attempts and (job.rank, job.step) == (0, 3)
                 if oddity != "accumulates" or job.step % 3 == 2:
                     optimizer.step()
                     optimizer.zero_grad()
                 if attempts:
                     dist.barrier()
-                if oddity == "all leave" and job.step == 5:
+                if oddity in ("all leave", "dies saving") and job.step == 5 and job.rank == 0:
                     job.save()
                 progress.note("stepped", rank=job.rank, step=job.step)
             time.sleep(float((folder / "pause").read_text()))
@@ -80,7 +120,7 @@ def train(controller, folder, name, host, spare, oddity="", attempts=True, steps
         weights = [fingerprint(model, optimizer)] * job.world_size
         if oddity == "own weights":
             dist.all_gather_object(weights, weights[0])
-        progress.note("finished", rank=job.rank, weights="".join(weights))
+        progress.note("finished", rank=job.rank, weights="".join(weights), best=best.value)
 
 
 def resume_the_sample(controller, folder, name, host, spare, attempts):

@@ -45,7 +45,9 @@ class Generation:
         self._slot_bytes = _HEADER_BYTES
         self._threads: list[threading.Thread] = []
         self._closer = threading.Thread(target=self._close, name="huygens-close", daemon=True)
-        lifetime.on_end += [store.close, self._closer.start]
+        self._has_ended = threading.Event()
+        lifetime.on_end += [store.close, self._has_ended.set]
+        self._closer.start()  # now, since no thread can be started while Python exits
 
     def run(self, name: str, task: Callable[[], _T], timeout_s: float | None = None) -> _T:
         """Runs a task in a thread that can be abandoned. If its connections fail, so does the generation."""
@@ -119,7 +121,6 @@ class Generation:
         """Its name, and its length so far."""
         oldest = self.lifetime.oldest()
         if not oldest and self.nccl and not self.lifetime.is_over:
-            self.nccl.look_for_errors()
             oldest = self.nccl.oldest()
         return oldest and (oldest[0], time.monotonic() - oldest[1])
 
@@ -162,6 +163,7 @@ class Generation:
         return [row[_HEADER_BYTES:end] for row, end in zip(rows, ends, strict=True)]
 
     def _close(self) -> None:
+        self._has_ended.wait()
         if self.nccl:
             self.nccl.abort()
         for each in list(self._gloo.values()):
@@ -170,8 +172,6 @@ class Generation:
     def close(self) -> None:
         """Returns once no collective can write to the trainer's memory any more."""
         self.lifetime.end()
-        while not self._closer.ident:  # another thread has ended it, and is about to start this one
-            time.sleep(0.001)
         self._closer.join()
         if self.nccl:
             torch.cuda.synchronize()

@@ -54,6 +54,7 @@ class Collective(dist.Work):
         if future is not None:
             future.set_result(None)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def wait(self, timeout: timedelta | None = None) -> bool:
         self._ended.wait()
         if not self._has_succeeded and not self._lifetime.ignores_waits:
@@ -61,7 +62,7 @@ class Collective(dist.Work):
         return True
 
     def is_completed(self) -> bool:
-        return self._ended.is_set()
+        return self._ended.is_set() and self.wait()
 
     def result(self) -> list[torch.Tensor]:
         self.wait()

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -30,27 +30,49 @@ _ENVIRONMENT = {
 }
 
 
-class _Started(NamedTuple):
-    name: str
-    at: float
-    reached: torch.cuda.Event  # by the GPU, which then only waits for the other ranks
-    work: Any
+def _event() -> torch.cuda.Event:
+    (event := torch.cuda.Event(enable_timing=True)).record()
+    return event
+
+
+class _Started:
+    """It keeps torch's work only until the trainer waits for that, since the work keeps its outputs."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.at = name, time.monotonic()
+        self.reached = _event()  # by the GPU, which then only waits for the other ranks
+        self.end: Any = None  # the work, or the events before and after the stream's wait
+
+    def is_completed(self) -> bool:
+        end = self.end
+        return bool(end[1].query() if isinstance(end, tuple) else end.is_completed())
+
+    def waited_s(self) -> float:
+        end = self.end
+        return float(end[0].elapsed_time(end[1]) if isinstance(end, tuple) else end._get_duration()) / 1000
 
 
 class Collective(dist.Work):
-    def __init__(self, lifetime: Lifetime, work: Any) -> None:
+    def __init__(self, lifetime: Lifetime, work: Any, started: _Started) -> None:
+        """`work` is None for one that ran on the current stream."""
         super().__init__()
-        self._lifetime, self._work = lifetime, work
+        self._lifetime, self._work, self._started = lifetime, work, started
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Only the current stream waits."""
         if not self._lifetime.ignores_waits:
             self._lifetime.check()
-            self._work.wait()
+            if self._work is not None:
+                before = _event()
+                self._work.wait()
+                self._started.end = before, _event()
         return True
 
     def is_completed(self) -> bool:
-        return self._lifetime.is_over or bool(self._work.is_completed())
+        is_completed = self._started.is_completed()
+        self._lifetime.check()
+        return is_completed
 
     def get_future(self) -> Any:
         return self._work.get_future()
@@ -88,11 +110,7 @@ class NcclGroups:
         self._is_unconfirmed = True
         self._lifetime.check()
         self._forget_completed()
-        for each in (*call.arguments, *call.keywords.values()):
-            if hasattr(each, "asyncOp"):
-                each.asyncOp = True  # or there would be no work to watch
-        reached = torch.cuda.Event()
-        reached.record()
+        started = _Started(name)
         self._lifetime.begin(
             call.operation, name, lambda: None
         )  # the first of its kind connects, and so waits
@@ -106,13 +124,21 @@ class NcclGroups:
         finally:
             with self._lifetime.lock:
                 self._lifetime.finish(call.operation)
-        self._started.append(_Started(name, time.monotonic(), reached, work))
-        return Collective(self._lifetime, work)
+        started.end = (started.reached, _event()) if work is None else work
+        self._started.append(started)
+        return Collective(self._lifetime, work, started)
 
     def _forget_completed(self) -> None:
         with contextlib.suppress(RuntimeError, IndexError):  # after an error, or beside autograd's thread
-            while self._started and self._started[0].work.is_completed():
-                self._waited_s += self._started.popleft().work._get_duration() / 1000
+            while self._started and self._started[0].is_completed():
+                self._waited_s += self._started.popleft().waited_s()
+
+    def drain(self, timeout_s: float) -> None:
+        """Before the process ends, since the other ranks need its last collectives."""
+        deadline = time.monotonic() + timeout_s
+        while self._started and not self._lifetime.is_over and time.monotonic() < deadline:
+            self._forget_completed()
+            time.sleep(0.001)
 
     def confirm(self) -> None:
         if self._is_unconfirmed:
@@ -128,10 +154,14 @@ class NcclGroups:
 
     def oldest(self) -> tuple[str, float] | None:
         """A rank whose own GPU hangs never reaches the collective, and so does not seem to wait."""
-        waiting = (
-            each for each in list(self._started) if each.reached.query() and not each.work.is_completed()
-        )
-        return next(((each.name, each.at) for each in waiting), None)
+        try:
+            self.look_for_errors()
+            waiting = (
+                each for each in list(self._started) if each.reached.query() and not each.is_completed()
+            )
+            return next(((each.name, each.at) for each in waiting), None)
+        except RuntimeError:  # a CUDA error, which the trainer's thread raises too
+            return None
 
     def take_waited_s(self) -> float:
         waited_s, self._waited_s = self._waited_s, 0.0

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from types import SimpleNamespace
 from typing import Any, Protocol
 
+import torch
 import torch.distributed as dist
 
 from huygens.migration._backend.generation import Generation, GroupSpec
@@ -95,16 +97,22 @@ class Group(dist.ProcessGroup):
         """Torch asks the default group first, so groups that name another backend come here too."""
         return self._collectives.new_group(group_name, ranks)
 
+    def _get_backend(self, device: torch.device) -> Any:
+        """Torch asks it what it supports."""
+        return SimpleNamespace(name=self.getBackendName, supports_coalescing=False, supports_splitting=False)
+
     def shutdown(self) -> None:
         if self is dist.group.WORLD:
             self._collectives.on_destroy()
 
 
 def _method(operation: Operation) -> Callable[..., dist.Work]:
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def start(self: Group, *arguments: Any, **keywords: Any) -> dist.Work:
         return self._collectives.start(self._name, Call(operation, arguments, keywords))
 
-    return start
+    method: Callable[..., dist.Work] = start
+    return method
 
 
 for _operation in OPERATIONS.values():

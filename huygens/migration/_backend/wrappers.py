@@ -15,7 +15,13 @@ from huygens.migration._backend.operations import Call, Finished
 from huygens.migration._backend.process_group import Collectives
 from huygens.migration._errors import MigrationError
 
-_PASS_ON = "torch/distributed/distributed_c10d.py", "torch/distributed/c10d_logger.py", "torch/_ops.py"
+_PASS_ON = (
+    "_backend/process_group.py",
+    "torch/_dynamo/eval_frame.py",
+    "torch/_ops.py",
+    "torch/distributed/c10d_logger.py",
+    "torch/distributed/distributed_c10d.py",
+)
 _MAKE_OUTPUTS = "torch/distributed/_functional_collectives.py", "_fully_shard/_fsdp_collectives.py"
 _BACKWARD = "torch/autograd/graph.py"  # with no frame after it, so the caller is C++
 
@@ -43,8 +49,8 @@ class Wrappers:
 
         Those need no copy. DDP's buckets are among them, if `reset` can replace them.
         """
-        frame: FrameType | None = sys._getframe(3)
-        while frame and frame.f_code.co_filename.endswith(_PASS_ON):
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_code.co_filename.endswith(_PASS_ON):  # autograd's own threads have no more
             frame = frame.f_back
         if frame and frame.f_code.co_filename.endswith(_BACKWARD):
             return not any(each.find_unused_parameters for each in self.ddps)

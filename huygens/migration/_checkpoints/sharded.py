@@ -35,6 +35,7 @@ class _Part(msgspec.Struct):
     paths: list[list[str]]  # of each tensor in the state
     checksums: list[int]
     problem: str  # that makes it not finite
+    aliases: dict[int, list[list[str]]] = {}  # the other paths of a tied weight
 
 
 class Manifest(msgspec.Struct):
@@ -95,12 +96,16 @@ def write_part(folder: Path, part: int, snapshot: Snapshot, problem: str) -> Non
     if not _claim(folder / f"part-{part}.claim"):
         return
     specs, tensors = snapshot.header.specs, snapshot.block.views
-    paths = [["other", str(index)] for index in range(len(specs))]
-    for path, each in reversed(
-        list(leaves(unpack(snapshot.header.structure, list(map(slice, range(len(specs)))))))
-    ):
+    found: list[list[list[str]]] = [[] for _ in specs]
+    for path, each in leaves(unpack(snapshot.header.structure, list(map(slice, range(len(specs)))))):
         if isinstance(each, slice):
-            paths[each.stop] = list(map(str, path))
+            found[each.stop].append(list(map(str, path)))
+    paths = [each[0] if each else ["other", str(index)] for index, each in enumerate(found)]
+    aliases = {
+        index: tied
+        for index, each in enumerate(found)
+        if (tied := [path for path in each[1:] if path[0] == "model"])
+    }
     writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0)
     writer.set_up_storage_writer(False, rank=part, use_collectives=False)
     plan = writer.prepare_local_plan(
@@ -117,7 +122,8 @@ def write_part(folder: Path, part: int, snapshot: Snapshot, problem: str) -> Non
                     raise ValueError(f"{dotted(tuple(paths[int(each.index.fqn)]))} reads back wrong")
     _write_file(folder / f"part-{part}.results", pickle.dumps(results))
     _write_file(
-        _part_path(folder, part), msgspec.msgpack.encode(_Part(snapshot.header, paths, checksums, problem))
+        _part_path(folder, part),
+        msgspec.msgpack.encode(_Part(snapshot.header, paths, checksums, problem, aliases)),
     )
 
 
@@ -149,8 +155,8 @@ def finish(folder: Path, manifest: Manifest) -> bool:
             ) != (spec.shape, checksum)
             if is_renamed:
                 manifest.renamed.setdefault(number, set()).add(index)
-            if is_new or is_renamed:
-                path = _key(part.paths[index], number, is_renamed=is_renamed)
+            for name in [part.paths[index], *part.aliases.get(index, ())] if is_new or is_renamed else ():
+                path = _key(name, number, is_renamed=is_renamed)
                 items.append(item := _item(dotted(path), spec))
                 results.append(dataclasses.replace(result, index=item.index))
                 paths[item.index.fqn] = path

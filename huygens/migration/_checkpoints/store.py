@@ -130,10 +130,15 @@ class Checkpoints:
         return folder
 
     def _partial(self, step: int, kind: Kind, tag: str) -> Path:
-        """Ranks are at most one step apart, so the writer of an earlier one is dead or replaced."""
+        """Ranks are at most one step apart, so the writer of an earlier one is dead or replaced.
+
+        That does not hold for a rescue, whose remains are left to the next job.
+        """
         lease = self._lease
         assert lease
-        self._remove_partials([kind], lambda job, theirs: job == lease.job and theirs < step - 1)
+        self._remove_partials(
+            {kind} - {Kind.RESCUE}, lambda job, theirs: job == lease.job and theirs < step - 1
+        )
         return self._destination(kind) / f".{lease.job}-{step}-{tag}.partial"
 
     def _failure(self, step: int) -> contextlib.AbstractContextManager[None]:

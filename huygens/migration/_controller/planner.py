@@ -173,8 +173,8 @@ class Planner:
     def _revised(self, plan: Plan, ranks: Ranks) -> Plan:
         self._remove_exited(plan, ranks)
         waiting = ranks.remove_down() or ranks.avoid_down_paths()
-        is_stopping = plan.is_stopping or plan.broken >= plan.generation - 1
-        if not waiting and not ranks.vacant() and is_stopping:
+        awaits_spare = not plan.is_stopping and plan.broken < plan.generation - 1  # while the job trains on
+        if not waiting and not ranks.vacant() and not awaits_spare:
             self._remove_late(ranks)
         if ending := self._ending(plan, ranks):
             return ending
@@ -222,6 +222,14 @@ class Planner:
             elif record and record.exited <= self._now:
                 cause: Cause = "error" if record.report.raised else "lost"
                 ranks.take(rank, worker, cause, f"its process on {worker.host} has ended")
+                is_silent = (
+                    record.report.joined and not record.report.raised and not record.report.is_preempted
+                )
+                if is_silent and self._errors.is_repeated_death(rank, self._step):
+                    self._last_error = (
+                        f"each process of rank {rank} ends at step {self._step}, with no exception"
+                    )
+                    self._is_error_repeated = True
             elif not record and not plan.release and self._now - self._started > _ABSENT_S:
                 ranks.take(
                     rank, worker, "lost", f"its process on {worker.host} has not found this controller"
@@ -276,8 +284,9 @@ class Planner:
                 return replace(plan, broken=plan.generation)
             self._log(f"a collective of generation {plan.generation} failed: {last_failed.error}")
             return self._next_generation(plan, ranks, broken=plan.generation)
-        is_forced = plan.is_stopping and not plan.release and self._is_overdue(ranks)
-        return replace(plan, broken=max(plan.broken, last_failed.failed, (plan.generation - 1) * is_forced))
+        if plan.is_stopping and not plan.release and self._is_overdue(ranks):
+            return replace(plan, broken=max(plan.broken, plan.generation - 1))  # no step has ended in time
+        return replace(plan, broken=max(plan.broken, last_failed.failed))
 
     def _start_if_ready(self, plan: Plan, ranks: Ranks) -> Plan:
         reports = [self.workers.report(each) for each in ranks.holders]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from huygens.migration._protocol import Raised
 
 _MAX_GENERATIONS = 3  # in which one line may raise
+_MAX_DEATHS = 3  # of one rank, at one step
 
 
 class TrainerErrors:
@@ -12,7 +13,13 @@ class TrainerErrors:
 
     def __init__(self) -> None:
         self._last_steps: dict[int, int] = {}
+        self._deaths: dict[int, list[int]] = defaultdict(list)
         self._generations: dict[str, set[int]] = defaultdict(set)
+
+    def is_repeated_death(self, rank: int, job_step: int) -> bool:
+        """For a process that ended without an exception, as by a crash or for want of memory."""
+        self._deaths[rank] = [each for each in self._deaths[rank] if job_step <= each + 1] + [job_step]
+        return len(self._deaths[rank]) >= _MAX_DEATHS
 
     def is_repeat(self, rank: int, job_step: int, generation: int, raised: Raised) -> bool:
         """Whether this rank has already failed to get past the step, or the line keeps failing."""

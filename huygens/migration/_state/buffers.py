@@ -13,7 +13,7 @@ class Buffers:
         self._changing: set[str] = set()
         self._saved: dict[str, torch.Tensor] = {}
 
-    def _live(self) -> dict[str, torch.Tensor]:
+    def live(self) -> dict[str, torch.Tensor]:
         return {
             f"{prefix}.{name}": buffer
             for prefix, module in self._modules.items()
@@ -23,7 +23,7 @@ class Buffers:
 
     def _find_changes(self) -> dict[str, torch.Tensor]:
         """By value: batch norm's kernels leave a tensor's version as it is. One that grows is a cache."""
-        live = self._live()
+        live = self.live()
         for name, buffer in live.items():
             saved = self._saved.get(name)
             if saved is None or saved.shape != buffer.shape:
@@ -43,22 +43,22 @@ class Buffers:
         return {name: local(each) for name, each in self._find_changes().items() if name in self._changing}
 
     def constant(self) -> dict[str, torch.Tensor]:
-        return {name: each for name, each in self._live().items() if name not in self._changing}
-
-    def temporary(self) -> dict[str, torch.Tensor]:
-        """Those that a state_dict leaves out."""
-        return {
-            f"{prefix}.{name}": buffer
-            for prefix, module in self._modules.items()
-            for name in module._non_persistent_buffers_set
-            if (buffer := module._buffers.get(name)) is not None
-        }
+        return {name: each for name, each in self.live().items() if name not in self._changing}
 
     @torch.no_grad()
-    def load(self, values: Mapping[str, torch.Tensor]) -> None:
-        for name, buffer in self._live().items():
-            if name in values and local(values[name]).shape == local(buffer).shape:
-                local(buffer).copy_(local(values[name]))
+    def load(self, values: Mapping[str, torch.Tensor], *, may_shrink: bool = True) -> None:
+        """A cache that has grown stays so, unless `may_shrink`: its module may keep the size elsewhere."""
+        for prefix, module in self._modules.items():
+            for name, buffer in module._buffers.items():
+                if (value := values.get(f"{prefix}.{name}")) is None:
+                    continue
+                is_cache = name in module._non_persistent_buffers_set
+                if buffer is not None and local(value).shape == local(buffer).shape:
+                    local(buffer).copy_(local(value))
+                elif buffer is None or may_shrink or not is_cache or value.numel() > buffer.numel():
+                    module._buffers[name] = value.to(
+                        value.device if buffer is None else buffer.device, copy=True
+                    )
 
     def follow(self, values: Mapping[str, torch.Tensor]) -> None:
         """Takes rank 0's, as DDP does. `values` lacks those that rank 0 has never changed."""

@@ -69,14 +69,18 @@ class RecentBatches(Generic[_T]):
         typed: _T = batch
         return typed
 
+    def give_back(self) -> None:
+        """The last batch was not used."""
+        self._to_repeat.appendleft(kept := self._given.pop())
+        self._bytes -= kept.nbytes
+
     def forget_before(self, position: Position) -> None:
         while self._given and self._given[0].before.place < position.place:
             self._bytes -= self._given.popleft().nbytes
 
     def go_to(self, wanted: Position) -> None:
         while self._given and self._given[-1].before.place >= wanted.place:
-            self._to_repeat.appendleft(kept := self._given.pop())
-            self._bytes -= kept.nbytes
+            self.give_back()
         if self.position != wanted or not all(each.is_unchanged() for each in self._to_repeat):
             self._given, self._to_repeat, self._bytes = deque(), deque(), 0
             self._data.go_to(wanted)

@@ -151,7 +151,7 @@ def dumps(state: object) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Its tensors are on the CPU."""
     header, body = msgspec.msgpack.decode(data, type=tuple[Header, bytes])
+    gpu = torch.device("cuda") if torch.cuda.is_initialized() else None
     memory((snapshot := Snapshot(header)).block.data)[:] = body
-    return unpack(header.structure, [each.clone() for each in snapshot.block.views])
+    return unpack(header.structure, snapshot.packed(Meshes(), gpu).tensors)

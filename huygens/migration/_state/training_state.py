@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch.distributed.fsdp import FSDPModule
@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from huygens.migration._errors import MigrationError
 from huygens.migration._state import checks, checksums
 from huygens.migration._state.buffers import Buffers
+from huygens.migration._state.capture import Capture, Sampler
 from huygens.migration._state.leaves import leaves
 from huygens.migration._state.packing import Packed, pack, unpack
 from huygens.migration._state.sharded_modules import ShardedModule
@@ -25,17 +26,6 @@ class Stateful(Protocol):
     def state_dict(self) -> Any: ...
 
     def load_state_dict(self, state: Any, /) -> Any: ...
-
-
-class Capture(NamedTuple):
-    """The state at the start of a step. It refers to the large tensors, so it is valid until they change."""
-
-    packed: Packed
-    versions: list[int]
-    ready: torch.cuda.Event | None  # for another stream to read it
-
-    def is_unchanged(self) -> bool:
-        return [each._version for each in self.packed.tensors] == self.versions
 
 
 def _unwrapped(module: Any) -> Any:
@@ -52,21 +42,35 @@ def _holder(stateful: Any) -> Any:
     return ShardedModule(stateful) if is_sharded else stateful
 
 
+def _is_small(state: Any) -> bool:
+    packed = pack(state)
+    size = len(packed.structure) + sum(each.nbytes for each in packed.tensors)
+    return size <= _SMALL_BYTES and not Meshes(packed.tensors)
+
+
+def _is_plain(stateful: Any) -> bool:
+    """Whether it is neither a module nor an optimiser."""
+    return not isinstance(stateful, torch.optim.Optimizer | torch.nn.Module | ShardedModule)
+
+
 def _state_dict(stateful: Any) -> Any:
-    if type(stateful).state_dict is torch.nn.Module.state_dict:
-        return stateful.state_dict(keep_vars=True)
-    if isinstance(stateful, torch.optim.Optimizer | torch.nn.Module | ShardedModule):
-        return stateful.state_dict()
-    return unpack(
-        *pack(stateful.state_dict(), lambda each: each.clone() if each.nbytes <= _SMALL_BYTES else each)
-    )
+    if _is_plain(stateful):
+        return unpack(
+            *pack(stateful.state_dict(), lambda each: each.clone() if each.nbytes <= _SMALL_BYTES else each)
+        )
+    has_keep_vars = type(stateful).state_dict is torch.nn.Module.state_dict
+    return stateful.state_dict(keep_vars=True) if has_keep_vars else stateful.state_dict()
 
 
 class TrainingState:
     def __init__(
-        self, model: torch.nn.Module, others: Sequence[Stateful], ddps: Sequence[Any] | None
+        self,
+        model: torch.nn.Module,
+        others: Sequence[Stateful],
+        ddps: Sequence[Any] | None,
+        gpu: torch.device | None = None,
     ) -> None:
-        """`ddps` is None in a job without torch.distributed."""
+        """`ddps` is None in a job without torch.distributed. `gpu` counts if no parameter is on one."""
         checks.check_kinds(model, others, has_world=ddps is not None)
         self.model, self.others, self._ddps = _unwrapped(model), [*map(_unwrapped, others)], ddps or ()
         self.names = ["the model", *(type(each).__name__ for each in self.others)]
@@ -86,7 +90,8 @@ class TrainingState:
         )
         self._loose = [each for each in optimized if id(each) not in owned]  # such as a learned temperature
         self.buffers, self.meshes = Buffers(self.modules), Meshes(self.parameters())
-        self.gpu = next((each.device for each in self.parameters() if each.is_cuda), None)
+        self.gpu = next((each.device for each in self.parameters() if each.is_cuda), gpu)
+        self._has_world, self._sampler = ddps is not None, Sampler(())
         layout = [(name, each.shape, each.dtype) for name, each in saved.items() if torch.is_tensor(each)]
         self.digest = hashlib.blake2b(repr((layout, self.names[1:])).encode()).hexdigest()[:16]
 
@@ -127,21 +132,56 @@ class TrainingState:
             "training": [each.training for each in self.modules.values()],
             "requires_grad": [each.requires_grad for each in parameters],
             "has_grad": [each.grad is not None for each in parameters],
-            "groups": self._groups(parameters),
+            "groups": (groups := self._groups(parameters)),
             "syncs_buffers": [each.require_forward_param_sync for each in self._ddps],
             "fsdp": [each.switches() for each in self._sharded],
             "parameters": self._loose,
-            "buffers": self.buffers.temporary(),
+            "buffers": self.buffers.live(),
+            "gradients": self._lasting_gradients(parameters, groups),
         }
         packed = pack(state, (lambda each: copies.get(id(each), each)) if copies else None)
-        ready = torch.cuda.current_stream(self.gpu).record_event() if self.gpu else None
-        return Capture(packed, [each._version for each in packed.tensors], ready)
+        plain = (own for holder, own in zip(self._holders[1:], others, strict=True) if _is_plain(holder))
+        large = [
+            each
+            for own in plain
+            for _, each in leaves(own)
+            if torch.is_tensor(each) and each.nbytes > _SMALL_BYTES
+        ]
+        if not self._sampler.fits(parameters + large):
+            self._sampler = Sampler(parameters + large)
+        return Capture(packed, self._sampler, self.gpu)
+
+    def _lasting_gradients(
+        self, parameters: list[torch.Tensor], groups: list[list[list[int]]]
+    ) -> dict[int, torch.Tensor]:
+        """No optimiser clears those of a parameter that none has. They count when gradients are clipped."""
+        if not self._has_world or not groups or all(each.grad is None for each in parameters):
+            return {}
+        cleared = {id(parameters[each]) for one in groups for group in one for each in group}
+        return {
+            index: each.grad
+            for index, each in enumerate(parameters)
+            if each.grad is not None and id(each) not in cleared
+        }
+
+    def own_states(self) -> dict[int, Any]:
+        """Those of the small objects, by index. They go with each vote, so they may differ between ranks."""
+        plain = (
+            (index, each) for index, each in enumerate(self.others) if self._has_world and _is_plain(each)
+        )
+        return {index: state for index, each in plain if _is_small(state := each.state_dict())}
+
+    def load_own_states(self, states: dict[int, Any]) -> None:
+        for index, state in states.items():
+            self.others[index].load_state_dict(state)
 
     def checksums(self, capture: Capture) -> list[int]:
         """Two for each of `names`: of its tensors but for buffers, and of its other values."""
         state, sums = unpack(*capture.packed), []
         parameters = {id(each) for each in self.parameters()}
-        for owner, part in zip((self.model, *self.others), (state["model"], *state["others"]), strict=True):
+        own = self.own_states()
+        shared = [None if index in own else each for index, each in enumerate(state["others"])]
+        for owner, part in zip((self.model, *self.others), (state["model"], *shared), strict=True):
             tensors, values = {}, {}
             for path, each in leaves(part):
                 if not isinstance(each, torch.Tensor):
@@ -149,7 +189,10 @@ class TrainingState:
                 elif id(each) in parameters or not isinstance(owner, torch.nn.Module):
                     tensors[path] = each
             if owner is self.model:
-                tensors |= {(index,): each for index, each in enumerate(self._loose)}
+                tensors |= {
+                    (index,): each
+                    for index, each in enumerate([*self._loose, *state["extras"]["gradients"].values()])
+                }
             sums += [checksums.of_state(tensors), checksums.of_state(values)]
         return sums
 
@@ -165,10 +208,14 @@ class TrainingState:
         """An optimiser keeps the tensors that it is given."""
         state, own_ids = unpack(*packed), set(map(id, self.parameters()))
         unchanged = [name for name, each in state["model"].items() if id(each) in own_ids]
+        if extras := state.get("extras"):
+            self.buffers.load(
+                extras["buffers"], may_shrink=bool(self._ddps)
+            )  # first, in case one has another shape
         for name in unchanged:
             del state["model"][name]
         self._holders[0].load_state_dict(state["model"], strict=not unchanged)
-        parameters, extras = self.parameters(), state.get("extras")
+        parameters = self.parameters()
         for each in parameters:
             each.grad = None
         if extras:
@@ -205,4 +252,5 @@ class TrainingState:
             module.set_switches(switches)
         for each, value in zip(self._loose, extras["parameters"], strict=True):
             local(each).copy_(local(value))
-        self.buffers.load(extras["buffers"])
+        for index, gradient in extras.get("gradients", {}).items():
+            parameters[index].grad = gradient

@@ -34,6 +34,7 @@ class RankState(msgspec.Struct, array_like=True):
     position: Position
     buffers: bytes = b""  # those that change, unless the next pass takes rank 0's
     shared_buffers: bytes = b""  # rank 0's, for `average_gradients`
+    others: bytes = b""  # the state of each small object, such as a scheduler
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -102,3 +103,4 @@ class Votes(msgspec.Struct, frozen=True):
     generation: int
     ranks: list[bytes]  # each a RankState
     agreement: Agreement
+    is_save_due: bool = False  # so a later generation writes it, if its writer is lost

@@ -7,7 +7,8 @@ import msgspec
 from huygens.migration._backend.generation import Generation
 from huygens.migration._errors import MigrationError
 from huygens.migration._state import checksums
-from huygens.migration._state.training_state import Capture, TrainingState
+from huygens.migration._state.capture import Capture
+from huygens.migration._state.training_state import TrainingState
 from huygens.migration._state.votes import Agreement
 
 log = logging.getLogger("huygens.migration")

@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from torch.distributed.tensor import _random
+
 from huygens.migration._backend.process_group import Phase
 from huygens.migration._errors import Interrupted, MigrationError, ProcessError
 from huygens.migration._state.shards import local
@@ -22,6 +24,7 @@ class AttemptLoop(Loop):
         self._world, self._collectives, self._wrappers = world, world._collectives, world._wrappers
         self._attempt = Attempt(self.session, self._collectives, self._count_step)
         self._is_counted = False  # the current batch
+        self._had_tracker = False
         world._has_job = True
         self._wrappers.check()
         self._hooks.callback(self._wrappers.close)
@@ -46,6 +49,7 @@ class AttemptLoop(Loop):
         if self._gradients:
             self._gradients.abandon()
         self._attempt.has_failed = self._is_counted = False
+        self._had_tracker = _random._rng_tracker is not None
 
     def _rejoin(self) -> None:
         if self._collectives.phase == Phase.BETWEEN:
@@ -74,6 +78,11 @@ class AttemptLoop(Loop):
             raise MigrationError(
                 "a batch was used outside of `with job.attempt():`. Put the loop's whole body in that block"
             )
+        if _random._rng_tracker and not self._had_tracker:
+            raise MigrationError(
+                "the first random operation on a DTensor makes a broadcast, which a spare would make alone: "
+                "call torch.distributed.tensor._random.manual_seed(seed, mesh) in the set-up"
+            )
         self._is_counted = False
         return self.step >= steps or not self._optimizers.are_gradients_pending()
 
@@ -85,7 +94,9 @@ class AttemptLoop(Loop):
         )
 
     def _end_last_step(self) -> None:
-        self._steps.end_step(self.step, is_last=False, is_leaving=True)
+        if not self._is_counted:
+            self._steps.batches.give_back()
+        self._steps.end_step(self.step, is_last=True, is_leaving=True)
 
     def attempt(self) -> AbstractContextManager[None, bool | None]:
         if not self._state.optimizers:

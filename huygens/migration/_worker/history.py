@@ -9,9 +9,9 @@ import msgspec
 import torch
 
 from huygens.migration._protocol import NO_STEP, Address, Holdings
+from huygens.migration._state.capture import Capture
 from huygens.migration._state.shards import Meshes
 from huygens.migration._state.snapshot import Header, Snapshot, Snapshots, chunks, memory
-from huygens.migration._state.training_state import Capture
 from huygens.migration._state.votes import Votes
 from huygens.migration._worker.peers import Peers, Reply, Request
 
@@ -39,6 +39,12 @@ class History:
         """Call before the state changes."""
         with self._changed:
             self._live = None
+
+    def check_live(self) -> None:
+        """For the trainer's thread, once it has stopped."""
+        is_backed = self._live and (self._live[0], self._rank) in self.snapshots
+        if self._live and (is_backed or not self._trusts_steps) and not self._live[1].has_same_samples():
+            self.drop_live()
 
     def changing(self) -> threading.Condition:
         """To hold while the state is loaded."""

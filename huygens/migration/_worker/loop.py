@@ -14,7 +14,7 @@ import torch
 
 from huygens.migration._backend.gradients import Gradients
 from huygens.migration._checkpoints.store import Checkpoints
-from huygens.migration._errors import Interrupted, MigrationError
+from huygens.migration._errors import Interrupted, MigrationError, ProcessError
 from huygens.migration._state import checks
 from huygens.migration._state.training_state import TrainingState
 from huygens.migration._worker.history import History
@@ -66,6 +66,8 @@ class Loop(ABC):
             with contextlib.suppress(Interrupted):
                 self._start = self._recovery.join()
         self.step = self._start.step
+        if self._start.ranks:
+            self._recovery.load(self._start)  # and again at the first batch, in case the trainer changes it
 
     def _rejoin(self) -> None:
         while True:
@@ -77,7 +79,12 @@ class Loop(ABC):
                 return
 
     def _apply(self, start: Start) -> None:
-        self._steps.restore(start)
+        if start.ranks:
+            self._history.check_live()
+            self._recovery.load(start)
+            self._steps.go_to(start.ranks)
+        else:
+            self._recovery.begin_afresh(copies_rank_0=not self._REPEATS)  # as DDP does when it is made
         self.step = self._begun_step = start.step
         self._optimizers.stepped.clear()
 
@@ -138,11 +145,15 @@ class Loop(ABC):
                     f"no step has ended in {_MAX_BATCHES_PER_STEP} batches: {self._NO_STEP_ENDS}"
                 )
             if not self._must_rejoin:
-                self._must_rejoin = True
-                with contextlib.suppress(Interrupted):
-                    self._must_rejoin = not self._steps.end_step(self.step, is_last=self.step >= steps)
-                self._begun_step = self.step
-                self._optimizers.stepped.clear()
+                self._end_step(is_last=self.step >= steps)
+
+    def _end_step(self, *, is_last: bool) -> None:
+        try:
+            self._must_rejoin = not self._steps.end_step(self.step, is_last=is_last)
+        except Interrupted:
+            self._must_rejoin = True
+        self._begun_step = self.step
+        self._optimizers.stepped.clear()
 
     def _after_loop(self) -> None:
         self._hooks.close()
@@ -153,7 +164,11 @@ class Loop(ABC):
             self._has_left = True
             self._after_loop()
             self.session.update_report(has_left=True, step=self.step)
-            self._end_last_step()
+            try:
+                self._end_last_step()
+            except ProcessError:
+                self._saver.rescue_before_leaving()
+                raise
             self.session.wait_for_end(can_rejoin=False)
 
     def close(self) -> None:

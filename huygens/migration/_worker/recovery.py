@@ -11,7 +11,8 @@ from huygens.migration._checkpoints.store import Checkpoints
 from huygens.migration._errors import MigrationError, ProcessError
 from huygens.migration._protocol import NO_STEP, Plan, StartPoint
 from huygens.migration._state import votes as rank_states
-from huygens.migration._state.snapshot import Header, Snapshot
+from huygens.migration._state.snapshot import Header, Snapshot, loads
+from huygens.migration._state.training_state import TrainingState
 from huygens.migration._state.votes import Votes
 from huygens.migration._worker.history import History
 from huygens.migration._worker.peers import Request
@@ -41,10 +42,16 @@ def broadcast(generation: Generation, snapshot: Snapshot | None, root: int) -> S
 
 class Recovery:
     def __init__(
-        self, session: Session, history: History, checkpoints: Checkpoints, digest: str, *, sums_on_gpu: bool
+        self,
+        session: Session,
+        history: History,
+        checkpoints: Checkpoints,
+        state: TrainingState,
+        *,
+        sums_on_gpu: bool,
     ) -> None:
         self._session, self._history, self._checkpoints = session, history, checkpoints
-        self._digest, self._sums_on_gpu = digest, sums_on_gpu
+        self._state, self._digest, self._sums_on_gpu = state, state.digest, sums_on_gpu
 
     def announce(self, message: str) -> None:
         """Logs on every rank and on the controller. As a warning, since logging hides lower levels."""
@@ -58,6 +65,7 @@ class Recovery:
         session.meter.interrupt()
         if session.number and session.generation.lifetime.is_over:
             session.generation.close()
+        self._history.check_live()
         plan = session.wait_for_release(self._history.holdings())
         assert plan
         if session.number:
@@ -75,6 +83,38 @@ class Recovery:
         self._history.forget(after=NO_STEP)
         step, ranks = self._resume(has_trained=plan.has_trained)
         return Start(point, hosts, step, ranks, None)
+
+    def load(self, start: Start) -> None:
+        """Makes the live state that of the start, but for the generators and the data."""
+        history, state, rank = self._history, self._state, self._session.rank
+        with history.changing():
+            if capture := history.live(start.step):
+                packed = capture.packed
+            else:
+                snapshot = history.snapshots[start.step, rank]
+                packed = snapshot.packed(state.meshes, state.gpu, state.copied_on_load(snapshot.header))
+                history.drop_live()
+            state.load(packed)
+            own, first = rank_states.decode(start.ranks[rank]), rank_states.decode(start.ranks[0])
+            state.load_own_states(loads(own.others) if own.others else {})
+            data = own.buffers or (first.buffers if state.are_buffers_broadcast() else b"")
+            state.buffers.load(loads(data) if data else {})
+            everyone = map(rank_states.decode, start.ranks if not start.votes else ())
+            state.buffers.forget(
+                name for each in (own, first, *everyone) if each.buffers for name in loads(each.buffers)
+            )
+            history.set_live(start.step, state.capture())
+
+    def begin_afresh(self, *, copies_rank_0: bool) -> None:
+        state, generation = self._state, self._session.generation
+        if copies_rank_0:
+            packed = state.capture().packed
+            own = Snapshot(Header.of(packed, state.meshes)).fill(packed) if generation.rank == 0 else None
+            snapshot = broadcast(generation, own, 0)
+            if generation.rank:
+                state.load(snapshot.packed(state.meshes, state.gpu, state.copied_on_load(snapshot.header)))
+                state.buffers.forget(())
+        self._history.set_live(0, state.capture())
 
     def _fetch(self, point: StartPoint) -> Votes:
         session, history, generation = self._session, self._history, self._session.generation

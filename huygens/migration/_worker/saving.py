@@ -8,7 +8,6 @@ from pathlib import Path
 
 from huygens.migration._checkpoints.store import Checkpoints, Kind
 from huygens.migration._errors import MigrationError
-from huygens.migration._protocol import NO_STEP
 from huygens.migration._state.packing import Packed, unpack
 from huygens.migration._state.snapshot import Snapshot
 from huygens.migration._state.votes import Votes, Wish
@@ -35,7 +34,8 @@ class Saver:
         self._every_s, self._has_dtensors = every_s or math.inf, has_dtensors
         self._due_at = time.monotonic() + self._every_s
         self._writer: threading.Thread | None = None
-        self._rescued, self._rescue_due, self._rescuing = NO_STEP, 0.0, threading.Lock()
+        self._rescued, self._rescue_due, self._rescuing = set[int](), 0.0, threading.Lock()
+        self._is_leaving = False
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="huygens-rescue", daemon=True)
         self._watcher.start()
@@ -45,15 +45,18 @@ class Saver:
 
     def begin_generation(self, votes: Votes) -> None:
         """A job whose shards can be lost needs a checkpoint from its first step."""
-        if not self.is_sharded(votes):
-            return
         generation, checkpoints = self._session.generation, self._checkpoints
-        mark = checkpoints.leave_mark() if generation.rank == 0 else ""
-        is_missing = generation.rank == 0 and self._every_s < math.inf and not checkpoints.candidates()
-        first = generation.gather(bytes([is_missing]) + mark.encode(), "the check of the folder")[0]
-        checkpoints.check_mark(first[1:].decode())
-        if first[0]:
-            self.save_periodic(votes)
+        if votes.is_save_due:
+            is_there = any(each.is_regular and each.step == votes.step for each in checkpoints.candidates())
+            if not any(generation.gather(b"1" * is_there, "the check of the folder")):
+                self.save(votes, Kind.REQUESTED, writes_whole=generation.rank == 0)
+        if self.is_sharded(votes):
+            mark = checkpoints.leave_mark() if generation.rank == 0 else ""
+            is_missing = generation.rank == 0 and self._every_s < math.inf and not checkpoints.candidates()
+            first = generation.gather(bytes([is_missing]) + mark.encode(), "the check of the folder")[0]
+            checkpoints.check_mark(first[1:].decode())
+            if first[0] and not votes.is_save_due:
+                self.save_periodic(votes)
 
     def wishes(self) -> Wish:
         is_due = self._session.rank == 0 and time.monotonic() >= self._due_at
@@ -86,7 +89,8 @@ class Saver:
                 path = self._write(votes, {self._session.rank: part}, kind)
                 if path and kind == Kind.RESCUE:
                     self._announce(path)
-            self._rescued = votes.step if kind == Kind.RESCUE and part else self._rescued
+                if kind == Kind.RESCUE:
+                    self._rescued.add(votes.step)
         finally:
             self._session.meter.is_saving = False
 
@@ -119,37 +123,44 @@ class Saver:
                 log.warning("huygens: rank %d waits: %s", session.rank, why)
             logged, holders = why, [each for each in session.plan.ranks if each]
             if why:
-                self.rescue(writes_whole=is_isolated or session.worker in holders[:_RESCUERS])
+                self._rescue(writes_whole=is_isolated or session.worker in holders[:_RESCUERS])
 
-    def _rescue_step(self, steps: list[int]) -> int:
-        """A job's shards must all be of one step. Every backup has the earliest that a rank still keeps."""
+    def _rescue_steps(self, held: list[int]) -> list[int]:
+        """A job's shards must all be of one step. If no controller names it, a rank writes all its own."""
         plan = self._session.plan
-        if not self.is_sharded(self._history.votes[steps[-1]]):
-            return steps[-1]
-        is_decided = plan.waiting and not all(plan.ranks) and not self._session.is_isolated and not plan.error
-        return plan.rescue_step if is_decided else steps[0]
+        if not self.is_sharded(self._history.votes[held[-1]]):
+            return held[-1:]
+        is_named = (
+            plan.waiting and not all(plan.ranks) and not self._is_leaving and not self._session.is_isolated
+        )
+        return [plan.rescue_step] if is_named else held
 
-    def rescue(self, *, writes_whole: bool = True) -> None:
+    def rescue_before_leaving(self) -> None:
+        self._is_leaving = True
+        self._history.check_live()
+        self._rescue(writes_whole=True)
+
+    def _rescue(self, *, writes_whole: bool) -> None:
         """A checkpoint that cannot be written is no reason to drop the state in memory."""
         with self._rescuing:
-            history, steps = self._history, self._history.own_steps()
-            if not steps or time.monotonic() < self._rescue_due:
-                return
-            if (step := self._rescue_step(steps)) in (NO_STEP, self._rescued) or not (
-                votes := history.votes.get(step)
-            ):
-                return
-            owners = [owner for held, owner in history.holdings().states if held == step]
-            if not self.is_sharded(votes):
-                owners = [self._session.rank] * writes_whole
-            try:
-                parts = {each: part for each in owners if (part := history.snapshot(step, each))}
-                if parts and (path := self._write(votes, parts, Kind.RESCUE)):
-                    self._announce(path)
-                self._rescued = step if parts else self._rescued
-            except MigrationError as error:
-                log.warning("huygens: %s", error)
-                self._rescue_due = time.monotonic() + _RESCUE_RETRY_S
+            if (held := self._history.own_steps()) and time.monotonic() >= self._rescue_due:
+                try:
+                    for step in set(self._rescue_steps(held)) - self._rescued:
+                        self._rescue_step(step, writes_whole=writes_whole)
+                except MigrationError as error:
+                    log.warning("huygens: %s", error)
+                    self._rescue_due = time.monotonic() + _RESCUE_RETRY_S
+
+    def _rescue_step(self, step: int, *, writes_whole: bool) -> None:
+        history = self._history
+        if not (votes := history.votes.get(step)):
+            return
+        owners = [owner for held, owner in history.holdings().states if held == step]
+        owners = owners if self.is_sharded(votes) else [self._session.rank] * writes_whole
+        if parts := {each: part for each in owners if (part := history.snapshot(step, each))}:
+            if path := self._write(votes, parts, Kind.RESCUE):
+                self._announce(path)
+            self._rescued.add(step)
 
     def close(self) -> None:
         self._closed.set()

@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -48,6 +48,7 @@ _RESTARTED_WAIT_S = 60.0  # for a controller. Without one, the job ended while t
 _AFTER_RAISING_S = 1.0  # for the other ranks to raise too, before they are interrupted
 _HUNG_EXIT_S = 5.0
 _RETRY_S = 0.2
+_DRAIN_S = 5.0
 _SPARE_CHOSEN_S = 2.0  # after SIGTERM, by when a controller has moved the rank if it can
 
 
@@ -72,7 +73,7 @@ class Session:
             with Client() as client:
                 host = client.status().name
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self.worker, self._gpu, self.uses_gpu = (
+        self.worker, self.gpu, self.uses_gpu = (
             Worker(secrets.token_hex(8), printable(host), boot_id),
             gpu,
             bool(gpu),
@@ -122,6 +123,10 @@ class Session:
         return self.is_outdated and self.plan.is_stopping
 
     @property
+    def has_sigterm(self) -> bool:
+        return self.preempted_at < math.inf
+
+    @property
     def is_preempted(self) -> bool:
         """Whether it got SIGTERM, and no spare is taking its rank."""
         is_due = time.monotonic() - self.preempted_at > _SPARE_CHOSEN_S
@@ -154,10 +159,7 @@ class Session:
         self.update_report(notice="")
 
     def _status(self) -> dict[str, Any]:
-        return {
-            "progress": self.meter.progress(self._oldest_wait()),
-            "is_preempted": self.preempted_at < math.inf,
-        }
+        return {"progress": self.meter.progress(self._oldest_wait()), "is_preempted": self.has_sigterm}
 
     def _store(self, number: int) -> Rendezvous:
         store = Rendezvous(lambda key, value: self._controller.publish(Entry(number, key, value)))
@@ -194,6 +196,13 @@ class Session:
         if why:
             log.warning("huygens: this process is no longer needed: %s", why)
             raise Dismissed(why)
+
+    def leave_preempted(self, error: Exception) -> NoReturn:
+        """For an error after SIGTERM, which a scheduler also sends to a loader's workers."""
+        log.warning("huygens: this process got SIGTERM, and then failed, so it saves what it has: %s", error)
+        self.generation.close()
+        self.before_leaving()
+        raise Dismissed("it got SIGTERM") from None
 
     def wait(self, name: str, is_ready: Callable[[], object]) -> None:
         """Raises Dismissed or MigrationError if this process is not to go on."""
@@ -288,7 +297,7 @@ class Session:
         generation = Generation(
             number, self.rank, self.size, self._store(number), self.peers.address[0], lifetime
         )
-        generation.nccl = NcclGroups(self._gpu, lifetime, self._before_abort) if self._gpu else None
+        generation.nccl = NcclGroups(self.gpu, lifetime, self._before_abort) if self.gpu else None
         self.peers.disconnect()
         with self._controller.changed:
             self._generations.append(generation)
@@ -335,6 +344,8 @@ class Session:
 
     def close(self) -> None:
         self.leave()
+        if self._generations and self.generation.nccl:
+            self.generation.nccl.drain(_DRAIN_S)
         for each in self._generations:
             each.close()
         for each in self._generations:

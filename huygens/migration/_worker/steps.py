@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import reduce
 from operator import or_
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
@@ -13,17 +13,21 @@ from huygens.migration._state import votes as rank_states
 from huygens.migration._state.data import Data
 from huygens.migration._state.generators import Generators, derive
 from huygens.migration._state.recent_batches import RecentBatches
-from huygens.migration._state.snapshot import Header, Snapshot, dumps, loads
+from huygens.migration._state.snapshot import dumps, loads
 from huygens.migration._state.training_state import TrainingState
 from huygens.migration._state.votes import Agreement, RankState, Votes, Wish
 from huygens.migration._worker.agreement import AgreementCheck
 from huygens.migration._worker.backups import Backups
 from huygens.migration._worker.history import History
-from huygens.migration._worker.recovery import Start, broadcast
+from huygens.migration._worker.recovery import Start
 from huygens.migration._worker.saving import Saver
 from huygens.migration._worker.session import Session
 
 _T = TypeVar("_T")
+
+
+def _dumps(state: dict[Any, Any]) -> bytes:
+    return dumps(state) if state else b""
 
 
 class Steps(Generic[_T]):
@@ -53,27 +57,30 @@ class Steps(Generic[_T]):
     def _own_state(self) -> RankState:
         state, is_first = self._state, self._session.rank == 0
         own = RankState(state.digest, self._generators.states(), self.batches.position)
-        if (is_first or (self._repeats and not state.are_buffers_broadcast())) and (
-            changing := state.buffers.changing()
-        ):
-            own.buffers, own.shared_buffers = (
-                (dumps(changing), b"") if self._repeats else (b"", dumps(changing))
+        if not self._repeats:
+            own.shared_buffers = _dumps(state.buffers.changing()) if is_first else b""
+        else:
+            own.buffers = (
+                _dumps(state.buffers.changing()) if is_first or not state.are_buffers_broadcast() else b""
             )
+            own.others = _dumps(state.own_states())
         return own
 
-    def vote(self, step: int, name: str, wishes: Wish = Wish(0)) -> Votes:  # noqa: B008
-        session = self._session
-        wishes |= Wish.STOP * session.must_stop | Wish.PREEMPTED * session.is_preempted | self._saver.wishes()
+    def vote(self, step: int, name: str, *, is_last: bool = False, is_leaving: bool = False) -> Votes:
+        session, saver = self._session, self._saver
+        wishes = saver.wishes() | Wish.STOP * session.must_stop | Wish.PREEMPTED * session.is_preempted
         wishes |= Wish.SAVE * self.wants_save | Wish.NO_SNAPSHOT * (not self._backups.is_ready)
+        wishes |= Wish.LEAVING * is_leaving
         rows = session.generation.gather(bytes([wishes]) + rank_states.encode(self._own_state()), name)
         self._wishes = [Wish(each[0]) for each in rows]
-        if any(each & Wish.LEAVING != wishes & Wish.LEAVING for each in self._wishes):
-            if wishes & Wish.LEAVING:
+        if any(bool(each & Wish.LEAVING) != is_leaving for each in self._wishes):
+            if is_leaving:
                 raise MigrationError(f"this rank has left its loop at step {step}, while other ranks go on")
             session.generation.wait_until_over(name)
-        self._history.add_votes(
-            votes := Votes(step, session.number, [each[1:] for each in rows], self._agreement)
-        )
+        votes = Votes(step, session.number, [each[1:] for each in rows], self._agreement)
+        if any(each & Wish.SAVE for each in self._wishes) or (is_last and saver.is_sharded(votes)):
+            votes = replace(votes, is_save_due=True)
+        self._history.add_votes(votes)
         return votes
 
     def after_averaging(self, votes: Votes) -> None:
@@ -88,31 +95,30 @@ class Steps(Generic[_T]):
         session, history = self._session, self._history
         session.generation.confirm()
         history.set_live(step, capture := self._state.capture())
-        self._agreement = (
-            self._check.check(session.generation, capture, self._agreement, step, is_last=is_last)
-            if not is_leaving
-            else self._agreement
-        )
+        if not is_leaving:
+            self._agreement = self._check.check(
+                session.generation, capture, self._agreement, step, is_last=is_last
+            )
         if self._repeats:
-            votes = self.vote(step, "the end of the step", Wish.LEAVING if is_leaving else Wish(0))
+            votes = self.vote(step, "the end of the step", is_last=is_last, is_leaving=is_leaving)
         else:
             votes = history.votes[step]
             self._generators.restore(rank_states.decode(votes.ranks[session.rank]).generators)
         session.update_report(step=step)
         session.meter.begin_step(step, session.generation.take_waited_s())
-        return self._act(votes, is_last=is_last or is_leaving)
+        return self._act(votes, is_last=is_last)
 
     def _act(self, votes: Votes, *, is_last: bool) -> bool:
         wishes, self._wishes, saver = self._wishes, [], self._saver
         wanted, wants_save, self.wants_save = reduce(or_, wishes, Wish(0)), self.wants_save, False
-        if wanted & Wish.PREEMPTED and not is_last:
-            self._leave_preempted(votes, [rank for rank, each in enumerate(wishes) if each & Wish.PREEMPTED])
-        elif self._repeats and not wanted & (Wish.NO_SNAPSHOT | Wish.STOP) and not is_last:
+        if self._repeats and not wanted & (Wish.NO_SNAPSHOT | Wish.STOP) and not is_last:
             self._take_snapshot(votes)
-        if wants_save or wanted & Wish.SAVE or (is_last and saver.is_sharded(votes)):
+        if wants_save or votes.is_save_due:
             saver.save(votes, Kind.REQUESTED, writes_whole=wants_save)
         elif wanted & Wish.PERIODIC and not wanted & Wish.NO_PERIODIC and not is_last:
             saver.save_periodic(votes)
+        if wanted & Wish.PREEMPTED and not is_last:
+            self._leave_preempted(votes, [rank for rank, each in enumerate(wishes) if each & Wish.PREEMPTED])
         return not wanted & Wish.STOP
 
     def _take_snapshot(self, votes: Votes) -> None:
@@ -132,42 +138,11 @@ class Steps(Generic[_T]):
         if session.rank in ranks:
             raise Dismissed(f"it got SIGTERM, and step {votes.step} is saved")
 
-    def restore(self, start: Start) -> None:
-        """Makes the live state that of the start."""
-        history, state, rank = self._history, self._state, self._session.rank
-        if not start.ranks:
-            return self._begin_afresh()
-        with history.changing():
-            if capture := history.live(start.step):
-                packed = capture.packed
-            else:
-                snapshot = history.snapshots[start.step, rank]
-                packed = snapshot.packed(state.meshes, state.gpu, state.copied_on_load(snapshot.header))
-                history.drop_live()
-            state.load(packed)
-            own, first = rank_states.decode(start.ranks[rank]), rank_states.decode(start.ranks[0])
-            data = own.buffers or (first.buffers if state.are_buffers_broadcast() else b"")
-            state.buffers.load(loads(data) if data else {})
-            everyone = map(rank_states.decode, start.ranks if not start.votes else ())
-            state.buffers.forget(
-                name for each in (own, first, *everyone) if each.buffers for name in loads(each.buffers)
-            )
-            history.set_live(start.step, state.capture())
+    def go_to(self, ranks: list[bytes]) -> None:
+        """Sets the generators and the data to the start of a step."""
+        own = rank_states.decode(ranks[self._session.rank])
         self.batches.go_to(own.position)
         self._generators.restore(own.generators)
-        return None
-
-    def _begin_afresh(self) -> None:
-        """Without DDP, nothing else would give the ranks the same weights."""
-        state, generation = self._state, self._session.generation
-        if not self._repeats:
-            packed = state.capture().packed
-            own = Snapshot(Header.of(packed, state.meshes)).fill(packed) if generation.rank == 0 else None
-            snapshot = broadcast(generation, own, 0)
-            if generation.rank:
-                state.load(snapshot.packed(state.meshes, state.gpu, state.copied_on_load(snapshot.header)))
-                state.buffers.forget(())
-        self._history.set_live(0, state.capture())
 
     def begin_generation(self, start: Start) -> None:
         """Once it returns, every rank has its state."""
@@ -184,7 +159,7 @@ class Steps(Generic[_T]):
             assert capture
             self._agreement = self._check.first(generation, capture)
             votes = self.vote(start.step, "the first step")
-        self._wishes, self.wants_save = [], self.wants_save and not (self._repeats and start.votes)
+        self._wishes, self.wants_save = [], False
         if not self._repeats:
             history.forget(before=start.step + 1)
         elif self._backups.are_needed(self._agreement.replicas) or not history.snapshots or not start.votes:
