@@ -71,7 +71,7 @@ def cut_after(network, host, megabytes):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_drain_a_kill_and_a_silent_cut_at_seeded_moments(make_run, baseline, mesh, kind):
-    settings = {"trainer": "support.parallel_trainer:train", "ranks": 4, "kind": kind, "steps": 24}
+    settings = {"trainer": "support.parallel_trainer:train", "ranks": 4, "kind": kind, "steps": 30}
     expected, rng = baseline(**settings), random.Random(f"{kind} {os.environ.get('HUYGENS_TEST_SEED', 0)}")
     with make_run(**settings) as run:
         run.begin(spares=3, gate=1)
@@ -83,11 +83,11 @@ def test_a_drain_a_kill_and_a_silent_cut_at_seeded_moments(make_run, baseline, m
             run.wait_for_step(step + 1)
             time.sleep(rng.uniform(0, 0.1))
             fault(host)
-            eventually(lambda: run.holder(rank) != host, 60)  # noqa: B023
-            run.set(gate=step + 5)
-            eventually(lambda: run.notes(run.holder(rank), "stepped"), 60)  # noqa: B023
+            while (spare := run.holder(rank)) == host or not run.notes(spare, "stepped"):
+                time.sleep(0.5)  # so that the job never ends before a spare is ready
+                run.set(gate=run.step() + 1 if spare != host else step + 3)
         assert run.finish() == expected
-        assert (len(run.losses()), len(run.notes(what="assigned"))) == (24, 7)
+        assert (len(run.losses()), len(run.notes(what="assigned"))) == (30, 7)
 
 
 def test_a_drain_moves_a_rank_between_two_steps(run, baseline, mesh):

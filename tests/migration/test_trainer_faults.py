@@ -48,7 +48,7 @@ def metric(run, name, **labels):
         ("optimizer not passed", False, "Adam was not passed to Job"),
         ("scheduler not passed", False, "StepLR was not passed to Job"),
         ("no averaging", False, "call job.average_gradients() before"),
-        ("no attempt", True, "all_reduce is called outside of `with job.attempt():`"),
+        ("no attempt", True, "is called outside of `with job.attempt():`"),
     ],
 )
 def test_a_mistake_is_refused_before_the_first_step(start, oddity, attempts, cause):
@@ -132,7 +132,7 @@ def test_a_hung_rank_is_named_and_moved_and_its_process_ends(start, baseline, mo
     with start(oddity="hang", min_hang_s=2) as run:
         run.begin(spares=1)
         assert run.finish() == baseline()
-        late = r"rank 1 on b is late: other ranks have waited \d+ s for it in all_reduce, at step 4. "
+        late = r"rank 1 on b is late: other ranks have waited \d+ s for it in broadcast, at step 4. "
         assert re.search(late + r"It is at .*small_trainer.py:\d+", run.log())
         assert (run.exit_code("b"), metric(run, "moves_total", cause="hung")) == (1, 1)
         assert "_wait_to_be_stopped" in run.log("b")

@@ -77,13 +77,17 @@ def train(controller, folder, name, host, spare, oddity="", attempts=True, steps
     with Job(controller, model, *state, checkpoints=folder / "saved", **place) as job:
         progress.note("assigned", rank=job.rank)
         archive.write = _save_or_die(folder, archive.write) if oddity == "dies saving" else archive.write
-        loader = DataLoader(range(1, 6), None, num_workers=1) if oddity == "workers" else range(1, 6)
+        loader = (
+            DataLoader(range(1, 6), None, num_workers=1, multiprocessing_context="fork")
+            if oddity == "workers"
+            else range(1, 6)
+        )
         for number in job.batches(loader, steps):
             if oddity == "leaves before a batch" and job.step == 3:
                 job.save()
                 break
             with contextlib.nullcontext() if oddity == "no attempt" else job.attempt():
-                progress.wait_at_gate(job.step)
+                progress.wait_at_gate(step := job.step)
                 is_struck, counter = (job.rank, job.step) == (1, 4), counter + 1
                 if oddity == "hang" and is_struck and _first_time(folder):
                     _wait_to_be_stopped()
@@ -113,7 +117,7 @@ def train(controller, folder, name, host, spare, oddity="", attempts=True, steps
                     dist.barrier()
                 if oddity in ("all leave", "dies saving") and job.step == 5 and job.rank == 0:
                     job.save()
-                progress.note("stepped", rank=job.rank, step=job.step)
+                progress.note("stepped", rank=job.rank, step=step + 1)
             time.sleep(float((folder / "pause").read_text()))
             if job.step == 5 and (oddity == "all leave" or (oddity == "leaves" and job.rank == 1)):
                 break

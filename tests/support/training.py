@@ -121,7 +121,8 @@ class _Run:
 
     def wait_for_step(self, step, seconds=90):
         def has_ended():
-            return not any(each.is_alive() for name, each in self.processes.items() if name != "controller")
+            workers = [each for name, each in self.processes.items() if name != "controller"]
+            return workers and not any(each.is_alive() for each in workers)
 
         eventually(lambda: has_ended() or self.step() >= step, seconds)
         assert self.step() >= step

@@ -252,5 +252,5 @@ class TrainingState:
             module.set_switches(switches)
         for each, value in zip(self._loose, extras["parameters"], strict=True):
             local(each).copy_(local(value))
-        for index, gradient in extras.get("gradients", {}).items():
+        for index, gradient in extras["gradients"].items():
             parameters[index].grad = gradient
