@@ -18,7 +18,7 @@ NEEDS_TORCH := $(filter tests tests/ tests/migration%,$(TESTS))
 
 test: .venv/.installed-dev $(if $(NEEDS_TORCH),.venv/.installed-torch)
 	@$(BIN)/python -m compileall -q huygens daemon tests/support
-	$(BIN)/pytest --numprocesses 6 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 7 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/ruff check .

@@ -17,13 +17,12 @@ _HOURS_APART = 3
 
 
 def _resume(targets, options):
-    """The processes are started as a user's are: each imports torch itself."""
+    """The spares are started as a user's are: each imports torch itself."""
     for size in options.size or ("0.1 M", "10 M", "100 M"):
         for parallelism in options.parallelism or ("ddp", "fsdp"):
             spans_s, cuts = [], (0, 1, 2) if size == "0.1 M" else (1,)
-            with baselines.fault_run(
-                steps=_ENDLESS_STEPS, parallelism=parallelism, size=size, forks=False
-            ) as run:
+            with baselines.fault_run(steps=_ENDLESS_STEPS, parallelism=parallelism, size=size) as run:
+                run.spawned = [f"h{each}" for each in range(2 + baselines.RANKS, baselines.HOSTS + 1)]
                 run.begin(spares=len(cuts))
                 step_s = run.step_s(2 if size == "100 M" else 10)
                 for rank in cuts:

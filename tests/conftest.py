@@ -19,10 +19,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# Tests in real time mostly wait, so four lanes of about equal length share two cores. What is in no lane
+# Tests in real time mostly wait, so five lanes share two cores. What is in no lane
 # only computes: it comes last, and at the lowest priority.
 _LANES = (
     ("guest",),
+    ("test_parallel.py", "test_trainer_faults.py"),
     ("namespaces", "peers", "test_real_evidence.py"),
     ("migration", "test_kernel_faults.py", "test_steer.py"),
     ("daemons",),

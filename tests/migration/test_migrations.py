@@ -118,7 +118,8 @@ def test_a_silent_host_is_replaced_and_cannot_rejoin(run, baseline, rank, step):
 
 def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run, baseline):
     expected = baseline(**LARGE)
-    with make_run(**LARGE, forks=False) as run:
+    with make_run(**LARGE) as run:
+        run.spawned = ("h2",)  # it has to exit with a thread that is stuck in gloo
         hosts = run.begin(spares=2, gate=2)
         cut_after(run.network, hosts[1], 40)
         cut_after(run.network, hosts[3], 30)

@@ -44,11 +44,11 @@ def _enter(namespace, environment, log, target, arguments, options):
 class _Run:
     """Workers are named after their hosts, with a + for each earlier one there."""
 
-    def __init__(self, folder, address, trainer, ranks, forks, settings):
+    def __init__(self, folder, address, trainer, ranks, settings):
         self.folder, self.address, self.ranks, self.processes = folder, address, ranks, {}
         self.environment = {"PYTHONUNBUFFERED": "1"}
         self._trainer, self._settings, self._notes = trainer, settings, {}
-        self._context = _CONTEXT if forks else multiprocessing.get_context("spawn")  # which exits as usual
+        self.spawned = ()  # the hosts whose processes import torch themselves, and exit as usual
         folder.mkdir(exist_ok=True)
         self.set(gate=10**9, pause=0)
 
@@ -68,7 +68,8 @@ class _Run:
     def start(self, name, host, target, /, *arguments, **options):
         namespace, environment = self._place(host)
         place = namespace, SECRET | environment | self.environment, self.folder / f"{name}.log"
-        self.processes[name] = self._context.Process(target=_enter, args=(*place, target, arguments, options))
+        context = multiprocessing.get_context("spawn") if host in self.spawned else _CONTEXT
+        self.processes[name] = context.Process(target=_enter, args=(*place, target, arguments, options))
         self.processes[name].start()
 
     def start_worker(self, host, /, *, spare=False, **settings):
@@ -174,21 +175,11 @@ class Run(_Run):
     """On namespaces, with real daemons. The controller is on the first host."""
 
     def __init__(
-        self,
-        network,
-        daemons,
-        folder,
-        trainer="support.trainer:train",
-        forks=True,
-        port=PORT,
-        ranks=3,
-        **settings,
+        self, network, daemons, folder, trainer="support.trainer:train", port=PORT, ranks=3, **settings
     ):
         self.network, self._controller_host = network, daemons[0]
         self._daemons = {each.name: each for each in daemons}
-        super().__init__(
-            folder, f"{daemons[0].settings['coordinators'][0]}:{port}", trainer, ranks, forks, settings
-        )
+        super().__init__(folder, f"{daemons[0].settings['coordinators'][0]}:{port}", trainer, ranks, settings)
 
     def _place(self, host):
         return self.network.prefix(host)[-1], {"HUYGENS_RUN_DIR": str(self._daemons[host].run_dir)}
@@ -237,7 +228,7 @@ class LocalRun(_Run):
     """On loopback, with a FakeMesh of hosts a to z. The controller is a thread of the test's."""
 
     def __init__(self, folder, trainer="support.trainer:train", ranks=3, min_hang_s=30, **settings):
-        super().__init__(folder, f"127.0.0.1:{free_port()}", trainer, ranks, True, settings)
+        super().__init__(folder, f"127.0.0.1:{free_port()}", trainer, ranks, settings)
         self.mesh, self.error = FakeMesh(list(ascii_lowercase)), None
         with mock.patch.dict(os.environ, SECRET):
             self.controller = Controller(
