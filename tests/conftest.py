@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -36,8 +37,24 @@ def _lane(item):
     return next((number for number, lane in enumerate(_LANES) if set(lane) & set(parts)), len(_LANES))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slow variations of each test")
+
+
+def _leave_out_variations(config, items):
+    cases, kept, left_out = Counter(), [], []
+    for item in items:
+        cases[item.function] += 1
+        mark = item.get_closest_marker("thorough")
+        (left_out if mark and cases[item.function] > mark.kwargs.get("keep", 0) else kept).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thorough"):
+        _leave_out_variations(config, items)
     items.sort(key=_lane)
     for item in items:
         if _lane(item) == len(_LANES) and not item.get_closest_marker("timeout"):

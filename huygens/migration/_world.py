@@ -81,9 +81,7 @@ class World:
 
 def _warm_up() -> None:
     """Torch imports seconds' worth of modules on first use. A spare would do so while the job waits."""
-    parameter = torch.nn.Parameter(torch.zeros(1))
-    parameter.sum().backward(torch.ones(()))
-    torch.optim.SGD([parameter]).step()
+    torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))]).step()
     gc.collect()
 
 

@@ -132,6 +132,7 @@ def test_the_demo_shows_agreement_and_a_one_way_delay_and_leaves_nothing(tmp_pat
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.thorough(keep=1)
 def test_an_interrupted_demo_stops_its_daemons(tmp_path, fleet, number):
     demo = fleet.spawn(
         [PROGRAMS / "huygens", "demo"],

@@ -70,6 +70,7 @@ def cut_after(network, host, megabytes):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough(keep=2)
 def test_a_drain_a_kill_and_a_silent_cut_at_seeded_moments(make_run, baseline, mesh, kind):
     settings = {"trainer": "support.parallel_trainer:train", "ranks": 4, "kind": kind, "steps": 30}
     expected, rng = baseline(**settings), random.Random(f"{kind} {os.environ.get('HUYGENS_TEST_SEED', 0)}")
@@ -102,6 +103,7 @@ def test_a_drain_moves_a_rank_between_two_steps(run, baseline, mesh):
 
 
 @pytest.mark.parametrize(("rank", "step"), [(2, GATE), (0, 14), (1, STEPS - 1)])
+@pytest.mark.thorough(keep=1)
 def test_a_silent_host_is_replaced_and_cannot_rejoin(run, baseline, rank, step):
     hosts = run.begin(spares=1, gate=step)
     run.network.unplug(hosts[rank])
@@ -128,6 +130,7 @@ def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run,
         assert [each["what"] for each in run.notes(hosts[3])] == ["started"]
 
 
+@pytest.mark.thorough
 def test_the_donor_is_lost_while_it_sends(make_run, baseline):
     expected = baseline(**LARGE)
     with make_run(**LARGE) as run:

@@ -33,6 +33,7 @@ def wait_for_first_checkpoint(run):
 
 
 @pytest.mark.parametrize("kind", ["fsdp", "ddp"])
+@pytest.mark.thorough(keep=1)
 def test_without_faults_it_trains_as_plain_gloo_does(baseline, tmp_path, kind):
     """DDP's buckets are in another order, which changes how sums round."""
     with start(tmp_path, kind) as run:

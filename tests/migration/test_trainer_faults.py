@@ -224,6 +224,7 @@ def test_a_process_without_the_secret_or_with_another_model_gets_no_state(start,
         assert eventually(lambda: run.notes("e", "finished"))[0]["weights"] == baseline()
 
 
+@pytest.mark.thorough
 def test_under_plain_torchrun_a_dead_process_comes_back_as_a_spare(start, baseline):
     with start() as run:
         run.set(gate=4)

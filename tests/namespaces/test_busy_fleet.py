@@ -40,6 +40,7 @@ def test_hosts_that_fill_their_links_with_tcp_are_congested_and_a_bad_cable_is_n
 
 
 @pytest.mark.parametrize("address", ["198.18.0.{}/24", "fd00::{}/64"])
+@pytest.mark.thorough(keep=1)
 def test_a_new_address_is_no_incident(hosts, namespaces, address):
     daemons = hosts(5, address, [address.format(number).partition("/")[0] for number in (1, 2)])
     with watching(daemons) as watcher:
@@ -154,6 +155,7 @@ def test_doctor_names_a_shared_subnet_that_the_configuration_leaves_out(hosts, n
 
 
 @pytest.mark.parametrize("is_public", [True, False], ids=["a public coordinator", "a forwarded port"])
+@pytest.mark.thorough(keep=1)
 def test_two_sites_behind_nat_sync_and_have_no_incident(namespaces, fleet, is_public):
     """Both sites use the same private addresses."""
     for site in (1, 2):

@@ -25,6 +25,12 @@ def test_each_fault_is_one_incident_that_names_its_link(namespaces, fleet):
     fabric = LeafSpine(namespaces, per_rack=2)
     client = fabric.traced(fleet)
     routes = client.trace("h1", "h2", timeout=30)
+    eventually(
+        lambda: (
+            [each.name for each in client.snapshot().hosts if each.rack == "router=198.18.1.1"]
+            == ["h1", "h4"]
+        )
+    )
     assert {tuple(fabric.switches(each.hops)) for each in routes if all(each.hops)} == {
         ("leaf1", "spine1", "leaf2"),
         ("leaf1", "spine2", "leaf2"),

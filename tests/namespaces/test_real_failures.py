@@ -56,6 +56,7 @@ def test_a_firewall_cannot_cause_a_verdict_and_doctor_says_why(hosts, namespaces
 
 
 @pytest.mark.parametrize("direction", ["tx", "rx"])
+@pytest.mark.thorough(keep=1)
 def test_a_millisecond_of_queueing_has_its_direction(hosts, namespaces, fleet, direction):
     daemons = hosts(4)
     queues.prepare(namespaces, "h4")

@@ -67,6 +67,7 @@ def test_nobody_is_blamed_for_load_heat_or_an_outage(name):
 
 
 @pytest.mark.parametrize("stage", ["no purity filter", "no pace correction"])
+@pytest.mark.thorough
 def test_each_stage_lowers_the_error(stage):
     """The purity filter gains about 1.4 times, and one seed's figure is within a fifth of that."""
     seeds = SEED, SEED + 1
@@ -74,6 +75,7 @@ def test_each_stage_lowers_the_error(stage):
     assert trial.score(without).rms_ns > 1.25 * trial.score([played("busy", seed) for seed in seeds]).rms_ns
 
 
+@pytest.mark.thorough
 def test_loops_average_out_unequal_cables():
     """A seed draws only a few cables, so several are pooled."""
     short = replace(scenario.load("hardware"), seconds=18)
@@ -93,6 +95,7 @@ def test_a_nearly_full_fabric_keeps_hosts_synced_and_honest():
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.thorough(keep=10)
 def test_the_bound_holds_from_the_first_solution(seed):
     assert (
         trial.run(replace(scenario.load("busy"), hosts=4, seconds=6, settle_s=4), seed).bound_violations == 0

@@ -15,6 +15,7 @@ def everyone(world):
 
 @pytest.mark.parametrize("victim", ["h1", "h5"])
 @pytest.mark.parametrize(("seconds", "kind"), [(0.001, "host_left"), (115, "host_left"), (125, "host_down")])
+@pytest.mark.thorough(keep=3)
 def test_a_kernel_that_stops_soon_after_a_goodbye_has_left(victim, seconds, kind):
     world = watched(5)
     world.stop(victim)
@@ -270,6 +271,7 @@ def test_a_coordinator_that_remembers_an_old_address_does_not_make_a_host_down()
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.thorough(keep=1)
 def test_a_busy_fleet_gets_no_false_verdict_and_every_death_is_found(seed):
     """`make bench-detection` runs many more."""
     result = score(seed, host_s=1800)

@@ -51,6 +51,7 @@ def test_slews_are_not_counted_as_steps():
 
 @pytest.mark.parametrize("victim", ["h1", "h4"])
 @pytest.mark.parametrize("size_ns", [300 * US, -20 * MS, SECOND, -SECOND, HOUR])
+@pytest.mark.thorough(keep=5)
 def test_a_jump_of_all_a_hosts_clocks_voids_its_bound_and_only_its(victim, size_ns):
     world = settled(references=("h2",))
     world.hosts[victim].clocks.oscillator_faults.append(clocks.step(world.now_s + 0.3, size_ns))

@@ -12,6 +12,7 @@ from support.worlds import SYNCED
     ("fault", "cause", "kind"),
     [({"extra_ns": MS}, "delay", "host_congested"), ({"loss": 0.05}, "loss", "host_degraded")],
 )
+@pytest.mark.thorough(keep=3)
 def test_one_hosts_fault_has_its_direction(direction, fault, cause, kind):
     world = watched(5, timed=cause == "delay")
     degrade(world, "h5", direction, **fault)
@@ -88,6 +89,7 @@ def test_half_of_the_hosts_behind_queues_do_not_incriminate_the_rest():
         ("h6 h4", {"mtu": 1400}, "path_degraded h6 h4 tx"),
     ],
 )
+@pytest.mark.thorough(keep=4)
 def test_one_paths_fault_is_no_hosts(ends, fault, incident):
     world = watched(6, timed="extra_ns" in fault)
     paths = [world.path(*each.split()) for each in ends.split(",")]
@@ -125,6 +127,7 @@ def test_losing_one_of_two_networks_is_degraded_and_sync_carries_on(network):
 
 @pytest.mark.parametrize("how", ["stop", "kill"])
 @pytest.mark.parametrize("fault", [{"extra_ns": MS}, {"loss": 0.05}])
+@pytest.mark.thorough(keep=1)
 def test_no_restart_during_a_fault_shows_health(how, fault):
     world = watched(5, timed="extra_ns" in fault)
     degrade(world, "h5", "rx", **fault)

@@ -28,6 +28,7 @@ def moves(world):
 
 
 @pytest.mark.parametrize("answers", ["inbound", "outbound", "loopback"])
+@pytest.mark.thorough(keep=1)
 def test_a_link_is_named_whichever_address_its_switches_answer_from(answers):
     world = traced(answers=answers)
     assert (causes(world), set(moves(world).values())) == ([], {0})
@@ -57,6 +58,7 @@ def test_a_queue_is_named_and_the_clock_leaves_it():
 
 
 @pytest.mark.parametrize("answers", ["inbound", "outbound"])
+@pytest.mark.thorough(keep=1)
 def test_a_cable_and_a_switch_are_one_incident_each(answers):
     world = traced(answers=answers)
     spoil(world, UP, UP[::-1], loss=1.0)
@@ -90,6 +92,7 @@ def test_links_that_the_same_flows_cross_are_both_named():
         (False, {"queue_ns": MS}, "fabric_congested", "of the routes from h3"),
     ],
 )
+@pytest.mark.thorough(keep=1)
 def test_where_no_hop_answers_it_says_what_is_known(labels, fault, cause, words):
     world = traced(spines=4, answers="none", labels=labels, seconds=9)
     spoil(world, UP, **fault)
@@ -131,6 +134,7 @@ def test_with_a_single_route_the_paths_are_symptoms():
     assert (cause.split()[0], parents) == ("fabric_degraded", {history(world)[0].incident})
 
 
+@pytest.mark.thorough
 def test_new_routes_are_noticed():
     world = traced()
     world.network.rehash()
@@ -176,6 +180,7 @@ def test_three_tiers():
 
 
 @pytest.mark.parametrize(("labels", "rack", "watcher"), [(True, 1, "h2"), (False, 2, "h3")])
+@pytest.mark.thorough(keep=1)
 def test_a_rack_that_is_cut_off_is_one_incident(labels, rack, watcher):
     """The second holds the leader."""
     world = traced(9, labels=labels, seconds=9)

@@ -140,6 +140,7 @@ def test_a_dead_probe_thread_is_a_lost_agent():
 @pytest.mark.parametrize("fault", ["system_faults", "oscillator_faults"])
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("host", ["h1", "h5"])
+@pytest.mark.thorough(keep=2)
 def test_a_clock_fifteen_minutes_off_is_no_liveness_event(fault, sign, host):
     world = watched(6, timed=True, references=("h2",))
     getattr(world.hosts[host].clocks, fault).append(clocks.step(world.now_s + 0.3, sign * 15 * MINUTE))
@@ -223,6 +224,7 @@ def test_a_host_that_somebody_still_hears_is_not_down():
     ("hosts", "side"),
     [(8, "h5 h6 h7 h8"), (9, "h1 h5 h6"), (9, "h1 h2 h5"), (24, "h1 h4 h5 h6 h7 h8 h9 h10 h11")],
 )
+@pytest.mark.thorough(keep=2)
 def test_a_split_is_a_partition_on_both_sides_and_no_verdict(hosts, side):
     world = watched(hosts)
     world.split(side.split())

@@ -190,6 +190,7 @@ def test_an_incident_log_of_many_pages_reaches_a_new_host():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.thorough(keep=2)
 def test_after_any_faults_all_hosts_agree_and_every_log_is_well_formed(seed):
     world, rng = watched(6, seed=seed, coordinators=3), np.random.default_rng(seed)
     drained = set()

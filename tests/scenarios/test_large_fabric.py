@@ -42,6 +42,7 @@ def test_lossy_bursts_in_quick_succession_are_no_bad_link():
 
 
 @pytest.mark.parametrize("answers", ["inbound", "outbound", "loopback"])
+@pytest.mark.thorough(keep=1)
 def test_three_faults_at_once_are_each_named_and_resolve(answers):
     mesh = warm(answers=answers)
     spoil(mesh, [UP], 25, loss=0.01)

@@ -60,6 +60,7 @@ def test_without_a_reference_hosts_wait_and_say_why():
 @pytest.mark.parametrize(
     ("hosts", "coordinators", "victim"), [(1, 1, "h1"), (5, 1, "h1"), (12, 2, "h1"), (12, 2, "h7")]
 )
+@pytest.mark.thorough(keep=2)
 def test_a_restart_is_synced_again_within_three_seconds_whenever_it_falls(hosts, coordinators, victim):
     world = settled(hosts=hosts, coordinators=coordinators)
     for _ in range(4):
@@ -182,6 +183,7 @@ def test_when_two_timescales_meet_the_larger_wins():
 
 @pytest.mark.parametrize("coordinators", [1, 2])
 @pytest.mark.parametrize("cuts", [[("h1", "h4"), ("h4", "h1")], [("h1", "h4")], [("h2", "h1"), ("h1", "h2")]])
+@pytest.mark.thorough(keep=3)
 def test_a_host_that_cannot_reach_the_leader_follows_it_through_another(coordinators, cuts):
     world = settled(coordinators=coordinators)
     for src, dst in cuts:

@@ -76,6 +76,7 @@ def test_the_wait_for_a_silent_host_follows_its_paths(fault, seconds):
 
 @pytest.mark.parametrize("network", [0, 1])
 @pytest.mark.parametrize("setup", [{"networks": ("front", "rail0")}, {"subnets": 1}], ids=["named", "found"])
+@pytest.mark.thorough(keep=2)
 def test_a_dead_network_is_one_incident_that_outlasts_restarts(setup, network):
     world = watched(5, timed=not network, **setup)  # the first carries the reports, which are then relayed
     cut_network(world, network)
@@ -138,6 +139,7 @@ def trains_a_round(world):
 
 
 @pytest.mark.parametrize("subnets", [1, 8])
+@pytest.mark.thorough(keep=1)
 def test_shared_subnets_are_watched_with_no_more_probes(subnets):
     world = watched(16, subnets=subnets)
     world.run(10)

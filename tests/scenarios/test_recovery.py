@@ -178,6 +178,7 @@ JUMP_BEFORE_FOUNDING = 1768  # of the one true reference, and the new timescale 
 
 
 @pytest.mark.parametrize("seed", [*range(4), *MIXED_EVIDENCE, JUMP_BEFORE_FOUNDING])
+@pytest.mark.thorough(keep=2)
 def test_random_faults_break_no_promise(seed):
     """`make bench-faults` plays thousands."""
     result = play(seed)

@@ -128,6 +128,7 @@ def assert_utc_bounds_hold(world, record=None):
 
 
 @pytest.mark.parametrize("ppm", [100, 500, -20_000])
+@pytest.mark.thorough(keep=1)
 def test_a_mesh_that_is_founded_in_a_slew_does_not_keep_its_rate(ppm):
     world = true_references("h1", error_ns=abs(ppm) * 13 * US)
     move(world, "h1", step(-1, -ppm * 12 * US), slew(0, ppm, 12))
@@ -147,6 +148,7 @@ def test_a_mesh_that_is_founded_in_a_slew_does_not_keep_its_rate(ppm):
 
 
 @pytest.mark.parametrize(("jumper", "error_ns"), [("h1", 20 * US), ("h2", 20 * US), ("h1", None)])
+@pytest.mark.thorough(keep=1)
 def test_of_two_references_the_one_that_jumps_is_ignored_through_restarts_and_outages(jumper, error_ns):
     (other,) = {"h1", "h2"} - {jumper}
     world = true_references("h1", "h2", error_ns=error_ns)
@@ -175,6 +177,7 @@ def test_of_two_references_the_one_that_jumps_is_ignored_through_restarts_and_ou
 @pytest.mark.parametrize(
     ("size_ns", "timescales"), [(100 * MS, 2), (-100 * MS, 2), (3 * MS, 1), (-10 * MS, 1)]
 )
+@pytest.mark.thorough(keep=2)
 def test_a_step_of_every_reference_is_listed_and_followed_within_two_minutes(size_ns, timescales):
     world = true_references("h1", "h2", hosts=3)
     world.run(10)
@@ -195,6 +198,7 @@ def test_a_step_of_every_reference_is_listed_and_followed_within_two_minutes(siz
 
 
 @pytest.mark.parametrize(("lost_s", "max_bound_ns"), [(9, None), (20, None), (9, 4 * MS)])
+@pytest.mark.thorough(keep=1)
 def test_a_large_correction_keeps_the_bound_of_a_host_that_is_lost_before_or_during_it(lost_s, max_bound_ns):
     world = true_references("h1", max_bound_ns=max_bound_ns)
     move(world, "h1", step(10, 4 * MS))
@@ -277,6 +281,7 @@ def unlike_references(*references, **setup):
         (200 * MS, [(0, MS), (0, 300 * MS)]),
     ],
 )
+@pytest.mark.thorough(keep=2)
 def test_a_coarse_reference_votes_for_the_mesh_and_never_for_a_jump(size_ns, others):
     world = unlike_references((0, MS // 2), *others)
     move(world, "h1", step(10, size_ns))

@@ -32,6 +32,7 @@ def garble(value, rng, share):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.thorough(keep=4)
 def test_no_daemon_falls(seed):
     fabric = Fabric(racks=1 + seed % 2, spines=2)
     world, rng = settled(hosts=4, seed=seed, seconds=7, fabric=fabric), np.random.default_rng(seed)

@@ -20,7 +20,7 @@ from huygens.migration import Job, init_process_group
 from huygens.migration._checkpoints import lease
 from support.trainer import ProgressLog
 
-KINDS = "ddp", "fsdp", "hsdp", "fsdp+tp"
+KINDS = "ddp", "hsdp", "fsdp", "fsdp+tp"
 
 
 class Block(nn.Module):

@@ -1,9 +1,12 @@
 """The least trainer in each form of the loop, with one mistake or oddity that a test chooses."""
 
+import _thread
 import contextlib
 import os
+import queue
 import signal
 import time
+from collections import deque
 from pathlib import Path
 
 import torch
@@ -41,6 +44,13 @@ class Best:
 def _grow_and_decay(layer, _):
     layer.cache = torch.ones(min(len(layer.cache) + 1, 3))
     layer.weight.data.mul_(0.9)
+
+
+def _barrier_as_autograd_would():
+    """On a GPU, DDP's reducer calls from a thread that has no Python frame."""
+    works = queue.SimpleQueue()
+    _thread.start_new_thread(deque, (map(works.put, map(dist.group.WORLD.barrier, [dist.BarrierOptions()])),))
+    works.get(timeout=20).wait()
 
 
 def _save_or_die(folder, save):
@@ -114,7 +124,7 @@ def train(controller, folder, name, host, spare, oddity="", attempts=True, steps
                     optimizer.step()
                     optimizer.zero_grad()
                 if attempts:
-                    dist.barrier()
+                    _barrier_as_autograd_would() if oddity == "all leave" else dist.barrier()
                 if oddity in ("all leave", "dies saving") and job.step == 5 and job.rank == 0:
                     job.save()
                 progress.note("stepped", rank=job.rank, step=step + 1)

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import secrets
 import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -25,9 +26,7 @@ PORT = 29600
 SECRET = {"HUYGENS_JOB_TOKEN": "a test's secret"}
 _CLONE_NEWNET = 0x40000000
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["torch._dynamo", "torch.distributed.tensor.parallel", "huygens.migration._job", "huygens.cli.main"]
-)
+_CONTEXT.set_forkserver_preload(["support.preload"])
 
 
 def _enter(namespace, environment, log, target, arguments, options):
@@ -70,7 +69,8 @@ class _Run:
         place = namespace, SECRET | environment | self.environment, self.folder / f"{name}.log"
         context = multiprocessing.get_context("spawn") if host in self.spawned else _CONTEXT
         self.processes[name] = context.Process(target=_enter, args=(*place, target, arguments, options))
-        self.processes[name].start()
+        with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):  # for the preload
+            self.processes[name].start()
 
     def start_worker(self, host, /, *, spare=False, **settings):
         name = host + "+" * sum(each.rstrip("+") == host for each in self.processes)

@@ -18,7 +18,7 @@ class Attempt:
         self._session, self._collectives, self._on_success = session, collectives, on_success
         if session.uses_gpu:
             signal.signal(_SIGNAL, self._interrupt)
-            session.before_abort = lambda: _thread.interrupt_main(_SIGNAL)
+            session.generations.before_abort = lambda: _thread.interrupt_main(_SIGNAL)
 
     def _interrupt(self, _: int, frame: FrameType | None) -> None:
         """A trainer that waits for the GPU gets a wrong value from an aborted collective. Python runs this

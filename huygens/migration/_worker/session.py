@@ -1,15 +1,16 @@
-"""One worker's membership of the job: its rank, its generations, and its waits for the controller."""
+"""One worker's membership of the job: its rank, and its waits for the controller."""
 
-import contextlib
 import faulthandler
 import logging
 import math
 import os
 import secrets
+import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,10 +19,7 @@ import torch.distributed as dist
 
 from huygens import Client
 from huygens.migration import _launcher
-from huygens.migration._backend.generation import CONTROL, Generation, GroupSpec
-from huygens.migration._backend.lifetime import Lifetime
-from huygens.migration._backend.nccl import NcclGroups
-from huygens.migration._backend.rendezvous import Rendezvous
+from huygens.migration._backend.generation import Generation
 from huygens.migration._errors import Dismissed, Interrupted, MigrationError, ProcessError
 from huygens.migration._protocol import (
     VERSION,
@@ -31,12 +29,12 @@ from huygens.migration._protocol import (
     Holdings,
     Plan,
     Raised,
-    StartPoint,
     Worker,
     parse_address,
     printable,
 )
 from huygens.migration._worker.controller_client import ControllerClient
+from huygens.migration._worker.generations import Generations
 from huygens.migration._worker.peers import Peers, Provider, Reply, Request, job_network_ip
 from huygens.migration._worker.progress import ProgressMeter, trainers_line
 
@@ -48,7 +46,6 @@ _RESTARTED_WAIT_S = 60.0  # for a controller. Without one, the job ended while t
 _AFTER_RAISING_S = 1.0  # for the other ranks to raise too, before they are interrupted
 _HUNG_EXIT_S = 5.0
 _RETRY_S = 0.2
-_DRAIN_S = 5.0
 _SPARE_CHOSEN_S = 2.0  # after SIGTERM, by when a controller has moved the rank if it can
 
 
@@ -73,23 +70,18 @@ class Session:
             with Client() as client:
                 host = client.status().name
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self.worker, self.gpu, self.uses_gpu = (
-            Worker(secrets.token_hex(8), printable(host), boot_id),
-            gpu,
-            bool(gpu),
-        )
+        self.worker = Worker(secrets.token_hex(8), printable(host), boot_id)
+        self.gpu, self.uses_gpu = gpu, gpu is not None
         is_spare |= bool(os.environ.get(_launcher.SPARE_VARIABLE))
         hello = Hello(VERSION, self.worker, model, is_spare, local_rank=int(os.environ.get("LOCAL_RANK", 0)))
         self._controller = ControllerClient(address, hello, self._status, self._on_message)
         self.update_report, self.report_now = self._controller.update_report, self._controller.report_now
-        self.rank = self.size = self._failures = self._broken = 0
-        self.groups: list[GroupSpec] = []
+        self.rank = self.size = 0
+        self.generations = Generations(self._controller, gpu)
+        self.groups = self.generations.groups
         self.providers: dict[str, Provider] = {}
         self.meter, self.preempted_at = ProgressMeter(), math.inf
-        self.before_abort: Callable[[], None] = lambda: None
         self.before_leaving: Callable[[], None] = lambda: None  # with the state, which is not yet safe
-        self._generations: list[Generation] = []  # the last is the current one
-        self._stores: dict[int, Rendezvous] = {}
         self._peers: Peers | None = None
         self._waiting: tuple[str, float] | None = None  # for the controller
         self._hung_exit: threading.Timer | None = None
@@ -97,12 +89,13 @@ class Session:
 
     @property
     def generation(self) -> Generation:
-        return self._generations[-1]
+        assert self.generations.current
+        return self.generations.current
 
     @property
     def number(self) -> int:
         """Of the generation."""
-        return self._generations[-1].number if self._generations else 0
+        return self.generation.number if self.generations.current else 0
 
     @property
     def peers(self) -> Peers:
@@ -139,7 +132,7 @@ class Session:
     def _oldest_wait(self) -> tuple[str, float] | None:
         if waiting := self._waiting:
             return waiting[0], time.monotonic() - waiting[1]
-        return self.generation.oldest_wait() if self._generations else None
+        return self.generation.oldest_wait() if self.generations.current else None
 
     @property
     def is_isolated(self) -> bool:
@@ -161,20 +154,14 @@ class Session:
     def _status(self) -> dict[str, Any]:
         return {"progress": self.meter.progress(self._oldest_wait()), "is_preempted": self.has_sigterm}
 
-    def _store(self, number: int) -> Rendezvous:
-        store = Rendezvous(lambda key, value: self._controller.publish(Entry(number, key, value)))
-        return self._stores.setdefault(number, store)
-
     def _on_message(self, message: Plan | Dismissal | Entry) -> None:
         if isinstance(message, Entry):
-            self._store(message.generation).receive(message.key, message.value)
-            return
-        if isinstance(message, Dismissal) or message.broken > self._broken:
-            self._broken = message.broken if isinstance(message, Plan) else self.number
-            if self._generations and self._broken >= self.number:
-                self.generation.lifetime.end()
-            if self._peers:
-                self._peers.disconnect()
+            self.generations.receive(message)
+        elif (
+            self.generations.end_up_to(message.broken if isinstance(message, Plan) else sys.maxsize)
+            and self._peers
+        ):
+            self._peers.disconnect()
         if isinstance(message, Dismissal) and message.is_hung:
             self._hung_exit = threading.Timer(_HUNG_EXIT_S, _exit_hung, [message.why])
             self._hung_exit.daemon = True
@@ -224,10 +211,8 @@ class Session:
         until = time.monotonic() + _RETRY_S
         self.wait("a move", lambda: time.monotonic() >= until)
 
-    @contextlib.contextmanager
-    def _provide(self, request: Request) -> Iterator[Reply]:
-        with self.providers[request.subject](request) as reply:
-            yield reply
+    def _provide(self, request: Request) -> AbstractContextManager[Reply]:
+        return self.providers[request.subject](request)
 
     def wait_for_rank(self) -> None:
         controller, is_restarted = self._controller, _launcher.RESTARTED_VARIABLE in os.environ
@@ -267,8 +252,8 @@ class Session:
 
     def wait_for_release(self, holdings: Holdings, gives_up: Callable[[], object] = bool) -> Plan | None:
         """Waits until every rank of a later generation has stopped. A replaced rank waits until dismissed."""
-        if self._failures > 1:
-            time.sleep(min(0.1 * self._failures, 5))
+        if (failures := self.generations.failures) > 1:
+            time.sleep(min(0.1 * failures, 5))
         while True:
             self.wait("a move", lambda: self.is_outdated or gives_up())
             number = self.plan.generation
@@ -286,36 +271,15 @@ class Session:
                 self.report_now(ready=0)
                 return None
 
-    def join(self, plan: Plan, *, sums_on_gpu: bool = False) -> StartPoint:
+    def join(self, plan: Plan, *, sums_on_gpu: bool = False) -> None:
         """Forms the groups of a generation that is released. Raises Interrupted."""
-        number, self._generations = (
-            plan.generation,
-            [each for each in self._generations if each.running_threads()],
-        )
-        self._stores = {key: each for key, each in list(self._stores.items()) if key >= number}
-        lifetime = Lifetime(lambda error: self._report_failure(number, error))
-        generation = Generation(
-            number, self.rank, self.size, self._store(number), self.peers.address[0], lifetime
-        )
-        generation.nccl = NcclGroups(self.gpu, lifetime, self._before_abort) if self.gpu else None
         self.peers.disconnect()
-        with self._controller.changed:
-            self._generations.append(generation)
-            if self.plan.broken >= number or self._controller.dismissal:
-                lifetime.end()
-        generation.form(GroupSpec(CONTROL, tuple(range(self.size)), sums_on_gpu), *self.groups)
-        assert plan.release
-        return plan.release
-
-    def _before_abort(self) -> None:
-        self.before_abort()
-
-    def _report_failure(self, number: int, error: str) -> None:
-        self._failures += 1
-        self.report_now(failed=number, error=printable(error)[:300])
+        self.generations.form(
+            plan.generation, self.rank, self.size, self.peers.address[0], sums_on_gpu=sums_on_gpu
+        )
 
     def report_joined(self, step: int) -> None:
-        self._failures = 0
+        self.generations.failures = 0
         self.report_now(joined=self.number, step=step, holdings=Holdings(), **self._status())
 
     def report_error(self, error: BaseException) -> None:
@@ -344,9 +308,4 @@ class Session:
 
     def close(self) -> None:
         self.leave()
-        if self._generations and self.generation.nccl:
-            self.generation.nccl.drain(_DRAIN_S)
-        for each in self._generations:
-            each.close()
-        for each in self._generations:
-            each.join()
+        self.generations.close()
