@@ -9,6 +9,7 @@ import subprocess
 import time
 
 from benchmarks.lab import Lab, address, isolated
+from benchmarks.trainers import BLOCK_STEPS
 from support.daemons import eventually, wait_synced
 from support.training import Run
 
@@ -133,6 +134,7 @@ def begin_torchrun(run, steps, interval, size):
 def begin_torchft(run, timeout_s, size):
     lighthouse, addresses = f"{address(1)}:{_STORE_PORT}", [address(2 + each) for each in range(RANKS)]
     run.start("lighthouse", "h1", "benchmarks.trainers:lighthouse", lighthouse, timeout_s)
+    run.set(gate=0)  # or one replica would begin alone
     time.sleep(3)
     for rank, name in enumerate(f"h{2 + each}" for each in range(RANKS)):
         run.start(
@@ -147,6 +149,9 @@ def begin_torchft(run, timeout_s, size):
             timeout_s,
             size,
         )
+    eventually(lambda: len(run.notes(what="started")) == RANKS, 90)
+    time.sleep(1)
+    run.set(gate=BLOCK_STEPS)
     run.wait_for_step(1)
 
 

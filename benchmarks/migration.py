@@ -2,7 +2,9 @@
 
 import argparse
 import math
+import operator
 import time
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from benchmarks.trainers import BLOCK_STEPS
 _ENDLESS_STEPS = 10**8
 _OVERHEAD_TARGETS = {"ddp": 0.05, "hsdp": 0.05, "fsdp": 0.15}
 _NAMES = {"ddp": "DDP", "hsdp": "HSDP", "fsdp": "FSDP2"}
-_RACE_SIZE, _RACE_STEPS, _RACE_CUTS = "1.6 M", 40, 3
+_RACE_SIZE, _RACE_CUTS = "1.6 M", 2
 _HOURS_APART = 3
 
 
@@ -47,88 +49,84 @@ def _block_s(run, block):
     return (ends[(block + 1) * BLOCK_STEPS] - ends[block * BLOCK_STEPS + 1]) / (BLOCK_STEPS - 1)
 
 
+def _beside_stock(run, parallelism, size, seconds):
+    """For a job at its first gate. Returns stock's step, the job's share more, and that's standard error."""
+    with baselines.beside(run, "plain") as plain:
+        plain.set(gate=BLOCK_STEPS)
+        baselines.begin_plain_gloo(plain, _ENDLESS_STEPS, parallelism, size)
+        for each in (run, plain):
+            each.wait_for_step(BLOCK_STEPS)
+        rows, end = [], time.monotonic() + seconds
+        while time.monotonic() < end:
+            rows.append([_block_s(each, len(rows) + 1) for each in (run, plain)])
+    own_s, plain_s = np.transpose(rows)
+    return (
+        plain_s.mean(),
+        own_s.sum() / plain_s.sum() - 1,
+        np.std(own_s / plain_s, ddof=1) / math.sqrt(len(rows)),
+    )
+
+
 def _overhead(targets, options):
     for size in options.size or ("0.1 M", "1.6 M"):
         for parallelism in options.parallelism or _OVERHEAD_TARGETS:
-            settings = {"steps": _ENDLESS_STEPS, "parallelism": parallelism, "size": size}
-            with (
-                baselines.fault_run(takes_turns=True, **settings) as ours,
-                baselines.beside(ours, "plain") as plain,
-            ):
-                plain.set(gate=BLOCK_STEPS)
-                baselines.begin_plain_gloo(plain, **settings)
-                ours.begin(spares=1, gate=BLOCK_STEPS)
-                plain.wait_for_step(BLOCK_STEPS)
-                rows, end = [], time.monotonic() + options.seconds
-                while time.monotonic() < end:
-                    rows.append([_block_s(each, len(rows) + 1) for each in (ours, plain)])
-            ours_s, plain_s = np.transpose(rows)
-            share, error = ours_s.sum() / plain_s.sum() - 1, np.std(ours_s / plain_s) / math.sqrt(len(rows))
-            what = f"{_NAMES[parallelism]}, {size}, steps of {plain_s.mean() * 1000:.0f} ms: cost over stock"
+            with baselines.fault_run(steps=_ENDLESS_STEPS, parallelism=parallelism, size=size) as run:
+                run.begin(spares=1, gate=BLOCK_STEPS)
+                step_s, share, error = _beside_stock(run, parallelism, size, options.seconds)
+            what = f"{_NAMES[parallelism]}, {size}, steps of {step_s * 1000:.0f} ms: cost over stock"
             most = _OVERHEAD_TARGETS[parallelism]
             targets.check(what, f"{most:.0%}", f"{share:+.1%}, to within {error:.1%}", share <= most)
 
 
-def _step_and_loss_s(begin, cuts, ranks=baselines.RANKS, **settings):
-    with baselines.fault_run(steps=_ENDLESS_STEPS, size=_RACE_SIZE, **settings) as run:
-        begin(run)
-        step_s, losses_s = run.step_s(_RACE_STEPS), []
-        for rank in range(1, cuts + 1):
-            time.sleep(6 * (rank > 1) + 2 * np.random.default_rng().random())
-            losses_s.append(run.lost_s(run.cut(rank), ranks) - step_s)
-        saves_s = [each["seconds"] for each in run.notes(what="saved")]
-    return step_s, np.mean(losses_s or [np.nan]), np.median(saves_s or [np.nan])
-
-
-def _race(targets, _):
-    def plain(parallelism):
-        def begin(run):
-            baselines.begin_plain_gloo(run, _ENDLESS_STEPS, parallelism, _RACE_SIZE)
-            run.wait_for_step(1)
-
-        return _step_and_loss_s(begin, 0)[0]
-
-    def torchrun(interval, cuts):
-        return _step_and_loss_s(
-            lambda run: baselines.begin_torchrun(run, _ENDLESS_STEPS, interval, _RACE_SIZE), cuts
-        )
-
-    apart_s, interval, rows = _HOURS_APART * 3600, 10, {}
-    stock_s = {each: plain(each) for each in ("fsdp", "hsdp")}
-    for each in stock_s:
-        step_s, lost_s, _ = _step_and_loss_s(lambda run: run.begin(_RACE_CUTS), _RACE_CUTS, parallelism=each)
-        rows[f"Huygens, {_NAMES[each]}"] = lost_s, step_s / stock_s[each] - 1, 0.0
-    step_s, lost_s, blocked_s = torchrun(interval, _RACE_CUTS)
-    # Far apart, checkpoints are best taken at Young's interval, and half of one is lost with each failure.
-    save_s = max((step_s - stock_s["fsdp"]) * interval, blocked_s)
-    young_s = math.sqrt(2 * save_s * apart_s)
-    best = save_s / young_s + (lost_s - interval * step_s / 2 + young_s / 2) / apart_s
-    rows[f"torchrun, FSDP2, saved every {interval} steps"] = lost_s, step_s / stock_s["fsdp"] - 1, best
-    step_s, lost_s, _ = _step_and_loss_s(
-        lambda run: baselines.begin_torchft(run, baselines.TIMEOUT_S, _RACE_SIZE), 1, 2
+def _race(targets, options):
+    ours, apart_s, rows, losses_s = (
+        operator.methodcaller("begin", _RACE_CUTS, BLOCK_STEPS),
+        _HOURS_APART * 3600,
+        [],
+        [],
     )
-    rows["torchft, HSDP, going on with half the ranks"] = lost_s, step_s / stock_s["hsdp"] - 1, 0.0
+    torchrun = partial(baselines.begin_torchrun, steps=_ENDLESS_STEPS, interval=BLOCK_STEPS, size=_RACE_SIZE)
+    torchft = partial(baselines.begin_torchft, timeout_s=baselines.TIMEOUT_S, size=_RACE_SIZE)
+    for name, parallelism, begin, cuts, ranks_after in (
+        ("Huygens", "fsdp", ours, _RACE_CUTS, 4),
+        ("torchrun", "fsdp", torchrun, _RACE_CUTS, 4),
+        ("Huygens", "hsdp", ours, _RACE_CUTS, 4),
+        ("torchft", "hsdp", torchft, 1, 2),
+    ):
+        with baselines.fault_run(steps=_ENDLESS_STEPS, parallelism=parallelism, size=_RACE_SIZE) as run:
+            run.set(gate=BLOCK_STEPS)
+            begin(run)
+            step_s, share, error = _beside_stock(run, parallelism, _RACE_SIZE, options.seconds)
+            run.set(gate=_ENDLESS_STEPS)
+            spans_s = []
+            for rank in range(1, cuts + 1):
+                time.sleep(1 + 4 * (rank > 1) + 3 * np.random.default_rng().random())
+                spans_s.append(run.lost_s(run.cut(rank), ranks_after) - step_s)
+            blocked_s = np.median([each["seconds"] for each in run.notes(what="saved")] or [0])
+        losses_s.append(lost_s := np.mean(spans_s))
+        projected = max(share, 0) + lost_s / apart_s
+        if name == "torchrun":  # it would save at Young's interval, and lose half of that with each failure
+            save_s = max(share * step_s * BLOCK_STEPS, blocked_s)
+            young_s = math.sqrt(2 * save_s * apart_s)
+            projected = save_s / young_s + (lost_s - BLOCK_STEPS * step_s / 2 + young_s / 2) / apart_s
+        overhead = f"{share:+.1%}, to within {error:.1%}"
+        rows.append(
+            [
+                f"{name}, {_NAMES[parallelism]}",
+                f"{lost_s:.1f} s",
+                str(ranks_after),
+                overhead,
+                f"{projected:.2%}",
+            ]
+        )
+        report.progress("  ".join(rows[-1]))
     report.table(
         f"Measured at {_RACE_SIZE} parameters, and PROJECTED to a failure every {_HOURS_APART} hours",
-        ["", "LOST TO EACH CUT", "STEADY OVERHEAD", "PROJECTED SHARE OF TIME LOST"],
-        [
-            [
-                name,
-                f"{lost_s:.1f} s",
-                f"{overhead:+.1%}",
-                f"{best or max(overhead, 0) + lost_s / apart_s:.2%}",
-            ]
-            for name, (lost_s, overhead, best) in rows.items()
-        ],
+        ["", "LOST TO EACH CUT", "RANKS AFTER IT", "STEADY OVERHEAD", "PROJECTED SHARE OF TIME LOST"],
+        rows,
     )
-    report.progress(f"torchrun's projection saves every {young_s:.0f} s, at {save_s:.2f} s each")
-    ours_s, theirs_s = (lost_s for name, (lost_s, _, _) in rows.items() if "FSDP2" in name)
-    targets.check(
-        "time lost to a cut: torchrun's over ours",
-        "2 at least",
-        f"{theirs_s / ours_s:.1f}",
-        theirs_s >= 2 * ours_s,
-    )
+    ratio = losses_s[1] / losses_s[0]
+    targets.check("time lost to a cut: torchrun's over ours", "2 at least", f"{ratio:.1f}", ratio >= 2)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """One model and one loop, under each way to survive the loss of a host. They are run by support.training."""
 
-import itertools
 import json
 import os
 import socket
@@ -46,7 +45,7 @@ def step(model, optimizer, size):
     optimizer.zero_grad()
 
 
-def with_huygens(controller, folder, name, steps, spare, parallelism="fsdp", size="0.1 M", takes_turns=False):
+def with_huygens(controller, folder, name, steps, spare, parallelism="fsdp", size="0.1 M"):
     _prepare()
     (progress := ProgressLog(folder, name)).note("started")
     world = init_process_group(controller, spare=spare)
@@ -55,8 +54,7 @@ def with_huygens(controller, folder, name, steps, spare, parallelism="fsdp", siz
     with Job(world, model, optimizer, checkpoints=folder / "saved") as job:
         for _ in job.batches(range(1000), steps):
             with job.attempt():
-                if takes_turns:
-                    _wait_for_turn(progress, job.step)
+                _wait_for_turn(progress, job.step)
                 step(model, optimizer, size)
                 progress.note("stepped", rank=job.rank, step=job.step)
 
@@ -92,11 +90,12 @@ def with_torchrun(folder, name, steps, interval, timeout_s, size):
         first = int(saved[-1].parent.name.removeprefix("step-"))
     progress.note("started")
     for number in range(first + 1, steps + 1):
+        _wait_for_turn(progress, number - 1)
         step(model, optimizer, size)
         if number == first + 1:
             for each in (dist.group.WORLD, saver, model.places.device_mesh.get_group()):
                 dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout_s), each)
-        if number % interval == 0:
+        if number % interval == 2:  # early in a block, so that it is written within it
             began = time.monotonic()
             if saving:
                 saving.result()
@@ -157,8 +156,10 @@ def with_torchft(lighthouse_address, addresses, folder, name, rank, timeout_s, s
         each.set_all_reduce_hook(lambda gradients: manager.allreduce(gradients).wait())
     stepper = torchft.Optimizer(manager, optimizer)
     progress.note("started")
-    for _ in itertools.count():
-        before = manager.current_step()
+    while True:
+        _wait_for_turn(progress, before := manager.current_step())
+        if before == 1:  # a replica that has lost a shard has to end, or the other gets no quorum
+            dist.distributed_c10d._set_pg_timeout(timedelta(seconds=timeout_s))
         stepper.zero_grad()
         backward(model, size)
         stepper.step()
