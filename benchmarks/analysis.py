@@ -1,5 +1,6 @@
-"""make bench-analysis: the time and memory that large logs and captures take."""
+"""make bench-analysis: the time and memory that large logs and captures take. It needs lnav and GNU time."""
 
+import filecmp
 import json
 import os
 import struct
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import report
+from benchmarks import earlier, report
 from huygens._units import MS, SECOND, US
 from support.daemons import PROGRAMS
 from support.histories import NOON, seconds, write_history
@@ -19,30 +20,51 @@ _EACH = 500_000  # lines or packets, for each of two hosts
 _AHEAD_NS, _GAP_NS = 20 * MS, 100 * US
 
 
-def _run(folder, *arguments):
+_LINES = {
+    "text": "2026-03-01T12:00:{:02}.{:04}00Z " + "request served " * 8,
+    "json": '{{"ts": "2026-03-01T12:00:{:02}.{:04}00Z", "level": "info", "msg": "'
+    + "request served " * 6
+    + '"}}',
+    "csv": "2026-03-01T12:00:{:02}.{:04}00Z,info,7," + "request served " * 6,
+}
+_EARLIER = "61cb28c"
+
+
+def _measure(folder, command, output=subprocess.PIPE, **environment):
     """Returns the seconds, the peak in MB, and what it printed."""
-    began = time.monotonic()
-    with subprocess.Popen([PROGRAMS / "huygens", *arguments], cwd=folder, stdout=subprocess.PIPE) as process:
-        printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    assert status == 0
-    return time.monotonic() - began, usage.ru_maxrss * 1024 / 1e6, printed
+    began, timed = time.monotonic(), ["/usr/bin/time", "--format=%M", "--output=peak", *command]
+    done = subprocess.run(timed, cwd=folder, stdout=output, env=os.environ | environment, check=True)
+    return time.monotonic() - began, int((folder / "peak").read_text()) * 1024 / 1e6, done.stdout
+
+
+def _run(folder, *arguments, site=""):
+    return _measure(folder, [PROGRAMS / "huygens", *arguments], PYTHONPATH=str(site))
 
 
 def _logs(targets, folder):
+    site, rows = earlier.install(_EARLIER, folder / "earlier"), []
     for host, offset_ns in (("a", 0), ("b", -_AHEAD_NS)):
         write_history(folder / "history", host, seconds(-1, 60, offset_ns))
-        with (folder / f"{host}.log").open("w") as file:
-            file.writelines(
-                f"2026-03-01T12:00:{n // 10_000:02}.{n % 10_000:04}00Z {'request served ' * 8}\n"
-                for n in range(_EACH)
-            )
-    span_s, mb, _ = _run(folder, "merge", "--history=history", "a=a.log", "b=b.log", "--output=merged")
-    with (folder / "merged").open() as file:
-        count = sum(1 for _ in file)
-    targets.check(
-        "merge: lines written", f"{2 * _EACH:,}", f"{count:,} in {span_s:.0f} s", count == 2 * _EACH
-    )
-    targets.check("merge: memory", "200 MB", f"{mb:.0f} MB", mb < 200)
+    for kind, line in _LINES.items():
+        for host in "ab":
+            with (folder / f"{host}.log").open("w") as file:
+                file.write("time,level,id,text\n" * (kind == "csv"))
+                file.writelines(line.format(*divmod(n, 10_000)) + "\n" for n in range(_EACH))
+        merge = "merge", "--history=history", "a=a.log", "b=b.log"
+        old_s, old_mb, _ = _run(folder, *merge, "--output=before", site=site)
+        span_s, mb, _ = _run(folder, *merge, "--output=merged")
+        is_same = filecmp.cmp(folder / "before", folder / "merged", shallow=False)
+        targets.check(f"merge, {kind}: the output of {_EARLIER}", "the same", is_same, is_same)
+        targets.check(f"merge, {kind}: times as fast", 4, f"{old_s / span_s:.1f}", old_s > 4 * span_s)
+        targets.check(f"merge, {kind}: memory", "200 MB", f"{mb:.0f} MB", mb < 200)
+        rows.append([kind, f"{span_s:.1f} s, {mb:.0f} MB", f"{old_s:.1f} s, {old_mb:.0f} MB", "-"])
+        if kind == "text":  # lnav knows neither of the others without a format file
+            with (folder / "by-lnav").open("w") as file:
+                lnav_s, lnav_mb, _ = _measure(
+                    folder, ["lnav", "-n", "a.log", "b.log"], file, HOME=str(folder)
+                )
+            rows[-1][-1] = f"{lnav_s:.1f} s, {lnav_mb:.0f} MB"
+    report.table("A million lines", ["FORMAT", "NOW", _EARLIER, "LNAV"], rows)
 
 
 def _captures(targets, folder):

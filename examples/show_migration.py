@@ -76,6 +76,7 @@ def train(hosts: list[DemoHost], *, cuts: bool) -> set[str]:
             host.name: stack.enter_context(running(host, lines, *command, *["--spare"] * (index == 3)))
             for index, host in enumerate(workers[: 3 + cuts])
         }
+        is_cut = False
         while len(weights) < 3:
             host, line = lines.get(timeout=120)
             if line == "FAILED":
@@ -84,7 +85,8 @@ def train(hosts: list[DemoHost], *, cuts: bool) -> set[str]:
                 weights.append(line.split()[-1])
             if cuts and not line.startswith(("rank 1,", "rank 2,")) and "no controller" not in line:
                 print(f"  {host.name:<6} {line.partition('Z  ')[2] or line}", flush=True)
-            if cuts and line.startswith(CUT_AT):
+            if cuts and line.startswith(CUT_AT) and not is_cut:  # the spare repeats that step
+                is_cut = True
                 print(
                     f"\n{host.name} goes silent, with a third of the model. Its sockets stay open, so the "
                     "others hang in their all-gather.\n"

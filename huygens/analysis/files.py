@@ -1,33 +1,58 @@
-"""Opens input files, gzipped or not, and writes output files atomically."""
+"""Opens input files, compressed or not, and writes output files atomically."""
 
 import contextlib
-import gzip
 import io
 import os
 import secrets
-import zlib
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
+
+from xopen import xopen
 
 from huygens._errors import HuygensError
 
-GZIP_ERRORS = EOFError, zlib.error, gzip.BadGzipFile  # what reading raises if a gzip stream is damaged
+STANDARD_INPUT = Path("-")
+_CHUNK_BYTES = 1 << 13  # small, since a chunk with damage in it is lost
 
 
 class InputError(HuygensError):
     """A file cannot be used. The message names it, the cause and the fix."""
 
 
+class Damaged(Exception):
+    """A file is corrupt or truncated from here on."""
+
+
+class _Content(io.RawIOBase):
+    """Gives the decompressors' errors one type."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = xopen(file, "rb", threads=0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        try:
+            data: bytes = self._file.read1(min(len(buffer), _CHUNK_BYTES))  # type: ignore[attr-defined]
+        except Exception as error:
+            raise error if isinstance(error, OSError) and error.errno else Damaged from None
+        buffer[: len(data)] = data
+        return len(data)
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[tuple[io.BufferedReader, IO[bytes]]]:
     """Yields the content, and the underlying file, whose position shows progress."""
     try:
-        with path.open("rb") as file:
-            is_gzip = file.peek(2)[:2] == b"\x1f\x8b"
-            yield (cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if is_gzip else file), file
-    except GZIP_ERRORS:
-        raise InputError(f"{path}: its gzip data is damaged") from None
+        # By descriptor, so that the content and not the name says how it is compressed.
+        descriptor = os.dup(sys.stdin.fileno()) if path == STANDARD_INPUT else os.open(path, os.O_RDONLY)
+        with open(descriptor, "rb") as file:
+            yield io.BufferedReader(_Content(file)), file
+    except Damaged:
+        raise InputError(f"{path}: its compressed data is damaged") from None
     except BrokenPipeError:
         raise
     except OSError as error:

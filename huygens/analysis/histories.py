@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import NamedTuple
 
 from huygens import _history
 from huygens._history import MAX_LINE_BYTES, Header, Record
-from huygens.analysis.files import GZIP_ERRORS, InputError, reading
+from huygens.analysis.files import Damaged, InputError, reading
+
+_ARCHIVE = re.compile(r".*\.(tar(\.\w+)?|t[gbx]z2?|zip|7z|rar)", re.IGNORECASE)
 
 
 class HistoryFile(NamedTuple):
@@ -27,17 +30,31 @@ class ChainBreak(NamedTuple):
         return f"{self.file}, line {self.line}: {self.why}"
 
 
-def _paths(root: Path) -> Iterator[Path]:
+class Unused(NamedTuple):
+    """A file or folder that may stand for a host, and is not read."""
+
+    path: str
+    why: str
+
+
+def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+    """The files and the folders beneath it, through links."""
+
     def fail(error: OSError) -> None:
         fix = ". Use sudo, or a copy" * isinstance(error, PermissionError)
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}{fix}")
 
     if os.path.isfile(root):
-        yield root
-        return
-    for folder, _, names in os.walk(root, onerror=fail):
-        histories = sorted(each for each in names if each.endswith((".history", ".history.gz")))
-        yield from (Path(folder, each) for each in histories)
+        return [root], []
+    files, folders = list[Path](), list[Path]()
+    for folder, inner, names in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder).resolve()
+        visible = (each for each in sorted(inner) if not each.startswith(".") and each != "lost+found")
+        above = {each.resolve() for each in Path(folder).parents} | {here}
+        inner[:] = [each for each in visible if (here / each).resolve() not in above]
+        files += [Path(folder, each) for each in sorted(names) if not each.startswith(".")]
+        folders += [Path(folder, each) for each in inner]
+    return files, folders
 
 
 def _present(path: Path) -> Path:
@@ -46,35 +63,73 @@ def _present(path: Path) -> Path:
     return compressed if not os.path.exists(path) and os.path.exists(compressed) else path
 
 
-def find(roots: Iterable[Path], on_break: Callable[[ChainBreak], None]) -> dict[str, list[HistoryFile]]:
-    """Each host's files in order."""
+def _header(path: Path) -> Header | str | None:
+    """Its header, or why a file that should be a history is not used. None for any other file."""
+    path, is_named = _present(path), ".history" in path.name.lower()
+    if not path.exists():
+        return "it is a link to nothing" if path.is_symlink() else None
+    if _ARCHIVE.fullmatch(path.name):
+        return "it is an archive. Unpack it"
+    if not path.is_file():
+        return None
+    try:
+        with reading(path) as (file, _):
+            first = file.readline(MAX_LINE_BYTES)
+    except InputError:
+        if is_named:
+            raise
+        return None
+    header = _history.parse(first)[2]
+    if isinstance(header, Header):
+        if header.version > _history.VERSION:
+            raise InputError(f"{path} has version {header.version}, which needs a later release of huygens")
+        return header
+    if not is_named or (not first.strip(b"\0") and _history.FILE_NAME.fullmatch(path.name)):
+        return None  # a crash can leave a new file empty
+    return (
+        "it does not begin with a header, so none of it is used. "
+        "Copy it again as it is: not through an editor, and compressed only with gzip, bzip2, xz or zstd"
+    )
+
+
+def _without_history(root: Path, folders: list[Path], hosts: dict[Path, str]) -> Iterator[Path]:
+    """The topmost such folders, but not those within a copy of one host's other files."""
+    holding = {each for path in hosts for each in path.parents}
+    homes = {each for path, host in hosts.items() for each in path.parents if each.name == host}
+    homes |= {path.parent.parent for path in hosts if path.parent.name == "history"}
+    homes &= {root, *folders}
+    for each in folders:
+        if each not in holding and each.parent in holding and homes.isdisjoint(each.parents):
+            yield each
+
+
+def find(roots: Iterable[Path], on_unused: Callable[[Unused], None]) -> dict[str, list[HistoryFile]]:
+    """Each host's files in order. They are known by their content, whatever their names."""
     found: dict[str, dict[tuple[str, int], HistoryFile]] = defaultdict(dict)
     for root in roots:
-        if not (paths := list(_paths(root))):
-            raise InputError(f"{root} holds no history. A daemon writes one in STATE_DIR/history")
+        (paths, folders), hosts, why = _walk(root), {}, ""
         for path in paths:
-            with reading(_present(path)) as (file, _):
-                first = file.readline(MAX_LINE_BYTES)
-            header = _history.parse(first)[2]
-            if not isinstance(header, Header):
-                if path == root:
-                    raise InputError(f"{path} is not a history file: it does not begin with a header")
-                if first.strip(b"\0"):  # a crash can leave a new file empty
-                    on_break(
-                        ChainBreak(str(path), 1, "it does not begin with a header, so none of it is used")
-                    )
-            elif header.version > _history.VERSION:
-                raise InputError(
-                    f"{path} has version {header.version}, which needs a later release of huygens"
+            if isinstance(header := _header(path), Header):
+                history, key, hosts[path] = (
+                    HistoryFile(path, header),
+                    (header.chain, header.number),
+                    header.host,
                 )
-            else:
-                history, key = HistoryFile(path, header), (header.chain, header.number)
                 original = found[header.host].get(key)
                 found[header.host][key] = (
                     original._replace(copies=(*original.copies, history)) if original else history
                 )
-    if not found:
-        raise InputError("none of those files is a history")
+            elif path == root:
+                raise InputError(
+                    f"{path} is not a history file: {header or 'it does not begin with a header'}"
+                )
+            elif header:
+                on_unused(Unused(str(path), header))
+                why = f". As for {path.name}, {header}"
+        if not hosts:
+            raise InputError(f"{root} holds no history{why or '. A daemon writes one in STATE_DIR/history'}")
+        for each in _without_history(root, folders, hosts):
+            on_unused(Unused(str(each), "it holds no history"))
     return {host: _in_order(list(files.values())) for host, files in sorted(found.items())}
 
 
@@ -86,7 +141,7 @@ def _in_order(files: list[HistoryFile]) -> list[HistoryFile]:
 
 def _completeness(history: HistoryFile) -> tuple[int, bool]:
     lines, is_whole = 0, False
-    with reading(_present(history.path)) as (file, _), contextlib.suppress(*GZIP_ERRORS):
+    with reading(_present(history.path)) as (file, _), contextlib.suppress(Damaged):
         while chunk := file.read1(1 << 16):
             lines += chunk.count(b"\n")
         is_whole = True
@@ -98,6 +153,22 @@ def best_copy(history: HistoryFile) -> HistoryFile:
     return (
         max((history._replace(copies=()), *history.copies), key=_completeness) if history.copies else history
     )
+
+
+def _whole_lines(history: HistoryFile) -> Iterator[bytes]:
+    with reading(_present(history.path)) as (file, _), contextlib.suppress(Damaged):
+        while line := file.readline(MAX_LINE_BYTES):
+            if line.endswith(b"\n"):
+                yield line.rstrip(b"\r\n")
+
+
+def disagreements(history: HistoryFile, best: HistoryFile) -> Iterator[ChainBreak]:
+    """Every other copy must be the beginning of the best."""
+    for copy in (each for each in (history, *history.copies) if each.path != best.path):
+        for number, (one, other) in enumerate(zip(_whole_lines(copy), _whole_lines(best), strict=False), 1):
+            if one != other:
+                yield ChainBreak(str(copy.path), number, f"it differs from its copy {best.path}")
+                break
 
 
 def read(history: HistoryFile, on_break: Callable[[ChainBreak], None]) -> Iterator[tuple[str, Record | None]]:
@@ -122,5 +193,5 @@ def read(history: HistoryFile, on_break: Callable[[ChainBreak], None]) -> Iterat
                     )
                 previous = digest if is_linked or data[64:65] == b" " else previous
                 yield previous, record if is_linked else None
-        except GZIP_ERRORS:
-            on_break(ChainBreak(str(history.path), number + 1, "its gzip data is damaged from here on"))
+        except Damaged:
+            on_break(ChainBreak(str(history.path), number + 1, "its compressed data is damaged from here on"))

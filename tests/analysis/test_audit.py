@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 import re
 import shutil
 
@@ -56,7 +58,11 @@ def test_every_excursion_and_gap_is_listed(tmp_path):
         (40, 45, "no traceable reference"),
         (70, 72, "unsynced"),
     ]
-    assert spans(ill["gaps"]) == [(50, 52, "huygensd was stopped"), (60, 70, "no record")]
+    assert spans(ill["gaps"]) == [
+        (50, 52, "huygensd was stopped"),
+        (60, 70, "no record"),
+        (80, 100, "no record"),
+    ]
     assert ill["clocks"]["mesh"]["excursions"][1]["worst_ns"] == 400 * US
     assert ill["excursions"][1]["worst_ns"] == 400 * US + 50
     assert len(audit(tmp_path, "--preset", "mifid2-1ms")["hosts"][0]["excursions"]) == 3
@@ -148,6 +154,76 @@ def test_copies_as_people_keep_them(tmp_path):
     assert audit(tmp_path / "a") == audit(tmp_path) == clean
 
 
+@pytest.mark.parametrize(
+    ("suffix", "pack"), [(".xz", lzma.compress), (".bz2", bz2.compress), (".txt", bytes)]
+)
+def test_a_history_is_known_by_its_content(tmp_path, suffix, pack):
+    write_history(tmp_path, "h1", seconds(0, 9))
+    (path,) = write_history(tmp_path, "h2", seconds(0, 5) + seconds(5, 9, utc_bound_ns=MS))
+    path.with_suffix(suffix).write_bytes(pack(whole := path.read_bytes()))
+    path.write_bytes(whole[:500])  # a partial copy, without the excursion
+    assert spans(audit(tmp_path)["hosts"][1]["excursions"]) == [(5, 9, "over the tolerance")]
+
+
+def test_a_linked_folder_is_judged(tmp_path):
+    write_history(tmp_path / "copies", "h1", seconds(0, 9))
+    write_history(tmp_path, "h2", seconds(0, 9))
+    (tmp_path / "copies/h2").symlink_to(tmp_path / "h2")
+    (tmp_path / "h2/loop").symlink_to(tmp_path / "copies")
+    assert [each["name"] for each in audit(tmp_path / "copies")["hosts"]] == ["h1", "h2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rack/h2/", None),
+        ("rack/h2/00000001-2026-03-01.history", b""),
+        ("rack/h2/00000001-2026-03-01.history.lz4", b"\x04\x22\x4d\x18"),
+        ("rack/h2/rsync.log", b"Permission denied"),
+        ("rack/h2.tar.gz", b"h2/"),
+        ("rack/h2.history", b""),
+    ],
+)
+def test_what_was_given_and_not_judged_fails_by_name(tmp_path, name, content):
+    write_history(tmp_path / "rack", "h1", seconds(0, 9))
+    (tmp_path / "rack/h1/notes").mkdir()
+    (tmp_path / "README").write_text("Copies for March")
+    assert audit(tmp_path)["passes"]
+    path = tmp_path / name
+    (path if content is None else path.parent).mkdir(exist_ok=True)
+    if content is not None:
+        path.write_bytes(content)
+    report = audit(tmp_path)
+    assert (report["passes"], "rack/h2" in report["warnings"][0]) == (False, True)
+
+
+def test_copies_that_differ_fail(tmp_path):
+    (path,) = write_history(tmp_path / "a", "h1", seconds(0, 9))
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.with_suffix(".history.old").write_bytes(b"".join(lines[:4]).replace(b"30000", b"900000"))
+    assert "differs from its copy" in audit(tmp_path)["hosts"][0]["breaks"][0]["why"]
+
+
+def test_all_hosts_are_judged_over_one_period(tmp_path):
+    for host, first, last in (("all", 0, 60), ("early", 0, 20), ("late", 30, 60)):
+        write_history(tmp_path, host, seconds(first, last))
+    report = audit(tmp_path)
+    assert [spans(each["gaps"]) for each in report["hosts"]] == [
+        [],
+        [(20, 60, "no record")],
+        [(0, 30, "no record")],
+    ]
+    assert "early, late begins later or ends earlier" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "since", ["2026-03-01 13:00:04 CET", "2026-03-01 09:00:04 -03", "2026-03-01T13:00:04[Europe/Berlin]"]
+)
+def test_the_period_is_in_the_zone_that_it_names(tmp_path, since):
+    write_history(tmp_path, "h1", seconds(0, 9))
+    assert audit(tmp_path, "--since", since)["hosts"][0]["since_ns"] == NOON + 4 * SECOND
+
+
 def test_the_report_fetches_nothing_and_keeps_names_as_text(tmp_path):
     (path,) = write_history(
         tmp_path / "<script>alert(1)\x1b", "h1", seconds(0, 5) + seconds(5, 9, utc_bound_ns=MS)
@@ -169,6 +245,7 @@ def test_the_report_fetches_nothing_and_keeps_names_as_text(tmp_path):
         (["--tolerance=100"], "with its unit"),
         (["--tolerance=1ms", "--since=yesterday"], "such as 2026-03-01"),
         (["--tolerance=1ms", "--since=2026-13-01"], "such as 2026-03-01"),
+        (["--tolerance=1ms", "--since=2026-03-01 IST"], "IST, which names more than one zone"),
         (["--tolerance=1ms", "--anchor=abc"], "64 hex digits"),
         (["--tolerance=1ms", "absent"], "No such file"),
         (["--tolerance=1ms", __file__], "is not a history file"),

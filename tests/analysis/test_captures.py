@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scapy.layers.inet import IP, TCP, UDP
-from scapy.layers.inet6 import IPv6
+from scapy.layers.inet import ICMP, IP, TCP, UDP
+from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest, IPv6
 from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1Q, Ether
 from scapy.utils import RawPcapReader
 
@@ -161,6 +161,83 @@ def test_offload_and_retransmissions(tmp_path, version):
     assert (report["warnings"], [each["loss"] for each in report["delays"]]) == ([], [0, 0])
 
 
+def echoes(version, is_reply, number, identifier=7):
+    if version == 4:
+        return ICMP(type=0 if is_reply else 8, id=identifier, seq=number) / bytes(56)
+    return (ICMPv6EchoReply if is_reply else ICMPv6EchoRequest)(id=identifier, seq=number, data=bytes(56))
+
+
+def converse(traffic, request, reply, count=100):
+    """`request` and `reply` give a turn's packet as a sees it, and as b does."""
+    for turn, true_ns in enumerate(range(0, SPAN_NS, SPAN_NS // count)):
+        there_ns = true_ns + traffic.delay_ns()
+        for host, ns, packet in zip("ab", (true_ns, there_ns), request(turn), strict=True):
+            traffic.see(host, ns, packet)
+        for host, ns, packet in zip("ab", (traffic.delay_ns(), 0), reply(turn), strict=True):
+            traffic.see(host, there_ns + 5 * US + ns, packet)
+    return traffic
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_ping(tmp_path, version):
+    traffic = Traffic(version)
+    converse(
+        traffic,
+        lambda turn: [traffic.packet("a", "b", echoes(version, False, turn))] * 2,
+        lambda turn: [traffic.packet("b", "a", echoes(version, True, turn))] * 2,
+    )
+    check(traffic.analyze(tmp_path))
+
+
+@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize("kind", ["tcp", "udp", "ping"])
+def test_a_flow_through_nat(tmp_path, version, kind):
+    """b sees a as d, with other ports. Another container behind that address is no loss."""
+    traffic = Traffic(version)
+
+    def inner(is_reply, turn, port):
+        ports = {"sport": 80, "dport": port} if is_reply else {"sport": port, "dport": 80}
+        if kind == "tcp":
+            return TCP(**ports, seq=turn * 10 + is_reply * 10**6, flags="A") / bytes(10)
+        return UDP(**ports) / f"{is_reply} {turn}" if kind == "udp" else echoes(version, is_reply, turn, port)
+
+    converse(
+        traffic,
+        lambda turn: [traffic.packet(src, "b", inner(False, turn, ord(src))) for src in "ad"],
+        lambda turn: [traffic.packet("b", dst, inner(True, turn, ord(dst))) for dst in "ad"],
+    )
+    traffic.see("b", SECOND, traffic.packet("b", "d", UDP(sport=9, dport=9) / "for another"))
+    check(report := traffic.analyze(tmp_path))
+    assert [each["loss"] for each in report["delays"]] == [0, 0]
+
+
+def multicast(senders, captures):
+    traffic = Traffic()
+    for sender in senders:
+        blank = bytes(IP(src=f"10.0.0.{ord(sender)}", dst="239.1.1.1") / UDP(dport=5000) / bytes(20))
+        for true_ns in traffic.rng.integers(SPAN_NS, size=200).tolist():
+            packet = blank[:-20] + traffic.rng.bytes(20)
+            for host in captures:
+                traffic.see(host, true_ns + (host != sender) * traffic.delay_ns(), packet)
+    return traffic
+
+
+@pytest.mark.parametrize(("senders", "captures"), [("ab", "ab"), ("abcd", "ab"), ("abc", "abc")])
+def test_two_way_multicast_among_other_senders(tmp_path, senders, captures):
+    check(report := multicast(senders, captures).analyze(tmp_path))
+    assert "a is 10.0.0.97" in report["warnings"][0]
+    assert all(each["min_ns"] == pytest.approx(FLOOR_NS, abs=US) for each in report["delays"])
+
+
+@pytest.mark.parametrize(("senders", "captures"), [("a", "ab"), ("ac", "abc"), ("ac", "ab")])
+def test_a_host_that_only_listens_is_not_aligned(tmp_path, senders, captures):
+    traffic = multicast(senders, captures)
+    if "c" in senders and "c" not in captures:  # only its own unicast shows that it is not the other sender
+        traffic.see("b", 0, traffic.packet("b", "e", UDP()))
+    result = run_cli("analyze", *(traffic.write(tmp_path, each) for each in captures))
+    assert (result.exit_code, "one direction only" in result.stderr) == (2, True)
+
+
 def test_a_false_match_is_ignored_and_reported(tmp_path):
     traffic = Traffic().mesh("ab", count=1000)
     ns, packet = traffic.seen["b"][100]
@@ -199,7 +276,7 @@ def test_a_truncated_file(tmp_path, pack):
     ("make", "files", "words"),
     [
         (lambda each: each.chat("a", "b"), "ab", "300 packets that b shares with a go in one direction only"),
-        (lambda each: each.mesh("ab").chat("c", "c"), "abc", "c shares no TCP or UDP packet with a, b"),
+        (lambda each: each.mesh("ab").chat("c", "c"), "abc", "c shares no TCP, UDP or ping packet with a, b"),
         (lambda each: each.mesh("ab"), "ac", "it has no packets"),
         (lambda each: each.mesh("ab"), "a", "no whole NTP or PTP exchange"),
         (lambda each: each.mesh("ab"), "aa", "each once"),
@@ -268,3 +345,16 @@ def test_ptp_in_tai_through_a_transparent_clock(tmp_path, is_two_step):
     assert [each["round_trip_ns"] for each in report["exchanges"]] == [
         pytest.approx(2 * FLOOR_NS, abs=200)
     ] * 80
+
+
+def test_one_ptp_exchange_whose_sync_comes_last(tmp_path):
+    traffic, master, client = Traffic(), b"master-1\0\1", b"client-1\0\1"
+    for true_ns, message in (
+        (0, ptp(1, client, 0)),
+        (MS, ptp(9, master, 0, NOON + FLOOR_NS, tail=client)),
+        (2 * MS + FLOOR_NS, ptp(0, master, 5, flags=0x200)),
+        (3 * MS, ptp(8, master, 5, NOON + 2 * MS)),
+    ):
+        traffic.see("b", true_ns, traffic.packet("a", "b", UDP(sport=319, dport=319) / message))
+    (exchange,) = traffic.analyze(tmp_path)["exchanges"]
+    assert exchange["offset_ns"] == pytest.approx(20 * MS, abs=100)

@@ -56,10 +56,10 @@ def disturbed_clock(seed, span_s, steps):
 def test_every_reading_is_converted_within_its_bound_through_slews_and_steps(tmp_path, seed):
     raws_ns, system_ns = disturbed_clock(seed, 30, steps=seed)
     write_history(tmp_path, "h1", recorded(raws_ns[::20], system_ns[::20]))
-    clock, bounds_ns = ClockMap(histories.find([tmp_path], pytest.fail)["h1"], pytest.fail), []
+    clock, bounds_ns = ClockMap(histories.find([tmp_path], pytest.fail)["h1"], {}, pytest.fail), []
     for raw_ns, reading_ns in zip(raws_ns[:-100:3].tolist(), system_ns[:-100:3].tolist(), strict=True):
         true_ns = segment(0).ns_at(raw_ns)
-        nearest = min(clock.convert(reading_ns), key=lambda each: abs(each.ns - true_ns))
+        nearest = min(clock.options(reading_ns), key=lambda each: abs(each.ns - true_ns))
         assert abs(nearest.ns - true_ns) <= nearest.bound_ns - 9000 + 100  # mesh time itself is exact here
         bounds_ns.append(nearest.bound_ns)
     assert np.median(bounds_ns) < 200 * US

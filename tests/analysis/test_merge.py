@@ -1,5 +1,8 @@
+import bz2
 import gzip
 import json
+import lzma
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 
 from huygens._units import HOUR, MS, SECOND
 from huygens.analysis.logs import order
+from support.daemons import PROGRAMS
 from support.histories import NOON, run_cli, seconds, write_history
 
 AHEAD_NS = 20 * MS  # b's system clock
@@ -82,6 +86,23 @@ def entries(result):
             ["--time-field=filled"],
         ),
         ("time,qty,text\n1772366401250,7,one", "1772366402500,8,two, too", []),
+        ("2026-03-01 12:00:01:250 one", "2026-03-01 12:00:02:500000 two", ["--timezone=UTC"]),
+        ("2026-03-01 13:00:01.25 CET one", "2026-03-01 09:00:02.5 -03 two", ["--timezone=Asia/Tokyo"]),
+        ("2026-03-01 17:30:01.25 IST one", "2026-03-01 17:30:02.5 IST two", ["--timezone=Asia/Kolkata"]),
+        ("2026-03-01T14:00:01.25+0200: one", "2026-03-01T13:00:02.5[Europe/Berlin] two", ["--timezone=UTC"]),
+        ("2026-03-01 12:00:01.25 one", "2026-03-01 12:00:02.5 WEST gateway is down", ["--timezone=UTC"]),
+        ("2026-03-01 14:00:01.25 GMT+2 one", "2026-03-01 13:00:02.5 +0100 CET two", []),
+        ("26/03/01 12:00:01.25 INFO one", "26/03/01 12:00:02.5 INFO two", ["--timezone=UTC"]),
+        ("Time (EST),id\n2026-03-01 07:00:01.25,1772366409", "2026-03-01 07:00:02.5,1772366409", []),
+        ("time,tz\n2026-03-01 07:00:01.25,EST", "2026-03-01 13:00:02.5,Europe/Berlin", ["--timezone=UTC"]),
+        ("Time,What,Date\n12:00:01.25,one,2026-03-01", "12:00:02.5,two,2026-03-01", ["--timezone=UTC"]),
+        ("2026-03-01T12:00:01.25Z one" + "\0" * 6 + "2026-03-01T12:00:02.5Z two", "", []),
+        ("w 1 2026-03-01T12:00:01.25Z", "w 2 2026-03-01T12:00:02.5Z", [r"--pattern=w \d %t"]),
+        (
+            "at=01032026 120001250",
+            "at=01032026 120002500",
+            ["--pattern=at=%d%m%Y %H%M%S%f", "--timezone=UTC"],
+        ),
         ("7,1772366401.25,one", "8,1772366402.5,two", ["--format=csv"]),
     ],
 )
@@ -94,6 +115,9 @@ SAVED = {
     "UTF-16": lambda text: text.encode("utf-16"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "NULs from logrotate": lambda text: "\0" * 5_000_000 + text,
     "semicolons": lambda text: text.replace(",", ";"),
     "tabs": lambda text: text.replace(",", "\t"),
     "a title": lambda text: "Exported from the gateway\n\n" + text,
@@ -119,7 +143,7 @@ def test_files_as_people_save_them(merge, text, name, how):
 
 def test_entries_stay_whole_and_their_text_stays_text(merge):
     trace = "one\nTraceback:\n\n  at 2026-03-01T12:00:09Z\nError: expired 2026-03-01T12:00:08Z \x1b[2J"
-    logs = {"a": f"2026-03-01T12:00:01.250Z {trace}\n1772366403 three".encode() + b"\xff\n"}
+    logs = {"a": f"2026-03-01T12:00:01.250Z {trace}\n2026-03-01T12:00:03Z three".encode() + b"\xff\n"}
     logs["b"] = 'time,text\n1772366402.520,"two\n1772366409,still two"\n'
     texts = [each["text"] for each in entries(merge("--json", **logs))]
     assert texts == [trace, "text=two\n1772366409,still two", "three\\xff"]
@@ -196,7 +220,20 @@ def test_a_time_that_occurred_twice(merge, logs, flags, cause, settled_s):
         ({"a": '{"sent": 1772366401, "filled": 1772366402}'}, [], "Choose with --time-field"),
         ({"a": CSV + "soon,INFO,three\n"}, [], "line 4: 'time' holds 'soon'"),
         ({"a": CSV}, ["--time-field=when"], "no column 'when'"),
-        ({"a": "Mar  1 12:00:01 a sshd: hello"}, [], "no line has a time"),
+        ({"a": "the lease ends at 2026-03-01T12:00:01Z"}, [], "no line has a time"),
+        ({"a": "[   81.250000] eth0: up\n2026-03-01T12:00:01Z"}, [], "seconds since boot"),
+        ({"a": "12:00:01.250 INFO one"}, [], "have no date"),
+        ({"a": "2026-03-01 06:00:01 CST one"}, ["--timezone=UTC"], "CST, which names more than one zone"),
+        (
+            {"a": "fill_time,created_at\n2026-03-01T12:00:01Z,2026-03-01T12:00:00Z"},
+            [],
+            "'fill_time' and 'created_at'",
+        ),
+        ({"a": "time,OrderID\n12:00:01,1772366401"}, [], "'time' holds '12:00:01'"),
+        ({"a": '{"order": 1772366401}'}, [], "only 'order' may hold a time"),
+        ({"a": '{"expires": "2026-03-01T12:00:01Z"}'}, [], "only 'expires' may hold a time"),
+        ({"a": TEXT}, ["--pattern=%H:%M"], "it must hold %t"),
+        ({"a": TEXT}, ["--pattern=(%t"], "not a regular expression"),
         ({"a": TEXT.replace("Z", "+05:00")}, [], "vouches for none"),
         ({"a": "x" * 5_000_000}, [], "longer than 4 MB"),
         ({"z": TEXT}, [], "no history of z"),
@@ -210,6 +247,35 @@ def test_what_cannot_be_read_names_its_cause(merge, logs, flags, words):
     result = merge(*flags, **logs)
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr
+
+
+def test_a_date_at_the_start_of_a_message_line_is_no_entry(merge):
+    result = merge("--json", a=TEXT + "2026-03-01 04:00:00 shard.bin\n1772366403 shard.bin\n")
+    assert [each["ns"] for each in entries(result)] == TWO
+    assert "unless --pattern matches them: 1, from line 3" in result.stderr
+    assert "a.log as time-first" in result.stderr
+
+
+def test_the_history_gives_the_year(tmp_path):
+    def merge(*flags):
+        return run_cli("merge", "--history", tmp_path, f"a={log}", "--timezone=UTC", "--json", *flags)
+
+    new_year_ns, log = 1_798_761_600 * SECOND, tmp_path / "syslog"  # 2027
+    log.write_text("Dec 31 23:59:58 a x: one\nJan  1 00:00:01 a x: two\nDec 31 23:59:59 a x: late\n")
+    write_history(tmp_path / "now", "a", seconds(-9, 9, start_ns=new_year_ns))
+    assert [(each["ns"] - new_year_ns) // SECOND for each in entries(merge())] == [-2, -1, 1]
+    write_history(tmp_path / "before", "a", seconds(-9, 9, start_ns=new_year_ns - 365 * 24 * HOUR))
+    assert "in 2025 and 2026. Add --year" in merge().stderr
+    assert entries(merge("--year=2025"))[-1]["rfc3339"].startswith("2026-01-01")
+
+
+def test_a_rotated_set_and_standard_input(history, tmp_path):
+    (tmp_path / "app.log.10.gz").write_bytes(gzip.compress(b"2026-02-01T12:00:01Z 1\n"))  # before the history
+    for name, number in (("app.log.2", 2), ("app.log.1", 3), ("app.log", 4)):
+        (tmp_path / name).write_text(f"2026-03-01T12:00:01Z {number}\n")
+    command = [PROGRAMS / "huygens", "merge", "--history", history, f"a={tmp_path}/app.log*", "b=-"]
+    done = subprocess.run(command, input=gzip.compress(b"2026-03-01T12:00:05Z 5"), capture_output=True)
+    assert [int(each.split()[-1]) for each in done.stdout.splitlines()] == [1, 2, 3, 4, 5]
 
 
 def test_an_input_is_never_overwritten(merge, tmp_path):

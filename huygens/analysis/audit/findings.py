@@ -119,7 +119,10 @@ class _HostAuditor:
         if self._ends_ns:
             self._causes[self._ends_ns[-1]] = cause
 
-    def read(self, history: HistoryFile, before: Header | None) -> None:
+    def read(self, copies: HistoryFile, before: Header | None) -> None:
+        history = histories.best_copy(copies)
+        for each in histories.disagreements(copies, history):
+            self._note_break(each)
         found, header, name = self.found, history.header, history.path.name
         if before and before.chain == header.chain and header.previous != found.head:
             is_next = header.number == before.number + 1
@@ -185,10 +188,14 @@ class _HostAuditor:
                 yield UnprovenSpan(reached_ns, start_ns, [self._causes.get(reached_ns, NO_RECORD)])
             reached_ns = max(reached_ns, end_ns)
 
-    def finish(self) -> Findings:
-        found, criteria = self.found, self._criteria
-        found.since_ns = criteria.since_ns or min(self._starts_ns, default=criteria.until_ns or 0)
-        found.until_ns = criteria.until_ns or max(self._ends_ns, default=found.since_ns)
+    @property
+    def recorded_ns(self) -> list[int]:
+        """Its first instant and its last, if it has any."""
+        return [min(self._starts_ns), max(self._ends_ns)] if self._starts_ns else []
+
+    def finish(self, since_ns: int, until_ns: int) -> Findings:
+        found = self.found
+        found.since_ns, found.until_ns = since_ns, until_ns
         found.gaps = list(self._gaps())
         for name, clock in found.clocks.items():
             unordered, clock.excursions = clock.excursions, []
@@ -202,16 +209,21 @@ class _HostAuditor:
         return found
 
 
-def audit_host(
-    name: str,
-    files: list[HistoryFile],
+def audit_hosts(
+    files: dict[str, list[HistoryFile]],
     criteria: Criteria,
     anchors: Collection[str],
     advance: Callable[[], None],
-) -> Findings:
-    auditor, before = _HostAuditor(name, criteria, anchors), None
-    for history in map(histories.best_copy, files):
-        auditor.read(history, before)
-        before = history.header
-        advance()
-    return auditor.finish()
+) -> list[Findings]:
+    """All over one period, which by default runs from the first record of any host to the last."""
+    auditors = [_HostAuditor(name, criteria, anchors) for name in files]
+    for auditor, own in zip(auditors, files.values(), strict=True):
+        before = None
+        for history in own:
+            auditor.read(history, before)
+            before = history.header
+            advance()
+    recorded_ns = [ns for each in auditors for ns in each.recorded_ns]
+    since_ns = criteria.since_ns or min(recorded_ns, default=criteria.until_ns or 0)
+    until_ns = criteria.until_ns or max(recorded_ns, default=since_ns)
+    return [each.finish(since_ns, until_ns) for each in auditors]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from huygens._json import rfc3339
 from huygens._units import MS, US, format_duration, some
 from huygens.analysis.audit.findings import ClockFindings, Criteria, Findings, UnprovenSpan
-from huygens.analysis.histories import ChainBreak
+from huygens.analysis.histories import Unused
 
 PRESETS = {
     "mifid2-100us": (100 * US, "MiFID II, high-frequency trading and the fastest venues"),
@@ -73,12 +73,12 @@ class Audit(NamedTuple):
     criteria: Criteria
     preset: str | None
     hosts: list[Findings]
-    orphans: list[ChainBreak]  # files that belong to no host
+    unused: list[Unused]
     lost_anchors: list[str]
 
     @property
     def passes(self) -> bool:
-        return all(each.passes for each in self.hosts) and not self.orphans and not self.lost_anchors
+        return all(each.passes for each in self.hosts) and not self.unused and not self.lost_anchors
 
     @property
     def failed_clocks(self) -> list[str]:
@@ -96,7 +96,8 @@ class Audit(NamedTuple):
     @property
     def answer(self) -> str:
         if not self.failed_clocks:
-            return "Yes, throughout." if self.passes else "Not proven."
+            unused = f": {some(each.path for each in self.unused)} could not be judged" * bool(self.unused)
+            return "Yes, throughout." if self.passes else f"Not proven{unused}."
         failed = {
             name: [each.name for each in self.hosts if name in each.failed_clocks]
             for name in self.failed_clocks
@@ -122,7 +123,19 @@ class Audit(NamedTuple):
         ]
 
     def warnings(self) -> Iterator[str]:
-        yield from (f"{each.file}: {each.why}." for each in self.orphans)
+        yield from (f"{each.path} was not judged: {each.why}." for each in self.unused)
+        since_ns, until_ns = self.criteria.since_ns, self.criteria.until_ns
+        if short := [
+            each.name
+            for each in self.hosts
+            for gap in each.gaps
+            if (not since_ns and gap.start_ns == each.since_ns)
+            or (not until_ns and gap.end_ns == each.until_ns)
+        ]:
+            yield (
+                f"The history of {some(set(short))} begins later or ends earlier than another host's. "
+                "To judge a shorter period, give --since and --until."
+            )
         for each in self.lost_anchors:
             yield (
                 f"No record has the hash {each}: a history was truncated or rewritten, or "

@@ -40,6 +40,14 @@ class Conversation(NamedTuple):
     client: str
 
 
+class _Answer(NamedTuple):
+    """A Delay_Req that the master has answered."""
+
+    conversation: Conversation
+    sent_ns: int
+    received_ns: int
+
+
 def _ntp_ns(stamp: bytes, near_ns: int) -> int:
     ns = (int.from_bytes(stamp) * SECOND >> 32) + _NTP_EPOCH_NS
     return ns + (near_ns - ns + _NTP_ERA_NS // 2) // _NTP_ERA_NS * _NTP_ERA_NS
@@ -56,6 +64,7 @@ class ExchangeFinder:
         self._earlier: dict[bytes, Exchange] = {}  # by the server's stamp of receipt, for interleaved mode
         self._pending: dict[bytes, tuple[int, int]] = {}  # a two-step Sync's arrival and correction
         self._syncs: dict[bytes, tuple[int, int]] = {}  # each master's latest: when it left, and arrived
+        self._answered: dict[bytes, list[_Answer]] = defaultdict(list)  # with no Sync before them
         self._ahead_of_utc_ns: dict[str, int] = {}
 
     def read(self, file: CaptureFile) -> dict[Conversation, list[Exchange]]:
@@ -113,15 +122,29 @@ class ExchangeFinder:
         if kind == _SYNC and flags & _TWO_STEP:
             self._pending[master + sequence] = ns, correction_ns
         elif kind == _SYNC:
-            self._syncs[master] = stamp_ns + correction_ns, ns
+            self._sync(master, stamp_ns + correction_ns, ns)
         elif kind == _FOLLOW_UP and (sync := self._pending.pop(master + sequence, None)):
-            self._syncs[master] = stamp_ns + correction_ns + sync[1], sync[0]
+            self._sync(master, stamp_ns + correction_ns + sync[1], sync[0])
         elif kind == _DELAY_REQUEST:
             self._requests[domain + port + sequence] = ns, None
         elif kind == _ANNOUNCE and flags & _PTP_TIMESCALE:
             self._ahead_of_utc_ns[_port_name(port)] = int.from_bytes(packet[44:46], signed=True) * SECOND
-        elif kind == _DELAY_RESPONSE:
-            request = self._requests.pop(domain + packet[44:54] + sequence, None)
-            if request and (sync := self._syncs.get(master)) and abs(ns - sync[1]) < _FRESH_NS:
-                conversation = Conversation("ptp", _port_name(port), _port_name(packet[44:54]))
-                self._found[conversation].append(Exchange(request[0], stamp_ns - correction_ns, *sync))
+        elif kind == _DELAY_RESPONSE and (
+            request := self._requests.pop(domain + packet[44:54] + sequence, None)
+        ):
+            conversation = Conversation("ptp", _port_name(port), _port_name(packet[44:54]))
+            answer = _Answer(conversation, request[0], stamp_ns - correction_ns)
+            if master not in self._syncs or not self._complete(answer, *self._syncs[master]):
+                self._answered[master].append(answer)
+
+    def _sync(self, master: bytes, left_ns: int, arrived_ns: int) -> None:
+        self._syncs[master] = left_ns, arrived_ns
+        for answer in self._answered.pop(master, ()):
+            self._complete(answer, left_ns, arrived_ns)
+
+    def _complete(self, answer: _Answer, left_ns: int, arrived_ns: int) -> bool:
+        if is_fresh := abs(answer.sent_ns - arrived_ns) < _FRESH_NS:
+            self._found[answer.conversation].append(
+                Exchange(answer.sent_ns, answer.received_ns, left_ns, arrived_ns)
+            )
+        return is_fresh

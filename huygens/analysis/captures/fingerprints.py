@@ -2,6 +2,7 @@
 
 The fingerprint omits what changes on the way: link headers, hop counts, checksums, and the length, since
 offload splits and merges segments. So a large segment has the same fingerprint as its first part.
+Behind a NAT the addresses and ports change too, and a second fingerprint omits those.
 """
 
 from array import array
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from huygens._units import US
 from huygens.analysis.captures import headers
-from huygens.analysis.captures.headers import TCP, UDP
+from huygens.analysis.captures.headers import ICMP, ICMPV6, TCP, UDP
 from huygens.analysis.captures.pcap import CaptureFile
 from huygens.analysis.files import InputError
 from huygens.core.arrays import Flags, Ints
@@ -22,6 +23,7 @@ MAX_PACKETS = 20_000_000
 DETAIL_BYTES = 64  # of a datagram's payload, or a segment's options
 _DUPLICATE_NS = 200 * US  # `-i any` sees a packet on a bond, a bridge or a VLAN, and again on its port
 _SYN_FIN_RST = 0x07
+_ECHOES = {(ICMP, 8), (ICMP, 0), (ICMPV6, 128), (ICMPV6, 129)}  # ping's requests and replies
 _MIXERS = np.random.default_rng(0).integers(1 << 63, size=DETAIL_BYTES // 8, dtype=np.uint64) * 2 + 1
 
 
@@ -31,11 +33,13 @@ class ScannedCapture:
     links: set[int]
     span_ns: tuple[int, int]
     ns: Ints
-    heads: Ints  # a hash of the headers
+    flows: Ints  # a hash of the addresses and ports
+    heads: Ints  # and of the rest of the headers
     details: NDArray[np.uint8]
     routes: Ints  # twice the number of its pair of addresses, and one more in one of the two directions
     is_unmerged: Flags  # offload never merges it with another
     detail_bytes: int  # that the snap length left of every packet
+    is_outgoing: dict[int, bool]  # for each route, if the capture says so
 
 
 @dataclass
@@ -45,6 +49,7 @@ class Packets:
     hashes: NDArray[np.uint64]
     first_ns: Ints
     last_ns: Ints
+    flows: Ints
     routes: Ints
     is_unmerged: Flags
 
@@ -52,7 +57,7 @@ class Packets:
 def scan(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]) -> ScannedCapture:
     """`pairs` numbers the routes, alike for all captures."""
     rows, details, links, detail_bytes = array("q"), bytearray(), set(), DETAIL_BYTES
-    reached: dict[bytes, int] = {}
+    reached, is_outgoing = dict[bytes, int](), dict[int, bool]()
     first_ns, last_ns, count = 1 << 62, 0, 0
     for count, (ns, link, length, data) in enumerate(file.frames(), 1):
         first_ns, last_ns = min(first_ns, ns), max(last_ns, ns)
@@ -67,14 +72,18 @@ def scan(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]
             continue
         addresses, protocol, at, size, identification = found
         if protocol == UDP and len(data) >= at + 4:
-            head, start, wanted, is_unmerged = data[at : at + 4], at + 8, size - 8, True
+            flow, head = addresses + data[at : at + 4], b""
+            start, wanted, is_unmerged = at + 8, size - 8, True
         elif protocol == TCP and len(data) >= at + 14:
             start, wanted = at + 20, (data[at + 12] >> 4) * 4 - 20
             carried, flags = size - 20 - wanted, data[at + 13] & _SYN_FIN_RST
-            head, is_unmerged = data[at : at + 12] + bytes([carried > 0 or flags << 1]), carried <= 0
-            flow, sequence = addresses + head[:4], int.from_bytes(head[4:8])
+            head, is_unmerged = data[at + 4 : at + 12] + bytes([carried > 0 or flags << 1]), carried <= 0
+            flow, sequence = addresses + data[at : at + 4], int.from_bytes(head[:4])
             if carried > 0 and _is_retransmission(reached, flow, sequence, carried):
                 continue
+        elif len(data) >= at + 8 and (protocol, data[at]) in _ECHOES:
+            flow, head = addresses + data[at + 4 : at + 6], data[at : at + 2] + data[at + 6 : at + 8]
+            start, wanted, is_unmerged = at + 8, size - 8, True
         else:
             continue
         wanted = min(max(wanted, 0), DETAIL_BYTES)
@@ -83,14 +92,26 @@ def scan(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]
         if (route := pairs.get(addresses)) is None:
             half = len(addresses) // 2
             route = pairs[addresses] = pairs.get(addresses[half:] + addresses[:half], 2 * len(pairs) + 1) ^ 1
-        rows.extend((ns, hash(addresses + head + identification), route, is_unmerged))
+        if (is_own := headers.is_outgoing(link, data)) is not None:
+            is_outgoing[route] = is_own or is_outgoing.get(route, False)
+        rows.extend((ns, hash(flow), hash(head + identification), route, is_unmerged))
         details += detail.ljust(DETAIL_BYTES, b"\0")
     if not rows:
         raise InputError(f"{file.path}: {_why_none(count, links)}")
-    ns_column, heads, routes, unmerged = np.frombuffer(rows, np.int64).reshape(-1, 4).T
+    ns_column, flows, heads, routes, unmerged = np.frombuffer(rows, np.int64).reshape(-1, 5).T
     table = np.frombuffer(details, np.uint8).reshape(-1, DETAIL_BYTES)
     return ScannedCapture(
-        file, links, (first_ns, last_ns), ns_column, heads, table, routes, unmerged > 0, detail_bytes
+        file,
+        links,
+        (first_ns, last_ns),
+        ns_column,
+        flows,
+        heads,
+        table,
+        routes,
+        unmerged > 0,
+        detail_bytes,
+        is_outgoing,
     )
 
 
@@ -98,7 +119,7 @@ def _why_none(count: int, links: set[int]) -> str:
     if unknown := links - headers.LINKS.keys():
         return f"its link type, {min(unknown)}, is not Ethernet, raw IP or `-i any`"
     if count:
-        return "it has no TCP or UDP packets, or too little of each: use a snap length of 128"
+        return "it has no TCP, UDP or ping packets, or too little of each: use a snap length of 128"
     return "it has no packets"
 
 
@@ -114,10 +135,10 @@ def _is_retransmission(reached: dict[bytes, int], flow: bytes, sequence: int, ca
     return 0 < behind < 1 << 26
 
 
-def fingerprint(seen: ScannedCapture, detail_bytes: int) -> Packets:
+def fingerprint(seen: ScannedCapture, detail_bytes: int, *, through_nat: bool = False) -> Packets:
     """A fingerprint that repeats later cannot be matched safely, and is dropped."""
     seen.details[:, detail_bytes:] = 0
-    hashes = seen.heads.astype(np.uint64)
+    hashes = (seen.heads if through_nat else seen.heads ^ seen.flows).astype(np.uint64)
     for column, mixer in zip(seen.details.view(np.uint64).T, _MIXERS, strict=True):
         hashes = (hashes ^ column) * mixer
         hashes ^= hashes >> np.uint64(32)
@@ -127,6 +148,7 @@ def fingerprint(seen: ScannedCapture, detail_bytes: int) -> Packets:
     lasts = np.append(firsts[1:], len(hashes)) - 1
     once = ns[lasts] - ns[firsts] <= _DUPLICATE_NS
     firsts, lasts = firsts[once], lasts[once]
+    kept = order[firsts]
     return Packets(
-        hashes[firsts], ns[firsts], ns[lasts], seen.routes[order[firsts]], seen.is_unmerged[order[firsts]]
+        hashes[firsts], ns[firsts], ns[lasts], seen.flows[kept], seen.routes[kept], seen.is_unmerged[kept]
     )

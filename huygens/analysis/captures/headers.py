@@ -1,8 +1,8 @@
-"""Finds the TCP or UDP header in a frame. A full dissection would take a hundred times as long."""
+"""Finds the transport header in a frame. A full dissection would take a hundred times as long."""
 
 from typing import NamedTuple
 
-TCP, UDP = 6, 17
+ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 IPV4, IPV6, PTP = 0x0800, 0x86DD, 0x88F7
 _TAGS = 0x8100, 0x88A8, 0x9100
 # Where each type of link has its protocol number, if it has one, and where its header ends.
@@ -14,6 +14,7 @@ LINKS: dict[int, tuple[int | None, int]] = {
     108: (None, 4),
 }
 LINKS |= dict.fromkeys((12, 101, 228, 229), (None, 0))
+_PACKET_TYPES, _OUTGOING = {113: 1, 276: 10}, 4
 _EXTENSIONS, _FRAGMENT = (0, 43, 60), 44
 
 
@@ -36,6 +37,17 @@ def network_layer(link: int, data: bytes) -> tuple[int, int]:
     while kind in _TAGS:
         kind, start = int.from_bytes(data[start + 2 : start + 4]), start + 4
     return kind, start
+
+
+def is_outgoing(link: int, data: bytes) -> bool | None:
+    """Only `-i any` records whether the host itself sent a packet."""
+    place = _PACKET_TYPES.get(link)
+    return None if place is None else data[place] == _OUTGOING
+
+
+def is_group(address: bytes) -> bool:
+    """Multicast, or what is most likely a broadcast."""
+    return address[0] == 0xFF if len(address) == 16 else address[0] >= 224 or address[3] == 0xFF
 
 
 def transport(link: int, data: bytes, length: int) -> TransportHeader | None:

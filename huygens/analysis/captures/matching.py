@@ -8,7 +8,7 @@ import numpy as np
 from huygens._units import SECOND
 from huygens.analysis.captures.fingerprints import Packets
 from huygens.analysis.captures.svm import Points, fit_margin
-from huygens.core.arrays import Floats, Ints
+from huygens.core.arrays import Flags, Floats, Ints
 
 _SAMPLES = 2000
 _MAX_ROUTES = 64  # pairs of addresses between two hosts, the busiest first
@@ -75,38 +75,53 @@ def interleave(one: Ints | Floats, other: Ints | Floats) -> bool:
     return bool(one.min() < other.max() and other.min() < one.max())
 
 
-def _one_way(sender: Packets, receiver: Packets, own: Ints, theirs: Ints, routes: list[int]) -> OneWayPackets:
-    taken, missed = np.isin(sender.routes[own], routes), np.isin(sender.routes, routes) & sender.is_unmerged
+class SharedPackets:
+    """The packets that two captures both have. Routes are as the first capture shows them."""
+
+    def __init__(self, a: int, b: int, one: Packets, other: Packets) -> None:
+        self.a, self.b, self._one, self._other = a, b, one, other
+        _, self._ours, self._theirs = np.intersect1d(
+            one.hashes, other.hashes, assume_unique=True, return_indices=True
+        )
+        self._routes = one.routes[self._ours]
+        self.counts: dict[int, int] = dict(
+            zip(*(each.tolist() for each in np.unique(self._routes, return_counts=True)), strict=True)
+        )
+
+    def times_ns(self, routes: list[int]) -> tuple[Ints, Ints]:
+        chosen = np.isin(self._routes, routes)
+        return self._one.first_ns[self._ours[chosen]], self._other.first_ns[self._theirs[chosen]]
+
+    def pair(self, outward: list[int], inward: list[int]) -> CapturePair:
+        forward = _one_way(self._one, self._other, self._ours, self._theirs, np.isin(self._routes, outward))
+        back = _one_way(self._other, self._one, self._theirs, self._ours, np.isin(self._routes, inward))
+        return CapturePair(self.a, self.b, forward, back)
+
+    def by_replies(self, *, needs_margin: bool = False) -> CapturePair | None:
+        """Uses the routes that have a reverse.
+
+        A capture does not say which addresses are its own. But only one of the two answers leaves a margin.
+        """
+        counts, outward = self.counts, []
+        both_ways = [each for each in counts if each % 2 and each ^ 1 in counts]
+        both_ways.sort(key=lambda each: -counts[each] - counts[each ^ 1])
+        for route in both_ways[:_MAX_ROUTES]:
+            there, back = self.times_ns([route]), self.times_ns([route ^ 1])
+            if rough_line(there, back, 0.25).floor_ns <= rough_line(back, there, 0.25).floor_ns:
+                route, there, back = route ^ 1, back, there
+            is_clear = not needs_margin or rough_line(there, back, 0.02).floor_ns > 0
+            if is_clear and (interleave(there[0], back[0]) or len(both_ways) == 1):
+                outward.append(route)
+        return self.pair(outward, [each ^ 1 for each in outward]) if outward else None
+
+
+def _one_way(sender: Packets, receiver: Packets, own: Ints, theirs: Ints, taken: Flags) -> OneWayPackets:
+    if np.array_equal(sender.flows[own[taken]], receiver.flows[theirs[taken]]):
+        missed = np.isin(sender.routes, np.unique(sender.routes[own[taken]]))
+    else:  # behind a NAT, other hosts share the address
+        missed = np.isin(sender.flows, np.unique(sender.flows[own[taken]]))
+    missed &= sender.is_unmerged
     missed[own] = False
     return OneWayPackets(
         sender.first_ns[own[taken]], receiver.last_ns[theirs[taken]], sender.first_ns[missed]
-    )
-
-
-def match(a: int, b: int, one: Packets, other: Packets) -> CapturePair | int:
-    """Returns the number of shared packets if they do not go both ways.
-
-    A capture does not say which addresses are its own. But only one of the two answers leaves a margin.
-    """
-    _, ours, theirs = np.intersect1d(one.hashes, other.hashes, assume_unique=True, return_indices=True)
-    routes = one.routes[ours]
-    counts = dict(zip(*(each.tolist() for each in np.unique(routes, return_counts=True)), strict=True))
-    both_ways = sorted(
-        (each for each in counts if each % 2 and each ^ 1 in counts),
-        key=lambda each: -counts[each] - counts[each ^ 1],
-    )
-    outward = []
-    for route in both_ways[:_MAX_ROUTES]:
-        there, back = (
-            (one.first_ns[ours[routes == each]], other.first_ns[theirs[routes == each]])
-            for each in (route, route ^ 1)
-        )
-        is_outward = rough_line(there, back, 0.25).floor_ns > rough_line(back, there, 0.25).floor_ns
-        if interleave(there[0], back[0]) or len(both_ways) == 1:
-            outward.append(route if is_outward else route ^ 1)
-    if not outward:
-        return len(ours)
-    inward = [each ^ 1 for each in outward]
-    return CapturePair(
-        a, b, _one_way(one, other, ours, theirs, outward), _one_way(other, one, theirs, ours, inward)
     )

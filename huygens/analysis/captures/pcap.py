@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from huygens._units import SECOND
-from huygens.analysis.files import GZIP_ERRORS, InputError, reading
+from huygens.analysis.files import Damaged, InputError, reading
 
 _SECTION = b"\n\r\r\n"
 _PCAP = {b"\xd4\xc3\xb2\xa1": ("<", 1000), b"\xa1\xb2\xc3\xd4": (">", 1000)}
@@ -29,13 +29,9 @@ class Frame(NamedTuple):
     data: bytes
 
 
-class _Damaged(Exception):
-    pass
-
-
 def _exactly(file: IO[bytes], count: int) -> bytes:
     if not 0 <= count <= _MAX_BLOCK_BYTES or len(data := file.read(count)) < count:
-        raise _Damaged
+        raise Damaged
     return data
 
 
@@ -54,11 +50,11 @@ class CaptureFile:
             try:
                 for count, frame in enumerate(frames):
                     if not 0 <= frame.ns < _LATEST_NS:
-                        raise _Damaged
+                        raise Damaged
                     if count % 10_000 == 0 and raw_file.seekable():
                         self.position = raw_file.tell()
                     yield frame
-            except (_Damaged, struct.error, LookupError, *GZIP_ERRORS):
+            except (Damaged, struct.error, LookupError):
                 self.is_truncated = True
 
     def _pcap(self, file: IO[bytes], order: str, unit_ns: int) -> Iterator[Frame]:

@@ -9,11 +9,11 @@ from typing import IO
 
 import numpy as np
 
-from huygens._units import some
-from huygens.analysis.captures import fingerprints, matching
 from huygens.analysis.captures.alignment import Alignment, Clock
 from huygens.analysis.captures.exchanges import Conversation, Exchange, ExchangeFinder
+from huygens.analysis.captures.fingerprints import scan
 from huygens.analysis.captures.matching import CapturePair, OneWayPackets
+from huygens.analysis.captures.pairing import pair
 from huygens.analysis.captures.pcap import CaptureFile, Frame, Writer
 from huygens.analysis.files import InputError
 
@@ -33,23 +33,18 @@ class Captures:
     def __init__(self, paths: dict[str, Path], advance: Callable[[int], None]) -> None:
         self._files, pairs = [CaptureFile(each) for each in paths.values()], dict[bytes, int]()
         seen = [
-            fingerprints.scan(file, pairs, lambda: advance(sum(each.position for each in self._files)))
+            scan(file, pairs, lambda: advance(sum(each.position for each in self._files)))
             for file in self._files
         ]
         clocks = [
             Clock(name, each.file.resolution_ns, each.span_ns) for name, each in zip(paths, seen, strict=True)
         ]
         self._links, detail_bytes = [each.links for each in seen], min(each.detail_bytes for each in seen)
-        packets = [fingerprints.fingerprint(seen.pop(0), detail_bytes) for _ in clocks]
-        matches = {
-            (a, b): matching.match(a, b, packets[a], packets[b])
-            for a, b in itertools.combinations(range(len(clocks)), 2)
-        }
-        _check_connected(list(paths), matches)
-        self.alignment = Alignment(
-            clocks, [each for each in matches.values() if isinstance(each, CapturePair)]
-        )
-        self.alignment.warnings += _truncation_warnings(self._files)
+        warnings = _truncation_warnings(self._files)
+        edges = pair(list(paths), seen, pairs, detail_bytes, warnings)
+        del seen
+        self.alignment = Alignment(clocks, edges)
+        self.alignment.warnings += warnings
 
     def _converted_frames(self, index: int) -> Iterator[tuple[int, int, Frame]]:
         frames, clock = self._files[index].frames(), self.alignment.clocks[index]
@@ -69,33 +64,6 @@ class Captures:
                 writer.declare(name, link)
         for _, index, frame in heapq.merge(*map(self._converted_frames, range(len(names)))):
             writer.write(names[index], frame)
-
-
-def _check_connected(names: list[str], matches: dict[tuple[int, int], CapturePair | int]) -> None:
-    edges, placed = [each for each in matches.values() if isinstance(each, CapturePair)], {0}
-    for each in edges:
-        if np.array_equal(each.forward.departed_ns, each.forward.arrived_ns):
-            raise InputError(
-                f"{names[each.a]} and {names[each.b]} are the same capture. Take one on each host"
-            )
-    while crossing := [each for each in edges if (each.a in placed) != (each.b in placed)]:
-        placed |= {crossing[0].a, crossing[0].b}
-    if len(placed) == len(names):
-        return
-    inside = some(names[index] for index in placed)
-    outside = some(name for index, name in enumerate(names) if index not in placed)
-    shared = sum(
-        each for (a, b), each in matches.items() if isinstance(each, int) and (a in placed) != (b in placed)
-    )
-    if shared:
-        raise InputError(
-            f"the {shared:,} packets that {outside} shares with {inside} go in one direction only, "
-            "so offset cannot be told from delay. Capture both directions of a conversation"
-        )
-    raise InputError(
-        f"{outside} shares no TCP or UDP packet with {inside}. Capture on hosts that talk to each "
-        "other, at the same time, with no NAT or proxy between them. Identical packets cannot be matched"
-    )
 
 
 def from_exchanges(name: str, path: Path) -> tuple[Alignment, dict[Conversation, list[Exchange]]]:

@@ -1,118 +1,109 @@
 """Reads the ways in which logs write a time. What could mean two instants is refused, never guessed."""
 
-import functools
 import re
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import date, datetime, tzinfo
 from decimal import Decimal
-from typing import NamedTuple
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from huygens._units import MINUTE, SECOND
+from huygens.analysis.logs.dates import DATE, MONTH, WEEKDAY, DateReader
+from huygens.analysis.logs.errors import Ambiguous
+from huygens.analysis.logs.zones import ZONE, zone_of
 
-DATE = r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)"
-CALENDAR = re.compile(
-    rf"(?<![\d.])(?:{DATE})(?:[Tt_]|,?\s{{1,2}})(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{{1,12}}))?)?(?!\d)"
-    r"(?:\s?([AaPp])[Mm]\b)?"
-    r"(?:([Zz]|\s(?:Z|UTC|GMT)\b)?(?:([-+]\d\d(?::?\d\d)?|\s[-+]\d\d:?\d\d)(?![\d.:]))?)",
-    re.ASCII,
-)
-EPOCH = re.compile(r"([1-4]\d{9}(?:\d{3}){0,3})(?:[.,](\d{1,12}))?(?![\w])", re.ASCII)
+# Its nanoseconds, its resolution, and how much later the end of summer time repeated it, or 0.
+Stamp = tuple[int, int, int]
+Parts = tuple[str | None, ...]  # the groups of a `stamp_pattern`
+
+CLOCK = r"\d\d?:\d\d"
+WITH_YEAR = rf"{DATE}(?:(?:[Tt_:-]|,? {{1,2}}| - ){CLOCK}|T\d{{4}}(?=\d\d\b|\d\dZ))"
+MONTH_DAY = rf"{WEEKDAY}?{MONTH} {{1,2}}\d\d? {CLOCK}"
+_HALF = r"[ \u202f\xa0]?[AaPp][Mm]\b"
+_EPOCH = r"[1-4]\d{9}(?:\d{3}){0,3}"
+_UNITS_NS = [10 ** (9 - digits) for digits in range(10)]
+_CACHED = 4096
+
+
+TAIL = rf"(?:{_HALF})?{ZONE}?"
+
+
+def stamp_pattern(minute: str, tail: str = TAIL, *, has_epoch: bool = False) -> str:
+    """Its groups are the date and minute, the second, an epoch time, the fraction, and what follows."""
+    second = r"(?::|(?<=T\d{4}))(\d\d)"
+    epoch = f"({_EPOCH})" if has_epoch else "((?!))"
+    fraction = r"(?:(?:[.,]|:(?=(?:\d{3}){1,3}\b))(\d{1,9})\d{0,3})?"
+    return rf"(?:({minute})(?:{second})?|{epoch}(?![a-zA-Z_])){fraction}(?!\d)({tail})"
+
+
+DATED = stamp_pattern(WITH_YEAR, has_epoch=True)
+CTIME = stamp_pattern(MONTH_DAY, rf"{TAIL} 20\d\d(?=$|[] :,|]){ZONE}?")
+SYSLOG = stamp_pattern(MONTH_DAY, "")
+_WHOLE, _WHOLE_CTIME = re.compile(DATED, re.ASCII), re.compile(CTIME, re.ASCII)
+_YEAR_AFTER = re.compile(r" (20\d\d)\b")
+_MINUTE = re.compile(r"(.*?)(?:[Tt_:-]|,? {1,2}| - )(\d\d?):?(\d\d)")
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,20})?[Ee]\+?(?:0?9|12|15|18)", re.ASCII)
 
 
-class Ambiguous(Exception):
-    """Why a time cannot be read, and how to fix that. The caller adds the place."""
-
-
-class Stamp(NamedTuple):
-    readings_ns: tuple[int, ...]  # two, in the hour that the end of summer time repeats
-    resolution_ns: int
-
-
-def parse_zone(text: str) -> tzinfo:
-    if text.upper() in ("UTC", "Z", "GMT"):
-        return UTC
-    if match := re.fullmatch(r"([-+])([01]\d|2[0-3]):?([0-5]\d)?", text):
-        return timezone(int(f"{match[1]}1") * timedelta(hours=int(match[2]), minutes=int(match[3] or 0)))
-    try:
-        return ZoneInfo(text)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(
-            f"{text!r} is not a time zone: give one such as UTC, Europe/Berlin or +01:00"
-        ) from None
-
-
-def _fraction(digits: str | None, unit_ns: int) -> tuple[int, int]:
-    """Its value and its resolution."""
-    if not digits:
-        return 0, unit_ns
-    scale = 10 ** len(digits)
-    return int(digits) * unit_ns // scale, max(unit_ns // scale, 1)
-
-
-def from_epoch(match: re.Match[str]) -> Stamp:
+def from_epoch(whole: str, fraction: str | None) -> Stamp:
     """The number of digits gives the unit, for any date from 2001 on."""
-    unit_ns = 10 ** (19 - len(match[1]))
-    part_ns, resolution_ns = _fraction(match[2], unit_ns)
-    return Stamp((int(match[1]) * unit_ns + part_ns,), resolution_ns)
+    digits = (whole + (fraction or ""))[:19]
+    unit_ns = 10 ** (19 - len(digits))
+    return int(digits) * unit_ns, unit_ns, 0
 
 
 class StampReader:
-    def __init__(self, zone: tzinfo | None, date_order: str | None) -> None:
-        self._zone, self._date_order = zone, date_order
-        self._minute = functools.lru_cache(256)(self._minute_ns)
+    def __init__(self, zone: tzinfo | None, dates: DateReader) -> None:
+        self._zone, self.dates = zone, dates
+        self._minutes: dict[tuple[str, str], tuple[int, int]] = {}
 
-    def read(self, text: str) -> Stamp | None:
-        """A whole value, such as a cell's."""
-        text = text.strip()
-        if match := EPOCH.fullmatch(text):
-            return from_epoch(match)
-        if (match := CALENDAR.match(text)) and re.fullmatch(
-            r"(\s?[A-Z]{2,5}|\[[\w/+-]+\])?", text[match.end() :]
-        ):
-            return self.from_calendar(match)
-        if _SCIENTIFIC.fullmatch(text) and (match := EPOCH.fullmatch(f"{Decimal(text.replace(',', '.')):f}")):
-            digits = len(re.split("[Ee]", text)[0][2:])
-            return from_epoch(match)._replace(resolution_ns=10 ** max(18 - digits, 0))
+    def read(self, text: str, zone: str = "") -> Stamp | None:
+        """A whole value, such as a cell's. `zone` applies if it names none."""
+        if match := _WHOLE.fullmatch(text := text.strip()) or _WHOLE_CTIME.fullmatch(text):
+            return self.from_parts(match.groups(), zone)
+        if _SCIENTIFIC.fullmatch(text) and (found := self.read(f"{Decimal(text.replace(',', '.')):f}")):
+            return found[0], 10 ** max(18 - len(re.split("[Ee]", text)[0][2:]), 0), 0
         return None
 
-    def from_calendar(self, match: re.Match[str]) -> Stamp:
-        groups = match.groups()
-        second, digits = groups[9:11]
-        part_ns, resolution_ns = _fraction(digits, SECOND) if second else (0, MINUTE)
+    def from_parts(self, parts: Parts, zone: str = "") -> Stamp:
+        minute, second, epoch, fraction, tail = parts
+        if minute is None:
+            return from_epoch(epoch or "", fraction)
+        if not (start := self._minutes.get(key := (minute, f"{tail}\n{zone}"))):
+            if len(self._minutes) > _CACHED:
+                self._minutes.clear()
+            start = self._minutes[key] = self._start(parts, zone)
+        if second is None:
+            return start[0], MINUTE, start[1]
+        if second > "60":
+            raise Ambiguous(f"{_text(parts)!r} is not a valid time: a minute has at most 61 seconds")
+        unit_ns = _UNITS_NS[len(fraction)] if fraction else SECOND
+        return start[0] + int(second + (fraction or "")) * unit_ns, unit_ns, start[1]
+
+    def _start(self, parts: Parts, zone: str) -> tuple[int, int]:
+        minute, tail = _MINUTE.fullmatch(parts[0] or ""), parts[4] or ""
+        assert minute
+        day, hour = minute[1], int(minute[2])
+        if year := _YEAR_AFTER.search(tail):
+            day, tail = f"{day} {year[1]}", tail.replace(year[0], "")
+        if half := re.match(_HALF, tail):
+            hour, tail = hour % 12 + 12 * ("p" in half[0].lower()) if hour <= 12 else hour, tail[half.end() :]
         try:
-            if int(second or 0) > 60:
-                raise ValueError("a minute has at most 61 seconds")
-            starts_ns = self._minute(groups[:9] + groups[11:])
+            return self.minute_ns(self.dates.read(day), hour, int(minute[3]), tail or zone)
         except ValueError as error:
-            raise Ambiguous(f"{match[0]!r} is not a valid time: {error}") from None
+            raise Ambiguous(f"{_text(parts)!r} is not a valid time: {error}") from None
         except Ambiguous as error:
-            raise Ambiguous(f"{match[0]!r} {error}") from None
-        part_ns += int(second or 0) * SECOND
-        return Stamp(tuple(each + part_ns for each in starts_ns), resolution_ns)
+            raise Ambiguous(f"{_text(parts)!r} {error}") from None
 
-    def _date(self, groups: tuple[str, ...]) -> date:
-        if groups[0]:
-            return date(*map(int, groups[:3]))
-        first, second, year = int(groups[3]), int(groups[5]), int(groups[6])
-        order = self._date_order or ("dmy" if groups[4] == "." or first > 12 or first == second else None)
-        if not order and second <= 12:
-            raise Ambiguous("may give the day or the month first. Add --date-order dmy, or mdy")
-        day, month = (first, second) if order == "dmy" else (second, first)
-        return date(year + 2000 * (year < 100), month, day)
-
-    def _minute_ns(self, groups: tuple[str, ...]) -> tuple[int, ...]:
-        day, (hour, minute), (half, utc, offset) = self._date(groups), map(int, groups[7:9]), groups[9:]
-        hour = hour % 12 + 12 * (half in "Pp") if half and hour <= 12 else hour
-        zone = parse_zone(offset.strip()) if offset else UTC if utc else self._zone
-        if not zone:
-            raise Ambiguous(
-                "has no time zone. Add --timezone, such as --timezone UTC or --timezone HOST=Europe/Berlin"
-            )
-        local = datetime(day.year, day.month, day.day, hour, minute, tzinfo=zone)
+    def minute_ns(self, day: date, hour: int, minute: int, zone_text: str) -> tuple[int, int]:
+        """When it began, and how much later it began again."""
         if not 1970 <= day.year < 2100:
             raise ValueError("its year is not from 1970 to 2099")
-        early, late = (round(local.replace(fold=fold).timestamp()) * SECOND for fold in (0, 1))
+        local = datetime(day.year, day.month, day.day, hour, minute)
+        zone = zone_of(zone_text, local, self._zone)
+        early, late = (round(local.replace(tzinfo=zone, fold=fold).timestamp()) * SECOND for fold in (0, 1))
         if early > late:
             raise Ambiguous(f"never occurred in {zone}, whose clocks went forward then. Check --timezone")
-        return (early,) if early == late else (early, late)
+        return early, late - early
+
+
+def _text(parts: Parts) -> str:
+    minute, second, _, fraction, tail = parts
+    return f"{minute}{f':{second}' * bool(second)}{f'.{fraction}' * bool(fraction)}{tail}"

@@ -4,13 +4,17 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from huygens.analysis.logs import fields
-from huygens.analysis.logs.stamps import DATE, Ambiguous, Stamp, StampReader
+from huygens.analysis.logs.dates import DATE
+from huygens.analysis.logs.entries import UNTIMED, Notes, ParsedLine
+from huygens.analysis.logs.errors import Ambiguous
+from huygens.analysis.logs.lines import MAX_ENTRY_CHARS, Line
+from huygens.analysis.logs.stamps import CLOCK, Stamp, StampReader
 
-_DAY = re.compile(DATE)
+_DAY, _TIME_OF_DAY = re.compile(DATE), re.compile(CLOCK)
 
 
 class Layout(NamedTuple):
@@ -19,18 +23,27 @@ class Layout(NamedTuple):
     names: list[str]  # none, if there is no header
     is_sure: bool  # a header names a time
     width: int
+    rows: list[list[str]]  # the first ones
+
+
+def _partner(row: Sequence[str], column: int) -> int | None:
+    """The cell with the time of day, if this one holds only a date: the next, or the row's only one."""
+    if not _DAY.fullmatch(row[column]):
+        return None
+    times = [index for index, cell in enumerate(row) if _TIME_OF_DAY.match(cell)]
+    return column + 1 if column + 1 in times else times[0] if len(times) == 1 else None
 
 
 def _paired(row: Sequence[str]) -> list[str]:
-    """A date in one cell takes the time of day from the next."""
-    return [
-        f"{cell.strip()} {after.strip()}" if _DAY.fullmatch(cell.strip()) else cell
-        for cell, after in itertools.pairwise([*row, ""])
-    ]
+    cells = list(row)
+    for column in range(len(row)):
+        if (other := _partner(row, column)) is not None:
+            cells[column], cells[other] = f"{row[column]} {row[other]}", ""
+    return cells
 
 
 def _layout(sample: list[str], delimiter: str, field: str | None) -> Layout | None:
-    reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader((f"{each}\n" for each in sample), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [each.strip() for each in row]) for row in reader]
     except csv.Error:
@@ -41,14 +54,24 @@ def _layout(sample: list[str], delimiter: str, field: str | None) -> Layout | No
         return None
     for index in filter(None, timed):
         end, above = rows[index - 1]
-        is_header = index - 1 not in timed and any(
-            fields.is_time_name(each) or each == field for each in above
-        )
+        is_header = index - 1 not in timed and any(_is_heading(each) or each == field for each in above)
         if is_header and len(above) >= max(len(rows[index][1]) - 1, 2):
-            return Layout(delimiter, end, above, True, min(len(above), width))
+            return Layout(
+                delimiter,
+                end,
+                above,
+                True,
+                min(len(above), width),
+                [rows[each][1] for each in timed if each >= index],
+            )
     first = next(each for each in timed if len(rows[each][1]) == width)
     end, above = rows[first - 1] if first else (0, [])
-    return Layout(delimiter, end, above if all(above) and len(above) == width else [], False, width)
+    names = above if all(above) and len(above) == width else []
+    return Layout(delimiter, end, names, False, width, [rows[each][1] for each in timed if each >= first])
+
+
+def _is_heading(cell: str) -> bool:
+    return fields.is_time_name(cell) and not re.search(CLOCK, cell)
 
 
 def find_layout(sample: list[str], field: str | None) -> Layout | None:
@@ -56,15 +79,26 @@ def find_layout(sample: list[str], field: str | None) -> Layout | None:
     return max(found, key=lambda each: (each.is_sure, each.width), default=None)
 
 
-class Rows:
-    def __init__(self, names: list[str], first: list[str], reader: StampReader, field: str | None) -> None:
-        self._names, self._reader = names, reader
+class _Rows:
+    def __init__(self, layout: Layout, reader: StampReader, field: str | None) -> None:
+        self._names, self._reader, first = layout.names, reader, layout.rows[0]
         labels = self._labels(first)
-        name = field or fields.choose(dict(zip(labels, _paired(first), strict=False)))
-        if name not in labels:
+        alike = [
+            dict(zip(labels, _paired(each), strict=False)) for each in layout.rows if len(each) == len(first)
+        ]
+        self.name = field or fields.choose(alike, is_table=True)
+        matching = [index for index, each in enumerate(labels) if each.lower() == str(self.name).lower()]
+        if len(matching) != 1:
+            problem = "several columns" if matching else "no column"
             known = ", ".join(map(repr, labels[:20]))
-            raise Ambiguous(f"it has no column {name!r}, but {known}. Check --time-field")
-        self._column = labels.index(name)
+            raise Ambiguous(f"it has {problem} {self.name!r} among {known}. Check --time-field")
+        self._column = matching[0]
+        if dates := [each for each in range(len(first)) if _partner(first, each) == self._column]:
+            self._column = dates[0]
+        self._partner = _partner(first, self._column) if self._column < len(first) else None
+        self._last = self._column if self._partner is None else self._partner  # which has the fraction
+        self._zone = fields.zone_in_name(labels[self._last])
+        self._zone_column = labels.index(name) if (name := fields.zone_field(alike[0])) else None
         self._may_split = self._is_split(first)  # or a stray comma later on would make a number a fraction
 
     def _labels(self, row: list[str]) -> list[str]:
@@ -72,18 +106,49 @@ class Rows:
 
     def _is_split(self, row: list[str]) -> bool:
         """Whether a comma before the fraction has made two cells of the time."""
-        halves = row[self._column : self._column + 2]
-        return 0 < len(self._names) < len(row) and fields.looks_timed(",".join(halves))
+        halves = ",".join(row[self._last : self._last + 2])
+        whole = halves if self._partner is None else f"{row[self._column]} {halves}"
+        return 0 < len(self._names) < len(row) and fields.looks_timed(whole)
 
     def read(self, row: list[str]) -> tuple[Stamp | None, str]:
         """Its time, and its other cells as text."""
-        row, column, stamp = [each.strip() for each in row], self._column, None
-        if self._may_split and self._is_split(row):
-            row[column : column + 2] = [",".join(row[column : column + 2])]
-        labels = self._labels(row)
-        if column < len(row) and row != self._names:
-            taken = slice(column, column + 1 + bool(_DAY.fullmatch(row[column])))
-            stamp = fields.read(self._reader, labels[column], " ".join(row[taken]))
-            del row[taken], labels[taken]
-        cells = [(label, cell) for label, cell in zip(labels, row, strict=False) if cell]
-        return stamp, " ".join(f"{label}={cell}" if self._names else cell for label, cell in cells)
+        column, last, stamp = self._column, self._last, None
+        if max(column, last) < len(row):
+            if self._may_split and self._is_split(row):
+                row[last : last + 2] = [",".join(row[last : last + 2])]
+            value = row[column] if last == column else f"{row[column]} {row[last]}"
+            at = self._zone_column
+            zone = row[at] if at is not None and at < len(row) else self._zone
+            stamp = fields.read(self._reader, str(self.name), value, zone)
+            row[column] = row[last] = ""
+        if not self._names:
+            return stamp, " ".join(filter(None, row))
+        labels = self._names if len(row) <= len(self._names) else self._labels(row)
+        return stamp, " ".join([f"{label}={cell}" for label, cell in zip(labels, row, strict=False) if cell])
+
+
+def parse(
+    lines: Iterator[Line], layout: Layout, reader: StampReader, field: str | None, notes: Notes
+) -> Iterator[ParsedLine]:
+    above = [each for _, each in itertools.islice(lines, layout.lines_above)]
+    for each in above[: -1 if layout.names else None]:
+        if each.strip(f"{layout.delimiter} "):
+            notes.skip(each)
+    csv.field_size_limit(MAX_ENTRY_CHARS)
+    number = layout.lines_above + 1
+    table = csv.reader((f"{each}\n" for _, each in lines), delimiter=layout.delimiter, skipinitialspace=True)
+    try:
+        rows = _Rows(layout, reader, field)
+        notes.formats[f"csv, column {rows.name!r}"] = None
+        for row in table:
+            row = list(map(str.strip, row))
+            if any(row) and row != layout.names:
+                stamp, text = rows.read(row)
+                if not stamp:
+                    notes.count(UNTIMED, number)
+                yield number, stamp, text
+            number = layout.lines_above + table.line_num + 1
+    except csv.Error as error:
+        raise Ambiguous(f"this is not CSV: {error}. Try --format text", number) from None
+    except Ambiguous as error:
+        raise Ambiguous(str(error), error.line or number) from None

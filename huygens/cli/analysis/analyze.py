@@ -1,6 +1,7 @@
 """`huygens analyze`: puts packet captures on one clock."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ def _named(captures: Sequence[str]) -> dict[str, Path]:
     given = [
         each.split("=", 1) if "=" in each and not os.path.exists(each) else ["", each] for each in captures
     ]
-    stems = [name or Path(path.removesuffix(".gz")).stem for name, path in given]
+    stems = [name or Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path)).stem for name, path in given]
     names = [
         stem if stems.count(stem) == 1 else name or path
         for stem, (name, path) in zip(stems, given, strict=True)
@@ -94,7 +95,7 @@ def _show(alignment: "Alignment", exchanges: dict[Conversation, list[Exchange]])
 def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as_json: bool) -> None:
     """Find the clocks' offsets, and one-way delays, from packet captures made on several hosts.
 
-    It needs no daemon: only TCP or UDP traffic, both ways, that two captures share. Given one
+    It needs no daemon: only TCP, UDP or ping traffic, both ways, that two captures share. Given one
     capture, it reports the NTP and PTP exchanges in it.
 
     \b
@@ -103,7 +104,10 @@ def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as
       huygens analyze ntp.pcap
     """
     paths, exchanges = _named(captures), dict[Conversation, list[Exchange]]()
-    if write and (len(paths) < 2 or any(each.exists() and not each.is_file() for each in paths.values())):
+    if write and (
+        len(paths) < 2
+        or any(str(each) == "-" or (each.exists() and not each.is_file()) for each in paths.values())
+    ):
         raise click.UsageError("--write takes two or more captures, in files that can be read twice.")
     try:
         from huygens.analysis.captures import pipeline

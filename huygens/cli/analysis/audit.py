@@ -1,6 +1,5 @@
 """`huygens audit`: checks histories against a tolerance."""
 
-import contextlib
 import itertools
 import re
 import sys
@@ -16,10 +15,12 @@ from huygens._config import Config
 from huygens._units import DAY, format_duration, parse_duration_ns, some
 from huygens.analysis import histories
 from huygens.analysis.audit import page, report
-from huygens.analysis.audit.findings import Criteria, audit_host
+from huygens.analysis.audit.findings import Criteria, audit_hosts
 from huygens.analysis.audit.report import PRESETS, Audit
 from huygens.analysis.files import writing
-from huygens.analysis.logs.stamps import Ambiguous, StampReader
+from huygens.analysis.logs.dates import DATE, DateReader
+from huygens.analysis.logs.errors import Ambiguous
+from huygens.analysis.logs.stamps import StampReader
 from huygens.cli import output
 from huygens.cli.analysis.progress import progress
 
@@ -29,13 +30,19 @@ DEFAULT_HISTORY = Config.state_dir / "history"
 def _instant(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    is_date = re.fullmatch(r"[0-9-]{10}", text) and "-" in text
-    with contextlib.suppress(Ambiguous):
-        if stamp := StampReader(UTC, None).read(f"{text} 00:00" if is_date else text):
-            return stamp.readings_ns[0]
-    raise click.BadParameter(
-        f"give a date or a time, such as 2026-03-01 or 2026-03-01T09:30:00+01:00, not {text!r}"
-    )
+    reader = StampReader(UTC, DateReader())
+    try:
+        stamp = reader.read(text) or reader.read(re.sub(rf"^{DATE}", r"\g<0> 00:00", text.strip()))
+    except Ambiguous as error:
+        why = str(error).partition(". Add")[0]
+        raise click.BadParameter(f"{why}. Give one such as 2026-03-01 or 2026-03-01T09:30:00+01:00") from None
+    if stamp and stamp[2]:
+        raise click.BadParameter(f"{text!r} occurred twice, since summer time ended. Give its offset")
+    if not stamp:
+        raise click.BadParameter(
+            f"give a date or a time, such as 2026-03-01 or 2026-03-01T09:30:00+01:00, not {text!r}"
+        )
+    return stamp[0]
 
 
 def _tolerance(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
@@ -78,9 +85,9 @@ def _show(result: Audit) -> None:
     "--since",
     callback=_instant,
     metavar="TIME",
-    help="UTC unless it names a zone. Default: each host's first record.",
+    help="UTC unless it names a zone. Default: the first record of any host.",
 )
-@click.option("--until", callback=_instant, metavar="TIME", help="Default: each host's last record.")
+@click.option("--until", callback=_instant, metavar="TIME", help="Default: the last record of any host.")
 @click.option(
     "--anchor",
     "anchors",
@@ -104,7 +111,7 @@ def audit(
     """List every time that hosts' histories do not prove to be within a tolerance of UTC.
 
     A HISTORY is a file, or a folder with any hosts' files beneath it; by default this host's. Exits
-    with 1 if there is an excursion, a gap or a broken hash chain.
+    with 1 if there is an excursion, a gap or a broken hash chain, or if a folder or file could not be judged.
 
     \b
     Examples:
@@ -118,15 +125,13 @@ def audit(
     anchors = tuple(each.strip().lower() for each in anchors)
     if wrong := [each for each in anchors if not re.fullmatch(r"[0-9a-f]{64}", each)]:
         raise click.UsageError(f"--anchor takes a hash of 64 hex digits, not {wrong[0]!r}.")
-    criteria, orphans = (
-        Criteria(tolerance or PRESETS[preset or ""][0], clock, since, until),
-        list[histories.ChainBreak](),
-    )
-    found, done = histories.find(paths or [DEFAULT_HISTORY], orphans.append), itertools.count(1)
+    criteria = Criteria(tolerance or PRESETS[preset or ""][0], clock, since, until)
+    unused, done = list[histories.Unused](), itertools.count(1)
+    found = histories.find(paths or [DEFAULT_HISTORY], unused.append)
     with progress("Reading", sum(map(len, found.values()))) as advance:
-        hosts = [audit_host(*each, criteria, anchors, lambda: advance(next(done))) for each in found.items()]
+        hosts = audit_hosts(found, criteria, anchors, lambda: advance(next(done)))
     lost = [each for each in anchors if not any(each in host.anchors for host in hosts)]
-    result = Audit(criteria, preset, hosts, orphans, lost)
+    result = Audit(criteria, preset, hosts, unused, lost)
     if html:
         files = itertools.chain.from_iterable(found.values())
         with writing(html, (copy.path for each in files for copy in (each, *each.copies))) as file:

@@ -1,8 +1,6 @@
 """`huygens merge`: merges hosts' logs in mesh time."""
 
 import contextlib
-import functools
-import json
 import os
 import signal
 import sys
@@ -12,20 +10,18 @@ from typing import Any
 
 import click
 
-from huygens._json import rfc3339
 from huygens._units import some
-from huygens.analysis import histories
-from huygens.analysis.files import InputError, writing
-from huygens.analysis.logs import order
-from huygens.analysis.logs.clock_map import ClockMap
+from huygens.analysis.files import STANDARD_INPUT, writing
+from huygens.analysis.logs.dates import ORDERS
 from huygens.analysis.logs.formats import FORMATS
-from huygens.analysis.logs.source import LogEntry, LogFile, LogReader
-from huygens.analysis.logs.stamps import parse_zone
+from huygens.analysis.logs.log_file import LogFile, expand
+from huygens.analysis.logs.pattern import UserPattern
+from huygens.analysis.logs.zones import parse_zone
 from huygens.cli import output
 from huygens.cli.analysis.audit import DEFAULT_HISTORY
 from huygens.cli.analysis.progress import progress
 
-_MAX_BREAKS_SHOWN = 5
+_KINDS = "text", "json", "csv", *(each.name for each in FORMATS)
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -37,11 +33,23 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def _year(text: str) -> int:
+    if not (text.isdecimal() and 1970 <= int(text) < 2100):
+        raise ValueError(f"{text!r} is not a year such as 2026")
+    return int(text)
+
+
 _SETTINGS: dict[str, tuple[str, Callable[[str], object], str]] = {
     "zone": ("--timezone", parse_zone, "For times without one: UTC, Europe/Berlin, +01:00."),
-    "kind": ("--format", _one_of(*FORMATS), "text, json or csv. Default: by the content."),
+    "kind": ("--format", _one_of(*_KINDS), f"{', '.join(_KINDS)}. Default: by the content."),
+    "pattern": (
+        "--pattern",
+        UserPattern,
+        "Your own format: a regular expression, with %t or %Y %m %d ... for the time.",
+    ),
     "field": ("--time-field", str, "The key or column with the time. Dots lead into nested JSON."),
-    "date_order": ("--date-order", _one_of("dmy", "mdy"), "dmy or mdy, for a date such as 03/04/2026."),
+    "date_order": ("--date-order", _one_of(*ORDERS), "dmy, mdy or ymd, for a date such as 03/04/2026."),
+    "year": ("--year", _year, "Of a file's first entry, if its times have none. Default: by the history."),
     "repeated": (
         "--repeated",
         _one_of("in-order", "first", "last"),
@@ -62,60 +70,36 @@ def _sources(logs: Sequence[str], settings: dict[str, tuple[str, ...]]) -> list[
         host, _, path = each.partition("=")
         if not host or not path:
             raise click.UsageError(f"Name the host that wrote {each!r}, as in gpu-001=app.log.")
-        sources.append(LogFile(host, Path(os.path.expanduser(path))))
+        sources += expand(host, path)
+    if sum(each.path == STANDARD_INPUT for each in sources) > 1:
+        raise click.UsageError("Only one log can come from standard input.")
     for name, values in settings.items():
         flag, parse, _ = _SETTINGS[name]
-        for text in sorted(values, key=lambda each: "=" in each):
-            target, _, value = text.rpartition("=")
-            if not (chosen := [each for each in sources if target in ("", each.host, str(each.path))]):
-                raise click.UsageError(f"{flag}: {target!r} is none of the hosts or files given.")
+        for _, chosen, value in sorted(
+            (_scope(flag, each, sources) for each in values), key=lambda each: each[0]
+        ):
+            try:
+                parsed = parse(value)
+            except ValueError as error:
+                raise click.UsageError(f"{flag}: {error}.") from None
             for source in chosen:
-                try:
-                    setattr(source, name, parse(value))
-                except ValueError as error:
-                    raise click.UsageError(f"{flag}: {error}.") from None
+                setattr(source, name, parsed)
     return sources
 
 
-def _read(sources: list[LogFile], roots: Sequence[Path], sorter: order.Sorter) -> tuple[int, list[str]]:
-    """Returns the number of entries, and warnings about the files."""
-    breaks: dict[histories.ChainBreak, None] = {}
-    found, count, warnings, done = histories.find(roots, breaks.setdefault), 0, [], 0
-    if unknown := {each.host for each in sources} - found.keys():
-        raise InputError(
-            f"there is no history of {some(unknown)}, only of {some(found, 8)}. Add "
-            "--history with a copy of it"
-        )
-    sizes = [os.path.getsize(each.path) if os.path.isfile(each.path) else 0 for each in sources]
-    with progress("Reading", sum(sizes)) as advance:
-        for index, source in enumerate(sources):
-            clock = ClockMap(found[source.host], breaks.setdefault)
-            reader = LogReader(index, source, clock, lambda position, done=done: advance(done + position))  # type: ignore[misc]
-            for entry in reader.entries():
-                sorter.add(entry)
-            count, done = count + reader.count, done + sizes[index]
-            warnings += [f"{source.path}: {each}" for each in reader.warnings()]
-    return count, warnings + [str(each) for each in breaks][:_MAX_BREAKS_SHOWN]
-
-
-def _as_text(width: int, source: LogFile, entry: LogEntry, is_undecided: bool) -> str:
-    mark = "?" if entry.bound_ns is None else "~" if is_undecided else " "
-    text = output.plain(entry.text).replace("\n", "\n" + " " * (34 + width))
-    return f"{rfc3339(entry.ns)} {mark} {source.host:<{width}} {text}\n"
-
-
-def _as_json(source: LogFile, entry: LogEntry, is_undecided: bool) -> str:
-    document = {
-        "ns": entry.ns,
-        "rfc3339": rfc3339(entry.ns),
-        "system_ns": entry.system_ns,
-        "system_rfc3339": rfc3339(entry.system_ns),
-        "bound_ns": entry.bound_ns,
-        "resolution_ns": entry.resolution_ns,
-        "undecided": is_undecided,
-    }
-    place = {"timescale": entry.timescale, "host": source.host, "file": str(source.path), "line": entry.line}
-    return json.dumps({**document, **place, "text": entry.text}) + "\n"
+def _scope(flag: str, text: str, sources: list[LogFile]) -> tuple[int, list[LogFile], str]:
+    """How specific a setting is, the files that it is for, and its value."""
+    names: list[Callable[[LogFile], str]] = [
+        lambda each: each.host,
+        lambda each: each.given,
+        lambda each: str(each.path),
+    ]
+    for rank, name in enumerate(names, 1):
+        if chosen := [each for each in sources if text.startswith(f"{name(each)}=")]:
+            return rank, chosen, text[len(name(chosen[0])) + 1 :]
+    if "=" in text and flag != "--pattern":
+        raise click.UsageError(f"{flag}: {text.rpartition('=')[0]!r} is none of the hosts or files given.")
+    return 0, sources, text
 
 
 @click.command()
@@ -137,33 +121,41 @@ def merge(
     """Convert the times in hosts' logs to mesh time, and print all their entries in order.
 
     An entry marked ~ may have come before the one above it. For one marked ? its host's history has no bound.
-    It reads text, JSON Lines, `journalctl -o json` and CSV, gzipped or not.
+    It reads the common text formats, JSON Lines and CSV, compressed or not. A FILE may have wildcards, for a
+    rotated set, or be - for standard input.
 
     \b
     Examples:
-      huygens merge --history copies/ gpu-001=a.log gpu-002=b.jsonl.gz
+      huygens merge --history copies/ gpu-001=a.log 'gpu-002=syslog*'
       huygens merge --history copies/ gpu-001=a.log fra-1=orders.csv --timezone fra-1=Europe/Berlin
+      journalctl -o json | huygens merge gpu-001=- gpu-001=app.log --pattern 'app.log=\\S+ %t'
     """
-    sources, undecided = _sources(logs, settings), 0
-    hosts = [each.host for each in sources]
-    format_entry = _as_json if as_json else functools.partial(_as_text, max(map(len, hosts)))
+    from huygens.analysis.logs import order, pipeline  # which load numpy
+    from huygens.cli.analysis.merged_output import Printer
+
+    sources = _sources(logs, settings)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     with contextlib.ExitStack() as stack:
-        inputs = [each.path for each in sources]
-        file = stack.enter_context(writing(target, inputs)) if target else sys.stdout.buffer
-        count, warnings = _read(sources, roots or [DEFAULT_HISTORY], sorter := order.Sorter(stack))
-        for each in warnings:
+        file = (
+            stack.enter_context(writing(target, [each.path for each in sources]))
+            if target
+            else sys.stdout.buffer
+        )
+        found, sorter = pipeline.Logs(sources, roots or [DEFAULT_HISTORY]), order.Sorter(stack)
+        with progress("Reading", sum(found.sizes)) as advance:
+            found.read(sorter, advance)
+        for name, paths in found.files_by_format.items():
+            click.echo(output.plain(f"Read {some(paths, 8)} as {name}."), err=True)
+        for each in found.warnings:
             click.echo(f"huygens: {output.plain(each)}", err=True)
-        with progress("Writing", count, is_wanted=bool(target) or os.path.isfile("/dev/stdout")) as advance:
-            previous = None
-            for done, entry in enumerate(sorter.in_order()):
-                is_undecided = bool(previous and order.is_undecided(previous, entry, hosts))
-                previous = entry
-                file.write(
-                    format_entry(sources[entry.source], entry, is_undecided).encode(errors="backslashreplace")
-                )
-                undecided += is_undecided
-                if done % 20_000 == 0:
-                    advance(done)
+        printer, done = Printer(sources, found.timescales, as_json=as_json), 0
+        with progress(
+            "Writing", found.count, is_wanted=bool(target) or os.path.isfile("/dev/stdout")
+        ) as advance:
+            for batch in sorter.in_order():
+                file.write(printer.format(batch))
+                advance(done := done + len(batch.texts))
         file.flush()
-    click.echo(f"{count:,} entries. {undecided:,} may have come before the one above.", err=True)
+    click.echo(
+        f"{found.count:,} entries. {printer.undecided:,} may have come before the one above.", err=True
+    )
