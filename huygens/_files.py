@@ -1,6 +1,5 @@
 """Reads the small text files that people edit, and replaces files atomically."""
 
-import codecs
 import os
 import re
 import stat
@@ -8,6 +7,8 @@ import tempfile
 import tomllib
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from huygens._errors import ConfigError
 
@@ -27,9 +28,8 @@ def read_text(path: Path, if_missing: str) -> str:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
     if len(data) > MAX_TEXT_BYTES:
         raise ConfigError(f"{path}: larger than 1 MB. Check that this is the right file.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text: str = webencodings.decode(data, webencodings.UTF8, "strict")[0]
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8.") from None

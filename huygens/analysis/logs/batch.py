@@ -1,5 +1,6 @@
 """Entries in mesh time, as columns."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,6 @@ class Batch(NamedTuple):
 
 def in_order(batches: Sequence[Batch]) -> Batch:
     table = np.concatenate([each.table for each in batches], axis=1)
-    texts = [text for each in batches for text in each.texts]
+    texts = np.fromiter(itertools.chain.from_iterable(each.texts for each in batches), object, table.shape[1])
     order = np.lexsort(table[LINE::-1])
-    return Batch(table[:, order], list(map(texts.__getitem__, order.tolist())))
+    return Batch(table[:, order], texts[order].tolist())

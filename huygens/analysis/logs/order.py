@@ -23,7 +23,7 @@ from huygens.analysis.logs.batch import (
 )
 from huygens.core.arrays import Flags, Ints
 
-_HELD_BYTES, _BLOCK_BYTES = 24 << 20, 300 << 10
+_HELD_BYTES, _BLOCK_BYTES = 16 << 20, 300 << 10
 _MAX_RUNS = 64
 
 

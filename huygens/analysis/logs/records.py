@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import msgspec
 
 from huygens.analysis.logs import fields
 from huygens.analysis.logs.formats import LABELS
@@ -65,6 +67,22 @@ class RecordReader:
         self.name = (
             f"json, field {self.field!r}" if self.field else "json" if records else "json of the journal"
         )
+
+    def quick_reader(self) -> Callable[[str], Stamp | None] | None:
+        """Decodes only the time of a plain record. What it gives no stamp for needs `read`."""
+        if not self.field or self._zone_field or not re.fullmatch(r"@?[a-zA-Z]\w*", self.field):
+            return None
+        names = {"time": self.field, "journal": _JOURNAL_TIMES[1]}
+        kind = msgspec.defstruct("Timed", [("time", Any), ("journal", None, None)], rename=names, gc=False)
+        decode, read, zone = msgspec.json.Decoder(kind, float_hook=str).decode, self._reader.read, self._zone
+
+        def quick(line: str) -> Stamp | None:
+            try:
+                return read(str(decode(line).time), zone)  # type: ignore[attr-defined]
+            except (ValueError, RecursionError):
+                return None
+
+        return quick
 
     def read(self, record: Record, line: str) -> tuple[Stamp | None, str]:
         """Its time, and its text."""

@@ -1,6 +1,7 @@
 """Reads one log as entries in mesh time."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -80,7 +81,7 @@ class LogReader:
         return parser.parse(lines)
 
     def _convert(self, entries: Sequence[Entry]) -> Batch:
-        numbers, stamps, texts = zip(*entries, strict=True)
+        numbers, stamps, texts = (list(map(operator.itemgetter(each), entries)) for each in range(3))
         columns = np.fromiter(itertools.chain.from_iterable(stamps), np.int64, 3 * len(stamps))
         system_ns, resolution_ns, again_ns = columns.reshape(-1, 3).T
         converted, is_repeated = self._clock.convert(system_ns)
@@ -96,7 +97,7 @@ class LogReader:
             self._first_unvouched = int(unvouched[LINE, 0]), int(unvouched[SYSTEM, 0])
         self._unvouched += unvouched.shape[1]
         self.count, self._last_ns = self.count + len(texts), int(table[NS, -1])
-        return Batch(table, list(texts))
+        return Batch(table, texts)
 
     def _settle(self, number: int, stamp: Stamp, last_ns: int) -> tuple[Converted, int]:
         first_ns, resolution_ns, again_ns = stamp

@@ -18,11 +18,11 @@ WITH_YEAR = rf"{DATE}(?:(?:[Tt_:-]|,? {{1,2}}| - ){CLOCK}|T\d{{4}}(?=\d\d\b|\d\d
 MONTH_DAY = rf"{WEEKDAY}?{MONTH} {{1,2}}\d\d? {CLOCK}"
 _HALF = r"[ \u202f\xa0]?[AaPp][Mm]\b"
 _EPOCH = r"[1-4]\d{9}(?:\d{3}){0,3}"
-_UNITS_NS = [10 ** (9 - digits) for digits in range(10)]
+UNITS_NS = [10 ** (9 - digits) for digits in range(10)]
 _CACHED = 4096
 
 
-TAIL = rf"(?:{_HALF})?{ZONE}?"
+TAIL = rf"(?:{_HALF}|)(?:{ZONE}|)"  # an empty branch is faster than a group that is optional
 
 
 def stamp_pattern(minute: str, tail: str = TAIL, *, has_epoch: bool = False) -> str:
@@ -37,6 +37,7 @@ DATED = stamp_pattern(WITH_YEAR, has_epoch=True)
 CTIME = stamp_pattern(MONTH_DAY, rf"{TAIL} 20\d\d(?=$|[] :,|]){ZONE}?")
 SYSLOG = stamp_pattern(MONTH_DAY, "")
 _WHOLE, _WHOLE_CTIME = re.compile(DATED, re.ASCII), re.compile(CTIME, re.ASCII)
+_AFTER_MINUTE = re.compile(r":([0-5]\d)[.,](\d{1,9})(.*)", re.ASCII | re.DOTALL).match
 _YEAR_AFTER = re.compile(r" (20\d\d)\b")
 _MINUTE = re.compile(r"(.*?)(?:[Tt_:-]|,? {1,2}| - )(\d\d?):?(\d\d)")
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d{1,20})?[Ee]\+?(?:0?9|12|15|18)", re.ASCII)
@@ -53,11 +54,21 @@ class StampReader:
     def __init__(self, zone: tzinfo | None, dates: DateReader) -> None:
         self._zone, self.dates = zone, dates
         self._minutes: dict[tuple[str, str], tuple[int, int]] = {}
+        self._last = "\n", "", "", 0, 0  # a whole value's minute, which the next one is likely to share
 
     def read(self, text: str, zone: str = "") -> Stamp | None:
         """A whole value, such as a cell's. `zone` applies if it names none."""
+        prefix, last_zone, tail, start_ns, again_ns = self._last
+        if text.startswith(prefix) and zone == last_zone and (rest := _AFTER_MINUTE(text, len(prefix))):
+            second, fraction, its_tail = rest.groups()
+            if its_tail == tail:
+                unit_ns = UNITS_NS[len(fraction)]
+                return start_ns + int(second + fraction) * unit_ns, unit_ns, again_ns
         if match := _WHOLE.fullmatch(text := text.strip()) or _WHOLE_CTIME.fullmatch(text):
-            return self.from_parts(match.groups(), zone)
+            stamp = self.from_parts(match.groups(), zone)
+            if match[2] and match[2] < "60":
+                self._last = match[1], zone, match[5], stamp[0] - stamp[0] % MINUTE, stamp[2]
+            return stamp
         if _SCIENTIFIC.fullmatch(text) and (found := self.read(f"{Decimal(text.replace(',', '.')):f}")):
             return found[0], 10 ** max(18 - len(re.split("[Ee]", text)[0][2:]), 0), 0
         return None
@@ -74,7 +85,7 @@ class StampReader:
             return start[0], MINUTE, start[1]
         if second > "60":
             raise Ambiguous(f"{_text(parts)!r} is not a valid time: a minute has at most 61 seconds")
-        unit_ns = _UNITS_NS[len(fraction)] if fraction else SECOND
+        unit_ns = UNITS_NS[len(fraction)] if fraction else SECOND
         return start[0] + int(second + (fraction or "")) * unit_ns, unit_ns, start[1]
 
     def _start(self, parts: Parts, zone: str) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -82,7 +83,7 @@ def find_layout(sample: list[str], field: str | None) -> Layout | None:
 class _Rows:
     def __init__(self, layout: Layout, reader: StampReader, field: str | None) -> None:
         self._names, self._reader, first = layout.names, reader, layout.rows[0]
-        labels = self._labels(first)
+        labels, self._prefixes = self._labels(first), [f"{each}=" for each in layout.names]
         alike = [
             dict(zip(labels, _paired(each), strict=False)) for each in layout.rows if len(each) == len(first)
         ]
@@ -112,19 +113,23 @@ class _Rows:
 
     def read(self, row: list[str]) -> tuple[Stamp | None, str]:
         """Its time, and its other cells as text."""
-        column, last, stamp = self._column, self._last, None
-        if max(column, last) < len(row):
+        column, last, at, stamp = self._column, self._last, self._zone_column, None
+        if column < len(row) > last:
             if self._may_split and self._is_split(row):
                 row[last : last + 2] = [",".join(row[last : last + 2])]
             value = row[column] if last == column else f"{row[column]} {row[last]}"
-            at = self._zone_column
             zone = row[at] if at is not None and at < len(row) else self._zone
-            stamp = fields.read(self._reader, str(self.name), value, zone)
+            stamp = self._reader.read(value, zone) or fields.read(self._reader, str(self.name), value, zone)
             row[column] = row[last] = ""
-        if not self._names:
-            return stamp, " ".join(filter(None, row))
-        labels = self._names if len(row) <= len(self._names) else self._labels(row)
-        return stamp, " ".join([f"{label}={cell}" for label, cell in zip(labels, row, strict=False) if cell])
+        prefixes = self._prefixes
+        while len(prefixes) < len(row):
+            prefixes.append(f"{len(prefixes) + 1}=" * bool(self._names))
+        return stamp, " ".join(itertools.compress(map(operator.add, prefixes, row), row))
+
+
+def _quoted(line: str, lines: Iterator[Line], delimiter: str) -> list[str]:
+    texts = (f"{each}\n" for _, each in itertools.chain([(0, line)], lines))
+    return next(csv.reader(texts, delimiter=delimiter, skipinitialspace=True))
 
 
 def parse(
@@ -135,19 +140,19 @@ def parse(
         if each.strip(f"{layout.delimiter} "):
             notes.skip(each)
     csv.field_size_limit(MAX_ENTRY_CHARS)
-    number = layout.lines_above + 1
-    table = csv.reader((f"{each}\n" for _, each in lines), delimiter=layout.delimiter, skipinitialspace=True)
+    number, delimiter = layout.lines_above + 1, layout.delimiter
     try:
         rows = _Rows(layout, reader, field)
         notes.formats[f"csv, column {rows.name!r}"] = None
-        for row in table:
+        for number, line in lines:
+            # Only a quoted cell needs the csv module, which is slower, and may take further lines.
+            row = _quoted(line, lines, delimiter) if '"' in line else line.split(delimiter)
             row = list(map(str.strip, row))
             if any(row) and row != layout.names:
                 stamp, text = rows.read(row)
                 if not stamp:
                     notes.count(UNTIMED, number)
                 yield number, stamp, text
-            number = layout.lines_above + table.line_num + 1
     except csv.Error as error:
         raise Ambiguous(f"this is not CSV: {error}. Try --format text", number) from None
     except Ambiguous as error:

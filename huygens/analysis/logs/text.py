@@ -16,13 +16,14 @@ from huygens.analysis.logs.errors import Ambiguous
 from huygens.analysis.logs.formats import FORMATS, LEVEL_AFTER, LEVEL_BEFORE, UNDATED, Format
 from huygens.analysis.logs.lines import Line
 from huygens.analysis.logs.pattern import UserPattern
-from huygens.analysis.logs.stamps import Stamp, StampReader
+from huygens.analysis.logs.stamps import TAIL, UNITS_NS, Stamp, StampReader
 from huygens.analysis.logs.zones import COMMON_WORD
 
 _NEAR_NS = range(-2 * SECOND, MINUTE)  # from the entry above
 _NEAR_TO_ADOPT = 3  # such lines show that a second logger writes this spelling
 _SEARCHED_CHARS = 4000
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_AFTER_MINUTE = re.compile(rf":([0-5]\d)[.,](\d{{1,9}})(?!\d)({TAIL})[ \t]*", re.ASCII).match
 _SPACED_ZONE = re.compile(r"(?! [AaPp][Mm]| 20\d\d) [-+\w]")
 _DOUBTFUL = "lines with a time in another format stay with the entry above, unless --pattern matches them"
 _ZONE_AS_TEXT = "most lines have no zone, so what looks like one is taken as text"
@@ -44,6 +45,10 @@ def _spelling(name: str, match: re.Match[str]) -> Spelling:
         return Spelling(name, f"epoch {len(epoch)}", True, bool(fraction))
     layout = re.sub(r"[^\W\d_]{2,}", "a", re.sub(r"\d+", "0", re.sub(" +", " ", minute))).upper()
     return Spelling(name, layout + ":0" * bool(second), bool(tail), bool(fraction))
+
+
+def _key(match: re.Match[str]) -> tuple[str | int, str, bool]:
+    return match[1] or len(match[3]), match[5], not match[4]
 
 
 def uncoloured(line: str) -> str:
@@ -104,25 +109,41 @@ class TextParser:
             self._own.add(_JSON)
 
     def parse(self, lines: Iterable[Line]) -> Iterator[ParsedLine]:
-        number, known, from_parts = 0, self._known, self._reader.from_parts
-        main, zone = None, ""
+        number = 0
+        quick = self._records.quick_reader() if self._records and _JSON in self._own else None
+        # Most lines begin as the one above does, up to the minute, and only the rest of their stamp is read.
+        prefix, place, tail, start_ns, again_ns, is_first = "\n", 0, "", 0, 0, False
         try:
             for number, line in lines:
                 if "\x1b" in line:
                     line = uncoloured(line)
-                if main and (match := main(line, 0, _SEARCHED_CHARS)):
-                    minute, _, epoch, fraction, tail = parts = match.groups()
-                    if (minute or len(epoch), tail, not fraction) in known:
-                        stamp = from_parts(parts, zone)
-                        self._last_ns = stamp[0]
-                        is_first = line.startswith(minute or epoch)
-                        yield number, stamp, line[match.end() :].lstrip(" \t") if is_first else line
+                if line.startswith(prefix) and (rest := _AFTER_MINUTE(line, place)):
+                    second, fraction, its_tail = rest.groups()
+                    if its_tail == tail:
+                        unit_ns = UNITS_NS[len(fraction)]
+                        self._last_ns = ns = start_ns + int(second + fraction) * unit_ns
+                        yield number, (ns, unit_ns, again_ns), line[rest.end() :] if is_first else line
                         continue
-                yield self._line(number, line)
-                if known and not main:
-                    main, zone = self._formats[0][1].match, self._formats[0][0].zone
+                if quick and self._last_ns and (stamp := quick(line)):
+                    self._last_ns = stamp[0]
+                    yield number, stamp, line
+                    continue
+                if not (match := self._as_before(line)):
+                    yield self._line(number, line)
+                    continue
+                stamp = self._reader.from_parts(match.groups(), self._formats[0][0].zone)
+                self._last_ns, begins = stamp[0], line.startswith(match[1] or match[3])
+                yield number, stamp, line[match.end() :].lstrip(" \t") if begins else line
+                if match[2] and match[4] and match[2] < "60":
+                    place, tail, is_first = match.end(1), match[5], begins
+                    prefix, start_ns, again_ns = line[:place], stamp[0] - stamp[0] % MINUTE, stamp[2]
         except Ambiguous as error:
             raise Ambiguous(str(error), error.line or number) from None
+
+    def _as_before(self, line: str) -> re.Match[str] | None:
+        """A match of the first format, in a minute and a spelling that were already accepted."""
+        match = self._formats[0][1].match(line, 0, _SEARCHED_CHARS) if self._known else None
+        return match if match and _key(match) in self._known else None
 
     def _line(self, number: int, line: str) -> ParsedLine:
         stamp, text = None, line
@@ -214,7 +235,7 @@ class TextParser:
         if found is self._formats[0][0]:
             if len(self._known) > 4096:
                 self._known.clear()
-            self._known.add((match[1] or len(match[3]), match[5], not match[4]))
+            self._known.add(_key(match))
 
 
 def by_pattern(lines: Iterable[Line], pattern: UserPattern, reader: StampReader) -> Iterator[ParsedLine]:

@@ -50,7 +50,7 @@ _PLACE = r"(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Canada|Etc|Europ
 _NAME = rf"(?:{_FROM_UTC}|{_PLACE}|(?=[A-Z][A-Zh]{{2,3}}\b)(?:{'|'.join(_MEANINGS)})\b(?![=/]|[-.]\w))"
 _BRACKETED = rf" ?[\[(]{_NAME}[\])]"
 # What may follow a time. An offset decides, and a name after it only repeats it.
-ZONE = rf"(?:(?:[Zz]\b| Z\b| ?{_OFFSET}(?![a-zA-Z%]))(?:{_BRACKETED}| {_NAME})?| ?{_NAME}|{_BRACKETED})"
+ZONE = rf"(?:(?:[Zz]\b| Z\b| ?{_OFFSET}(?![a-zA-Z%]))(?:{_BRACKETED}| {_NAME}|)| ?{_NAME}|{_BRACKETED})"
 # After a space, these begin a message as easily as they end a time.
 COMMON_WORD = re.compile(r" (?:[-+]\d+|Z|ACT|ART|AST|CAT|EAT|MET|PET|SST|WEST|WET)")
 

@@ -1,6 +1,7 @@
 """`huygens merge`: merges hosts' logs in mesh time."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -136,6 +137,8 @@ def merge(
     sources = _sources(logs, settings)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     with contextlib.ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)  # entries form no cycles, and looking for them takes a tenth of the time
         file = (
             stack.enter_context(writing(target, [each.path for each in sources]))
             if target

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from huygens._units import SECOND
 from huygens.analysis.logs import order
 from huygens.analysis.logs.batch import BOUND, NO_BOUND, NS, SOURCE, SYSTEM, Batch
 from huygens.analysis.logs.clock_map import Timescales
@@ -12,11 +13,19 @@ from huygens.analysis.logs.log_file import LogFile
 from huygens.cli import output
 from huygens.core.arrays import Flags, Ints
 
+_PLACES = 10 ** np.arange(8, -1, -1, dtype=np.uint32)
+_HARMLESS = bytes(range(32, 127))
+
 
 def _rfc3339(ns: Ints) -> list[str]:
-    """Without the Z."""
-    found: list[str] = np.datetime_as_string(ns.astype("datetime64[ns]")).tolist()
-    return found
+    """Without the Z. Only each distinct second goes through the calendar."""
+    seconds, index = np.unique(ns // SECOND, return_inverse=True)
+    wholes = np.datetime_as_string(seconds.astype("datetime64[s]")).astype("S19")
+    letters = np.empty((len(ns), 30), np.uint8)
+    letters[:, :19] = wholes.view(np.uint8).reshape(-1, 19)[index]
+    letters[:, 19], letters[:, 29] = ord("."), ord(" ")
+    letters[:, 20:29] = (ns % SECOND).astype(np.uint32)[:, None] // _PLACES % 10 + ord("0")
+    return letters.tobytes().decode().split()
 
 
 class Printer:
@@ -24,7 +33,7 @@ class Printer:
         hosts = [each.host for each in sources]
         self._host_of_source = np.array(list(map(hosts.index, hosts)))
         width = max(map(len, hosts))
-        self._columns = [f"Z {mark} {host:<{width}} " for host in hosts for mark in " ~?"]
+        self._columns = np.array([f"Z {mark} {host:<{width}} " for host in hosts for mark in " ~?"], object)
         self._indent = "\n" + " " * (34 + width)
         self._places = [
             f'"host": {json.dumps(each.host)}, "file": {json.dumps(str(each.path))}' for each in sources
@@ -47,13 +56,15 @@ class Printer:
     def _text(self, batch: Batch, is_undecided: Flags) -> list[str]:
         table, columns = batch.table, self._columns
         kinds = 3 * table[SOURCE] + np.where(table[BOUND] == NO_BOUND, 2, is_undecided)
-        return [
-            f"{time}{columns[kind]}{text if text.isprintable() else self._safe(text)}\n"
-            for time, kind, text in zip(_rfc3339(table[NS]), kinds.tolist(), batch.texts, strict=True)
-        ]
-
-    def _safe(self, text: str) -> str:
-        return output.plain(text).replace("\n", self._indent)
+        texts = batch.texts
+        if "".join(texts).encode(errors="surrogatepass").translate(None, _HARMLESS):
+            texts = [
+                each if each.isprintable() else output.plain(each).replace("\n", self._indent)
+                for each in texts
+            ]
+        parts = ["\n"] * (4 * len(texts))
+        parts[0::4], parts[1::4], parts[2::4] = _rfc3339(table[NS]), columns[kinds].tolist(), texts
+        return parts
 
     def _json(self, batch: Batch, is_undecided: Flags) -> list[str]:
         times, system_times = _rfc3339(batch.table[NS]), _rfc3339(batch.table[SYSTEM])
