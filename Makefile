@@ -4,7 +4,7 @@ BIN := .venv/bin
 BUILT_FROM := pyproject.toml setup.py $(shell find ext -type f)
 
 .PHONY: demo demo-migration test lint bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-migration bench-scale \
-	bench-analysis bench-recipes bench-sites bench-upgrade clean
+	bench-analysis bench-library bench-recipes bench-sites bench-upgrade clean dashboard deb
 
 demo: .venv/.installed
 	@$(BIN)/huygens demo
@@ -26,8 +26,14 @@ lint: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-scale bench-sites bench-upgrade: .venv/.installed-bench
+bench-accuracy bench-cost bench-detection bench-fabric bench-faults bench-library bench-scale bench-sites bench-upgrade: .venv/.installed-bench
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
+
+deb:
+	daemon/deploy/debian/build dist
+
+dashboard: .venv/.installed-dev
+	$(BIN)/python daemon/deploy/monitoring/dashboard.py >daemon/deploy/monitoring/dashboard.json
 
 bench-analysis: .venv/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.analysis
@@ -39,7 +45,7 @@ bench-recipes: build/frameworks
 	PYTHONPATH=tests build/frameworks/bin/python -m benchmarks.recipes $(ARGS)
 
 clean:
-	rm -rf .venv build *.egg-info huygens/*/*.so
+	rm -rf .venv build dist *.egg-info huygens/*/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -68,6 +68,7 @@ class Config:
     retention_ns: int = 1827 * DAY  # five years, with two leap days
     max_disk_percent: float | None = 20
     metrics_listen: Endpoint | None = Endpoint("127.0.0.1", 9890)  # noqa: RUF009
+    metrics_histograms: str = "host"
 
     @property
     def subnets(self) -> dict[str, Subnet]:
@@ -302,6 +303,7 @@ _KEYS = {
     "history.retention": _Setting("retention_ns", _duration(0, _CENTURY_NS), '"1827d"'),
     "history.max_disk_percent": _Setting("max_disk_percent", _number(1, 95), "20"),
     "metrics.listen": _Setting("metrics_listen", _metrics_listen, '"127.0.0.1:9890"'),
+    "metrics.histograms": _Setting("metrics_histograms", _one_of(("host", "path")), '"host"'),
 }
 _TABLES = ("clock", "history", "metrics")
 

@@ -27,6 +27,7 @@ from huygensd.api.metrics import Metrics
 from huygensd.api.query_client import QueryClient
 from huygensd.api.v1 import Api
 from huygensd.api.watch import Watch
+from huygensd.clock.clockbound import ClockBoundSegments
 from huygensd.clock.discipline import Discipline
 from huygensd.clock.reference_error import ReferenceClockError
 from huygensd.driver import Driver
@@ -140,6 +141,7 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
             tcp_listener = stack.enter_context(contextlib.closing(TcpListener(config.listen)))
         with _config_errors(config.path, "run_dir", config.run_dir):
             page = stack.enter_context(contextlib.closing(PageWriter(config.run_dir)))
+            clockbound = stack.enter_context(contextlib.closing(ClockBoundSegments(config)))
             api_socket = _api_socket(config.run_dir, stack)
 
         now_ns, notices, files = platform.now_ns, Notices(config.mode), StateFiles(config.state_dir)
@@ -161,6 +163,7 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
             config.name, agent.reporter, queries, driver.changes, driver.flush, now_ns, agent.time_ns
         )
 
+        metrics = Metrics(node, now_ns, status, discipline, config.metrics_histograms)
         key_watch = KeyWatch(
             config.key_file, keys, lambda new: agent.transport.set_keys(now_ns(), new), notices
         )
@@ -194,10 +197,11 @@ async def _run(config: Config, keys: tuple[Key, ...], platform: Platform) -> Non
                 _close_connections(tcp_listener),
                 reference_error.run(),
                 discipline.run(agent.role, now_ns),
+                clockbound.run(page.last_segment, agent.mesh_clock),
                 nic_watch.run(),
                 http.serve(api_socket, Api(config, status, queries, watch).handle),
                 Control(config.state_dir, queries, watch, notices).run(),
-                _serve_metrics(config.metrics_listen, Metrics(node, now_ns, status, discipline), notices),
+                _serve_metrics(config.metrics_listen, metrics, notices),
                 queries.keep_hosts(),
                 key_watch.run(),
                 state.keep_state(node.state_version),

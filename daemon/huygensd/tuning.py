@@ -23,6 +23,10 @@ class DaemonTuning:
     # status.py
     overflow_shown_ns: int = 10 * SECOND  # long enough for the log to notice
 
+    # clock/clockbound.py
+    clockbound_s: float = 0.2  # between updates: the bound gains about 0.1 ms in this time
+    clockbound_unsteady_s: float = 0.02
+
     # clock/steer.py
     long_slew_ns: int = MINUTE  # one that will take longer is listed as a problem
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,18 +14,27 @@
 
 void mapping_release(struct mapping *mapping)
 {
-    if (mapping->page)
-        munmap((void *)mapping->page, sizeof(struct page));
-    mapping->page = NULL;
+    for (struct mapped_file *file = atomic_exchange(&mapping->file, NULL), *replaced; file; file = replaced) {
+        replaced = file->replaced;
+        munmap((void *)file->page, sizeof(struct page));
+        free(file);
+    }
+}
+
+/* The old file's time is kept until the new file has a segment. */
+static bool is_successor(const struct page *page, const struct mapped_file *old)
+{
+    return !old || !atomic_load(&old->page->segment_count) || atomic_load(&page->segment_count);
 }
 
 static int attach(struct mapping *mapping, int fd)
 {
+    struct mapped_file *old = mapping->file, *new = NULL;
     struct stat file;
 
     if (fstat(fd, &file))
         return errno;
-    if (mapping->page && file.st_dev == mapping->device && file.st_ino == mapping->inode)
+    if (old && file.st_dev == old->device && file.st_ino == old->inode)
         return 0;
     if (!S_ISREG(file.st_mode) || file.st_size < (off_t)sizeof(struct page))
         return EPROTO;
@@ -34,22 +44,22 @@ static int attach(struct mapping *mapping, int fd)
         return errno;
     int error = page->version != PAGE_VERSION ? EPROTO : page_is_usable(page, mapping->boot_id) ? 0 : ENOENT;
 
-    /* Keep the old file's time until the new file has a segment. */
-    if (error || (mapping->page && atomic_load(&mapping->page->segment_count) && !atomic_load(&page->segment_count))) {
-        munmap(page, sizeof *page);
-        return error;
+    if (!error && is_successor(page, old) && (new = malloc(sizeof *new))) {
+        *new = (struct mapped_file){page, file.st_dev, file.st_ino, old};
+        if (atomic_compare_exchange_strong(&mapping->file, &old, new))
+            return 0;
     }
-    mapping_release(mapping);
-    mapping->page = page;
-    mapping->device = file.st_dev;
-    mapping->inode = file.st_ino;
-    return 0;
+    free(new);
+    munmap(page, sizeof *page);
+    return error;
 }
 
-static enum outcome find_now(const struct mapping *mapping, int64_t *raw_ns, struct segment *segment)
+static enum outcome find_now(struct mapping *mapping, int64_t *raw_ns, struct segment *segment)
 {
+    const struct mapped_file *file = mapping->file;
+
     *raw_ns = clock_raw_ns();
-    return mapping->page ? page_find(mapping->page, *raw_ns, segment) : OUTCOME_NOT_RUNNING;
+    return file ? page_find(file->page, *raw_ns, segment) : OUTCOME_NOT_RUNNING;
 }
 
 enum outcome mapping_find(struct mapping *mapping, int64_t *raw_ns, struct segment *segment)

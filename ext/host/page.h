@@ -17,6 +17,8 @@
 #define PAGE_SEGMENTS 8192
 #define PAGE_KNOTS 32768
 #define BOOT_ID_SIZE 36
+/* Readers hide a step back up to this size, which a daemon frozen as it publishes can leave. */
+#define CLAMP_NS 1000000
 
 /* Mesh time from start_ns on: a straight line, plus a lag that is slewed away. */
 struct segment {

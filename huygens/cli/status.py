@@ -12,6 +12,8 @@ from huygens._units import format_duration, some
 from huygens.cli import output
 from huygens.cli.incident_text import open_lines
 
+_COLUMNS = 80
+
 
 def _status_rows(status: Status) -> list[tuple[str, str | Text]]:
     rows: list[tuple[str, str | Text]] = [("Host", status.name), ("State", output.state(status.state))]
@@ -72,26 +74,46 @@ def status(client: Client, as_json: bool) -> None:
     sys.exit(0 if current.state == State.SYNCED else 1)
 
 
-def _peer_row(peer: Peer) -> list[str | Text]:
+def _peer_cells(peer: Peer) -> dict[str, str | Text]:
     inbound = peer.inbound
-    return [
-        peer.name,
-        peer.network,
-        peer.address,
-        output.state(peer.state),
-        format_duration(peer.asymmetry_ns, signed=True),
-        format_duration(peer.floor_ns),
-        output.percent(peer.purity),
-        format_duration(inbound.p50_ns if inbound else None),
-        format_duration(inbound.p99_ns if inbound else None),
-        output.percent(inbound.loss if inbound and inbound.sent else None),
+    return {
+        "PEER": peer.name,
+        "NETWORK": peer.network,
+        "ADDRESS": peer.address,
+        "STATE": output.state(peer.state),
+        "ASYMMETRY": format_duration(peer.asymmetry_ns, signed=True),
+        "FLOOR": format_duration(peer.floor_ns),
+        "PURE": output.percent(peer.purity),
+        "IN P50": format_duration(inbound.p50_ns if inbound else None),
+        "IN P99": format_duration(inbound.p99_ns if inbound else None),
+        "IN LOSS": output.percent(inbound.loss if inbound and inbound.sent else None),
+    }
+
+
+def _show_peers(found: list[Peer], *, is_wide: bool) -> None:
+    """Unless it is wide, it leaves out columns until it fits. A very long name is never cut."""
+    rows = list(map(_peer_cells, found))
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) + 2 for name in rows[0]}
+    spare = ["NETWORK"] * (len({each.network for each in found}) == 1) + [
+        "PURE",
+        "ADDRESS",
+        "FLOOR",
+        "IN P50",
     ]
+    while spare and not is_wide and sum(widths.values()) - 2 > _COLUMNS:
+        del widths[spare.pop(0)]
+    output.show(
+        output.table(
+            list(widths), ([row[name] for name in widths] for row in rows), list(widths).index("STATE") + 1
+        )
+    )
 
 
 @click.command()
+@click.option("--wide", "is_wide", is_flag=True, help="Show every column, even past 80 characters.")
 @output.json_option
 @click.pass_obj
-def peers(client: Client, as_json: bool) -> None:
+def peers(client: Client, is_wide: bool, as_json: bool) -> None:
     """Show the neighbours that this host probes.
 
     \b
@@ -110,9 +132,7 @@ def peers(client: Client, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
     elif found:
-        labels = "PEER", "NETWORK", "ADDRESS", "STATE"
-        figures = "ASYMMETRY", "FLOOR", "PURE", "IN P50", "IN P99", "IN LOSS"
-        output.show(output.table(labels + figures, map(_peer_row, found), len(labels)))
+        _show_peers(found, is_wide=is_wide)
     else:
         output.show("No peers: this host is alone, or has not joined. See `huygens status`.")
 

@@ -37,6 +37,16 @@ class AsyncClient(BaseClient):
             await asyncio.sleep(pause_s)
         return self.now()
 
+    async def commit_wait(self, instant: int | Time, timeout: float | None = None) -> None:
+        """Waits until mesh time has surely passed the instant, which for a Time is its `latest_ns`.
+
+        From then on every host's `latest_ns` is later. Raises NotSynced or Timeout.
+        """
+        import asyncio
+
+        for pause_s in self._pauses_until_past(instant, timeout):
+            await asyncio.sleep(pause_s)
+
     async def delay(
         self, src: str, dst: str, network: str | None = None, window: float = 10, timeout: float = 3
     ) -> Delay:

@@ -5,13 +5,20 @@ import os
 import time
 from collections.abc import Iterator
 
-from huygens._errors import HuygensError, NotPermitted, Timeout
+from huygens._errors import HuygensError, NotPermitted, NotSynced, Timeout
 from huygens._types import Elapsed, State, Time
+from huygens._units import SECOND
 from huygens.client import _stamp
 from huygens.linux import run_dir as run_directory
 from huygens.linux.page_reader import PageReader
 
 _POLL_S = 0.02
+
+
+def _deadline(timeout: float | None) -> float:
+    if timeout is not None and math.isnan(timeout):
+        raise ValueError("timeout must be a number of seconds, or None")
+    return time.monotonic() + (math.inf if timeout is None else timeout)
 
 
 class BaseClient(PageReader):
@@ -44,10 +51,27 @@ class BaseClient(PageReader):
         except HuygensError:
             return None
 
+    def _pauses_until_past(self, instant: int | Time, timeout: float | None) -> Iterator[float]:
+        deadline, now = _deadline(timeout), self.now()
+        if isinstance(instant, Time):
+            instant_ns, timescale = instant.latest_ns, instant.timescale
+        elif isinstance(instant, int):
+            instant_ns, timescale = instant, now.timescale
+        else:
+            raise ValueError("the instant must be a Time, or mesh time in nanoseconds as an int")
+        while now.state != State.UNSYNCED and now.timescale == timescale:
+            if now.earliest_ns > instant_ns:
+                return
+            if (left := deadline - time.monotonic()) <= 0:
+                raise Timeout(f"the instant has not surely passed after {timeout:g} s")
+            yield min((instant_ns - now.earliest_ns + 1) / SECOND, _POLL_S, left)
+            now = self.now()
+        if now.state == State.UNSYNCED:
+            raise NotSynced("this host has no mesh time that can be trusted. `huygens status` says why.")
+        raise NotSynced(f"the instant is on timescale {timescale}, and this host is on {now.timescale}")
+
     def _pauses_until_synced(self, timeout: float | None) -> Iterator[float]:
-        if timeout is not None and math.isnan(timeout):
-            raise ValueError("timeout must be a number of seconds, or None")
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        deadline = _deadline(timeout)
         while True:
             try:
                 if (state := self.now().state) == State.SYNCED:

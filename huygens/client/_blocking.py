@@ -34,6 +34,14 @@ class Client(BaseClient):
             time.sleep(pause_s)
         return self.now()
 
+    def commit_wait(self, instant: int | Time, timeout: float | None = None) -> None:
+        """Waits until mesh time has surely passed the instant, which for a Time is its `latest_ns`.
+
+        From then on every host's `latest_ns` is later. Raises NotSynced or Timeout.
+        """
+        for pause_s in self._pauses_until_past(instant, timeout):
+            time.sleep(pause_s)
+
     def delay(
         self, src: str, dst: str, network: str | None = None, window: float = 10, timeout: float = 3
     ) -> Delay:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 DEFAULT = "/run/huygens"
 PAGE = "page"
 SOCKET = "api.sock"
+CLOCKBOUND = "clockbound"
 LOCK = "lock"
 CONFIG = "config"  # a link to the file that the daemon was started with
 CONTROL = "control.sock"  # in the state directory

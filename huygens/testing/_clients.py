@@ -9,7 +9,7 @@ from typing import Any
 from huygens._errors import NotSynced, OutOfRange
 from huygens._incidents import Event
 from huygens._types import State, Time
-from huygens._units import HOUR
+from huygens._units import HOUR, SECOND
 from huygens.client._async import AsyncClient
 from huygens.client._base import BaseClient
 from huygens.client._blocking import Client
@@ -42,6 +42,12 @@ class _FakeBase(BaseClient):
         if abs(system_ns - time.time_ns()) > HOUR and abs(system_ns - self._model.now_ns) > HOUR:
             raise OutOfRange("the system clock has not shown that reading in the last hour")
         return self._model.time(self._host, system_ns)
+
+    def _pauses_until_past(self, instant: int | Time, timeout: float | None) -> Iterator[float]:
+        """A fake mesh's time stands still, so a wait advances it."""
+        for pause_s in super()._pauses_until_past(instant, timeout):
+            self._model.advance(math.ceil(pause_s * SECOND))
+            yield 0
 
     def _answer(self, request: Request[Any]) -> Any:
         """Stands in for the daemon. The real client has checked the arguments."""

@@ -25,6 +25,7 @@ COMPILE = [
 FIXED_ADDRESSES = ["setarch", "-R"]
 MEMORY = "address,undefined,float-cast-overflow"
 PROBER = [f"host/{each}" for each in ("clocks", "prober", "stamps", "nic_clock", "silence", "flows")]
+LIBRARY = ["host/clocks", "host/page", "host/mapping", "lib/huygens"]
 CORE = ["order", "probing/*", "estimator/*"]
 
 
@@ -44,6 +45,8 @@ def build_and_run(folder, sanitizer, *sources):
         ("steering", MEMORY, ["host/clocks", "host/steering"]),
         ("silence", MEMORY, ["host/silence"]),
         ("page", MEMORY, ["host/clocks", "host/page", "host/mapping"]),
+        ("library", MEMORY, LIBRARY),
+        ("library", "thread", LIBRARY),
         ("prober", MEMORY, PROBER),
         ("prober", "thread", PROBER),
         ("tx_latency", MEMORY, ["order", "estimator/tx_latency"]),

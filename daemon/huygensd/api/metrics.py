@@ -3,10 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import accumulate
 
 from prometheus_client import ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector, CollectorRegistry
 
@@ -14,24 +13,28 @@ from huygens._status import Status
 from huygens._types import State
 from huygens._units import SECOND
 from huygens.core.node import Node
-from huygens.core.probing.path_stats import HISTOGRAM_EDGES_NS
 from huygens.core.status import LINK_STATES
 from huygensd.api.fault_metrics import FabricMetrics, incident_metric
 from huygensd.api.http import Response, plain
+from huygensd.api.path_metrics import PathMetrics
 from huygensd.api.tuning import API
 from huygensd.clock.discipline import Discipline
 from huygensd.status import StatusSource
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_PATH = "src", "dst", "network"
-_BUCKETS = [*(repr(edge_ns / SECOND) for edge_ns in HISTOGRAM_EDGES_NS), "+Inf"]
 
 
 class Metrics(Collector):
     def __init__(
-        self, node: Node, now_ns: Callable[[], int], source: StatusSource, discipline: Discipline
+        self,
+        node: Node,
+        now_ns: Callable[[], int],
+        source: StatusSource,
+        discipline: Discipline,
+        histograms: str,
     ) -> None:
         self._agent, self._now_ns, self._source, self._discipline = node.agent, now_ns, source, discipline
+        self._paths = PathMetrics(is_per_path=histograms == "path")
         self._fabric = FabricMetrics(
             lambda: node.coordinator.tables.fabric_links() if node.coordinator else None
         )
@@ -59,7 +62,7 @@ class Metrics(Collector):
         status = self._source.status([])
         yield from self._clock(status)
         yield from self._roles(status)
-        yield from self._paths()
+        yield from self._paths.collect(self._agent, self._now_ns())
         yield from self._incidents(status)
         yield from self._fabric.collect(time.monotonic())
         yield from self._health(status)
@@ -70,7 +73,10 @@ class Metrics(Collector):
         )
         for state in State:
             states.add_metric([state.value], state == status.state)
-        yield states
+        timescale = GaugeMetricFamily("huygens_timescale_info", "Always 1.", labels=["timescale"])
+        if status.timescale:
+            timescale.add_metric([status.timescale], 1)
+        yield from (states, timescale)
         for name, help_text, value, per_unit in (
             ("offset_seconds", "Mesh time minus the system clock.", status.offset_ns, SECOND),
             ("frequency_ratio", "The rate at which the offset grows.", status.frequency_ppm, 1e6),
@@ -136,21 +142,6 @@ class Metrics(Collector):
         yield CounterMetricFamily(
             "huygens_clock_own_steps", "Steps of the system clock by this daemon.", self._discipline.steps
         )
-
-    def _paths(self) -> Iterator[Metric]:
-        agent = self._agent
-        delays = HistogramMetricFamily(
-            "huygens_one_way_delay_seconds", "Probes' one-way delays.", labels=_PATH
-        )
-        received = CounterMetricFamily("huygens_probes_received", "Probes that arrived.", labels=_PATH)
-        lost = CounterMetricFamily("huygens_probes_lost", "Probes that the path lost.", labels=_PATH)
-        for link in agent.links.established:
-            labels, stats = [link.name, agent.settings.name, link.network], link.probes.receiver.stats
-            buckets = list(zip(_BUCKETS, accumulate(stats.histogram), strict=True))
-            delays.add_metric(labels, buckets, stats.total_delay_ns / SECOND)
-            received.add_metric(labels, stats.received)
-            lost.add_metric(labels, stats.lost)
-        yield from (delays, received, lost)
 
     def _incidents(self, status: Status) -> Iterator[Metric]:
         """In a large mesh only coordinators export them all, which keeps the fleet's series few."""

@@ -1,6 +1,7 @@
-/* Writes the page. The caller keeps the buffer mapped. */
+/* Writes the page, and ClockBound's segments. The caller keeps the buffer mapped. */
 #include "module.h"
 
+#include "host/clockbound.h"
 #include "host/page.h"
 
 static int as_page(PyObject *object, void *page)
@@ -78,7 +79,25 @@ static PyObject *add_knot(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *write_clockbound(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    Py_buffer view;
+    int version, status;
+    unsigned drift_ppb;
+    long long as_of_ns, void_after_ns, bound_ns;
+
+    if (!PyArg_ParseTuple(arguments, "w*iLLLIi", &view, &version, &as_of_ns, &void_after_ns, &bound_ns, &drift_ppb, &status))
+        return NULL;
+    bool fits = (size_t)view.len == clockbound_size(version) && (uintptr_t)view.buf % 8 == 0;
+
+    if (fits)
+        clockbound_write(view.buf, version, (struct clock_bound){as_of_ns, void_after_ns, bound_ns, drift_ppb, status});
+    PyBuffer_Release(&view);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "that buffer is not a segment of that version");
+}
+
 PyMethodDef page_functions[] = {
+    {"write_clockbound", write_clockbound, METH_VARARGS, NULL},
     {"format_page", format_page, METH_VARARGS, NULL},
     {"is_usable_page", is_usable_page, METH_VARARGS, NULL},
     {"last_segment", last_segment, METH_O, NULL},

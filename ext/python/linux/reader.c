@@ -3,9 +3,6 @@
 
 #include "host/mapping.h"
 
-/* time_ns() hides a step back up to this size, which a daemon frozen as it publishes can leave. */
-#define CLAMP_NS 1000000
-
 static const char *const TIME_FIELDS[] = {"ns",        "error_ns",     "bound_ns", "earliest_ns",
                                           "latest_ns", "utc_bound_ns", "state",    "timescale"};
 #define TIME_FIELD_COUNT (sizeof TIME_FIELDS / sizeof *TIME_FIELDS)
@@ -143,7 +140,7 @@ static PyObject *reader_convert(Reader *self, PyObject *argument)
     enum outcome outcome = find(self, &raw_ns, &segment);
 
     if (outcome == OUTCOME_OK)
-        outcome = page_convert(self->mapping.page, system_ns, clock_bracket(), &reading);
+        outcome = page_convert(self->mapping.file->page, system_ns, clock_bracket(), &reading);
     return outcome == OUTCOME_OK ? make_time(self, &reading) : raise_error(self, outcome);
 }
 

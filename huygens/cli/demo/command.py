@@ -1,22 +1,25 @@
 """The demo's script: agree on time, measure delays, slow one direction of one path, and lose a host."""
 
 import contextlib
+import shlex
+import shutil
 import signal
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median_high
 
 import click
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-from huygens import HuygensError, Kind, Phase, State
+from huygens import Client, HuygensError, Kind, Phase, State
 from huygens._units import MS, format_duration
 from huygens.cli import output
-from huygens.cli.demo import screen
+from huygens.cli.demo import keeper, screen
 from huygens.cli.demo.delay_relay import DelayRelay
-from huygens.cli.demo.fleet import DemoHost, HostReading, fleet, read_hosts
+from huygens.cli.demo.fleet import NAMES, DemoHost, HostReading, fleet, read_hosts
 
 _SYNC_LIMIT_S = 25
 _SYNCED_S = 8
@@ -129,9 +132,49 @@ def _run_steps(hosts: list[DemoHost], display: _Display) -> screen.Result:
     return screen.Result(before_ns, synced_ns, slowed_ns, there, back, detections)
 
 
+def _program() -> str:
+    """As it can be typed: a virtual environment may not be on the path."""
+    own, found = Path(sys.executable).with_name("huygens"), shutil.which("huygens")
+    return "huygens" if not own.exists() or (found and own.samefile(found)) else shlex.quote(str(own))
+
+
+def _keep() -> None:
+    keeper.launch()
+    for name in NAMES:
+        keeper.ask(f"replug {name}")
+    first, second, last = NAMES[0], NAMES[1], NAMES[-1]
+    for name in NAMES:
+        Client(keeper.folder() / name / "run").wait_sync(_SYNC_LIMIT_S)
+    path = "" if _program() == "huygens" else f' PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
+    click.echo(f"""\
+Five daemons run in the background, on simulated clocks, for {keeper.LIFETIME_H} hours. First paste this:
+
+  export HUYGENS_RUN_DIR={shlex.quote(str(keeper.folder() / first / "run"))}{path}
+
+Look at them:
+
+  huygens top
+  huygens peers
+  huygens delay {second} {last}
+
+Break a host, see it named, and bring it back:
+
+  huygens demo --unplug {last}
+  huygens watch --timeout 3
+  huygens demo --replug {last}
+
+Stop them, and remove their files:
+
+  huygens demo --stop""")
+
+
 @click.command()
+@click.option("--keep", is_flag=True, help="Leave the daemons running for you to try, in place of the show.")
+@click.option("--unplug", type=click.Choice(NAMES), help="Make a host of the kept fleet go silent.")
+@click.option("--replug", type=click.Choice(NAMES), help="Bring it back.")
+@click.option("--stop", is_flag=True, help="Stop the kept fleet.")
 @output.json_option
-def demo(as_json: bool) -> None:
+def demo(keep: bool, unplug: str | None, replug: str | None, stop: bool, as_json: bool) -> None:
     """Watch five daemons agree on time, on this machine.
 
     They are real huygensd processes exchanging real packets over loopback. Only their oscillators
@@ -139,9 +182,25 @@ def demo(as_json: bool) -> None:
     half a minute and leaves nothing behind.
 
     \b
-    Example:
+    Examples:
       huygens demo
+      huygens demo --keep
     """
+    if sum(map(bool, (keep, unplug, replug, stop, as_json))) > 1:
+        raise click.UsageError("Give only one of the options.")
+    if keep:
+        _keep()
+    elif unplug or replug:
+        keeper.ask(f"unplug {unplug}" if unplug else f"replug {replug}")
+        click.echo(f"{unplug} is silent." if unplug else f"{replug} is back.")
+    elif stop:
+        keeper.ask("stop")
+        click.echo("The daemons have stopped, and their files are removed.")
+    else:
+        _show(as_json=as_json)
+
+
+def _show(*, as_json: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     live = Live(console=Console(quiet=as_json), auto_refresh=False)
@@ -150,4 +209,4 @@ def demo(as_json: bool) -> None:
     if as_json:
         output.print_json(result)
     else:
-        output.show(screen.summary(result))
+        output.show(screen.summary(result), f"\nFor a mesh to try yourself: {_program()} demo --keep")

@@ -28,6 +28,9 @@ _OSCILLATORS = {
 }
 
 
+NAMES = list(_OSCILLATORS)
+
+
 @dataclass
 class DemoHost:
     name: str
@@ -101,8 +104,8 @@ def _free_ports(count: int) -> list[int]:
         return ports
 
 
-def _start(host: DemoHost, hosts: list[DemoHost]) -> subprocess.Popen[bytes]:
-    host.folder.mkdir()
+def start(host: DemoHost, hosts: list[DemoHost]) -> subprocess.Popen[bytes]:
+    host.folder.mkdir(exist_ok=True)
     host.set_detours({})
     (host.folder / "huygens.toml").write_text(
         f'name = "{host.name}"\n'
@@ -114,7 +117,7 @@ def _start(host: DemoHost, hosts: list[DemoHost]) -> subprocess.Popen[bytes]:
     )
     options = "--config", "huygens.toml", "--simulated-clock", "clock.json"
     command = sys.executable, "-P", "-m", "huygensd", *options
-    with (host.folder / "log").open("wb") as log:
+    with (host.folder / "log").open("ab") as log:
         # Such a daemon stops when its standard input closes, so none outlives a demo that is killed.
         return subprocess.Popen(
             command, cwd=host.folder, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
@@ -134,9 +137,14 @@ def _stop(hosts: list[DemoHost]) -> None:
 
 
 @contextlib.contextmanager
-def fleet() -> Iterator[list[DemoHost]]:
+def fleet(place: Path | None = None) -> Iterator[list[DemoHost]]:
+    """In a temporary folder, unless it is given an empty one."""
     withhold_clock_setting()
-    with tempfile.TemporaryDirectory(prefix="huygens-demo-") as name:
+    with (
+        contextlib.nullcontext(str(place))
+        if place
+        else tempfile.TemporaryDirectory(prefix="huygens-demo-") as name
+    ):
         folder, since_ns = Path(name), raw_ns()
         replace(folder / "key", Key.generate().line().encode())
         hosts, ports = [], _free_ports(len(_OSCILLATORS))
@@ -145,7 +153,7 @@ def fleet() -> Iterator[list[DemoHost]]:
             hosts.append(DemoHost(name, port, folder / name, round(offset_ms * 1e6), ppm, since_ns, client))
         try:
             for host in hosts:
-                host.process = _start(host, hosts)
+                host.process = start(host, hosts)
             yield hosts
         finally:
             _stop(hosts)

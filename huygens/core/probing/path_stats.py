@@ -5,14 +5,15 @@ from array import array
 from collections import deque
 from typing import NamedTuple
 
-from huygens._units import MINUTE, MS, SECOND, US
+from huygens._units import MINUTE, MS, SECOND
 from huygens.core import _native
 from huygens.core.probing.tuning import PROBING
 from huygens.core.protocol.messages import Path
 from huygens.core.protocol.wire import PROBES_PER_SECOND
 
-# 1 us to 1 s, in steps of 1, 2 and 5.
-HISTOGRAM_EDGES_NS = (*(step * US * 10**power for power in range(6) for step in (1, 2, 5)), SECOND)
+# From 1 us to 1 s, with six to a decade.
+_FIRST_EDGES_NS = 1000, 1500, 2000, 3000, 5000, 7000
+HISTOGRAM_EDGES_NS = (*(ns * 10**power for power in range(6) for ns in _FIRST_EDGES_NS), SECOND)
 _EDGES = array("q", HISTOGRAM_EDGES_NS).tobytes()
 
 
