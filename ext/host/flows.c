@@ -11,7 +11,8 @@
 #include <linux/errqueue.h>
 #include <linux/filter.h>
 
-#define SEND_TRIES 3
+/* Each ICMP error fails one send, and so can each that another thread takes from the queue meanwhile. */
+#define SEND_TRIES 8
 
 int flow_prepare(int fd)
 {
