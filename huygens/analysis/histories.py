@@ -12,6 +12,7 @@ from huygens import _history
 from huygens._history import MAX_LINE_BYTES, Header, Record
 from huygens.analysis.files import Damaged, InputError, reading
 
+_NAMED_AS_HISTORY = re.compile(r"\.history(?!.*\.(sha\d*|md5|sig|asc)(sum)?$)", re.IGNORECASE)
 _ARCHIVE = re.compile(r".*\.(tar(\.\w+)?|t[gbx]z2?|zip|7z|rar)", re.IGNORECASE)
 
 
@@ -63,44 +64,64 @@ def _present(path: Path) -> Path:
     return compressed if not os.path.exists(path) and os.path.exists(compressed) else path
 
 
-def _header(path: Path) -> Header | str | None:
-    """Its header, or why a file that should be a history is not used. None for any other file."""
-    path, is_named = _present(path), ".history" in path.name.lower()
-    if not path.exists():
-        return "it is a link to nothing" if path.is_symlink() else None
+class _Unusable(Exception):
+    """Why a file that should be a history is not used."""
+
+
+def _header(path: Path) -> Header | None:
+    """None for a file that has nothing to do with histories."""
+    path, is_named = _present(path), _NAMED_AS_HISTORY.search(path.name)
+    if path.is_symlink() and not path.exists():
+        raise _Unusable("it is a link to nothing")
     if _ARCHIVE.fullmatch(path.name):
-        return "it is an archive. Unpack it"
+        raise _Unusable("it is an archive. Unpack it")
     if not path.is_file():
         return None
     try:
         with reading(path) as (file, _):
             first = file.readline(MAX_LINE_BYTES)
-    except InputError:
+    except InputError as error:
         if is_named:
-            raise
+            raise _Unusable(str(error).removeprefix(f"{path}: ")) from None
         return None
     header = _history.parse(first)[2]
     if isinstance(header, Header):
         if header.version > _history.VERSION:
             raise InputError(f"{path} has version {header.version}, which needs a later release of huygens")
         return header
-    if not is_named or (not first.strip(b"\0") and _history.FILE_NAME.fullmatch(path.name)):
-        return None  # a crash can leave a new file empty
-    return (
+    is_daemons = (name := _history.FILE_NAME.fullmatch(path.name)) and not name[3]
+    if not is_named or (is_daemons and not first.strip(b"\0")):  # a crash can leave a new file empty
+        return None
+    raise _Unusable(
         "it does not begin with a header, so none of it is used. "
         "Copy it again as it is: not through an editor, and compressed only with gzip, bzip2, xz or zstd"
     )
 
 
-def _without_history(root: Path, folders: list[Path], hosts: dict[Path, str]) -> Iterator[Path]:
-    """The topmost such folders, but not those within a copy of one host's other files."""
-    holding = {each for path in hosts for each in path.parents}
-    homes = {each for path, host in hosts.items() for each in path.parents if each.name == host}
-    homes |= {path.parent.parent for path in hosts if path.parent.name == "history"}
-    homes &= {root, *folders}
+def _unused_folders(root: Path, folders: list[Path], hosts: dict[Path, str]) -> Iterator[Unused]:
+    """Those that stand beside a host's folder, and hold no history of their own."""
+    beneath: dict[Path, set[str]] = defaultdict(set)
+    for path, host in hosts.items():
+        for each in path.parents:
+            beneath[each].add(host)
+
+    def is_one_hosts(folder: Path) -> bool:
+        """A copy of a host's files, or of its state directory, where other folders are usual."""
+        own = beneath.get(folder, set())
+        return (
+            folder.is_relative_to(root)
+            and len(own) == 1
+            and (folder.name in own or folder / "history" in beneath)
+        )
+
     for each in folders:
-        if each not in holding and each.parent in holding and homes.isdisjoint(each.parents):
-            yield each
+        own = beneath.get(each, set())
+        if each.parent not in beneath or any(map(is_one_hosts, each.parents)):
+            continue
+        if not own:
+            yield Unused(str(each), "it holds no history")
+        elif len(own) == 1 and (host := min(own)) not in each.name and each.with_name(host) in beneath:
+            yield Unused(str(each), f"it holds only the history of {host}")
 
 
 def find(roots: Iterable[Path], on_unused: Callable[[Unused], None]) -> dict[str, list[HistoryFile]]:
@@ -109,7 +130,13 @@ def find(roots: Iterable[Path], on_unused: Callable[[Unused], None]) -> dict[str
     for root in roots:
         (paths, folders), hosts, why = _walk(root), {}, ""
         for path in paths:
-            if isinstance(header := _header(path), Header):
+            try:
+                header = _header(path)
+            except _Unusable as error:
+                on_unused(Unused(str(path), str(error)))
+                why = f". As for {path.name}, {error}"
+                continue
+            if header:
                 history, key, hosts[path] = (
                     HistoryFile(path, header),
                     (header.chain, header.number),
@@ -120,16 +147,11 @@ def find(roots: Iterable[Path], on_unused: Callable[[Unused], None]) -> dict[str
                     original._replace(copies=(*original.copies, history)) if original else history
                 )
             elif path == root:
-                raise InputError(
-                    f"{path} is not a history file: {header or 'it does not begin with a header'}"
-                )
-            elif header:
-                on_unused(Unused(str(path), header))
-                why = f". As for {path.name}, {header}"
+                raise InputError(f"{path} is not a history file: it does not begin with a header")
         if not hosts:
             raise InputError(f"{root} holds no history{why or '. A daemon writes one in STATE_DIR/history'}")
-        for each in _without_history(root, folders, hosts):
-            on_unused(Unused(str(each), "it holds no history"))
+        for each in _unused_folders(root, folders, hosts):
+            on_unused(each)
     return {host: _in_order(list(files.values())) for host, files in sorted(found.items())}
 
 

@@ -77,6 +77,7 @@ def test_every_excursion_and_gap_is_listed(tmp_path):
     "flags",
     [
         ["--since=2026-03-01"],
+        ["--since=1970-01-01"],
         ["--until=2026-03-02"],
         ["--since=2027-01-01"],
         ["--since=2020-01-01", "--until=2020-01-02"],
@@ -182,11 +183,14 @@ def test_a_linked_folder_is_judged(tmp_path):
         ("rack/h2/rsync.log", b"Permission denied"),
         ("rack/h2.tar.gz", b"h2/"),
         ("rack/h2.history", b""),
+        ("rack/h2/00000001-2026-03-01.history.gz", b""),
+        ("rack/h2/00000001-2026-03-01.history.gz", b"\x1f\x8b\x08"),
     ],
 )
 def test_what_was_given_and_not_judged_fails_by_name(tmp_path, name, content):
     write_history(tmp_path / "rack", "h1", seconds(0, 9))
     (tmp_path / "rack/h1/notes").mkdir()
+    (tmp_path / "rack/h1/a.history.sha256").write_text("0")
     (tmp_path / "README").write_text("Copies for March")
     assert audit(tmp_path)["passes"]
     path = tmp_path / name
@@ -195,6 +199,12 @@ def test_what_was_given_and_not_judged_fails_by_name(tmp_path, name, content):
         path.write_bytes(content)
     report = audit(tmp_path)
     assert (report["passes"], "rack/h2" in report["warnings"][0]) == (False, True)
+
+
+def test_a_folder_with_another_hosts_history_fails_by_name(tmp_path):
+    write_history(tmp_path, "h1", seconds(0, 9))
+    shutil.copytree(tmp_path / "h1", tmp_path / "h2")
+    assert "h2 was not judged: it holds only the history of h1" in audit(tmp_path)["warnings"][0]
 
 
 def test_copies_that_differ_fail(tmp_path):

@@ -161,10 +161,11 @@ def test_offload_and_retransmissions(tmp_path, version):
     assert (report["warnings"], [each["loss"] for each in report["delays"]]) == ([], [0, 0])
 
 
-def echoes(version, is_reply, number, identifier=7):
+def echoes(version, is_reply, number, identifier=7, *, is_stamped=False):
+    data = number.to_bytes(56) if is_stamped else bytes(56)
     if version == 4:
-        return ICMP(type=0 if is_reply else 8, id=identifier, seq=number) / bytes(56)
-    return (ICMPv6EchoReply if is_reply else ICMPv6EchoRequest)(id=identifier, seq=number, data=bytes(56))
+        return ICMP(type=0 if is_reply else 8, id=identifier, seq=number) / data
+    return (ICMPv6EchoReply if is_reply else ICMPv6EchoRequest)(id=identifier, seq=number, data=data)
 
 
 def converse(traffic, request, reply, count=100):
@@ -199,7 +200,11 @@ def test_a_flow_through_nat(tmp_path, version, kind):
         ports = {"sport": 80, "dport": port} if is_reply else {"sport": port, "dport": 80}
         if kind == "tcp":
             return TCP(**ports, seq=turn * 10 + is_reply * 10**6, flags="A") / bytes(10)
-        return UDP(**ports) / f"{is_reply} {turn}" if kind == "udp" else echoes(version, is_reply, turn, port)
+        return (
+            UDP(**ports) / f"{is_reply} {turn}"
+            if kind == "udp"
+            else echoes(version, is_reply, turn, port, is_stamped=version == 6)
+        )
 
     converse(
         traffic,
@@ -211,10 +216,29 @@ def test_a_flow_through_nat(tmp_path, version, kind):
     assert [each["loss"] for each in report["delays"]] == [0, 0]
 
 
-def multicast(senders, captures):
+def test_two_hosts_that_ping_a_third_are_not_a_nat(tmp_path):
+    traffic = Traffic(6)
+    for host, began_ns, trip_ns in (("a", 0, MS), ("b", 3 * SECOND, MS // 2)):
+        for turn in range(4):
+            true_ns = began_ns + turn * SECOND
+            traffic.see(host, true_ns, traffic.packet(host, "c", echoes(6, False, turn)))
+            traffic.see(host, true_ns + trip_ns, traffic.packet("c", host, echoes(6, True, turn)))
+    assert "shares no" in run_cli("analyze", *(traffic.write(tmp_path, each) for each in "ab")).stderr
+
+
+def test_multicast_to_different_groups_has_no_bound(tmp_path):
+    report = multicast("ab", "ab", groups={"b": "239.1.1.2"}).analyze(tmp_path)
+    assert report["clocks"][1]["bound_ns"] is None
+
+
+def multicast(senders, captures, groups=()):
     traffic = Traffic()
     for sender in senders:
-        blank = bytes(IP(src=f"10.0.0.{ord(sender)}", dst="239.1.1.1") / UDP(dport=5000) / bytes(20))
+        blank = bytes(
+            IP(src=f"10.0.0.{ord(sender)}", dst=dict(groups).get(sender, "239.1.1.1"))
+            / UDP(dport=5000)
+            / bytes(20)
+        )
         for true_ns in traffic.rng.integers(SPAN_NS, size=200).tolist():
             packet = blank[:-20] + traffic.rng.bytes(20)
             for host in captures:

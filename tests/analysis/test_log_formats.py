@@ -52,6 +52,11 @@ WRITERS = [
     ("fix", "8=FIX.4.4\x019=61\x0135=D\x0160=20261231-01:02:03\x0152=%Y%m%d-%H:%M:%S.%f\x0158={}\x01"),
     ("logfmt", 'level=info msg="{}" ts=%Y-%m-%dT%H:%M:%S.%f%z'),
     ("auditd", "type=SYSCALL msg=audit(EPOCH.%f:12): {}"),
+    ("quickfix", "%Y%m%d-%H:%M:%S.%f : 8=FIX.4.4|58={}"),
+    ("absl", "E0000 00:00:EPOCH.%f 12 driver.cc:3] {}"),
+    ("mysql-slow", "# Time: %Y-%m-%dT%H:%M:%S.%f%z"),
+    ("level-first", "WARN  [2-pool[1]] %Y-%m-%d %H:%M:%S,%f {}"),
+    ("json", '{{"instant": {{"epochSecond": EPOCH, "nanoOfSecond": "%f000"}}, "timezone": "{}"}}'),
     ("redis", "7:M %d %b %Y %H:%M:%S.%f * {}"),
     ("json", '{{"msg": "{}", "expires": "2027-01-01T00:00:00Z", "ts": EPOCH.%f}}'),
     ("json", '{{"t": {{"$date": "%Y-%m-%dT%H:%M:%S.%f%z"}}, "size": 1798761600, "msg": "{}"}}'),
@@ -66,7 +71,9 @@ LABELS = (
     "[default0]:[rank0]: ",
     "\x1b[31m",
     "web-1  | ",
-    "(Worker pid=7) ",
+    "(Worker rank=0 pid=7) ",
+    "GPU-002: ",
+    "198.18.0.2: ",
 )
 MISLEADING = (
     "2026-12-31 22:00:00",
@@ -99,7 +106,7 @@ def test_known_instants_come_back(history, tmp_path, name, writer):
         for after_us in sorted(rng.sample(range(SPAN_S * 10**6), 30)):
             after_us -= after_us % 10**6 * ("%f" not in writer)
             instant = (START + timedelta(microseconds=after_us)).astimezone(
-                UTC if name == "fix" else ZoneInfo(zone)
+                UTC if "fix" in name else ZoneInfo(zone)
             )
             line = instant.strftime(writer).replace("EPOCH", str(int(instant.timestamp())))
             lines.append(

@@ -62,7 +62,9 @@ class ClockEstimate(NamedTuple):
 
 
 class Alignment:
-    def __init__(self, clocks: Sequence[Clock], edges: Sequence[CapturePair]) -> None:
+    def __init__(
+        self, clocks: Sequence[Clock], edges: Sequence[CapturePair], *, is_bounded: bool = True
+    ) -> None:
         """The edges must connect all the clocks."""
         self.clocks, self.edges, self.warnings = clocks, edges, list[str]()
         self._fit_roughly()
@@ -72,7 +74,7 @@ class Alignment:
         negative_count = self._refine()
         spans = [(each.at(each.span_ns[0]), each.at(each.span_ns[1])) for each in clocks]
         self.middle_ns = (max(start for start, _ in spans) + min(end for _, end in spans)) // 2
-        self._limits_ns = self._limits()
+        self._limits_ns = self._limits() if is_bounded else None
         if negative_count:
             self.warnings.append(
                 f"packets that still seem to arrive before they left: {negative_count:,}. A few may be false "

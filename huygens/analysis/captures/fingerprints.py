@@ -82,7 +82,9 @@ def scan(file: CaptureFile, pairs: dict[bytes, int], advance: Callable[[], None]
             if carried > 0 and _is_retransmission(reached, flow, sequence, carried):
                 continue
         elif len(data) >= at + 8 and (protocol, data[at]) in _ECHOES:
-            flow, head = addresses + data[at + 4 : at + 6], data[at : at + 2] + data[at + 6 : at + 8]
+            # With no IP id, a sequence number alone would match other hosts' pings through NAT.
+            split = at + 6 if any(identification) else at + 8
+            flow, head = addresses + data[at + 4 : split], data[at : at + 2] + data[split : at + 8]
             start, wanted, is_unmerged = at + 8, size - 8, True
         else:
             continue

@@ -1,10 +1,8 @@
-"""The soft-margin SVM of ext/estimator/svm.h, solved by cvxpy for a piecewise linear offset."""
+"""The soft-margin SVM of ext/estimator/svm.h, as a linear program, for a piecewise linear offset."""
 
-import warnings
-from typing import Any
-
-import cvxpy
 import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
 
 from huygens.analysis.captures.svm import Points, support_size
 from huygens.analysis.files import InputError
@@ -36,24 +34,35 @@ def fit(above: Points, below: Points, knots_s: Floats) -> Floats:
 
 
 def _solve(above: Points, below: Points, knots_s: Floats, share: float) -> tuple[Floats, bool]:
-    program: Any = cvxpy
-    sides = [(1, innermost(above, 1)), (-1, innermost(below, -1))]
+    """The variables are the centre, the margin, each point's slack, and limits on the penalised sizes."""
+    sides, knots = [(1, innermost(above, 1)), (-1, innermost(below, -1))], np.eye(len(knots_s))
     unit_ns = max(float(np.median(np.abs(np.concatenate([each.offset_ns for _, each in sides])))), 1.0)
-    centre, margin = program.Variable(len(knots_s)), program.Variable()
-    cost = _SIZE_COST * program.norm1(centre) - 2 * margin
-    for side, points in sides:
-        weights = np.array([np.interp(points.time_s, knots_s, each) for each in np.eye(len(knots_s))]).T
-        inside = margin - side * (np.clip(points.offset_ns / unit_ns, -1e6, 1e6) - weights @ centre)
-        # Slightly more than the support's share, which picks one of the equally good margins.
-        cost += program.sum(program.pos(inside)) * 1.001 / support_size(len(points.time_s), share)
-    if len(knots_s) > 2:
-        cost += _BEND_COST * program.norm1(program.diff(centre, 2))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            problem = program.Problem(program.Minimize(cost))
-            problem.solve(solver=program.SCIPY, scipy_options={"method": "highs"})
-    except program.SolverError:
-        centre.value = None
-    if centre.value is None:
+    weights = np.vstack(
+        [
+            side * np.array([np.interp(points.time_s, knots_s, each) for each in knots]).T
+            for side, points in sides
+        ]
+    )
+    offsets = np.concatenate(
+        [side * np.clip(points.offset_ns / unit_ns, -1e6, 1e6) for side, points in sides]
+    )
+    # Slightly more than the support's share, which picks one of the equally good margins.
+    slack_costs = [
+        np.full(len(each.time_s), 1.001 / support_size(len(each.time_s), share)) for _, each in sides
+    ]
+    bends = np.diff(knots, 2, axis=0)
+    penalised = np.vstack([knots, bends])
+    penalties = [_SIZE_COST] * len(knots) + [_BEND_COST] * len(bends)
+    rows = [
+        [weights, np.ones((len(offsets), 1)), -sparse.identity(len(offsets)), None],
+        *([sign * penalised, None, None, -sparse.identity(len(penalised))] for sign in (1, -1)),
+    ]
+    found = linprog(
+        np.concatenate([np.zeros(len(knots)), [-2], *slack_costs, penalties]),
+        A_ub=sparse.bmat(rows),
+        b_ub=np.concatenate([offsets, np.zeros(2 * len(penalised))]),
+        bounds=[(None, None)] * (len(knots) + 1) + [(0, None)] * (len(offsets) + len(penalised)),
+    )
+    if found.x is None:
         raise InputError("no offset fits these packets: check that the captures are of different hosts")
-    return centre.value * unit_ns, margin.value >= 0
+    return found.x[: len(knots)] * unit_ns, found.x[len(knots)] >= 0

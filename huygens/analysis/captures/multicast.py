@@ -25,6 +25,7 @@ class Multicast:
         }
         self._possible = list(map(self._possible_addresses, seen))
         self.owners: dict[bytes, int] = {}
+        self.may_be_feeds = False  # two senders have no group in common, so both captures may only listen
 
     def _possible_addresses(self, seen: ScannedCapture) -> set[bytes]:
         """Those that may be the capturing host's. It takes part in all the unicast that it sees."""
@@ -61,7 +62,10 @@ class Multicast:
                 for known, owner in self.owners.items()
             ):
                 self.owners |= claims
-                yield shared.pair(self._routes(shared, one, other), self._routes(shared, other, one))
+                routes = self._routes(shared, one, other), self._routes(shared, other, one)
+                there, back = ({self._ends[each][1] for each in side} for side in routes)
+                self.may_be_feeds |= there.isdisjoint(back) and other not in there and one not in back
+                yield shared.pair(*routes)
 
     def assumption(self, names: Sequence[str]) -> str:
         owners = ", ".join(

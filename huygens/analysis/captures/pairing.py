@@ -33,8 +33,9 @@ def pair(
     routes: dict[bytes, int],
     detail_bytes: int,
     warnings: list[str],
-) -> list[CapturePair]:
-    """By replies. What they leave apart is tried through NAT, and then by multicast."""
+) -> tuple[list[CapturePair], bool]:
+    """By replies; what they leave apart, through NAT and then by multicast. Also whether bounds are sure."""
+    is_bounded = True
     packets = [fingerprint(each, detail_bytes) for each in seen]
     edges = list(filter(None, (each.by_replies() for each in _shared(packets, []))))
     if len(_connected(edges, 0)) < len(names):
@@ -46,13 +47,14 @@ def pair(
         edges += list(multicast.pair(_shared(packets, edges)))
         if not all(seen[each].is_outgoing for each in multicast.owners.values()):
             warnings.append(multicast.assumption(names))
+            is_bounded = not multicast.may_be_feeds
         _check_connected(names, edges, translated, packets)
     for each in edges:
         if np.array_equal(each.forward.departed_ns, each.forward.arrived_ns):
             raise InputError(
                 f"{names[each.a]} and {names[each.b]} are the same capture. Take one on each host"
             )
-    return edges
+    return edges, is_bounded
 
 
 def _check_connected(names: list[str], edges: list[CapturePair], *kinds: list[Packets]) -> None:
@@ -71,7 +73,8 @@ def _check_connected(names: list[str], edges: list[CapturePair], *kinds: list[Pa
     if shared:
         raise InputError(
             f"the {shared:,} packets that {outside} shares with {inside} go in one direction only, or come "
-            "from other hosts, so offset cannot be told from delay. Capture both directions of a conversation"
+            "from other hosts, so offset cannot be told from delay. "
+            "Capture both directions of a conversation, and multicast with -i any"
         )
     raise InputError(
         f"{outside} shares no TCP, UDP or ping packet with {inside}. Capture on hosts that talk to each "

@@ -41,9 +41,9 @@ class Captures:
         ]
         self._links, detail_bytes = [each.links for each in seen], min(each.detail_bytes for each in seen)
         warnings = _truncation_warnings(self._files)
-        edges = pair(list(paths), seen, pairs, detail_bytes, warnings)
+        edges, is_bounded = pair(list(paths), seen, pairs, detail_bytes, warnings)
         del seen
-        self.alignment = Alignment(clocks, edges)
+        self.alignment = Alignment(clocks, edges, is_bounded=is_bounded)
         self.alignment.warnings += warnings
 
     def _converted_frames(self, index: int) -> Iterator[tuple[int, int, Frame]]:

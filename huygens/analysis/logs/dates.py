@@ -13,7 +13,7 @@ MONTH = rf"(?i:(?:{'|'.join(_MONTHS)})[a-z]{{0,6}})"
 WEEKDAY = r"(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )"
 DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|(?:19|20)\d\d[01]\d[0-3]\d"
-    rf"|{WEEKDAY}?(?:\d{{4}}-\d\d-\d\d|\d{{4}}[-/ ]{MONTH}[-/ ]\d\d?|\d\d?[-/ ]{MONTH}[-/ ](?:\d{{4}}|\d\d)"
+    rf"|{WEEKDAY}?(?:\d{{4}}-\d\d-\d\d|\d{{4}}[-/ ]{MONTH}[-/ ]\d\d?|\d\d?[-/ ]{MONTH}(?:[-/ ]\d{{4}}|-\d\d)"
     rf"|{MONTH} {{1,2}}\d\d?,? \d{{4}}))"
 )
 ORDERS = "dmy", "mdy", "ymd"
@@ -57,7 +57,9 @@ class DateReader:
         year = third + 2000 * (third < 100)
         readings = {"dmy": _valid(year, second, first), "mdy": _valid(year, first, second)}
         readings["ymd"] = _valid(2000 + first, second, third)
-        orders = [self._order] if self._order else ["dmy"] if is_dotted else ORDERS
+        orders = (
+            [self._order] if self._order else ["dmy", "ymd"][: 1 + (third < 100)] if is_dotted else ORDERS
+        )
         found = {day: order for order in reversed(orders) for day in readings[order]}
         years = {each.year for each in self._recorded}
         found = {day: order for day, order in found.items() if day.year in years} or found

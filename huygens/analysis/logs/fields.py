@@ -14,13 +14,14 @@ _OWN = re.compile(rf"[@_]?(t|ts|(event_?|log_?)?(date_?)?time(_?stamp)?|asctime|
 _CREATED = re.compile(rf"created(_at)?{_UNIT}")
 _OTHER = re.compile(rf".*(time|timestamp|_ts|_at|_date|epoch){_UNIT}")
 _NOT_OF_THE_RECORD = re.compile(r"expir|deadline|due|valid|next|until")
-_ZONE_NAME = re.compile(r"tz|(time_?)?zone|(utc|tz|zone)_?offset")
+_ZONE_NAME = re.compile(r"tz|time_?zone|(utc|tz|zone)_?offset")
+_WHOLE_NUMBER = re.compile(r"\s*\d+([.,]0+)?\s*")
 _ZONE = re.compile(ZONE, re.ASCII)
 _PLAIN = StampReader(UTC, DateReader())
 
 
 def _plain(name: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.split(r"[(\[]", name)[0].strip())
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.split(r"[(\[]|(?<=UTC)[-+]", name)[0].strip())
     return re.sub(r"[ -]", "_", words.lower())
 
 
@@ -51,7 +52,9 @@ def choose(records: Iterable[Mapping[str, str]], *, is_table: bool) -> str | Non
                     f"{name!r} holds {value[:60]!r}, which is not a date and time. Choose with --time-field"
                 )
     # A whole number may be an id or a size, unless its name says otherwise.
-    likely = [name for name, value in timed.items() if is_time_name(name) or not value.strip().isdigit()]
+    likely = [
+        name for name, value in timed.items() if is_time_name(name) or not _WHOLE_NUMBER.fullmatch(value)
+    ]
     rivals = [
         each
         for each in likely
@@ -71,13 +74,17 @@ def choose(records: Iterable[Mapping[str, str]], *, is_table: bool) -> str | Non
 
 def zone_field(record: Mapping[str, str]) -> str | None:
     """A field that gives the zone apart from the time."""
-    named = (name for name in record if _ZONE_NAME.fullmatch(_plain(name)))
-    return next((each for each in named if _ZONE.fullmatch(record[each].strip())), None)
+    for name, value in record.items():
+        if _ZONE_NAME.fullmatch(plain := _plain(name)) or (
+            plain in ("zone", "offset") and _ZONE.fullmatch(value)
+        ):
+            return name
+    return None
 
 
 def zone_in_name(name: str) -> str:
     """As in `Time (EDT)` and `time_utc`."""
-    match = re.search(r"[(\[]([^])]+)[])]$|[_ ]([A-Za-z]+)$|[a-z](UTC|Utc)$", name)
+    match = re.search(r"[(\[]([^])]+)[])]$|[_ ]([A-Za-z]+(?:[-+][\d:]+)?)$|[a-z](UTC|Utc)$", name)
     text = next(filter(None, match.groups())) if match else ""
     return next((each for each in (text, text.upper()) if _ZONE.fullmatch(each)), "")
 

@@ -24,6 +24,7 @@ _DIRECTIVES = {
     "t": "",
 }
 _ALIASES = {"e": "d", "b": "m", "B": "m", "I": "H", "y": "Y", "Z": "z"}
+_REST = re.compile(rf"(?:[.,](?P<f>\d{{1,9}}))?(?P<z>{ZONE})?", re.ASCII)  # which a pattern may leave out
 _ANY = [re.compile(each, re.ASCII) for each in (DATED, CTIME, SYSLOG)]
 
 
@@ -39,8 +40,10 @@ def _group(match: re.Match[str]) -> str:
 class UserPattern:
     def __init__(self, text: str) -> None:
         spelt_out = text.removeprefix("^").replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+        flags = "i" * spelt_out.startswith("(?i)")
         try:
-            self._regex = re.compile(f"{LABELS}(?:{re.sub('%(.)', _group, spelt_out)})", re.ASCII)
+            body = re.sub("%(.)", _group, spelt_out.removeprefix("(?i)").removeprefix("^"))
+            self._regex = re.compile(f"{LABELS}(?{flags}:{body})", re.ASCII)
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(
                 f"{text!r} is not a regular expression: {getattr(error, 'msg', error)}"
@@ -60,6 +63,8 @@ class UserPattern:
             return reader.from_parts(stamp.groups())
         if "s" in found:
             return from_epoch(found["s"], found.get("f"))
+        if (last := match.lastgroup) in ("S", "f") and (rest := _REST.match(line, match.end(last))):
+            found |= {name: text.strip() for name, text in rest.groupdict().items() if text}
         try:
             return self._from_fields(found, reader)
         except (ValueError, KeyError):

@@ -14,6 +14,7 @@ from huygens.analysis.logs.stamps import Stamp, StampReader
 Record = dict[str, Any]
 _JOURNAL_TIMES = "_SOURCE_REALTIME_TIMESTAMP", "__REALTIME_TIMESTAMP"
 _OPENING = re.compile(LABELS + r"[\x1e \t]*(?=\{)", re.ASCII)
+_NANOSECONDS = {"epochSecond": "nanoOfSecond", "seconds": "nanos"}  # beside the seconds: Log4j, and protobuf
 _MAX_DEPTH = 4
 _decode_exactly = json.JSONDecoder(parse_float=str, parse_int=str).raw_decode  # a float would round the stamp
 
@@ -49,20 +50,22 @@ def _own_fields(record: Record) -> dict[str, str]:
     return {name: value for name, value in _flat(record).items() if fields.is_own_time(name)}
 
 
+def names_its_time(record: Record) -> bool:
+    return _JOURNAL_TIMES[1] in record or any(map(fields.looks_timed, _own_fields(record).values()))
+
+
 class RecordReader:
     def __init__(self, reader: StampReader, field: str | None) -> None:
         self._reader, self._given = reader, field
-        self._zone_field: str | None = None
         self._zone = fields.zone_in_name(field or "")
         self.field, self.name = field, "json"
 
     def choose(self, sample: Iterable[Record]) -> None:
         """By the first record that names its own time, or else by them all."""
         records = [each for each in sample if _JOURNAL_TIMES[1] not in each]
-        named = [each for each in records if any(map(fields.looks_timed, _own_fields(each).values()))]
+        named = list(filter(names_its_time, records))
         flat = list(map(_flat, named[:1] or records))
         self.field = self._given or fields.choose(flat, is_table=False)
-        self._zone_field = next(filter(None, map(fields.zone_field, flat)), None)
         self._zone = fields.zone_in_name(self.field or "")
         self.name = (
             f"json, field {self.field!r}" if self.field else "json" if records else "json of the journal"
@@ -70,7 +73,7 @@ class RecordReader:
 
     def quick_reader(self) -> Callable[[str], Stamp | None] | None:
         """Decodes only the time of a plain record. What it gives no stamp for needs `read`."""
-        if not self.field or self._zone_field or not re.fullmatch(r"@?[a-zA-Z]\w*", self.field):
+        if not self.field or not re.fullmatch(r"@?[a-zA-Z]\w*", self.field):
             return None
         names = {"time": self.field, "journal": _JOURNAL_TIMES[1]}
         kind = msgspec.defstruct("Timed", [("time", Any), ("journal", None, None)], rename=names, gc=False)
@@ -97,8 +100,13 @@ class RecordReader:
             value = own.get(name)
         if value is None:
             return None, line
-        zone = str(_dig(record, self._zone_field) or "") if self._zone_field else self._zone
-        return fields.read(self._reader, name, str(value), zone), line
+        outer, _, inner = name.rpartition(".")
+        if (
+            inner in _NANOSECONDS
+            and str(nanoseconds := _dig(record, f"{outer}.{_NANOSECONDS[inner]}")).isdecimal()
+        ):
+            value = f"{value}.{nanoseconds:0>9}"
+        return fields.read(self._reader, name, str(value), self._zone), line
 
 
 def _journal_text(record: dict[str, Any]) -> str:

@@ -1,8 +1,10 @@
 """Reads the ways in which logs write a time. What could mean two instants is refused, never guessed."""
 
 import re
+from collections.abc import Sequence
 from datetime import date, datetime, tzinfo
 from decimal import Decimal
+from typing import Any, NamedTuple
 
 from huygens._units import MINUTE, SECOND
 from huygens.analysis.logs.dates import DATE, MONTH, WEEKDAY, DateReader
@@ -11,12 +13,22 @@ from huygens.analysis.logs.zones import ZONE, zone_of
 
 # Its nanoseconds, its resolution, and how much later the end of summer time repeated it, or 0.
 Stamp = tuple[int, int, int]
-Parts = tuple[str | None, ...]  # the groups of a `stamp_pattern`
+
+
+class Parts(NamedTuple):
+    """The groups of a `stamp_pattern`."""
+
+    minute: str | None  # with its date
+    second: str | None
+    epoch: str | None
+    fraction: str | None
+    tail: str  # AM or PM, the zone, and ctime's year
+
 
 CLOCK = r"\d\d?:\d\d"
 WITH_YEAR = rf"{DATE}(?:(?:[Tt_:-]|,? {{1,2}}| - ){CLOCK}|T\d{{4}}(?=\d\d\b|\d\dZ))"
 MONTH_DAY = rf"{WEEKDAY}?{MONTH} {{1,2}}\d\d? {CLOCK}"
-_HALF = r"[ \u202f\xa0]?[AaPp][Mm]\b"
+_HALF = r"[ \u202f\xa0]?[AaPp](?:[Mm]\b|\.[Mm]\.)"
 _EPOCH = r"[1-4]\d{9}(?:\d{3}){0,3}"
 UNITS_NS = [10 ** (9 - digits) for digits in range(10)]
 _CACHED = 4096
@@ -26,7 +38,6 @@ TAIL = rf"(?:{_HALF}|)(?:{ZONE}|)"  # an empty branch is faster than a group tha
 
 
 def stamp_pattern(minute: str, tail: str = TAIL, *, has_epoch: bool = False) -> str:
-    """Its groups are the date and minute, the second, an epoch time, the fraction, and what follows."""
     second = r"(?::|(?<=T\d{4}))(\d\d)"
     epoch = f"({_EPOCH})" if has_epoch else "((?!))"
     fraction = r"(?:(?:[.,]|:(?=(?:\d{3}){1,3}\b))(\d{1,9})\d{0,3})?"
@@ -64,7 +75,9 @@ class StampReader:
             if its_tail == tail:
                 unit_ns = UNITS_NS[len(fraction)]
                 return start_ns + int(second + fraction) * unit_ns, unit_ns, again_ns
-        if match := _WHOLE.fullmatch(text := text.strip()) or _WHOLE_CTIME.fullmatch(text):
+        if match := _WHOLE.fullmatch(text := text.strip().replace("\xa0", " ")) or _WHOLE_CTIME.fullmatch(
+            text
+        ):
             stamp = self.from_parts(match.groups(), zone)
             if match[2] and match[2] < "60":
                 self._last = match[1], zone, match[5], stamp[0] - stamp[0] % MINUTE, stamp[2]
@@ -73,23 +86,23 @@ class StampReader:
             return found[0], 10 ** max(18 - len(re.split("[Ee]", text)[0][2:]), 0), 0
         return None
 
-    def from_parts(self, parts: Parts, zone: str = "") -> Stamp:
+    def from_parts(self, parts: Sequence[Any], zone: str = "") -> Stamp:
         minute, second, epoch, fraction, tail = parts
         if minute is None:
             return from_epoch(epoch or "", fraction)
         if not (start := self._minutes.get(key := (minute, f"{tail}\n{zone}"))):
             if len(self._minutes) > _CACHED:
                 self._minutes.clear()
-            start = self._minutes[key] = self._start(parts, zone)
+            start = self._minutes[key] = self._start(Parts(*parts), zone)
         if second is None:
             return start[0], MINUTE, start[1]
         if second > "60":
-            raise Ambiguous(f"{_text(parts)!r} is not a valid time: a minute has at most 61 seconds")
+            raise Ambiguous(f"{_text(Parts(*parts))!r} is not a valid time: a minute has at most 61 seconds")
         unit_ns = UNITS_NS[len(fraction)] if fraction else SECOND
         return start[0] + int(second + (fraction or "")) * unit_ns, unit_ns, start[1]
 
     def _start(self, parts: Parts, zone: str) -> tuple[int, int]:
-        minute, tail = _MINUTE.fullmatch(parts[0] or ""), parts[4] or ""
+        minute, tail = _MINUTE.fullmatch(parts.minute or ""), parts.tail
         assert minute
         day, hour = minute[1], int(minute[2])
         if year := _YEAR_AFTER.search(tail):

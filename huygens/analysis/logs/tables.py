@@ -54,9 +54,15 @@ def _layout(sample: list[str], delimiter: str, field: str | None) -> Layout | No
     if not timed or (width := Counter(len(rows[each][1]) for each in timed).most_common(1)[0][0]) < 2:
         return None
     for index in filter(None, timed):
-        end, above = rows[index - 1]
-        is_header = index - 1 not in timed and any(_is_heading(each) or each == field for each in above)
-        if is_header and len(above) >= max(len(rows[index][1]) - 1, 2):
+        # Rows with a bad time may come between.
+        untimed = itertools.takewhile(lambda each: each not in timed, range(index - 1, -1, -1))
+        headers = [
+            rows[each]
+            for each in untimed
+            if any(_is_heading(cell) or cell == field for cell in rows[each][1])
+        ]
+        end, above = headers[0] if headers else (0, [])
+        if len(above) >= max(len(rows[index][1]) - 1, 2):
             return Layout(
                 delimiter,
                 end,
@@ -128,8 +134,11 @@ class _Rows:
 
 
 def _quoted(line: str, lines: Iterator[Line], delimiter: str) -> list[str]:
-    texts = (f"{each}\n" for _, each in itertools.chain([(0, line)], lines))
-    return next(csv.reader(texts, delimiter=delimiter, skipinitialspace=True))
+    def texts() -> Iterator[str]:
+        yield from (f"{each}\n" for _, each in itertools.chain([(0, line)], lines))
+        raise Ambiguous("a quote here is never closed")
+
+    return next(csv.reader(texts(), delimiter=delimiter, skipinitialspace=True))
 
 
 def parse(

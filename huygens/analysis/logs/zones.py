@@ -11,17 +11,17 @@ _ABBREVIATIONS = {
     -11: "SST",
     -10: "HST",
     -9: "AKST HDT",
-    -8: "AKDT PST",
-    -7: "MST PDT",
-    -6: "CST MDT",
-    -5: "ACT CDT COT CST EST PET",
-    -4: "AMT AST BOT CDT CLT EDT VET",
+    -8: "AKDT PST PT",
+    -7: "MST PDT PT",
+    -6: "CST CT MDT",
+    -5: "ACT CDT COT CST CT EST ET PET",
+    -4: "AMT AST BOT CDT CLT EDT ET VET",
     -3.5: "NST",
     -3: "ADT ART BRT CLST UYT",
     -2.5: "NDT",
     0: "GMT UTC WET",
     1: "BST CET IST MET MEZ WAT WEST",
-    2: "CAT CEST EET IST MESZ MEST SAST",
+    2: "CAT CEDT CEST EET IST MESZ MEST SAST",
     3: "AST EAT EEST IDT MSK TRT",
     3.5: "IRST",
     4: "AMT GST",
@@ -47,12 +47,14 @@ _MEANINGS = {
 _OFFSET = r"[-+](?:0\d|1[0-4])(?::?(?:00|30|45)(?::00)?)?(?!\d|[.,:]\d)"
 _FROM_UTC = r"(?:UTC|GMT) ?[-+]\d\d?(?::?\d\d)?(?!\d)"
 _PLACE = r"(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Canada|Etc|Europe|Indian|Pacific|US)/[\w/+-]+"
-_NAME = rf"(?:{_FROM_UTC}|{_PLACE}|(?=[A-Z][A-Zh]{{2,3}}\b)(?:{'|'.join(_MEANINGS)})\b(?![=/]|[-.]\w))"
+_NAME = rf"(?:{_FROM_UTC}|{_PLACE}|(?=[A-Z][A-Zh]{{1,3}}\b)(?:{'|'.join(_MEANINGS)})\b(?![=/]|[-.]\w))"
 _BRACKETED = rf" ?[\[(]{_NAME}[\])]"
 # What may follow a time. An offset decides, and a name after it only repeats it.
-ZONE = rf"(?:(?:[Zz]\b| Z\b| ?{_OFFSET}(?![a-zA-Z%]))(?:{_BRACKETED}| {_NAME}|)| ?{_NAME}|{_BRACKETED})"
+_GAP = r"[ \t]{0,2}"
+_NUMERIC = rf"(?:[Zz]\b| Z\b|{_GAP}{_OFFSET}(?![a-zA-Z%]))"
+ZONE = rf"(?:{_NUMERIC}(?:{_BRACKETED}| {_NAME}|)|{_GAP}{_NAME}|{_BRACKETED})"
 # After a space, these begin a message as easily as they end a time.
-COMMON_WORD = re.compile(r" (?:[-+]\d+|Z|ACT|ART|AST|CAT|EAT|MET|PET|SST|WEST|WET)")
+COMMON_WORD = re.compile(r"\s+(?:[-+]\d+|Z|ACT|ART|AST|CAT|CT|ET|PT|EAT|MET|PET|SST|WEST|WET)")
 
 
 def parse_zone(text: str) -> tzinfo:
@@ -71,7 +73,7 @@ def parse_zone(text: str) -> tzinfo:
 
 def zone_of(text: str, local: datetime, given: tzinfo | None) -> tzinfo:
     """The zone that `text` names, or the given one if it is empty."""
-    name = re.split(r"(?<!UTC)(?<!GMT) |[\[\]()]| (?![-+])", text.lstrip(" [("))[0]
+    name = re.split(r"(?<!UTC)(?<!GMT) |[\[\]()]| (?![-+])", text.lstrip(" \t[("))[0]
     if not name:
         if not given:
             raise Ambiguous(

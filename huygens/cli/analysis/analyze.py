@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -109,15 +108,15 @@ def analyze(captures: tuple[str, ...], plot: Path | None, write: Path | None, as
         or any(str(each) == "-" or (each.exists() and not each.is_file()) for each in paths.values())
     ):
         raise click.UsageError("--write takes two or more captures, in files that can be read twice.")
-    try:
-        from huygens.analysis.captures import pipeline
-        from huygens.analysis.captures.plot import FORMATS, draw
-    except ModuleNotFoundError as error:
-        raise HuygensError(
-            f"this needs {error.name}. Run: {sys.executable} -m pip install cvxpy matplotlib scapy"
-        ) from None
-    if plot and plot.suffix.lower()[1:] not in FORMATS:
-        raise click.UsageError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot.name!r}.")
+    from huygens.analysis.captures import pipeline
+
+    if plot:
+        try:
+            from huygens.analysis.captures.plot import FORMATS, draw
+        except ModuleNotFoundError:
+            raise HuygensError(f"--plot needs matplotlib. {output.how_to_install('matplotlib')}") from None
+        if plot.suffix.lower()[1:] not in FORMATS:
+            raise click.UsageError(f"--plot takes a name that ends in .png, .svg or .pdf, not {plot.name!r}.")
     if len(paths) == 1:
         alignment, exchanges = pipeline.from_exchanges(*next(iter(paths.items())))
     else:

@@ -42,7 +42,7 @@ def _instant(_: click.Context, __: click.Parameter, text: str | None) -> int | N
         raise click.BadParameter(
             f"give a date or a time, such as 2026-03-01 or 2026-03-01T09:30:00+01:00, not {text!r}"
         )
-    return stamp[0]
+    return max(stamp[0], 1)  # 0 would mean that none was given
 
 
 def _tolerance(_: click.Context, __: click.Parameter, text: str | None) -> int | None:

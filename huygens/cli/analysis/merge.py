@@ -129,7 +129,7 @@ def merge(
     Examples:
       huygens merge --history copies/ gpu-001=a.log 'gpu-002=syslog*'
       huygens merge --history copies/ gpu-001=a.log fra-1=orders.csv --timezone fra-1=Europe/Berlin
-      journalctl -o json | huygens merge gpu-001=- gpu-001=app.log --pattern 'app.log=\\S+ %t'
+      journalctl -o json | huygens merge gpu-001=- gpu-001=app.log --pattern 'app.log=[a-z]+ %t'
     """
     from huygens.analysis.logs import order, pipeline  # which load numpy
     from huygens.cli.analysis.merged_output import Printer
