@@ -52,13 +52,14 @@ done
 
 [ "$(id -u)" = 0 ] || fail "run this as root."
 command -v systemctl >/dev/null || fail "this host has no systemd. Use \`pip install .\`, and run huygensd yourself."
+[ ! -e /usr/lib/huygens ] || fail "this host has the Debian package. Upgrade that, or first run: apt remove huygens"
 [ $# -gt 0 ] || [ -e /etc/huygens/huygens.toml ] || fail "name the coordinators, as in: --coordinators gpu-001,gpu-002"
 
 # The service cannot see home directories, so an interpreter in one will not do.
 is_usable='import sys; sys.exit(sys.version_info < (3, 11) or sys.base_prefix.startswith(("/home/", "/root/")))'
 if ! [ -x $prefix/bin/pip ] || ! $prefix/bin/python -c "$is_usable"; then
     python=
-    for each in ${PYTHON:-python3 /usr/bin/python3 python3.13 python3.12 python3.11}; do
+    for each in ${PYTHON:-python3 /usr/bin/python3 python3.15 python3.14 python3.13 python3.12 python3.11}; do
         if "$each" -c "$is_usable" 2>/dev/null; then
             python=$each
             break

@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 # Tests in real time mostly wait, so five lanes share two cores. What is in no lane
 # only computes: it comes last, and at the lowest priority.
 _LANES = (
-    ("guest",),
+    ("guest", "packages"),
     ("test_parallel.py", "test_trainer_faults.py"),
     ("namespaces", "peers", "test_real_evidence.py"),
     ("migration", "test_kernel_faults.py", "test_steer.py"),

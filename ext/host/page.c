@@ -41,6 +41,12 @@ static int64_t whole_ns(double ns)
     return (int64_t)ns - (ns < (double)(int64_t)ns);
 }
 
+/* The same for what cannot be negative, in fewer instructions. */
+static int64_t size_ns(double ns)
+{
+    return (int64_t)(fabs(ns) < LARGEST_NS ? fabs(ns) : LARGEST_NS);
+}
+
 static uint64_t count_of(const _Atomic uint64_t *count)
 {
     return atomic_load_explicit((_Atomic uint64_t *)count, memory_order_acquire);
@@ -165,15 +171,15 @@ enum state segment_state(const struct segment *segment, int64_t raw_ns)
 struct reading segment_read(const struct segment *segment, int64_t raw_ns)
 {
     int64_t age_ns = raw_ns - segment->start_ns;
-    int64_t bound = whole_ns(bound_ns(segment, age_ns) + STALE_DRIFT * stale_ns(segment, age_ns)) + 1;
+    int64_t bound = size_ns(bound_ns(segment, age_ns) + STALE_DRIFT * stale_ns(segment, age_ns)) + 1;
     double lag = lag_ns(segment, age_ns), error = segment->error_ns + segment->error_rate * (double)age_ns;
-    double age_s = (double)age_ns / NS_PER_S;
+    double age = (double)age_ns, wandered = segment->wander * (1e-27 / 3) * age * (age * age);
     /* The references drift away too. */
-    int64_t drifted_ns = whole_ns((segment->drift + segment->utc_drift_ppm * 1e-6) * (double)age_ns);
+    int64_t drifted_ns = size_ns((segment->drift + segment->utc_drift_ppm * 1e-6) * (double)age_ns);
 
     return (struct reading){
         .ns = segment_ns(segment, raw_ns),
-        .error_ns = whole_ns(sqrt(error * error + lag * lag + segment->wander * age_s * age_s * age_s / 3)) + 1,
+        .error_ns = size_ns(sqrt(error * error + lag * lag + wandered)) + 1,
         .bound_ns = bound,
         .utc_bound_ns = segment->utc_margin_ns < 0 ? -1 : bound + segment->utc_margin_ns + drifted_ns,
         .timescale = segment->timescale,

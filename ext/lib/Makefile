@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../../pyproject.toml)
 SONAME := libhuygens.so.1
 SOURCES := huygens.c ../host/clocks.c ../host/mapping.c ../host/page.c
 # Link-time optimisation makes a read one function.
-FLAGS := -std=c11 -Wall -Wextra -fwrapv -fno-math-errno -fvisibility=hidden -flto -fPIC -pthread -I..
+FLAGS := -std=c11 -Wall -Wextra -fwrapv -fno-math-errno -fvisibility=hidden -flto -fno-plt -fPIC -pthread -I..
 
 .PHONY: install
 

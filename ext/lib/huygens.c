@@ -34,7 +34,10 @@ struct stamp {
 };
 _Static_assert(sizeof(struct stamp) == HUYGENS_STAMP_SIZE, "the layout is a published format");
 
-/* Each thread's last reading. */
+/* Each thread's last reading. glibc keeps room for so little, even under dlopen, and then a read needs no call. */
+#ifdef __GLIBC__
+__attribute__((tls_model("initial-exec")))
+#endif
 static _Thread_local struct {
     const huygens_clock *clock;
     int64_t ns;

@@ -110,7 +110,7 @@ def kubernetes(
         from huygens.bridges.kubernetes import Kubernetes
     except ModuleNotFoundError:
         raise HuygensError(
-            f"this needs the Kubernetes client. Run: {sys.executable} -m pip install kubernetes"
+            f"this needs the Kubernetes client. {output.how_to_install('kubernetes')}"
         ) from None
     with contextlib.closing(Kubernetes(kubeconfig, namespace, taints=taint, cordons=cordon)) as cluster:
         _run(client, cluster, flags)

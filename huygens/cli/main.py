@@ -14,7 +14,7 @@ from huygens.cli.demo.command import demo
 from huygens.cli.doctor.command import doctor
 from huygens.cli.fabric.command import fabric
 from huygens.cli.fabric.trace import trace
-from huygens.cli.install.command import install, uninstall
+from huygens.cli.install.command import install, package_hook, uninstall
 from huygens.cli.migrate import migrate, run
 from huygens.cli.simulate import simulate
 from huygens.cli.top.command import top
@@ -62,6 +62,7 @@ for command in (
     simulate,
     install,
     uninstall,
+    package_hook,
     host_setup.keygen,
     host_setup.check_config,
     doctor,

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import re
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -40,6 +42,15 @@ def duration_s(option: str, text: str | None) -> float | None:
     if not (duration_ns := parse_duration_ns(text) or parse_duration_ns(f"{text}s")):
         raise click.UsageError(f"{option} takes a duration above 0, such as 90s or 2h, not {text!r}.")
     return duration_ns / SECOND
+
+
+def how_to_install(packages: str) -> str:
+    """The Debian package's environment has no pip."""
+    if importlib.util.find_spec("pip"):
+        return f"Run: {sys.executable} -m pip install {packages}"
+    return (
+        f"Install Huygens with {packages} in a virtual environment, as the manual's page on installing says"
+    )
 
 
 def print_json(document: object) -> None:

@@ -36,6 +36,7 @@ def test_tables_line_up_and_have_a_json_form(mesh, arguments, rows):
     lines = mesh[2].cli(*arguments).stdout.splitlines()
     assert len(lines) == rows + 1
     assert len(set(map(len, lines))) == 1
+    assert arguments != ["peers"] or len(lines[0]) <= 80
     document = json.loads(mesh[2].cli(*arguments, "--json").stdout)
     assert document["dst"] == "h2" if rows == 1 else len(document) == rows
 
@@ -146,3 +147,18 @@ def test_an_interrupted_demo_stops_its_daemons(tmp_path, fleet, number):
     assert b"Traceback" not in demo.communicate(timeout=20)[1]
     eventually(lambda: not processes_in(tmp_path))
     assert number == signal.SIGKILL or not list(tmp_path.iterdir())
+
+
+def test_a_kept_demo_runs_the_commands_that_it_prints(tmp_path):
+    environment = os.environ | {"TMPDIR": str(tmp_path), "PATH": "/usr/bin:/bin"}
+    try:
+        kept = cli("demo", "--keep", env=environment)
+        lines = [each.strip() for each in kept.stdout.splitlines() if each.startswith("  ")]
+        script = "\n".join(lines).replace("huygens top", "huygens status")
+        done = subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
+    finally:
+        again = cli("demo", "--stop", env=environment)
+    assert (kept.stderr, done.returncode, done.stderr) == ("", 0, "")
+    assert re.search(r"host_down +fir", done.stdout)
+    assert "no demo is running" in again.stderr
+    assert (list(tmp_path.iterdir()), processes_in(tmp_path)) == ([], [])

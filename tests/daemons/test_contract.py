@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import inspect
 import threading
 import time
@@ -97,6 +98,20 @@ def health(client, name):
 
 def summaries(events):
     return [(each.resolution or each.phase, each.kind, each.host) for each in events]
+
+
+def test_a_commit_wait_ends_once_the_instant_has_surely_passed(mesh, client):
+    now = client.now()
+    for instant, ns in ((now, now.latest_ns), (now.ns + 30_000_000,) * 2):
+        client.commit_wait(instant)
+        assert client.now().earliest_ns > ns
+        assert all(mesh.client(name).now().latest_ns > ns for name in NAMES)
+    with pytest.raises(huygens.Timeout):
+        client.commit_wait(now.ns + 10**15, timeout=0.01)
+    with pytest.raises(huygens.NotSynced, match="is on timescale"):
+        client.commit_wait(dataclasses.replace(now, timescale="0" * 16))
+    with pytest.raises(ValueError, match="nanoseconds"):
+        client.commit_wait(time.time())
 
 
 def test_time_and_stamps(mesh, client):

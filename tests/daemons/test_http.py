@@ -79,9 +79,34 @@ def test_the_metrics_say_what_the_client_says_in_base_units(mesh):
     assert (
         0 < daemon.metric("huygens_clock_error_seconds") < daemon.metric("huygens_clock_bound_seconds") < 1e-3
     )
-    quick = daemon.metric("huygens_one_way_delay_seconds_bucket", src="h1", le="0.0001")
-    assert 100 < quick <= daemon.metric("huygens_probes_received_total", src="h1")
+    quick = daemon.metric("huygens_one_way_delay_seconds_bucket", le="0.0001")
+    assert 100 < quick <= daemon.metric("huygens_probes_received_total")
+    p50, p99 = (daemon.metric(f"huygens_path_delay_{each}_seconds", src="h1") for each in ("p50", "p99"))
+    assert p50 == pytest.approx(daemon.client.delay("h1", "h3", window=60).p50_ns / 1e9, rel=0.5)
+    assert p50 < p99
+    assert daemon.metric("huygens_timescale_info", timescale=status.timescale) == 1
     assert daemon.metric("huygens_probes_lost_total") == daemon.metric("huygens_problems") == 0
+
+
+def test_a_host_with_seven_neighbours_has_under_120_series(mesh):
+    samples = mesh[0].samples()
+    each_path = sum(each.labels.get("src") == "h2" for each in samples)
+    assert len(samples) + (7 - 2) * each_path < 120
+
+
+def test_a_hosts_histogram_is_the_sum_of_its_paths_and_never_falls(fleet):
+    first, second, third = fleet.on_loopback(3, coordinators=1, forget_after="2s")
+    second.settings["metrics"]["histograms"] = "path"
+    synced([first, second, third])
+    count = "huygens_one_way_delay_seconds_count"
+    eventually(lambda: time.sleep(0.5) or second.metric("huygens_probes_received_total") > 600)
+    assert 0 < second.metric(count, src="h3") < second.metric(count)
+    before = first.metric(count)
+    third.kill()
+    while 'src="h3"' in first.scrape():
+        assert before <= (before := first.metric(count))
+        time.sleep(0.3)
+    assert before <= first.metric(count)
 
 
 def test_promtool_accepts_the_metrics(mesh):

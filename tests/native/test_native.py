@@ -30,7 +30,7 @@ CORE = ["order", "probing/*", "estimator/*"]
 
 
 def build_and_run(folder, sanitizer, *sources):
-    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-o", "test"]
+    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-Wno-tsan", "-o", "test"]
     for command in ([*COMPILE, *flags, *sources, "-lm"], [*FIXED_ADDRESSES, "./test"]):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:

@@ -1,14 +1,19 @@
-"""The bridge, with a real kube-apiserver, kube-scheduler and etcd, under the shipped account's rights."""
+"""The chart, and the bridge under its rights, with a real kube-apiserver, kube-scheduler and etcd."""
 
+import base64
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from huygens._config import load_config
+from huygens._keys import read_keys
 from support.daemons import PROGRAMS, eventually, program, synced
 
 MANIFESTS = Path(__file__).parents[2] / "daemon/deploy/kubernetes"
+CHART = MANIFESTS.with_name("helm")
 SOURCE = "conda-forge: kubernetes-server, kubernetes-client, etcd"
 USERS = {"admin": "admin,1,system:masters", "bridge": "system:serviceaccount:huygens:huygens-bridge,2"}
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/huygens-unhealthy"
@@ -32,6 +37,24 @@ ADMISSION = {
         }
     ],
 }
+
+
+def custom_resource(kind):
+    """In place of the Prometheus Operator's definition. It checks no field."""
+    group, plural = "monitoring.coreos.com", f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        },
+    }
 
 
 class Cluster:
@@ -75,7 +98,27 @@ class Cluster:
         self.start(
             program("kube-scheduler", SOURCE), "--kubeconfig=admin", "--leader-elect=false", "--secure-port=0"
         )
-        self.kubectl(f"apply -f {MANIFESTS}/huygens.yaml -f {MANIFESTS}/bridge.yaml")
+        self.kubectl("create namespace huygens")
+
+    def install(self, *values):
+        helm = program("helm", "conda-forge: kubernetes-helm"), "--kubeconfig=admin", "--namespace=huygens"
+        flags = [f"--set={each}" for each in ("image.repository=localhost/huygens", *values)]
+        done = subprocess.run(
+            [*self._prefix, *helm, "upgrade", "--install", "huygens", CHART, *flags],
+            cwd=self._folder,
+            env=os.environ | {"HOME": str(self._folder)},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+
+    def settings(self):
+        """The configuration and the key that a pod would see."""
+        key = self.kubectl("get -n huygens secret/huygens-key -o jsonpath={.data.key}")
+        (self._folder / "chart.key").write_bytes(base64.b64decode(key))
+        config = json.loads(self.kubectl("get -n huygens configmap/huygens -o json"))["data"]["huygens.toml"]
+        (self._folder / "chart.toml").write_text(config)
+        return load_config(self._folder / "chart.toml"), read_keys(self._folder / "chart.key")
 
     def start(self, *command):
         log = self._folder / f"{len(list(self._folder.glob('*.log')))}.log"
@@ -146,6 +189,20 @@ class Cluster:
 @pytest.mark.timeout(400)
 def test_a_lost_node_is_marked_avoided_cleared_and_at_last_scaled_away(namespaces, fleet):
     cluster = Cluster(namespaces, fleet)
+    cluster.install("coordinators={h1}")
+    _, keys = cluster.settings()
+    for kind in ("PodMonitor", "PrometheusRule"):
+        cluster.kubectl("create -f -", custom_resource(kind))
+    cluster.kubectl("wait --for=condition=Established crd --all")
+    cluster.install(
+        "coordinators={h1,h2}", "mode=steer", "monitoring.podMonitor=true", "monitoring.rules=true"
+    )
+    config, kept_keys = cluster.settings()
+    assert (len(config.coordinators), config.mode, kept_keys) == (2, "steer", keys)
+    assert "SYS_TIME" in cluster.kubectl("get -n huygens daemonset -o json")
+    assert "HuygensHostDown" in cluster.kubectl(
+        "get -n huygens podmonitor/huygens prometheusrule/huygens -o json"
+    )
     for workload in ("daemonset/huygens", "deployment/huygens-bridge"):
         assert (cluster.admits(workload, "huygens"), cluster.admits(workload, "default")) == (True, False)
     assert cluster.kubectl(f"apply --dry-run=server -f {MANIFESTS}/training-job.yaml").count("created") == 3

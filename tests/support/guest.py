@@ -66,12 +66,18 @@ def base_system():
     return folder
 
 
-def _disk(folder):
-    """The system, with a clone of this project in /src and its wheels in /wheels."""
+def copy_sources(folder):
+    folder.mkdir()
+    _run("cp", "-R", *_SOURCES.split(), folder, cwd=ROOT)
+
+
+def _disk(folder, files):
+    """The system, with a clone of this project in /src, its wheels in /wheels, and other files in /."""
     tree, disk = folder / "tree", folder / "disk"
     _run("cp", "-a", base_system(), tree)
-    (tree / "src").mkdir()
-    _run("cp", "-R", *_SOURCES.split(), tree / "src", cwd=ROOT)
+    copy_sources(tree / "src")
+    for each in files:
+        shutil.copy(each, tree)
     _run(sys.executable, "-m", "pip", "wheel", "--wheel-dir", tree / "wheels", tree / "src")
     # Compiling these takes minutes under emulation. The installer makes the environment around them.
     packages = tree / "opt/huygens/lib/python3.11/site-packages"
@@ -89,8 +95,8 @@ def _disk(folder):
 class Guest:
     """Its one interface is the device `tap` of the namespace that `prefix` enters."""
 
-    def __init__(self, folder, prefix, tap):
-        system, disk, self._console = base_system(), _disk(folder), folder / "console"
+    def __init__(self, folder, prefix, tap, files=()):
+        system, disk, self._console = base_system(), _disk(folder, files), folder / "console"
         arguments = (
             "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off clocksource=tsc tsc=reliable"
         )

@@ -75,3 +75,12 @@ def uninstall(purge: bool) -> None:
     from huygens.cli.install import host
 
     _run_steps(host.uninstall(purge=purge))
+
+
+@click.command(hidden=True)
+@click.argument("event", type=click.Choice(["configure", "remove"]))
+def package_hook(event: str) -> None:
+    """For the Debian package's scripts."""
+    from huygens.cli.install import host
+
+    _run_steps(host.configure_package() if event == "configure" else host.remove_additions())

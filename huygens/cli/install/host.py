@@ -83,7 +83,15 @@ def _config(first_config: str | None) -> Config:
             raise ConfigError(str(error).replace(f"{draft}: ", "")) from None
 
 
+def _refuse_beside_package() -> None:
+    if not units.IS_PACKAGED and units.PACKAGE.exists():
+        raise ConfigError(
+            "this host has the Debian package. Use /usr/bin/huygens, or first run: apt remove huygens"
+        )
+
+
 def _check(config: Config, mode: str, *, start: bool) -> None:
+    _refuse_beside_package()
     for path in (_PROGRAMS, Path(sys.executable).resolve(), Path(__file__), config.key_file):
         if any(map(path.is_relative_to, _HIDDEN)):
             raise ConfigError(
@@ -140,33 +148,79 @@ def install(first_config: str | None, key_source: Path | None, *, start: bool) -
         _write(config.key_file, "".join(key.line() for key in keys), 0o600)
         hint = "" if key_source else " It is a new key: give the other hosts this file with --key."
         yield f"Wrote {config.key_file}.{hint}"
-    for path, rights in ((DEFAULT_PATH.parent, 0o050), (DEFAULT_PATH, 0o040), (config.key_file, 0o040)):
-        shutil.chown(path, group=_USER)
-        path.chmod(path.stat().st_mode | rights)
-    config.key_file.chmod(config.key_file.stat().st_mode & 0o640)
-    if not os.path.lexists(_LINK):
+    _let_user_read(config)
+    if not units.IS_PACKAGED and not os.path.lexists(_LINK):
         _LINK.parent.mkdir(parents=True, exist_ok=True)
         _LINK.symlink_to(_PROGRAMS / "huygens")
 
-    texts, old_drop_in = units.needed(config, mode, _PROGRAMS), units.chrony_drop_in()
-    for path in units.SOURCES:
-        if path in texts:
-            _write(path, texts[path], 0o644)
-        else:
-            _remove(path)
+    yield from _write_units(config, mode, start=start)
     # A daemon that only observes must not delay the boot.
     enabled = units.UNITS[:1] if mode == "observe" else units.UNITS
     _run("systemctl", "enable", *enabled)
     why = "" if mode == config.mode else ", since this host is a reference"
     yield f'Enabled {" and ".join(enabled)}, in mode "{mode}"{why}.'
+    if config.timestamping == "software":
+        yield from _offer_hardware_stamps(config)
+    if start:
+        yield from _start(udev=units.UDEV_RULES.exists())
+
+
+def _let_user_read(config: Config) -> None:
+    for path, rights in ((DEFAULT_PATH.parent, 0o050), (DEFAULT_PATH, 0o040), (config.key_file, 0o040)):
+        shutil.chown(path, group=_USER)
+        path.chmod(path.stat().st_mode | rights)
+    config.key_file.chmod(config.key_file.stat().st_mode & 0o640)
+
+
+def _write_units(config: Config, mode: str, *, start: bool) -> Iterator[str]:
+    if units.IS_PACKAGED:
+        yield from _leave_script_install()
+    texts, old_drop_in = units.needed(config, mode, _PROGRAMS), units.chrony_drop_in()
+    for path in units.SOURCES:
+        if path in texts:
+            _write(path, texts[path], 0o644)
+        elif path not in units.UNIT_FILES:
+            _remove(path)
     if mode == "chrony":
         yield from _add_refclock(config, is_new=old_drop_in != units.chrony_drop_in(), start=start)
     elif old_drop_in:
         yield from _remove_refclock(start=start)
-    if config.timestamping == "software":
-        yield from _offer_hardware_stamps(config)
-    if start:
-        yield from _start(udev=units.UDEV_RULES in texts)
+
+
+def _leave_script_install() -> Iterator[str]:
+    """The units and the command of install.sh would hide the package's."""
+    for path in units.UNIT_FILES:
+        if path.is_file() and f"={units.PREFIX}/bin/" in path.read_text(errors="replace"):
+            was_enabled = any(path.parent.glob(f"*.wants/{path.name}"))
+            _run("systemctl", "--no-reload", "disable", path.name)
+            path.rename(f"{path}.dpkg-old")
+            if was_enabled:
+                _run("systemctl", "--no-reload", "enable", path.name)
+            yield f"The package's unit replaces {path}, which is kept as {path.name}.dpkg-old."
+    if _LINK.is_symlink() and _LINK.readlink().is_relative_to(units.PREFIX):
+        _LINK.unlink()
+        yield f"Removed {_LINK}. The service no longer needs {units.PREFIX}, and you may delete it."
+
+
+def configure_package() -> Iterator[str]:
+    """Brings up to date what `install` wrote. It enables and starts nothing, which is the package's job."""
+    os.umask(0o022)
+    config = load_config(DEFAULT_PATH)
+    mode = "observe" if role.is_reference(config) else config.mode
+    _check(config, mode, start=False)
+    _let_user_read(config)
+    yield from _write_units(config, mode, start=_systemd_runs())
+
+
+def remove_additions() -> Iterator[str]:
+    """The drop-ins, the udev rule and chronyd's refclock."""
+    installed = [path for path in units.SOURCES if path.exists() and path not in units.UNIT_FILES]
+    for path in installed:
+        _remove(path)
+    if any(path.name == "steer.conf" for path in installed):
+        yield "Nothing steers the system clock now: start chrony or systemd-timesyncd."
+    if any(units.SOURCES[path] == "chrony.conf" for path in installed):
+        yield from _remove_refclock(start=_systemd_runs())
 
 
 def _offer_hardware_stamps(config: Config) -> Iterator[str]:
@@ -235,18 +289,19 @@ def purge_folders(folders: list[Path], excluded: Path) -> None:
 
 
 def uninstall(*, purge: bool) -> Iterator[str]:
-    installed = [path for path in units.SOURCES if path.exists()]
-    if present := [path.name for path in installed if path.name in units.UNITS]:
-        _run("systemctl", "disable", *["--now"] * _systemd_runs(), *present)
-    for path in installed:
+    _refuse_beside_package()
+    if units.IS_PACKAGED:
+        raise ConfigError(
+            f"a Debian package installed this. Run: apt {'purge' if purge else 'remove'} huygens"
+        )
+    if present := [path for path in units.UNIT_FILES if path.exists()]:
+        _run("systemctl", "disable", *["--now"] * _systemd_runs(), *(each.name for each in present))
+    for path in present:
         _remove(path)
+    yield "Stopped the service, and removed its units." if present else "The service was not installed."
+    yield from remove_additions()
     if present and _systemd_runs():
         _run("systemctl", "daemon-reload")
-    yield "Stopped the service, and removed its units." if present else "The service was not installed."
-    if any(path.name == "steer.conf" for path in installed):
-        yield "Nothing steers the system clock now: start chrony or systemd-timesyncd."
-    if any(units.SOURCES[path] == "chrony.conf" for path in installed):
-        yield from _remove_refclock(start=_systemd_runs())
 
     kept = [each for each in (DEFAULT_PATH.parent, Config.state_dir) if each.is_dir()]
     shutil.rmtree(Config.run_dir, ignore_errors=True)

@@ -1,11 +1,14 @@
 """The files outside /etc/huygens that make up the service, and which of them a configuration needs."""
 
+import sys
 from importlib.resources import files
 from pathlib import Path
 
 from huygens._config import Config
 
 PREFIX = Path("/opt/huygens")
+PACKAGE = Path("/usr/lib/huygens")
+IS_PACKAGED = Path(sys.prefix) == PACKAGE  # then the Debian package owns the units and the command
 UNITS = "huygens.service", "huygens-wait.service"
 _SYSTEM = Path("/etc/systemd/system")
 UDEV_RULES = Path("/etc/udev/rules.d/60-huygens.rules")
@@ -14,6 +17,7 @@ _USUAL_SOCKET = Path("/run/chrony.huygens-100ms.sock")  # as chrony.conf, the dr
 CHRONY_UNITS = "chrony.service", "chronyd.service"  # Debian's, Red Hat's
 _CHRONY = [_SYSTEM / f"{unit}.d/huygens.conf" for unit in CHRONY_UNITS]
 
+UNIT_FILES = [_SYSTEM / unit for unit in UNITS]
 SOURCES = {
     **{_SYSTEM / unit: unit for unit in UNITS},
     _STEER: "steer.conf",
@@ -36,7 +40,7 @@ def chrony_drop_in() -> bytes | None:
 
 def needed(config: Config, mode: str, programs: Path) -> dict[Path, str]:
     """`mode` is the one in effect on this host."""
-    paths = [_SYSTEM / unit for unit in UNITS]
+    paths = [] if IS_PACKAGED else list(UNIT_FILES)
     paths += {"steer": [_STEER], "chrony": _CHRONY}.get(mode, [])
     paths += [_HARDWARE, UDEV_RULES] if config.timestamping != "software" else []
     texts = {}

@@ -1,10 +1,11 @@
 """The fast solver, against the same problem posed in cvxpy."""
 
-import cvxpy as cp
 import numpy as np
 import pytest
 
 from huygens.analysis.captures.svm import Points, fit_margin, support_size
+
+cp = pytest.importorskip("cvxpy")
 
 
 def window(rng, counts, slope_ppb, floor_ns=2000, offset_ns=0):

@@ -1,7 +1,7 @@
-# Apply this after huygens.yaml. It only logs what it would do, until you add --apply. See docs/guides/bridges.md.
+{{- if .Values.bridge.enabled }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: huygens-bridge, namespace: huygens}
+metadata: {name: huygens-bridge, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -14,11 +14,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: huygens-bridge}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: huygens-bridge}
-subjects: [{kind: ServiceAccount, name: huygens-bridge, namespace: huygens}]
+subjects: [{kind: ServiceAccount, name: huygens-bridge, namespace: {{ .Release.Namespace | quote }}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: huygens-bridge, namespace: huygens}
+metadata: {name: huygens-bridge, namespace: {{ .Release.Namespace | quote }}}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   # For the record of which hosts have been Nodes. RBAC cannot limit `create` to one name.
@@ -27,13 +27,13 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: huygens-bridge, namespace: huygens}
+metadata: {name: huygens-bridge, namespace: {{ .Release.Namespace | quote }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: huygens-bridge}
-subjects: [{kind: ServiceAccount, name: huygens-bridge, namespace: huygens}]
+subjects: [{kind: ServiceAccount, name: huygens-bridge, namespace: {{ .Release.Namespace | quote }}}]
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: huygens-bridge, namespace: huygens}
+metadata: {name: huygens-bridge, namespace: {{ .Release.Namespace | quote }}}
 spec:
   # Two nodes, because the node that fails may be running a bridge.
   replicas: 2
@@ -45,6 +45,9 @@ spec:
     spec:
       serviceAccountName: huygens-bridge
       priorityClassName: system-cluster-critical
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      # It needs a daemon on its own node.
+      nodeSelector: {{ toJson .Values.nodeSelector }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -53,9 +56,10 @@ spec:
             matchLabels: {app.kubernetes.io/name: huygens-bridge}
       containers:
         - name: bridge
-          image: huygens:latest
-          imagePullPolicy: IfNotPresent
-          command: [huygens, bridge, kubernetes, --taint, --all-nodes]
+          image: {{ include "huygens.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [huygens, bridge, kubernetes{{ if .Values.bridge.apply }}, --apply{{ end }}]
+          args: {{ toJson .Values.bridge.args }}
           resources:
             requests: {cpu: 20m, memory: 128Mi}
             limits: {memory: 512Mi}
@@ -74,3 +78,4 @@ spec:
           hostPath: {path: /run/huygens, type: Directory}
         - name: state
           hostPath: {path: /var/lib/huygens, type: Directory}
+{{- end }}

@@ -1,44 +1,11 @@
-# Set the image and the coordinators, apply this, and then give it a key:
-#   huygens keygen key && kubectl -n huygens create secret generic huygens-key --from-file=key
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: huygens
-  labels:
-    # For the host's network and directories.
-    pod-security.kubernetes.io/enforce: privileged
----
-# GKE admits pods of these classes only in a namespace that has a quota for them. This one sets no limit.
-apiVersion: v1
-kind: ResourceQuota
-metadata:
-  name: huygens-critical-pods
-  namespace: huygens
-spec:
-  scopeSelector:
-    matchExpressions:
-      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: huygens
-  namespace: huygens
-data:
-  huygens.toml: |
-    # Choose permanent nodes. Give addresses, or names that every node can resolve.
-    coordinators = ["node-1", "node-2"]
-    key_file = "/etc/huygens/key"
-
-    [metrics]
-    listen = ":9890"
----
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: huygens
-  namespace: huygens
+  namespace: {{ .Release.Namespace }}
 spec:
+  # A restarted daemon is synced again before the next one stops.
+  minReadySeconds: 10
   selector:
     matchLabels:
       app.kubernetes.io/name: huygens
@@ -49,18 +16,21 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9890"
+        # A changed configuration restarts the daemons, one at a time.
+        checksum/config: {{ include "huygens.config" . | sha256sum | quote }}
     spec:
       # Probes must be timestamped at the host's own NIC, not at a pod's virtual one.
       hostNetwork: true
       dnsPolicy: Default
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
-      tolerations:
-        - operator: Exists
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
       containers:
         - name: huygensd
-          image: huygens:latest
-          imagePullPolicy: IfNotPresent
+          image: {{ include "huygens.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: ["--name", "$(NODE_NAME)"]
           env:
             - name: NODE_NAME
@@ -74,17 +44,20 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             initialDelaySeconds: 10
-          resources:
-            # No CPU limit: throttling would stall the probes.
-            requests: {cpu: 50m, memory: 96Mi}
-            limits: {memory: 512Mi}
+          resources: {{ toJson .Values.resources }}
           securityContext:
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            {{- if eq .Values.timestamping "software" }}
+            allowPrivilegeEscalation: false
             seccompProfile: {type: RuntimeDefault}
             capabilities:
-              # Mode "steer" also needs:  add: [SYS_TIME]
               drop: [ALL]
+              {{- if eq .Values.mode "steer" }}
+              add: [SYS_TIME]
+              {{- end }}
+            {{- else }}
+            privileged: true
+            {{- end }}
           volumeMounts:
             - {name: settings, mountPath: /etc/huygens, readOnly: true}
             - {name: run, mountPath: /run/huygens}
@@ -95,7 +68,7 @@ spec:
             defaultMode: 0400
             sources:
               - configMap: {name: huygens}
-              - secret: {name: huygens-key}
+              - secret: {name: {{ .Values.key.existingSecret | default "huygens-key" | quote }}}
         # Pods read time by mounting this one, read-only.
         - name: run
           hostPath: {path: /run/huygens, type: DirectoryOrCreate}
