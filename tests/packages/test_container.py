@@ -9,17 +9,10 @@ import pytest
 from support import guest
 from support.daemons import eventually, program
 
-pytestmark = pytest.mark.timeout(900), pytest.mark.thorough
+pytestmark = [pytest.mark.timeout(900), pytest.mark.thorough]
 
 LIMITS = "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"
-CONFINED = (
-    "--rm",
-    "--cap-drop=ALL",
-    "--read-only",
-    "--security-opt=no-new-privileges",
-    "--cgroups=disabled",
-    *LIMITS,
-)
+CONFINED = ("--rm", "--cap-drop=ALL", "--read-only", "--security-opt=no-new-privileges", *LIMITS)
 
 
 def run(*command):

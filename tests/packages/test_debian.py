@@ -9,7 +9,7 @@ import pytest
 from support import guest as guests
 from support.daemons import eventually, program
 
-pytestmark = pytest.mark.timeout(1500), pytest.mark.thorough
+pytestmark = [pytest.mark.timeout(1500), pytest.mark.thorough]
 
 OUTSIDE, INSIDE = "198.18.0.1", "198.18.0.2"
 CONFIG = f'coordinators = ["{OUTSIDE}"]\nkey_file = "/etc/huygens/key"\n[clock]\nmode = "chrony"'

@@ -8,7 +8,7 @@ import pytest
 
 from support import guest
 
-pytestmark = pytest.mark.timeout(600), pytest.mark.thorough
+pytestmark = [pytest.mark.timeout(600), pytest.mark.thorough]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
