@@ -16,7 +16,7 @@ def test_no_call_is_left_to_look_for_a_daemon(kind):
     requests = {"delay", "delays", "drain", "forget", "snapshot", "status", "undrain", "watch"}
     requests |= {"incident_history", "fabric", "trace"}
     assert isinstance(fake, kind)
-    assert inherited == {"close", "since", "stamp", "wait_sync"} | requests
+    assert inherited == {"close", "commit_wait", "since", "stamp", "wait_sync"} | requests
 
 
 def test_delays_and_states():
