@@ -94,12 +94,8 @@ def _show_peers(found: list[Peer], *, is_wide: bool) -> None:
     """Unless it is wide, it leaves out columns until it fits. A very long name is never cut."""
     rows = list(map(_peer_cells, found))
     widths = {name: max(len(name), *(len(row[name]) for row in rows)) + 2 for name in rows[0]}
-    spare = ["NETWORK"] * (len({each.network for each in found}) == 1) + [
-        "PURE",
-        "ADDRESS",
-        "FLOOR",
-        "IN P50",
-    ]
+    spare = ["NETWORK"] * (len({each.network for each in found}) == 1)
+    spare += ["PURE", "ADDRESS", "FLOOR", "IN P50", "ASYMMETRY", "IN P99"]
     while spare and not is_wide and sum(widths.values()) - 2 > _COLUMNS:
         del widths[spare.pop(0)]
     output.show(

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
+from typing import SupportsIndex
 
 from huygens._errors import HuygensError, NotPermitted, NotSynced, Timeout
 from huygens._types import Elapsed, State, Time
@@ -54,9 +55,11 @@ class BaseClient(PageReader):
     def _pauses_until_past(self, instant: int | Time, timeout: float | None) -> Iterator[float]:
         deadline, now = _deadline(timeout), self.now()
         if isinstance(instant, Time):
+            if instant.state == State.UNSYNCED:
+                raise NotSynced("that time was read while the host was unsynced")
             instant_ns, timescale = instant.latest_ns, instant.timescale
-        elif isinstance(instant, int):
-            instant_ns, timescale = instant, now.timescale
+        elif isinstance(instant, SupportsIndex):
+            instant_ns, timescale = int(instant), now.timescale
         else:
             raise ValueError("the instant must be a Time, or mesh time in nanoseconds as an int")
         while now.state != State.UNSYNCED and now.timescale == timescale:
@@ -64,7 +67,7 @@ class BaseClient(PageReader):
                 return
             if (left := deadline - time.monotonic()) <= 0:
                 raise Timeout(f"the instant has not surely passed after {timeout:g} s")
-            yield min((instant_ns - now.earliest_ns + 1) / SECOND, _POLL_S, left)
+            yield min(min(instant_ns - now.earliest_ns + 1, SECOND) / SECOND, _POLL_S, left)
             now = self.now()
         if now.state == State.UNSYNCED:
             raise NotSynced("this host has no mesh time that can be trusted. `huygens status` says why.")

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
 
-from huygens._errors import NotSynced, OutOfRange
+from huygens._errors import NotSynced, OutOfRange, Timeout
 from huygens._incidents import Event
 from huygens._types import State, Time
 from huygens._units import HOUR, SECOND
@@ -45,7 +45,10 @@ class _FakeBase(BaseClient):
 
     def _pauses_until_past(self, instant: int | Time, timeout: float | None) -> Iterator[float]:
         """A fake mesh's time stands still, so a wait advances it."""
+        began_ns = self._model.now_ns
         for pause_s in super()._pauses_until_past(instant, timeout):
+            if timeout is not None and self._model.now_ns - began_ns >= timeout * SECOND:
+                raise Timeout(f"the instant has not surely passed after {timeout:g} s")
             self._model.advance(math.ceil(pause_s * SECOND))
             yield 0
 

@@ -106,8 +106,11 @@ def test_a_commit_wait_ends_once_the_instant_has_surely_passed(mesh, client):
         client.commit_wait(instant)
         assert client.now().earliest_ns > ns
         assert all(mesh.client(name).now().latest_ns > ns for name in NAMES)
-    with pytest.raises(huygens.Timeout):
-        client.commit_wait(now.ns + 10**15, timeout=0.01)
+    for ahead_ns in (20 * 10**9, 10**400):
+        with pytest.raises(huygens.Timeout):
+            client.commit_wait(now.ns + ahead_ns, timeout=0.1)
+    with pytest.raises(huygens.NotSynced, match="was unsynced"):
+        client.commit_wait(dataclasses.replace(now, state=huygens.State.UNSYNCED))
     with pytest.raises(huygens.NotSynced, match="is on timescale"):
         client.commit_wait(dataclasses.replace(now, timescale="0" * 16))
     with pytest.raises(ValueError, match="nanoseconds"):

@@ -59,7 +59,7 @@ def await_synced(guest):
     """Returns the daemon's command line and its id."""
     show = "systemctl show --value huygens -p"
     eventually(lambda: time.sleep(1) or guest.run(f"{show} StatusText").startswith("synced"), 120)
-    return guest.run(f"ps -o args= -o pid= -ww -p $({show} MainPID)")
+    return guest.run(f"ps -ww -o pid=,args= -p $({show} MainPID)")
 
 
 def test_a_host_moves_over_upgrades_purges_and_installs_afresh(guest):

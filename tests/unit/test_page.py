@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import huygens
-from huygens._units import MS, SECOND
+from huygens._units import DAY, MS, SECOND
 from huygens.core.clock.segment import Segment
 from huygens.core.clock.system_clock import Knot
 from huygens.linux.clocks import raw_ns
@@ -74,18 +74,21 @@ def test_c_and_python_age_a_segment_alike(tmp_path, max_bound_ns, age_s):
     assert now.utc_bound_ns - now.bound_ns > 315_000 * age_s
 
 
-def write_for_ever(folder, started):
+def write_for_ever(folder, started, mesh_ns):
     writer = PageWriter(folder)
     for count in range(1, 1 << 40):
-        publish(writer, dataclasses.replace(SEGMENT, bound_ns=count, timescale=count, drift=0))
+        mesh_ns += SECOND  # since a reading that is held back has a wider bound
+        publish(
+            writer, dataclasses.replace(SEGMENT, mesh_ns=mesh_ns, bound_ns=count, timescale=count, drift=0)
+        )
         started.set()
 
 
 def test_a_writer_killed_at_any_moment_leaves_whole_segments(tmp_path):
     context, client = multiprocessing.get_context("fork"), huygens.Client(tmp_path)
-    for _ in range(15):
+    for day in range(15):
         started = context.Event()
-        writer = context.Process(target=write_for_ever, args=[tmp_path, started])
+        writer = context.Process(target=write_for_ever, args=[tmp_path, started, SEGMENT.mesh_ns + day * DAY])
         writer.start()
         started.wait()
         time.sleep(0.002)
@@ -110,3 +113,15 @@ def test_a_page_of_another_version_or_boot_is_not_read_and_is_replaced(tmp_path,
     with pytest.raises(huygens.NotRunning, match=words):
         huygens.Client(tmp_path).now()
     assert PageWriter(tmp_path).last_segment() is None
+
+
+def test_a_reading_that_is_held_back_has_a_wider_bound(tmp_path):
+    writer, client = PageWriter(tmp_path), huygens.Client(tmp_path)
+    segment = publish(writer, dataclasses.replace(SEGMENT, rate=-1, utc_margin_ns=0))  # it stands still
+    time.sleep(0.002)
+    first = client.now()
+    publish(writer, dataclasses.replace(segment, mesh_ns=segment.mesh_ns - 900_000))
+    time.sleep(0.002)
+    held = client.now()
+    assert held.ns == first.ns
+    assert min(held.bound_ns, held.utc_bound_ns) > 900_000

@@ -5,17 +5,19 @@ references: []
 # "observe" leaves the nodes' clocks alone. "steer" drives them, and gets CAP_SYS_TIME.
 mode: observe
 # "auto" or "hardware" use the NICs' timestamps, which needs a privileged container for /dev/ptp*.
+# "hardware" also needs a line such as `interface = "eth0"` in extraConfig.top.
 timestamping: software
-# Further lines of huygens.toml: at its top, under [clock], and whole tables such as [networks].
+# Further lines of huygens.toml: at its top, under [clock] or [metrics], and whole tables such as [networks].
 extraConfig:
   top: ""
   clock: ""
+  metrics: ""
   tables: ""
 
 image:
   # Built from daemon/deploy/Containerfile; none is published. Required.
   repository: ""
-  # Default: the chart's appVersion.
+  # Default: the chart's appVersion. Quote one that looks like a number.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []

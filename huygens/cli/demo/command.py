@@ -1,6 +1,7 @@
 """The demo's script: agree on time, measure delays, slow one direction of one path, and lose a host."""
 
 import contextlib
+import os
 import shlex
 import shutil
 import signal
@@ -146,10 +147,11 @@ def _keep() -> None:
     for name in NAMES:
         Client(keeper.folder() / name / "run").wait_sync(_SYNC_LIMIT_S)
     path = "" if _program() == "huygens" else f' PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"'
+    place = f" TMPDIR={shlex.quote(str(keeper.folder().parent))}" if "TMPDIR" in os.environ else ""
     click.echo(f"""\
 Five daemons run in the background, on simulated clocks, for {keeper.LIFETIME_H} hours. First paste this:
 
-  export HUYGENS_RUN_DIR={shlex.quote(str(keeper.folder() / first / "run"))}{path}
+  export HUYGENS_RUN_DIR={shlex.quote(str(keeper.folder() / first / "run"))}{path}{place}
 
 Look at them:
 
@@ -192,7 +194,7 @@ def demo(keep: bool, unplug: str | None, replug: str | None, stop: bool, as_json
         _keep()
     elif unplug or replug:
         keeper.ask(f"unplug {unplug}" if unplug else f"replug {replug}")
-        click.echo(f"{unplug} is silent." if unplug else f"{replug} is back.")
+        click.echo(f"{unplug} is silent." if unplug else f"{replug} is running.")
     elif stop:
         keeper.ask("stop")
         click.echo("The daemons have stopped, and their files are removed.")

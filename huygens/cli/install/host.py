@@ -207,7 +207,7 @@ def configure_package() -> Iterator[str]:
     os.umask(0o022)
     config = load_config(DEFAULT_PATH)
     mode = "observe" if role.is_reference(config) else config.mode
-    _check(config, mode, start=False)
+    _check(config, mode, start=_systemd_runs())
     _let_user_read(config)
     yield from _write_units(config, mode, start=_systemd_runs())
 

@@ -4,12 +4,14 @@ import math
 from typing import NamedTuple
 
 from huygens._types import State
+from huygens._units import DAY, SECOND
 from huygens.core.clock.leap import unsmeared
-from huygens.core.clock.segment import HOLDOVER_NS, Segment
+from huygens.core.clock.segment import HOLDOVER_NS, STALE_DRIFT, Segment
 from huygens.core.clock.tuning import CLOCK
 from huygens.core.protocol.messages import Target
 
 _KERNEL_SLEW = 0.101  # the fastest: a tenth through the tick, and 500 ppm each through frequency and adjtime
+_LASTS_NS = round(HOLDOVER_NS * (1 - _KERNEL_SLEW))  # a synced segment cannot become stale in this time
 
 
 class SystemBound(NamedTuple):
@@ -17,6 +19,12 @@ class SystemBound(NamedTuple):
     drift: float  # for each unit of CLOCK_MONOTONIC, which is slewed too
     lasts_ns: int
     is_synced: bool
+
+
+def _may_miss_leap(target: Target, mesh_ns: int) -> bool:
+    """Whether a leap second that this solution does not include may come before a bound from now is void."""
+    midnight_ns = (target.solution_id.solved_ns // DAY + 1) * DAY
+    return target.leap is not None and midnight_ns <= mesh_ns + 2 * HOLDOVER_NS
 
 
 class SystemBounds:
@@ -48,10 +56,12 @@ class SystemBounds:
         utc_ns, utc_bound_ns = utc[:2] if utc else (segment.ns_at(raw_ns), segment.utc_bound_at(raw_ns))
         if utc_bound_ns is None:
             return None
+        if utc and target and _may_miss_leap(target, utc_ns):
+            utc_bound_ns += SECOND
+        if state == State.HOLDOVER:
+            drift += STALE_DRIFT
         slew = abs(segment.lag_ns) / segment.slew_ns if segment.slew_ns else 0
         drift += abs(segment.rate) + slew + 2 * segment.drift + segment.utc_drift_ppm / 1e6
         drift /= 1 - _KERNEL_SLEW
         bound_ns = abs(system_ns - utc_ns) + utc_bound_ns + math.ceil(drift * CLOCK.coarse_lag_ns)
-        # Once the segment is stale its bound grows faster.
-        lasts_ns = round(max(segment.synced_until_ns + HOLDOVER_NS - raw_ns, 0) * (1 - _KERNEL_SLEW))
-        return SystemBound(bound_ns, drift, lasts_ns, state == State.SYNCED) if lasts_ns else None
+        return SystemBound(bound_ns, drift, _LASTS_NS, state == State.SYNCED)

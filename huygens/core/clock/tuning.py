@@ -53,9 +53,7 @@ class ClockTuning:
     stretch_ns: int = 900 * MS  # so that a record ends at every second exchange
 
     # system_bound.py
-    unseen_slew: float = (
-        500e-6  # that may begin between two samples: the limit of adjtime, ntpd and timesyncd
-    )
+    unseen_slew: float = 500e-6  # that may begin between two samples: the limit of adjtime and ntpd
     coarse_lag_ns: int = 20 * MS  # of a reader's CLOCK_MONOTONIC_COARSE: two ticks at 100 Hz
 
 

@@ -18,5 +18,6 @@ mode = {{ toJson .Values.mode }}
 {{ .Values.extraConfig.clock }}
 [metrics]
 listen = ":9890"
+{{ .Values.extraConfig.metrics }}
 {{ .Values.extraConfig.tables }}
 {{- end -}}

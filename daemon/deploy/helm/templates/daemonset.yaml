@@ -4,7 +4,7 @@ metadata:
   name: huygens
   namespace: {{ .Release.Namespace }}
 spec:
-  # A restarted daemon is synced again before the next one stops.
+  # Time for a restarted daemon to sync before the next one stops.
   minReadySeconds: 10
   selector:
     matchLabels:
