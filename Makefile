@@ -59,7 +59,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-torch: | .venv/.installed
-	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH) 'torchdata==0.11.*'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile $(TORCH) 'torchdata==0.11.*'
 	@touch $@
 
 build/frameworks:

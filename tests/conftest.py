@@ -64,6 +64,7 @@ def pytest_collection_modifyitems(config, items):
         elif item.path.parent.name != "scenarios" or item.path.name == "test_built_in.py":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))  # its tests share their set-up
     gc.freeze()  # collection has imported large libraries, which each full garbage collection would search
+    gc.set_threshold(50_000)  # simulations spend a tenth of their time collecting at the default
 
 
 def pytest_runtest_setup(item):

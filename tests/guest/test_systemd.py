@@ -260,6 +260,7 @@ def test_a_real_chronyd_is_noticed_and_then_fed(site):
     assert float(guest.run("chronyc -c tracking").split(",")[10]) == pytest.approx(0.2)  # its root delay
 
 
+@pytest.mark.thorough
 def test_hardware_timestamps_get_their_rights_and_say_when_there_are_none(site):
     site.guest.write("/etc/huygens/huygens.toml", 'timestamping = "auto"\n' + CONFIG)
     site.guest.run("systemctl stop chrony && huygens install")

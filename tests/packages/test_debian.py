@@ -45,7 +45,11 @@ def guest(packages, fleet, namespaces):
         namespaces.run("outside", f"ip {command}")
     fleet.add([OUTSIDE], namespaces.prefix("outside"), clock={"reference_error": "2us"}).start()
     made = guests.Guest(
-        fleet.folder, namespaces.prefix("outside"), "tap0", [*packages[0], packages[1], fleet.key_file]
+        fleet.folder,
+        namespaces.prefix("outside"),
+        "tap0",
+        [*packages[0], packages[1], fleet.key_file],
+        has_pip=False,
     )
     try:
         made.await_boot()

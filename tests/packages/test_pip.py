@@ -17,7 +17,7 @@ def test_the_demo_runs(tmp_path, source):
         return subprocess.check_output(command, cwd=tmp_path, text=True)
 
     run(sys.executable, "-m", "venv", "venv")
-    wanted = f"huygens-sync @ git+file://{guest.ROOT}"
+    wanted = f"huygens-sync[analysis] @ git+file://localhost{guest.ROOT}"
     if source == "wheel":
         guest.copy_sources(tmp_path / "source")
         run("venv/bin/pip", "wheel", "--no-deps", "./source")

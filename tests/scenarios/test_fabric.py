@@ -103,6 +103,7 @@ def test_where_no_hop_answers_it_says_what_is_known(labels, fault, cause, words)
     assert 0.15 < history(world)[-1].evidence["share"] < 0.4
 
 
+@pytest.mark.thorough
 def test_a_black_hole_that_is_there_from_the_start_keeps_no_host_out():
     world = traced(faults={DOWN: {"loss": 1.0}, DOWN[::-1]: {"loss": 1.0}}, seconds=35)
     assert all(host.read(world.now_ns).state == "synced" for host in world.hosts.values())
@@ -144,6 +145,7 @@ def test_new_routes_are_noticed():
     assert causes(world) == ["fabric_down spine2 leaf2 tx"]
 
 
+@pytest.mark.thorough
 def test_new_routes_during_a_black_hole_blame_no_other_link():
     world = traced()
     spoil(world, UP, loss=1.0)
@@ -200,6 +202,7 @@ def test_a_rack_that_is_cut_off_is_one_incident(labels, rack, watcher):
     assert causes(world, watcher) == [f"group_down {group.group}"]
 
 
+@pytest.mark.thorough
 def test_a_host_that_stays_down_after_its_rack_returns_pages_by_itself():
     world = traced(9, labels=True, seconds=7)
     for name in ("h3", "h6", "h9"):

@@ -27,6 +27,7 @@ def test_the_sample_with_every_key_runs():
     assert 0 < score["rms_ns"] < 1000
 
 
+@pytest.mark.thorough
 def test_a_built_in_scenario_can_be_copied_and_gives_the_same_figures(file):
     file.write_text(cli("simulate", "split", "--show").stdout)
     built_in, copy = (cli("simulate", each).stdout.split()[-13:] for each in ("split", file))

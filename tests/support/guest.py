@@ -20,7 +20,7 @@ _HOOK = (
     "chroot $1 sh -c 'cd /tmp && apt-get download systemd-timesyncd && dpkg -i --force-conflicts *.deb && "
     "rm *.deb && systemctl disable systemd-timesyncd'"
 )
-_PREINSTALLED = "numpy", "scipy", "rich", "click", "prometheus-client", "setuptools"
+_PREINSTALLED = "numpy", "scipy", "rich", "click", "prometheus-client", "msgspec", "jeepney", "xopen"
 _SOURCES = "pyproject.toml setup.py MANIFEST.in README.md LICENSE install.sh ext huygens daemon"
 # A shell on the second serial port, which the test talks to.
 _SHELL = """\
@@ -71,7 +71,7 @@ def copy_sources(folder):
     _run("cp", "-R", *_SOURCES.split(), folder, cwd=ROOT)
 
 
-def _disk(folder, files):
+def _disk(folder, files, has_pip):
     """The system, with a clone of this project in /src, its wheels in /wheels, and other files in /."""
     tree, disk = folder / "tree", folder / "disk"
     _run("cp", "-a", base_system(), tree)
@@ -79,7 +79,9 @@ def _disk(folder, files):
     for each in files:
         shutil.copy(each, tree)
     _run(sys.executable, "-m", "pip", "wheel", "--wheel-dir", tree / "wheels", tree / "src")
-    # Compiling these takes minutes under emulation. The installer makes the environment around them.
+    # Compiling pip and these takes minutes under emulation. The installer completes the environment.
+    if has_pip:
+        _run("chroot", tree, "/usr/bin/python3", "-m", "venv", "/opt/huygens", umask=0o022)
     packages = tree / "opt/huygens/lib/python3.11/site-packages"
     wheels = "--find-links", tree / "wheels"
     _run(sys.executable, "-m", "pip", "install", *wheels, "--target", packages, *_PREINSTALLED, umask=0o022)
@@ -95,8 +97,8 @@ def _disk(folder, files):
 class Guest:
     """Its one interface is the device `tap` of the namespace that `prefix` enters."""
 
-    def __init__(self, folder, prefix, tap, files=()):
-        system, disk, self._console = base_system(), _disk(folder, files), folder / "console"
+    def __init__(self, folder, prefix, tap, files=(), *, has_pip=True):
+        system, disk, self._console = base_system(), _disk(folder, files, has_pip), folder / "console"
         arguments = (
             "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off clocksource=tsc tsc=reliable"
         )
