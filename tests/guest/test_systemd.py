@@ -236,6 +236,7 @@ def test_a_restart_does_not_step(site):
         guest.run("systemctl start huygens")
 
 
+@pytest.mark.thorough
 def test_the_watchdog_restarts_a_frozen_daemon_but_not_one_that_is_alone(site):
     guest, pid = site.guest, site.show("MainPID")
     guest.run("ip link set eth0 down; sleep 13; ip link set eth0 up; systemctl reload huygens")
@@ -260,7 +261,6 @@ def test_a_real_chronyd_is_noticed_and_then_fed(site):
     assert float(guest.run("chronyc -c tracking").split(",")[10]) == pytest.approx(0.2)  # its root delay
 
 
-@pytest.mark.thorough
 def test_hardware_timestamps_get_their_rights_and_say_when_there_are_none(site):
     site.guest.write("/etc/huygens/huygens.toml", 'timestamping = "auto"\n' + CONFIG)
     site.guest.run("systemctl stop chrony && huygens install")
