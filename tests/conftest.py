@@ -24,8 +24,8 @@ settings.load_profile("seeded")
 # only computes: it comes last, and at the lowest priority.
 _LANES = (
     ("guest", "packages"),
-    ("test_parallel.py", "test_trainer_faults.py"),
-    ("namespaces", "peers", "test_real_evidence.py"),
+    ("test_parallel.py", "test_trainer_faults.py", "peers", "test_real_evidence.py"),
+    ("namespaces",),
     ("migration", "test_kernel_faults.py", "test_steer.py"),
     ("daemons",),
 )

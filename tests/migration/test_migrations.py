@@ -118,6 +118,7 @@ def test_a_silent_host_is_replaced_and_cannot_rejoin(run, baseline, rank, step):
     assert max(each["step"] for each in run.notes(hosts[rank], "stepped")) == step
 
 
+@pytest.mark.thorough
 def test_a_cut_in_a_large_all_reduce_and_another_while_the_state_moves(make_run, baseline):
     expected = baseline(**LARGE)
     with make_run(**LARGE) as run:

@@ -23,6 +23,7 @@ def open_incidents(daemon):
     return sorted((each.kind, each.host) for each in eventually(daemon.client.snapshot).incidents)
 
 
+@pytest.mark.thorough
 def test_hosts_that_fill_their_links_with_tcp_are_congested_and_a_bad_cable_is_not(hosts, namespaces, fleet):
     daemons, places = hosts(7), {"h4": "rx", "h5": "tx", "h6": "own"}
     namespaces.add_client("h5")
@@ -58,6 +59,7 @@ def test_a_new_address_is_no_incident(hosts, namespaces, address):
     assert severe(watcher) == []
 
 
+@pytest.mark.thorough
 def test_a_dead_host_stays_down_when_its_address_is_reused_and_a_clone_is_no_recovery(
     hosts, namespaces, fleet
 ):
@@ -81,6 +83,7 @@ def test_a_dead_host_stays_down_when_its_address_is_reused_and_a_clone_is_no_rec
     assert severe(watcher) == [("host_down", "h5"), ("host_restarted", "h5")]
 
 
+@pytest.mark.thorough
 def test_a_host_that_never_returns_from_a_power_cut_is_down(hosts, namespaces):
     daemons = synced(hosts(5))
     state = daemons[0].folder / "state" / "state.json"
@@ -125,6 +128,7 @@ def test_a_data_network_is_found_and_watched_but_container_bridges_are_not(hosts
     assert severe(watcher) == [("host_degraded", "h5"), ("network_down", None), ("host_down", "h4")]
 
 
+@pytest.mark.thorough
 def test_a_data_nic_with_no_carrier_is_degraded_from_the_start_and_after_it_loses_its_address(
     hosts, namespaces
 ):

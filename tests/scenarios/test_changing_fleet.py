@@ -15,7 +15,7 @@ def everyone(world):
 
 @pytest.mark.parametrize("victim", ["h1", "h5"])
 @pytest.mark.parametrize(("seconds", "kind"), [(0.001, "host_left"), (115, "host_left"), (125, "host_down")])
-@pytest.mark.thorough(keep=3)
+@pytest.mark.thorough(keep=1)
 def test_a_kernel_that_stops_soon_after_a_goodbye_has_left(victim, seconds, kind):
     world = watched(5)
     world.stop(victim)

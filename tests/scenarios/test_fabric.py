@@ -43,6 +43,7 @@ def test_a_link_is_named_whichever_address_its_switches_answer_from(answers):
     assert history(world)[-1].hosts == ["h3", "h6"]
 
 
+@pytest.mark.thorough
 def test_a_queue_is_named_and_the_clock_leaves_it():
     world = traced()
     spoil(world, UP, queue_ns=2 * MS, loss=0.05)
@@ -126,6 +127,7 @@ def test_a_host_is_blamed_for_what_is_common_to_its_routes_even_beside_a_bad_lin
     ]
 
 
+@pytest.mark.thorough
 def test_with_a_single_route_the_paths_are_symptoms():
     world = traced(spines=1)
     spoil(world, UP, loss=0.08)
@@ -169,6 +171,7 @@ def test_a_rolling_restart_during_a_black_hole_keeps_its_incident():
     assert [each.kind for each in log(world).open.values()] == ["fabric_down"]
 
 
+@pytest.mark.thorough
 def test_three_tiers():
     world = traced(8, racks=4, pods=2, seconds=30)
     names = world.network.clos.switch_at

@@ -257,6 +257,7 @@ def test_a_host_that_loses_most_inbound_packets_is_the_only_one_blamed(loss, los
     assert opened(world) == [f"host_degraded {lossy} rx"]
 
 
+@pytest.mark.thorough
 def test_two_bad_observers_among_a_hundred_get_nobody_else_a_verdict():
     world = watched(100)
     shared = [
