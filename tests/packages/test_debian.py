@@ -1,11 +1,13 @@
 """The Debian packages, under lintian, and through a host's life in a guest that has no compiler."""
 
 import os
+import shutil
 import subprocess
 import time
 
 import pytest
 
+from huygens._keys import Key
 from support import guest as guests
 from support.daemons import eventually, program
 
@@ -34,6 +36,28 @@ def test_lintian_finds_no_error(packages):
         [program("lintian", "Debian: lintian"), *packages[0]], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_package_respects_a_service_from_install_sh(packages, tmp_path):
+    """In a chroot, where nothing can start."""
+    if reason := guests.missing():
+        pytest.skip(reason)
+    root, units = tmp_path / "root", "/etc/systemd/system"
+    subprocess.run(["cp", "-a", guests.base_system(), root], check=True)
+    shutil.copy(next(each for each in packages[0] if each.name.startswith("huygens_")), root / "huygens.deb")
+    shutil.copy(guests.ROOT / "daemon/deploy/systemd/huygens.service", root)
+
+    def run(script):
+        return subprocess.check_output(["chroot", root, "/bin/sh", "-ec", script], text=True)
+
+    (root / "etc/huygens").mkdir()
+    (root / "etc/huygens/huygens.toml").write_text(CONFIG.replace("chrony", "observe"))
+    (root / "etc/huygens/key").write_text(Key.generate().line())
+    assert "The package's unit replaces" in run(f"cp /huygens.service {units}; dpkg -i /huygens.deb")
+    assert run("systemctl is-enabled huygens || true") == "disabled\n"
+
+    run(f"dpkg --remove huygens; cp /huygens.service {units}; systemctl enable huygens; dpkg --purge huygens")
+    assert run("systemctl is-enabled huygens; ls /etc/huygens").split() == ["enabled", "huygens.toml", "key"]
 
 
 @pytest.fixture
