@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 
@@ -28,6 +29,7 @@ _LINES = {
     "csv": "2026-03-01T12:00:{:02}.{:04}00Z,info,7," + "request served " * 6,
 }
 _EARLIER = "61cb28c"
+_RUNS = 3
 
 
 def _measure(folder, command, output=subprocess.PIPE, **environment):
@@ -51,8 +53,13 @@ def _logs(targets, folder):
                 file.write("time,level,id,text\n" * (kind == "csv"))
                 file.writelines(line.format(*divmod(n, 10_000)) + "\n" for n in range(_EACH))
         merge = "merge", "--history=history", "a=a.log", "b=b.log"
-        old_s, old_mb, _ = _run(folder, *merge, "--output=before", site=site)
-        span_s, mb, _ = _run(folder, *merge, "--output=merged")
+        before, now = [], []
+        for _ in range(_RUNS):
+            for each in ("before", "merged"):
+                (folder / each).unlink(missing_ok=True)
+            before.append(_run(folder, *merge, "--output=before", site=site))
+            now.append(_run(folder, *merge, "--output=merged"))
+        (old_s, old_mb, _), (span_s, mb, _) = median_low(before), median_low(now)
         is_same = filecmp.cmp(folder / "before", folder / "merged", shallow=False)
         targets.check(f"merge, {kind}: the output of {_EARLIER}", "the same", is_same, is_same)
         targets.check(f"merge, {kind}: times as fast", 4, f"{old_s / span_s:.1f}", old_s > 4 * span_s)
