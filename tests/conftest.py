@@ -34,7 +34,8 @@ _TESTS = Path(__file__).parent
 
 def _lane(item):
     parts = item.path.relative_to(_TESTS).parts
-    return next((number for number, lane in enumerate(_LANES) if set(lane) & set(parts)), len(_LANES))
+    otherwise = 1 if "fleet" in item.fixturenames else len(_LANES)  # real daemons need their priority
+    return next((number for number, lane in enumerate(_LANES) if set(lane) & set(parts)), otherwise)
 
 
 def pytest_addoption(parser):

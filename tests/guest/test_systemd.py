@@ -295,6 +295,7 @@ def test_a_default_chronyd_vouches_for_a_reference_closely_enough_for_an_audit(s
     assert "chronyd vouches for this reference's clock" in guest.run("journalctl -u huygens -n 20")
 
 
+@pytest.mark.thorough
 def test_timesyncd_vouches_for_a_reference_that_it_is_still_slewing(site):
     guest = site.guest
     guest.run("systemctl stop chrony huygens && rm -r /run/huygens")

@@ -66,6 +66,7 @@ def test_a_millisecond_of_queueing_has_its_direction(hosts, namespaces, fleet, d
     assert (event.direction, event.causes) == (direction, ("delay",))
 
 
+@pytest.mark.thorough
 def test_loss_an_mtu_black_hole_and_a_lost_network_are_each_named(hosts, namespaces):
     daemons = hosts(7, networks={"rail0": "198.18.0.0/24", "rail1": "198.18.1.0/24"})
     for number, daemon in enumerate(daemons, 1):

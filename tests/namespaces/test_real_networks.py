@@ -57,6 +57,7 @@ def test_killing_the_active_coordinator_leaves_everyone_synced_and_time_increasi
         ("fe80::{}/64", "fe80::1%eth0", {"networks": {"local": "fe80::%eth0/64"}}),
     ],
 )
+@pytest.mark.thorough(keep=1)
 def test_ipv6_only(hosts, address, coordinator, settings):
     daemons = synced(hosts(3, address, [coordinator], **settings))
     assert daemons[0].client.delay("h2", "h3").loss == 0

@@ -12,7 +12,7 @@ from support.worlds import SYNCED
     ("fault", "cause", "kind"),
     [({"extra_ns": MS}, "delay", "host_congested"), ({"loss": 0.05}, "loss", "host_degraded")],
 )
-@pytest.mark.thorough(keep=3)
+@pytest.mark.thorough(keep=1)
 def test_one_hosts_fault_has_its_direction(direction, fault, cause, kind):
     world = watched(5, timed=cause == "delay")
     degrade(world, "h5", direction, **fault)

@@ -112,6 +112,7 @@ def test_a_black_hole_that_is_there_from_the_start_keeps_no_host_out():
     assert not [each for each in causes(world) if each.startswith(("host_", "agent_"))]
 
 
+@pytest.mark.thorough
 def test_a_host_is_blamed_for_what_is_common_to_its_routes_even_beside_a_bad_link():
     world = traced()
     spoil(world, UP, loss=0.1)
@@ -159,6 +160,7 @@ def test_new_routes_during_a_black_hole_blame_no_other_link():
     ]
 
 
+@pytest.mark.thorough
 def test_a_rolling_restart_during_a_black_hole_keeps_its_incident():
     world = traced(4)
     spoil(world, DOWN, loss=1.0)

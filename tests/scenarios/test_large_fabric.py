@@ -26,6 +26,7 @@ def opened(mesh):
     return sorted(mesh.gist(each.incident) for each in mesh.leader.opened)
 
 
+@pytest.mark.thorough
 def test_bursts_and_bad_hosts_are_no_fault_of_the_fabric():
     mesh = warm()
     mesh.run(200)
