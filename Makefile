@@ -60,6 +60,8 @@ $(BIN)/pip:
 
 .venv/.installed-torch: | .venv/.installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile $(TORCH) 'torchdata==0.11.*'
+	@# Compiles only what is used, and once rather than in each test process.
+	@$(BIN)/python -W ignore -c 'import torch._dynamo, torch.distributed.fsdp, torchdata.stateful_dataloader'
 	@touch $@
 
 build/frameworks:

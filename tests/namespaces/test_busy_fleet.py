@@ -95,6 +95,7 @@ def test_a_host_that_never_returns_from_a_power_cut_is_down(hosts, namespaces):
     eventually(lambda: open_incidents(daemons[2]) == [("host_down", "h5")])
 
 
+@pytest.mark.thorough
 def test_a_data_network_is_found_and_watched_but_container_bridges_are_not(hosts, namespaces):
     daemons = hosts(5)
     for number, daemon in enumerate(daemons, 1):

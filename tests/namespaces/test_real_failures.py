@@ -38,6 +38,7 @@ def test_a_daemon_frozen_past_its_backlog_is_not_down(hosts, namespaces):
     assert severe(watcher) == []
 
 
+@pytest.mark.thorough
 def test_a_firewall_cannot_cause_a_verdict_and_doctor_says_why(hosts, namespaces):
     daemons = hosts(5)
     with watching(daemons) as watcher:

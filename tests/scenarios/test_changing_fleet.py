@@ -219,6 +219,7 @@ def test_a_host_that_never_returns_from_a_power_cut_is_down(lost, reused):
     assert still_open(world) == [f"host_down {lost}"]
 
 
+@pytest.mark.thorough
 def test_a_host_whose_neighbours_have_all_gone_is_given_others():
     world = watched(40)
     neighbours = [each.name for each in world.hosts["h20"].agent.links.plan.neighbours]
