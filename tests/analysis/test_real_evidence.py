@@ -227,7 +227,7 @@ def test_a_ping_pong_is_put_in_order_and_an_outage_is_the_only_excursion(namespa
     def now_ns():
         return daemons[0].python("import huygens; print(huygens.Client().time_ns())")
 
-    eventually(lambda: all(each.client.status().utc_bound_ns < 100 * US for each in daemons))
+    eventually(lambda: all((each.client.status().utc_bound_ns or SECOND) < 100 * US for each in daemons))
     time.sleep(3)
     since_ns, logs = now_ns(), [fleet.folder / f"{each.name}.log" for each in daemons[:2]]
     with logs[0].open("w") as first, logs[1].open("w") as second:
