@@ -93,7 +93,7 @@ def test_a_reload_keeps_what_it_has_if_the_file_is_wrong_and_names_what_needs_a_
         daemon.settings = good | change
         daemon.reload()
         eventually(lambda words=words: words in daemon.problems())
-    eventually(lambda: daemon.client.now().utc_bound_ns > 7e6)
+    eventually(lambda: (daemon.client.now().utc_bound_ns or 0) > 7e6)
     daemon.settings = good
     daemon.reload()
     eventually(lambda: not daemon.problems())
