@@ -69,6 +69,15 @@ struct reading {
     enum state state;
 };
 
+/* A reading that a reader holds back is that much further from the page's time. */
+static inline void reading_hold_back(struct reading *reading, int64_t added_ns)
+{
+    reading->ns += added_ns;
+    reading->bound_ns += added_ns;
+    if (reading->utc_bound_ns >= 0)
+        reading->utc_bound_ns += added_ns;
+}
+
 void page_format(struct page *page, const char *boot_id);
 /* A reader without /proc passes an empty boot id, and has to trust the page. */
 bool page_is_usable(const struct page *page, const char *boot_id);

@@ -122,13 +122,12 @@ __attribute__((flatten)) int huygens_now(huygens_clock *clock, struct huygens_ti
 
     if (reading.state == STATE_UNSYNCED)
         return HUYGENS_NOT_SYNCED;
-    int64_t added_ns = clamp_ns(clock, reading.ns);
-
+    reading_hold_back(&reading, clamp_ns(clock, reading.ns));
     *now = (struct huygens_time){
-        .ns = reading.ns + added_ns,
-        .bound_ns = reading.bound_ns + added_ns,
+        .ns = reading.ns,
+        .bound_ns = reading.bound_ns,
         .error_ns = reading.error_ns,
-        .utc_bound_ns = reading.utc_bound_ns < 0 ? -1 : reading.utc_bound_ns + added_ns,
+        .utc_bound_ns = reading.utc_bound_ns < 0 ? -1 : reading.utc_bound_ns,
         .timescale = reading.timescale,
         .in_holdover = reading.state == STATE_HOLDOVER,
     };

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from xopen import xopen
 from huygens._errors import HuygensError
 
 STANDARD_INPUT = Path("-")
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|zst)$")
 _CHUNK_BYTES = 1 << 13  # small, since a chunk with damage in it is lost
 
 

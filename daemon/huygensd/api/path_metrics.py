@@ -47,19 +47,22 @@ class PathMetrics:
                 p99.add_metric(labels, delay.p99_ns / SECOND)
         yield from (received, lost, p50, p99, self._histograms(agent))
 
+    def _add_to_network(self, network: str, stats: PathStats, counts: _Counts) -> _Counts:
+        total = self._networks[network]
+        for index, before in enumerate(self._counted.get(stats, _EMPTY)):
+            total[index] += counts[index] - before
+        self._counted[stats] = counts
+        return total
+
     def _histograms(self, agent: Agent) -> Metric:
         name, series = agent.settings.name, dict[tuple[str, ...], _Counts]()
         for link in agent.links.established:
             stats = link.probes.receiver.stats
-            counts, total = [*stats.histogram, stats.total_delay_ns], self._networks[link.network]
-            for index, before in enumerate(self._counted.get(stats, _EMPTY)):
-                total[index] += counts[index] - before
-            self._counted[stats] = counts
-            series |= (
-                {(link.name, name, link.network): counts}
-                if self._is_per_path
-                else {(name, link.network): total}
-            )
+            counts = [*stats.histogram, stats.total_delay_ns]
+            if self._is_per_path:
+                series[link.name, name, link.network] = counts
+            else:
+                series[name, link.network] = self._add_to_network(link.network, stats, counts)
         labels = _PATH if self._is_per_path else _PATH[1:]
         metric = HistogramMetricFamily(
             "huygens_one_way_delay_seconds", "Probes' one-way delays.", labels=labels

@@ -123,12 +123,8 @@ static PyObject *reader_now(Reader *self, PyObject *Py_UNUSED(ignored))
     if (outcome != OUTCOME_OK)
         return raise_error(self, outcome);
     struct reading reading = segment_read(&segment, raw_ns);
-    int64_t added_ns = clamp_monotonic(self, reading.ns) - reading.ns;
 
-    reading.ns += added_ns;
-    reading.bound_ns += added_ns;
-    if (reading.utc_bound_ns >= 0)
-        reading.utc_bound_ns += added_ns;
+    reading_hold_back(&reading, clamp_monotonic(self, reading.ns) - reading.ns);
     return make_time(self, &reading);
 }
 

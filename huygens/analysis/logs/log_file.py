@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 
-from huygens.analysis.files import InputError
+from huygens.analysis.files import COMPRESSED_SUFFIX, InputError
 from huygens.analysis.logs.pattern import UserPattern
-
-_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
 
 
 @dataclass
@@ -29,7 +27,7 @@ class LogFile:
 
 def _oldest_first(path: str) -> tuple[bool, int, str]:
     """logrotate counts up from the newest, as in app.log.2.gz, or appends a date."""
-    name = _COMPRESSED.sub("", path)
+    name = COMPRESSED_SUFFIX.sub("", path)
     number = re.search(r"\.(\d{1,4})$", name)
     return not name[-1].isdigit(), -int(number[1]) if number else 0, name
 
@@ -39,7 +37,7 @@ def expand(host: str, given: str) -> list[LogFile]:
     name = os.path.expanduser(given)
     paths = [name] if os.path.lexists(name) else sorted(glob.glob(name), key=_oldest_first) or [name]
     for each in paths:
-        if (plain := _COMPRESSED.sub("", each)) != each and plain in paths:
+        if (plain := COMPRESSED_SUFFIX.sub("", each)) != each and plain in paths:
             raise InputError(
                 f"{plain} and {each} may hold the same entries. Remove one, or name each file apart"
             )

@@ -1,7 +1,6 @@
 """`huygens analyze`: puts packet captures on one clock."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from huygens import HuygensError
 from huygens._json import rfc3339
 from huygens._units import format_duration
 from huygens.analysis.captures.exchanges import Conversation, Exchange
-from huygens.analysis.files import writing
+from huygens.analysis.files import COMPRESSED_SUFFIX, writing
 from huygens.cli import output
 from huygens.cli.analysis.progress import progress
 
@@ -27,7 +26,7 @@ def _named(captures: Sequence[str]) -> dict[str, Path]:
     given = [
         each.split("=", 1) if "=" in each and not os.path.exists(each) else ["", each] for each in captures
     ]
-    stems = [name or Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path)).stem for name, path in given]
+    stems = [name or Path(COMPRESSED_SUFFIX.sub("", path)).stem for name, path in given]
     names = [
         stem if stems.count(stem) == 1 else name or path
         for stem, (name, path) in zip(stems, given, strict=True)

@@ -90,6 +90,10 @@ def _refuse_beside_package() -> None:
         )
 
 
+def _mode(config: Config) -> str:
+    return "observe" if role.is_reference(config) else config.mode
+
+
 def _check(config: Config, mode: str, *, start: bool) -> None:
     _refuse_beside_package()
     for path in (_PROGRAMS, Path(sys.executable).resolve(), Path(__file__), config.key_file):
@@ -132,7 +136,7 @@ def install(first_config: str | None, key_source: Path | None, *, start: bool) -
     """Checks everything before it changes anything. Yields what it has done."""
     os.umask(0o022)
     config = _config(first_config)
-    mode = "observe" if role.is_reference(config) else config.mode
+    mode = _mode(config)
     _check(config, mode, start=start)
     keys = _new_keys(config, key_source)
 
@@ -206,7 +210,7 @@ def configure_package() -> Iterator[str]:
     """Brings up to date what `install` wrote. It enables and starts nothing, which is the package's job."""
     os.umask(0o022)
     config = load_config(DEFAULT_PATH)
-    mode = "observe" if role.is_reference(config) else config.mode
+    mode = _mode(config)
     _check(config, mode, start=_systemd_runs())
     _let_user_read(config)
     yield from _write_units(config, mode, start=_systemd_runs())
